@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import multiprocessing
 import os
@@ -19,10 +20,11 @@ from torchsan.run.ranks import Rank
 from torchsan.run.relaunch import Relaunches
 from torchsan.run.spool import Spool
 from torchsan.run.summary import summarize
-from torchsan.run.watcher import Plan, Watcher
+from torchsan.run.watcher import STOP_REQUEST, Plan, Watcher
 
 WRONG_CALL = 2
 _FAILED_FAST = "stopped at the first, by --fail-fast"
+_POLL_SECONDS = 0.05
 
 
 def run(
@@ -49,7 +51,6 @@ class _Main(Watcher):
         self._output = output
         self._own_output = output.tagged(f"rank{rank.number}") if output and rank else output
         self._stopped = ""  # why we ended the program, if we did
-        self._told = False  # of a finding, by a worker
         self._running = True
         self._status: int | None = None  # set by the last word
         self._closing = threading.RLock()
@@ -59,6 +60,9 @@ class _Main(Watcher):
         if self._own_output and os.path.isfile(self._own_output.path):
             self._checkpoint()  # if this run is killed, an earlier one's report must not pass for its own
         self.start()
+        if self.plan.fail_fast:
+            with self.guarded():
+                _thread.start_new_thread(self._await_stop_request, ())  # `threading` would list it to the program
         copies = Relaunches(target, self.plan)
         error = runner.execute(target)
         self._running = False
@@ -143,16 +147,21 @@ class _Main(Watcher):
             exit_now(status)
         return status
 
-    def _on_sigterm(self, session_is_idle: bool) -> bool:
-        # Under --fail-fast, one signal is a worker's way to tell us of its finding, and not one to die of.
-        if self.plan.fail_fast and not self._told and (self._status or self._gathered().findings):
-            self._told = True
-            if not self._stopped:
-                self._stop(_FAILED_FAST)
-            return False
+    def _await_stop_request(self) -> None:
+        pause = threading.Event().wait  # not time.sleep, which the program's tests may mock
+        while self._status is None:
+            if self.plan.workers.is_claimed(STOP_REQUEST):
+                self._termination.interrupt(self._on_stop_request)
+                return
+            pause(_POLL_SECONDS)
+
+    def _on_stop_request(self) -> None:
+        if not self._stopped:
+            self._stop(_FAILED_FAST)
+
+    def _on_sigterm(self, session_is_idle: bool) -> None:
         self._running = False
         self._close(1, "terminated", stop_session=session_is_idle)
-        return True
 
     def _gathered(self) -> Report:
         """This process's findings and its workers'."""

@@ -9,6 +9,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -39,31 +40,50 @@ def exit_now(status: int) -> NoReturn:
 
 
 class Termination:
-    """Calls `last_words` on SIGTERM, and if they are true dies of it as python does. The program's own handler wins.
+    """Calls `last_words` on SIGTERM, and then dies of it as python does. The program's own handler wins.
 
     Python runs handlers only in the main thread, between instructions, so a program that hangs in a collective would
     outlive the signal; a thread sees to that case. `last_words` is told whether it may call into the session, which it
     may not from that thread, nor when the signal has cut into the session's own code.
     """
 
-    def __init__(self, last_words: Callable[[bool], bool]) -> None:
+    def __init__(self, last_words: Callable[[bool], None]) -> None:
         self._last_words = last_words
         self._handler = self._handle  # one object, to be known again
         self._noticed = 0
         self._postponing = False
+        self._action: Callable[[], None] | None = None  # what the next signal means, if `interrupt` sent it
+        self._has_interrupted = False
         self._reader = self._writer = -1
-        if os.name != "posix" or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
             return
         signal.signal(signal.SIGTERM, self._handler)
-        self._reader, self._writer = os.pipe()
-        os.set_blocking(self._writer, False)
-        signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
-        os.register_at_fork(after_in_child=self._leave_child_alone)
+        if sys.platform != "win32":  # where no other process can send the signal, and nothing forks
+            self._reader, self._writer = os.pipe()
+            os.set_blocking(self._writer, False)
+            signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
+            os.register_at_fork(after_in_child=self._leave_child_alone)
 
     def start_thread(self) -> None:
         """Not at once, since Python warns of a fork in a process with threads. One that uses torch has them anyway."""
         if self._reader >= 0:
             _thread.start_new_thread(self._stand_by, ())  # not `threading`, which would list it to the program
+
+    def interrupt(self, action: Callable[[], None]) -> None:
+        """From another thread, have the main thread call `action`. If it is stuck, call it here; so it may run twice.
+
+        A program with its own handler of SIGTERM gets a call of that instead, and ends as it sees fit.
+        """
+        if self._is_ours():
+            self._action, self._has_interrupted = action, True
+            _signal_main_thread()
+            threading.Event().wait(GRACE_SECONDS)
+            if self._action is not None:
+                action()
+        elif callable(signal.getsignal(signal.SIGTERM)):
+            _signal_main_thread()
+        else:
+            action()
 
     @contextlib.contextmanager
     def postponed(self) -> Iterator[None]:
@@ -83,11 +103,14 @@ class Termination:
         # Lightning and others call the handler that they replaced. Under plain python there was none.
         if not self._is_ours():
             return
+        if action := self._action:
+            self._action = None
+            action()
+            return
         self._noticed += 1
         if self._postponing and self._noticed == 1:
             return
-        if not self._last_words(not _is_inside_session(frame)):
-            return
+        self._last_words(not _is_inside_session(frame))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
         os._exit(128 + signal.SIGTERM)  # process 1 of a container is immune to its own signal
@@ -95,9 +118,13 @@ class Termination:
     def _stand_by(self) -> None:
         with contextlib.suppress(OSError):
             while numbers := os.read(self._reader, 64):
-                if signal.SIGTERM in numbers and self._is_ours():
+                received = numbers.count(signal.SIGTERM)
+                if received and self._has_interrupted:  # that one was our own
+                    received, self._has_interrupted = received - 1, False
+                if received and self._is_ours():
                     time.sleep(GRACE_SECONDS)
-                    if not self._noticed and self._is_ours() and self._last_words(False):
+                    if not self._noticed and self._is_ours():
+                        self._last_words(False)
                         os._exit(128 + signal.SIGTERM)
 
     def _leave_child_alone(self) -> None:
@@ -105,6 +132,13 @@ class Termination:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if (theirs := signal.set_wakeup_fd(-1)) != self._writer:
             signal.set_wakeup_fd(theirs)
+
+
+def _signal_main_thread() -> None:
+    if hasattr(signal, "pthread_kill"):  # a real signal also ends a sleep or a wait
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        _thread.interrupt_main(signal.SIGTERM)
 
 
 def _is_inside_session(frame: FrameType | None) -> bool:

@@ -35,12 +35,18 @@ class Spool:
         """True for the first process that asks with this key."""
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
-            (self.folder / hashlib.sha256(ascii(key).encode()).hexdigest()).touch(exist_ok=False)
+            self._claim_file(key).touch(exist_ok=False)
         except FileExistsError:
             return False
         except OSError:
             pass
         return True
+
+    def is_claimed(self, key: object) -> bool:
+        return os.access(self._claim_file(key), os.F_OK)
+
+    def _claim_file(self, key: object) -> Path:
+        return self.folder / hashlib.sha256(ascii(key).encode()).hexdigest()
 
     def publish(self, name: str, report: Report) -> bool:
         """Put this report in place of the last one of that name, and say whether that worked."""

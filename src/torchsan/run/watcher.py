@@ -7,7 +7,6 @@ import contextlib
 import multiprocessing
 import multiprocessing.util
 import os
-import signal
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +25,8 @@ from torchsan.source import ownership, paths
 
 if TYPE_CHECKING:
     from torchsan.checks.session import Session
+
+STOP_REQUEST = "fail-fast"
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,9 +91,9 @@ class Watcher:
     def found(self) -> None:
         """A finding is new to this process, and has been shown."""
         self.publish()
-        if self.plan.fail_fast and self.plan.workers.claim("fail-fast"):
-            with contextlib.suppress(OSError):
-                os.kill(self.plan.main_pid, signal.SIGTERM)
+        if self.plan.fail_fast:
+            # The main process looks for this. A signal would kill it outright on Windows.
+            self.plan.workers.claim(STOP_REQUEST)
 
     def enough(self) -> None:
         """This process has made as many backward passes as were asked for."""
