@@ -30,7 +30,8 @@ from torchsan.source.ownership import claim
 from torchsan.source.paths import absolute
 from torchsan.source.tracebacks import hide_scaffolding
 
-INTERRUPTED = 128 + signal.SIGINT
+# What a shell sees of a Python that Ctrl-C has ended. On Windows it is STATUS_CONTROL_C_EXIT, as a signed number.
+INTERRUPTED = 0xC000013A - 2**32 if sys.platform == "win32" else 128 + signal.SIGINT
 
 _own_main = sys.modules.get("__main__")  # kept alive, since its code is still running when it is replaced
 
@@ -98,7 +99,7 @@ def conclude(error: BaseException | None) -> int:
         return 0
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
-            return (error.code or 0) & 0xFF
+            return exit_status(error.code or 0)
         with contextlib.suppress(Exception):
             print(error.code, file=sys.stderr or sys.__stderr__)
         return 1
@@ -116,6 +117,13 @@ def conclude(error: BaseException | None) -> int:
         print("\nOriginal exception was:", file=sys.stderr)
         sys.__excepthook__(*details)
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+
+
+def exit_status(code: int) -> int:
+    """The part of an exit code that the system keeps, in a form that both `sys.exit` and `os._exit` take."""
+    if sys.platform == "win32":
+        return (code + 2**31) % 2**32 - 2**31
+    return code & 0xFF
 
 
 def wind_down(*, join_threads: bool = True) -> None:

@@ -26,7 +26,7 @@ from typing import NoReturn
 from torchsan.fix.draft import Draft
 from torchsan.fix.trial import child
 from torchsan.fix.trial.record import Job, Line, Run
-from torchsan.runner import Target, TargetError
+from torchsan.runner import Target, TargetError, exit_status
 from torchsan.source import paths
 
 _PR_SET_PDEATHSIG = 1
@@ -188,9 +188,11 @@ def _collect(folder: Path, status: int | None) -> Run:
     except (OSError, EOFError, pickle.UnpicklingError):
         if status is None:
             run = Run(1, "it did not end")
+        elif status < 0:
+            run = Run(128 - status, f"it ended abruptly, with signal {-status}")
         else:
-            how = f"signal {-status}" if status < 0 else f"status {status}"
-            run = Run(128 - status if status < 0 else status or 1, f"it ended abruptly, with {how}")
+            shown = f"0x{status:X}" if status >= 2**31 else status  # a crash on Windows, as people look it up
+            run = Run(exit_status(status) or 1, f"it ended abruptly, with status {shown}")
     run.output = text(child.STDOUT).splitlines()
     if run.error and not run.traceback:
         run.traceback = "\n".join(text(child.STDERR).splitlines()[-20:])
