@@ -45,6 +45,8 @@ _NATIVE = {
     "h5py": [_Native("File.__init__", 1, "name", "mode")],
     "cv2": [_Native("imwrite", 0, "filename"), _Native("imread", 0, "filename", "read")],
     "pyarrow.parquet": [_Native("write_table", 1, "where")],
+    # What shutil.copy2 calls on Windows, from Python 3.12.
+    "_winapi": [_Native("CopyFile2", 0, "existing_file_name", "read"), _Native("CopyFile2", 1, "new_file_name")],
 }
 
 

@@ -10,10 +10,13 @@ import errno
 import hashlib
 import os
 import shutil
+import sys
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import quote, unquote
 
 _MOST_LINKS = 40
+_MAXPATHLEN = 1024  # of macOS
 _getcwd = os.getcwd  # the true one, which may lie in the mirror
 
 
@@ -27,14 +30,20 @@ class Mirror:
             os.makedirs(each, exist_ok=True)
 
     def outside(self, path: str) -> str:
-        return path.removeprefix(self._mirror) if path.startswith(self._mirror + os.sep) else path
+        if not path.startswith(self._mirror + os.sep):
+            return path
+        rest = path.removeprefix(self._mirror)
+        if os.sep == "/":
+            return rest
+        drive, _, rest = rest[1:].partition(os.sep)
+        return unquote(drive) + os.sep + rest
 
     def named(self, path: Any, dir_fd: int | None = None, *, follow: bool = False) -> str | None:
         """The one absolute name of a path, with the links in its folder resolved. None for one that is left alone."""
-        if not isinstance(path, str | bytes | os.PathLike) or not (name := os.fsdecode(path)):
+        if not isinstance(path, str | bytes | os.PathLike) or not (name := os.fsdecode(path)) or name == os.devnull:
             return None
         if not os.path.isabs(name):
-            name = os.path.join(os.getcwd() if dir_fd is None else os.readlink(f"/proc/self/fd/{dir_fd}"), name)
+            name = os.path.join(os.getcwd() if dir_fd is None else _folder_of(dir_fd), name)
         name = self.outside(name)
         if self.is_shared(os.path.normpath(name)) or self.is_shared(name := self._resolved(name, follow)):
             return None
@@ -59,7 +68,7 @@ class Mirror:
 
     def inside(self, name: str) -> str:
         drive, rest = os.path.splitdrive(name)
-        return os.path.join(self._mirror, drive.strip(":\\"), rest.lstrip(os.sep))
+        return os.path.join(self._mirror, quote(drive, safe=""), rest.lstrip(os.sep))
 
     def _marker(self, name: str) -> str:
         return os.path.join(self._removed, hashlib.sha256(os.fsencode(name)).hexdigest())
@@ -135,6 +144,16 @@ class Mirror:
                 self.copy(os.path.join(name, each), os.path.join(target, each))
         else:
             shutil.copy2(present, target, follow_symlinks=False)
+
+
+def _folder_of(descriptor: int) -> str:
+    if sys.platform == "win32":
+        raise NotImplementedError("dir_fd unavailable on this platform")  # as the function itself would
+    if sys.platform == "darwin":
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(_MAXPATHLEN)).partition(b"\0")[0])
+    return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def os_error(number: int, path: Any) -> OSError:

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import gc
+import genericpath
 import io
 import os
 import shutil
@@ -20,7 +21,7 @@ Function = Callable[..., Any]
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _READERS = ("stat", "access", "chdir", "listxattr", "getxattr")
-_UPDATERS = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr")
+_UPDATERS = ("chmod", "chown", "chflags", "utime", "truncate", "setxattr", "removexattr")
 _DESTROYING = {"os.remove": 1, "os.rename": 2, "os.rmdir": 1, "os.truncate": 1}
 
 
@@ -41,6 +42,10 @@ class Scratch:
         for name, handler in handlers.items():
             if hasattr(os, name):
                 setattr(os, name, self._replacing(getattr(os, name), handler))
+        # On Windows these are native, and would not call the replaced os.stat.
+        for name in ("exists", "lexists", "isdir", "isfile", "islink"):
+            if hasattr(genericpath, name):
+                setattr(os.path, name, getattr(genericpath, name))
         shutil.rmtree = self._replacing(shutil.rmtree, self._rmtree)  # type: ignore[assignment]
         getcwd = os.getcwd
         os.getcwd = lambda: self._mirror.outside(getcwd())
