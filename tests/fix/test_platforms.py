@@ -76,3 +76,37 @@ def test_file_functions_that_only_other_systems_have_are_contained(tmp_path):
     """
     assert python(project, program) == "True new\n"
     assert {path.name: path.read_text() for path in project.iterdir()} == {"old.txt": "old"}
+
+
+LAB_AS_ON_WINDOWS = """
+import contextlib, os, sys, tempfile, types
+from torchsan.fix import lab
+from torchsan.fix.draft import Draft
+from torchsan.runner import Target
+
+lab.sys = types.SimpleNamespace(platform="win32", executable=sys.executable)
+del os.fork, os.killpg, os.setsid
+def outputs(count):
+    with contextlib.closing(lab.Lab(Target("train.py"), None, lambda _: None)) as runs:
+        return ascii([runs.run(Draft(), "a test", again=bool(number)).output for number in range(count)])
+"""
+
+
+def test_a_run_in_a_new_process_prints_any_character_whatever_the_locale(tmp_path):
+    (tmp_path / "train.py").write_text(r"print('\u2713 done')")
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert python(tmp_path, LAB_AS_ON_WINDOWS + "print(outputs(1))", **ascii_only) == "[['\\u2713 done']]\n"
+
+
+def test_files_that_cannot_be_removed_do_not_stop_the_next_run(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os, tempfile\nprint(os.path.exists('log'))\nopen('log', 'w')\ntempfile.mkstemp()"
+    )
+    program = """if True:
+        def refuse(*_, **__):
+            raise PermissionError
+        tempfile.gettempdir()  # which removes a file to try the folder
+        os.unlink = refuse
+        print(outputs(2))
+    """
+    assert python(tmp_path, LAB_AS_ON_WINDOWS + program, TMPDIR=str(tmp_path)) == "[['False'], ['False']]\n"

@@ -76,6 +76,8 @@ class Lab:
         return self._runs[key]
 
     def _carry_out(self, job: Job) -> Run:
+        while os.path.exists(job.folder):  # Windows does not remove a file that is open or read-only
+            job = replace(job, folder=job.folder + "_")
         os.makedirs(job.folder)
         try:
             wait, process = self._fork(job) if self._forks and self._warm_up() else _spawn(job)
@@ -114,6 +116,8 @@ class Lab:
         return self._forks
 
     def _fork(self, job: Job) -> tuple[Callable[[], int | None], int]:
+        if sys.platform != "linux":
+            return _spawn(job)
         sys.stdout.flush()
         sys.stderr.flush()
         with warnings.catch_warnings(action="ignore"):  # of NumPy's idle threads, which are made for this
@@ -132,34 +136,43 @@ class Lab:
 
 def _become(job: Job) -> NoReturn:
     try:
-        os.setsid()
-        _die_with_parent()
+        if sys.platform == "linux":
+            os.setsid()
+            _die_with_parent()
         child.carry_out(job)
     finally:
         os._exit(1)
 
 
 def _die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _spawn(job: Job) -> tuple[Callable[[], int | None], int]:
     Path(job.folder, child.JOB).write_bytes(pickle.dumps(job))
-    process = subprocess.Popen(
-        [sys.executable, "-m", child.__name__, job.folder],
-        cwd=job.start,
-        env={"PYTHONHASHSEED": str(child.SEED), **os.environ},
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,
-        preexec_fn=_die_with_parent if sys.platform == "linux" else None,
-    )
+    # Python chooses the kind and the encoding of its streams as it starts. On Windows, one that was made for a console
+    # cannot write to a file, and one made for a file has a code page that lacks most characters.
+    defaults = {"PYTHONHASHSEED": str(child.SEED), "PYTHONIOENCODING": "utf-8:surrogateescape"}
+    with open(Path(job.folder, child.STDOUT), "ab") as stdout, open(Path(job.folder, child.STDERR), "ab") as stderr:
+        process = subprocess.Popen(
+            [sys.executable, "-m", child.__name__, job.folder],
+            cwd=job.start,
+            env={**defaults, **os.environ},
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,
+            preexec_fn=_die_with_parent if sys.platform == "linux" else None,
+        )
     return process.poll, process.pid
 
 
 def _end(process: int, wait: Callable[[], int | None]) -> None:
     """End the run and the workers that it has left behind."""
-    with contextlib.suppress(OSError, AttributeError):
-        os.killpg(process, signal.SIGKILL)
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.killpg(process, signal.SIGKILL)
     if wait() is None:
         with contextlib.suppress(OSError):
             os.kill(process, getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -171,7 +184,8 @@ def _sweep(temporary: Path) -> None:
     """Each run starts as the first did. Only compiled kernels are kept."""
     for entry in temporary.iterdir():
         if not entry.is_dir() or entry.is_symlink():
-            entry.unlink()
+            with contextlib.suppress(OSError):
+                entry.unlink()
         elif not entry.name.startswith("torchinductor"):
             shutil.rmtree(entry, ignore_errors=True)
 

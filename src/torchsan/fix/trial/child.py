@@ -35,8 +35,9 @@ SEED = 0
 def carry_out(job: Job) -> NoReturn:
     """Run the program in this process, leave a Run in the job's folder, and exit."""
     try:
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)  # or Windows ends lines twice
         for number, path in enumerate((os.devnull, os.path.join(job.folder, STDOUT), os.path.join(job.folder, STDERR))):
-            os.dup2(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND), number)
+            os.dup2(os.open(path, flags), number)
         atexit._clear()  # they are the parent's
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.chdir(job.start)
