@@ -13,6 +13,7 @@ from pathlib import Path
 
 from torchsan.findings.formats.json import report_from_json, report_to_json
 from torchsan.findings.report import Report
+from torchsan.source.edits import retry_if_in_use
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ class Spool:
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             scratch.write_text(json.dumps(report_to_json(report, show=str)), encoding="ascii")
-            scratch.replace(self.folder / f"{name}.json")
+            retry_if_in_use(lambda: scratch.replace(self.folder / f"{name}.json"))
         except OSError:
             return False
         return True
@@ -64,7 +65,7 @@ class Spool:
         reports = {}
         with contextlib.suppress(OSError):
             for path in sorted(self.folder.glob("*.json")):
-                reports[path.stem] = report_from_json(json.loads(path.read_bytes()))
+                reports[path.stem] = report_from_json(json.loads(retry_if_in_use(path.read_bytes)))
         return reports
 
     def remove(self) -> None:

@@ -6,11 +6,16 @@ import contextlib
 import os
 import re
 import stat
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from torchsan.source.files import Source, SourceError, StrPath
 from torchsan.source.paths import shown
+
+_T = TypeVar("_T")
+_RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.3)
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -93,18 +98,32 @@ def write_atomically(path: StrPath, data: bytes, *, last_check: Callable[[], obj
         return
     target = os.path.realpath(path)
     scratch = os.path.join(os.path.dirname(target), f".torchsan-{os.urandom(6).hex()}.tmp")
+
+    def replace() -> None:
+        last_check()
+        os.replace(scratch, target)
+
     try:
         with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if old:
-            with contextlib.suppress(OSError, AttributeError):  # only root may give a file away
-                os.chown(scratch, old.st_uid, old.st_gid)
+            if hasattr(os, "chown"):
+                with contextlib.suppress(OSError):  # only root may give a file away
+                    os.chown(scratch, old.st_uid, old.st_gid)
             os.chmod(scratch, stat.S_IMODE(old.st_mode))
-        last_check()
-        os.replace(scratch, target)
+        retry_if_in_use(replace)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(scratch)
         raise
+
+
+def retry_if_in_use(action: Callable[[], _T]) -> _T:
+    """Windows refuses to replace a file while a reader or a virus scanner has it open, and to open one meanwhile."""
+    for seconds in _RETRY_SECONDS:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(seconds)
+    return action()
