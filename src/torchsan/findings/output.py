@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import sys
 from dataclasses import dataclass, replace
@@ -38,7 +40,8 @@ class Output:
         if os.path.exists(target) and target.lower().endswith((".py", ".pyi", ".ipynb", "pyproject.toml")):
             raise OutputError(f"--output would overwrite the source file {path!r}")
         try:
-            os.makedirs(os.path.dirname(output.path), exist_ok=True)
+            if not os.path.exists(path):  # Windows' NUL is in no folder
+                os.makedirs(os.path.dirname(output.path), exist_ok=True)
         except OSError as error:
             raise OutputError(f"cannot make the folder of {path!r}: {error.strerror}") from None
         if output.is_file and not os.access(os.path.dirname(target), os.W_OK):
@@ -76,6 +79,23 @@ class Output:
 def emit(text: str, stream: TextIO) -> None:
     """Write text whatever the stream's encoding, and leave nothing in its buffer to fail at exit."""
     stream.flush()
-    data = text.encode(stream.encoding, "backslashreplace")
-    while data:
-        data = data[os.write(stream.fileno(), data) :]
+    with unbuffered(stream.fileno()) as file:
+        write_all(file, text.encode(stream.encoding, "backslashreplace"))
+
+
+def unbuffered(descriptor: int) -> io.RawIOBase:
+    """A file over the descriptor, which it leaves open. Unlike `os.write`, it can send UTF-8 to a Windows console."""
+    return open(descriptor, "wb", buffering=0, closefd=False)
+
+
+def write_all(file: io.RawIOBase, data: bytes) -> None:
+    """Raises BrokenPipeError on every platform if the reader has gone."""
+    try:
+        while data:
+            if (written := file.write(data)) is None:
+                raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+            data = data[written:]
+    except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL:
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+        raise

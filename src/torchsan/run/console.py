@@ -5,6 +5,7 @@ import os
 import sys
 
 from torchsan.findings.formats.text import wants_color
+from torchsan.findings.output import unbuffered, write_all
 
 
 class Console:
@@ -14,10 +15,9 @@ class Console:
         self.color = wants_color(sys.__stderr__)
         self._encoding = sys.__stderr__.encoding if sys.__stderr__ else "utf-8"
         # A copy, since pytest and others point descriptor 2 elsewhere.
-        self._descriptor = os.dup(2) if sys.__stderr__ else -1
+        self._file = unbuffered(os.dup(2)) if sys.__stderr__ else None
 
     def say(self, text: str) -> None:
-        data = f"{text}\n".encode(self._encoding, "backslashreplace")
-        with contextlib.suppress(OSError):  # a closed pipe must not stop the program
-            while data:
-                data = data[os.write(self._descriptor, data) :]
+        if self._file:
+            with contextlib.suppress(OSError):  # a closed pipe must not stop the program
+                write_all(self._file, f"{text}\n".encode(self._encoding, "backslashreplace"))
