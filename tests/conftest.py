@@ -2,7 +2,9 @@ import os
 import sys
 
 import pytest
+import simcuda
 from hypothesis import HealthCheck, settings
+from simcuda.compiler import BuildError, Unavailable
 
 # The tests run side by side, so each keeps to one thread.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -12,13 +14,51 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+WHY_NO_SIMCUDA = pytest.StashKey[str]()
 
-@pytest.fixture(params=["cpu", "cuda"])
+
+def pytest_addoption(parser):
+    parser.addoption("--simcuda", action="store_true", help="run only the CUDA tests, on a stand-in device")
+
+
+def pytest_configure(config):
+    if config.getoption("simcuda"):
+        try:
+            simcuda.install()
+        except Unavailable as reason:
+            config.stash[WHY_NO_SIMCUDA] = str(reason)
+        except BuildError as error:
+            pytest.exit(str(error), pytest.ExitCode.TESTS_FAILED)
+
+
+def pytest_collection_modifyitems(config, items):
+    kept, dropped = [], []
+    for item in items:
+        (kept if _is_selected(item) else dropped).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
+    for item in items:
+        if WHY_NO_SIMCUDA in config.stash:
+            item.add_marker(pytest.mark.skip(config.stash[WHY_NO_SIMCUDA]))
+        elif config.getoption("simcuda") and (mark := item.get_closest_marker("simcuda_lacks")):
+            item.add_marker(pytest.mark.skip(f"the stand-in CUDA device lacks {mark.args[0]}"))
+
+
+def _is_selected(item):
+    needs_cuda, needs_simcuda = (item.get_closest_marker(name) is not None for name in ("cuda", "simcuda"))
+    if item.config.getoption("simcuda"):
+        return needs_cuda or needs_simcuda
+    if needs_cuda and not needs_simcuda:
+        import torch
+
+        return torch.cuda.is_available()
+    return not needs_simcuda
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     import torch
 
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     return torch.device(request.param)
 
 
