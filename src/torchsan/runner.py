@@ -28,7 +28,7 @@ from torchsan.source.files import is_notebook
 from torchsan.source.lines import remember
 from torchsan.source.ownership import claim
 from torchsan.source.paths import absolute
-from torchsan.source.tracebacks import hide_scaffolding
+from torchsan.trace.tracebacks import hide_scaffolding
 
 # What a shell sees of a Python that Ctrl-C has ended. On Windows it is STATUS_CONTROL_C_EXIT, as a signed number.
 INTERRUPTED = 0xC000013A - 2**32 if sys.platform == "win32" else 128 + signal.SIGINT

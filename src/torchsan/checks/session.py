@@ -27,10 +27,10 @@ from torchsan.checks.unused import UnusedResult
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
-from torchsan.source.tracebacks import hide_scaffolding
 from torchsan.trace.events import Backward
 from torchsan.trace.private import never_compiled, no_torch_function
 from torchsan.trace.scope import Scope
+from torchsan.trace.tracebacks import hide_scaffolding
 from torchsan.undo import faults
 from torchsan.undo.keepers import keeper_over
 from torchsan.undo.ledger import Ledger

@@ -21,7 +21,7 @@ from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
 from torchsan.plugins.cells import run_body
 from torchsan.plugins.relay import Relay
-from torchsan.source.tracebacks import hide_scaffolding
+from torchsan.trace.tracebacks import hide_scaffolding
 
 _loaded: dict[Any, Extension] = {}
 

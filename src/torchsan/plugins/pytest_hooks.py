@@ -19,7 +19,7 @@ from torchsan.plugins.pytest_raises import on_expected_error, with_causes
 from torchsan.plugins.relay import Relay
 from torchsan.run.summary import summarize
 from torchsan.source.location import Location
-from torchsan.source.tracebacks import hide_scaffolding
+from torchsan.trace.tracebacks import hide_scaffolding
 
 _EXPLAINED_BY = "_torchsan_findings"
 

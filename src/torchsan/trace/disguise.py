@@ -12,11 +12,11 @@ import torch.utils.checkpoint
 from torch.compiler import is_dynamo_compiling
 from torch.jit._builtins import _register_builtin
 
-from torchsan.source.tracebacks import is_scaffolding
 from torchsan.trace import calls, hooks, kernels
 from torchsan.trace.patching import replaces
 from torchsan.trace.private import C, never_compiled
 from torchsan.trace.sites import frames
+from torchsan.trace.tracebacks import is_scaffolding
 
 Function = Callable[..., Any]
 

@@ -23,7 +23,7 @@ from torchsan.fix.trial.record import Job, Run
 from torchsan.run.spool import Spool
 from torchsan.run.watcher import Plan, Watcher
 from torchsan.source import paths
-from torchsan.source.tracebacks import hide_scaffolding
+from torchsan.trace.tracebacks import hide_scaffolding
 
 if TYPE_CHECKING:
     from torchsan.checks.base import Check

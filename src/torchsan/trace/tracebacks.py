@@ -1,4 +1,4 @@
-"""Takes the frames that watching adds out of a traceback."""
+"""Takes the frames that watching adds out of a traceback. It does not import torch, so that a runner can load first."""
 
 import os
 from types import TracebackType
