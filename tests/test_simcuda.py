@@ -42,6 +42,13 @@ def test_the_fused_cells_agree_with_the_cpu(kind):
     torch.testing.assert_close(model.cuda()(x.cuda())[0].cpu(), expected)
 
 
+def test_data_parallel_agrees_with_one_device():
+    model, x = torch.nn.Linear(3, 2).cuda(), torch.randn(4, 3)
+    parallel, single = torch.nn.DataParallel(model)(x), model(x.cuda())
+    gradients = [torch.autograd.grad(each.square().sum(), model.weight) for each in (parallel, single)]
+    torch.testing.assert_close((parallel, gradients[0]), (single, gradients[1]))
+
+
 def test_a_subprocess_gets_the_device(tmp_path):
     (tmp_path / "job.py").write_text("import torch\nx = torch.ones(2, device='cuda:1')\nprint(x)\nx[[0]].zero_()\n")
     command = [sys.executable, "-m", "torchsan", "run", "job.py"]

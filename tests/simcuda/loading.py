@@ -8,6 +8,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 LIBRARY_VARIABLE = "SIMCUDA_LIBRARY"
+PATCHES_FILENAME = "<simcuda/torch_cuda.py>"
 SITE = str(Path(__file__).with_name("site"))
 
 _is_installed = False
@@ -47,6 +48,14 @@ def native():
     return library
 
 
+def _patch_torch_cuda():
+    # Under its real file name, torchsan would take this code for the user's own, and blame its lines.
+    source = Path(__file__).with_name("torch_cuda.py").read_text()
+    names = {"__name__": "torch.cuda"}
+    exec(compile(source, PATCHES_FILENAME, "exec"), names)
+    names["patch"]()
+
+
 class _TorchFinder:
     def find_spec(self, name, path, target=None):
         if name != "torch":
@@ -57,9 +66,7 @@ class _TorchFinder:
         def exec_module(module):
             native()  # PyTorch looks for CUDA once, while it is imported
             execute(module)
-            from simcuda import torch_cuda
-
-            torch_cuda.patch()
+            _patch_torch_cuda()
 
         spec.loader.exec_module = exec_module
         return spec

@@ -7,7 +7,7 @@ import dis
 import os
 import sys
 
-from simcuda.loading import native
+from simcuda.loading import PATCHES_FILENAME, native
 
 _Listener = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 _CALL_WITH_STAR = dis.opmap["CALL_FUNCTION_EX"]
@@ -56,7 +56,7 @@ def _folder(package):
 def _torchsan_line(frame):
     if "torchsan" not in sys.modules:
         return None
-    while frame and frame.f_code.co_filename.startswith((_folder("torch"), _folder("simcuda"))):
+    while frame and frame.f_code.co_filename.startswith((_folder("torch"), PATCHES_FILENAME)):
         frame = frame.f_back
     if not frame or not frame.f_code.co_filename.startswith(_folder("torchsan")):
         return None

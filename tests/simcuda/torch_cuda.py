@@ -1,12 +1,21 @@
 """The parts of `torch.cuda` that a CPU-only build lacks, written with `torch.accelerator`."""
 
+import ctypes
 from types import SimpleNamespace
 
 import torch
 
 from simcuda.loading import native
 
-PROPERTIES = SimpleNamespace(name="simcuda", major=8, minor=0, total_memory=2**34, multi_processor_count=1)
+PROPERTIES = SimpleNamespace(
+    name="simcuda",
+    major=8,
+    minor=0,
+    total_memory=2**34,
+    multi_processor_count=1,
+    memory_clock_rate=1_000_000,
+    memory_bus_width=256,
+)
 
 
 def _index(device=None):
@@ -19,6 +28,10 @@ class Stream(torch.Stream):
         if identity:
             return super().__new__(cls, **identity)
         return super().__new__(cls, torch.device("cuda", _index(device)), priority=priority)
+
+    @property
+    def cuda_stream(self):
+        return self.stream_id and self.stream_id + 2  # DLPack reserves 1 and 2
 
 
 class Event(torch.Event):
@@ -64,6 +77,35 @@ def _patch_storage_constructor():
     torch.UntypedStorage.__new__ = construct
 
 
+def _enable_legacy_types():
+    """Let `torch.cuda.FloatTensor` and the like be called, and be made the default type.
+
+    A CPU-only build refuses a type whose `is_cuda` flag is set. PyTensorType has `is_cuda`, `is_xpu`, then its name.
+    """
+    for kind in torch._tensor_classes:
+        if kind.is_cuda and not kind.is_sparse:
+            tp_name = ctypes.c_void_p.from_address(id(kind) + object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t))
+            ctypes.c_bool.from_address(tp_name.value - 2).value = False
+            assert not kind.is_cuda, "the layout of PyTensorType has changed"
+
+
+def _scatter(tensor, devices, chunk_sizes, dim, streams):
+    chunks = tensor.split(chunk_sizes, dim) if chunk_sizes else tensor.chunk(len(devices), dim)
+    moved = []
+    for chunk, index, stream in zip(chunks, devices, streams or [None] * len(devices), strict=False):
+        with torch.cuda.stream(stream):
+            moved.append(chunk.to(index, non_blocking=True))
+    return moved
+
+
+def _gather(tensors, dim, index):
+    return torch.cat([each.to("cpu" if index == -1 else _index(index)) for each in tensors], dim)
+
+
+def _broadcast_coalesced(tensors, devices, buffer_size):
+    return [[each.to(index) for each in tensors] for index in devices]
+
+
 def patch():
     library = native()
     vars(torch.cuda).update(
@@ -74,7 +116,7 @@ def patch():
         current_device=lambda: library.get_device(),
         set_device=_set_device,
         _exchange_device=_exchange_device,
-        _maybe_exchange_device=_exchange_device,
+        _maybe_exchange_device=lambda index: _exchange_device(index),  # Dynamo needs two distinct functions
         get_device_properties=lambda device=None: PROPERTIES,
         is_bf16_supported=lambda including_emulation=True: True,
         Stream=Stream,
@@ -97,5 +139,11 @@ def patch():
     for name in "get_rng_state", "set_rng_state":  # get_rng_state_all and set_rng_state_all look them up there
         setattr(torch.cuda.random, name, getattr(torch.cuda, name))
     torch.cuda.random.device_count = torch.cuda.device_count
-    torch._C._cuda_getDevice = torch.cuda.current_device
+    vars(torch._C).update(
+        _cuda_getDevice=lambda: library.get_device(),
+        _scatter=_scatter,
+        _gather=_gather,
+        _broadcast_coalesced=_broadcast_coalesced,
+    )
+    _enable_legacy_types()
     _patch_storage_constructor()

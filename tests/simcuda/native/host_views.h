@@ -59,6 +59,8 @@ class HostViews {
     }
     if (!value.isTensor() || !value.toTensor().defined() || !value.toTensor().is_cpu()) return value;
     const Tensor& tensor = value.toTensor();
+    bool is_dense = tensor.layout() == kStrided && !tensor.is_nested();
+    TORCH_CHECK_NOT_IMPLEMENTED(is_dense, "the stand-in CUDA device lacks sparse and nested tensors");
     for (auto& [ours, host] : tensors_)
       if (host.is_same(tensor)) return ours;
     if (tensor._is_zerotensor()) return zeros_like(tensor);  // it has no memory to bring back

@@ -4,6 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ThreadLocalDebugInfo.h>
 #include <torch/library.h>
 
 #include "host_views.h"
@@ -25,6 +26,14 @@ inline impl::LocalDispatchKeySet keys_inside_kernel() {
   keys.excluded_ = default_excluded_set | autograd_dispatch_keyset_with_ADInplaceOrView;
   return keys;
 }
+
+// Hides a CPU kernel's calls and memory from the profiler, which would count each result twice.
+struct Unprofiled {
+  at::DisableRecordFunctionGuard no_calls;
+  std::shared_ptr<ThreadLocalDebugInfo> outer = ThreadLocalDebugInfo::current();
+  Unprofiled() { ThreadLocalDebugInfo::_forceCurrentDebugInfo(nullptr); }
+  ~Unprofiled() { ThreadLocalDebugInfo::_forceCurrentDebugInfo(outer); }
+};
 
 inline void add_accesses(std::vector<Access>& accesses, const IValue& value, bool is_write) {
   if (value.isList())
@@ -77,16 +86,30 @@ inline void run_on_host(const OperatorHandle& op, torch::jit::Stack* stack) {
   notify("op", name);
   {
     impl::ForceDispatchKeyGuard keys(keys_inside_kernel());
+    Unprofiled unprofiled;
     op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
   }
   views.update_arguments();
   for (size_t i = first; i < stack->size(); i++) (*stack)[i] = views.to_device((*stack)[i]);
+  {
+    Unprofiled unprofiled;
+    views = {};  // frees the CPU's results
+  }
 
   std::vector<Access> accesses;
   if (state.is_logging && !TOUCH_NO_ELEMENTS.count(name))
     accesses = accesses_of(schema, given, ArrayRef<IValue>(*stack).slice(first));
   enqueue(name, current_stream(), accesses);
   if (!sync.empty()) host_waits(clock_of(current_stream()));
+}
+
+// CUDA's kernel takes integers too, and the CPU's does not.
+inline void histc(const OperatorHandle& op, torch::jit::Stack* stack) {
+  IValue& input = *(stack->end() - op.schema().arguments().size());
+  ScalarType dtype = input.toTensor().scalar_type();
+  if (isIntegralType(dtype, false)) input = input.toTensor().to(kDouble);
+  run_on_host(op, stack);
+  stack->back() = stack->back().toTensor().to(dtype);
 }
 
 // Until the host has waited for the stream, the target keeps what it held.
@@ -178,6 +201,7 @@ inline void register_kernels() {
   auto& library = new_library(DispatchKey::CUDA);
   library.impl("empty.memory_format", empty).impl("empty_strided", empty_strided);
   library.impl("copy_", copy_).impl("record_stream", record_tensor_stream);
+  library.impl("histc", torch::CppFunction::makeFromBoxedFunction<&histc>());
   for (auto* each : {&library, &new_library(DispatchKey::AutogradCUDA)})
     each->impl("_thnn_fused_lstm_cell", lstm_cell).impl("_thnn_fused_gru_cell", gru_cell);
 

@@ -60,6 +60,7 @@ struct CachingAllocator final : Allocator {
     memory.live.emplace(data, Block{++memory.allocations, data, size, current_stream()});
     memory.live_bytes += size;
     memory.peak_bytes = std::max(memory.peak_bytes, memory.live_bytes);
+    reportMemoryUsageToProfiler(data, size, memory.live_bytes, memory.live_bytes, current_device());
     return DataPtr(data, data, release, current_device());
   }
 
@@ -69,6 +70,7 @@ struct CachingAllocator final : Allocator {
     // The block's own stream may fill it again at once, so freeing counts as a write there.
     if (state.is_logging) enqueue("free", block.stream, {{block.serial, 0, int64_t(block.size), true}});
     memory.live_bytes -= block.size;
+    reportMemoryUsageToProfiler(data, -block.size, memory.live_bytes, memory.live_bytes, block.stream.device());
     if (memory.cached_bytes > MAX_CACHED_BYTES) return free(data);
     memory.cached[{key_of(block.stream), block.size}].push_back(block.data);
     memory.cached_bytes += block.size;
