@@ -39,11 +39,12 @@ def optimizers():
             extras = {"weight_decay": 0.1, "momentum": 0.9, "amsgrad": True, "centered": True, "maximize": True}
             extras = {key: value for key, value in extras.items() if key in known}
             ways = {"loop": {"foreach": False} if "foreach" in known else {}}
+            marks = [pytest.mark.simcuda_lacks("sparse tensors")] * (kind is torch.optim.SparseAdam)
             ways |= {way: {way: True} for way in ("foreach", "fused") if way in known}
             for way, options in ways.items():
-                yield pytest.param(kind, options, id=f"{name}-{way}")
+                yield pytest.param(kind, options, id=f"{name}-{way}", marks=marks)
                 if extras:
-                    yield pytest.param(kind, options | extras, id=f"{name}-{way}-extras")
+                    yield pytest.param(kind, options | extras, id=f"{name}-{way}-extras", marks=marks)
 
 
 @pytest.mark.parametrize(("kind", "options"), list(optimizers()))
@@ -72,6 +73,7 @@ def test_optimizers(kind, options, device):
     assert_undisturbed(train)
 
 
+@pytest.mark.simcuda_lacks("nested tensors")
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_the_attention_fast_paths_are_still_taken(device):
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).to(device).eval()
@@ -116,6 +118,8 @@ def test_transformers_as_the_users_own_code(device):
     "names", [SAMPLED_MODULES, pytest.param([], marks=pytest.mark.exhaustive)], ids=["some", "all"]
 )
 def test_pytorchs_own_module_samples(names, device):
+    if device.type == "cuda":
+        names = names[:3]  # the attention layers have most of the samples, and are slow on the stand-in device
     outcome = in_own_process("-m", "support.module_db", str(device), *names)
     assert not outcome["failures"], "\n".join(outcome["failures"][:5])
     assert sorted(outcome["compared"]) == outcome["modules"]

@@ -107,6 +107,7 @@ def with_transformers(variant, checkpointing, folder, device):
         report_to=[],
         disable_tqdm=True,
     )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # with more, the Trainer would use DataParallel
     assert transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows).train().global_step == 4
     return dict(model.state_dict())
 

@@ -264,12 +264,11 @@ def test_transforms_compile_and_export():
     torch.testing.assert_close(torch.export.export(layer, (x,)).module()(x), expected)
 
 
-def test_memory_is_bounded(path, device):
+def test_memory_is_bounded(path, device, monkeypatch):
+    monkeypatch.setattr(tiled, "_DEVICE_PAIRS", tiled._CPU_PAIRS)  # a device's own tile would hold all the pairs
     x = randn(2, 32, 32, 32, device=device)
     weight = randn(32, 32, 3, 3, device=device)  # all pairs would take 151 MB
-    assert (
-        peak_bytes(lambda: conv2d(x, weight, padding=1, kernel_fn=l1, path=path).sum().backward()) < 32e6 or x.is_cuda
-    )
+    assert peak_bytes(lambda: conv2d(x, weight, padding=1, kernel_fn=l1, path=path).sum().backward()) < 32e6
 
 
 def test_the_layer_pickles_and_prints():

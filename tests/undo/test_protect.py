@@ -105,9 +105,12 @@ WRITES = {
     "thread": lambda y: (worker := threading.Thread(target=y.data[1].zero_), worker.start(), worker.join()),
     "add_n": lambda y: torchsan.add_n([y.detach(), torch.ones_like(y)], out=y.detach()),
     "wrapped in a subclass": lambda y: TwoTensor(y.data, y.data.clone()).mul_(2),
-    "wrapped in sparse": lambda y: torch.sparse_coo_tensor(
-        torch.arange(40, device=y.device)[None], y.detach()[0], is_coalesced=True
-    ).neg_(),
+    "wrapped in sparse": pytest.param(
+        lambda y: torch.sparse_coo_tensor(
+            torch.arange(40, device=y.device)[None], y.detach()[0], is_coalesced=True
+        ).neg_(),
+        marks=pytest.mark.simcuda_lacks("sparse tensors"),
+    ),
 }
 
 
