@@ -1,5 +1,6 @@
 """Each program gets the findings that it marks, and no other, and does what it does unwatched."""
 
+import random
 import re
 
 import pytest
@@ -8,9 +9,33 @@ from support.programs import HOME, blamed, found, run
 from torchsan.findings.kinds import KINDS
 
 PROGRAMS = sorted(HOME.rglob("*.py"))
+DEVICE_SAMPLE = set(random.Random(0).sample(PROGRAMS, 100))
+
+# A program that stops with one of these, unwatched, cannot run to its end on the device.
+HOST_ONLY_ERRORS = re.compile(
+    "can't convert cuda:0 device type tensor to numpy"
+    "|Expected all tensors to be on the same device"  # from_numpy, FloatTensor and skip_init give host tensors
+    "|from the 'Sparse(CPU|CUDA)' backend"  # the stand-in has no sparse tensors
+)
+# The programs whose report rightly differs on a device: why, and the findings there, or None if they are the same.
+DEVICE_DIFFERENCES = {
+    "aliased-snapshot/activation_from_a_hook": (".cpu() copies", []),
+    "aliased-snapshot/array_as_tensor_each_time": ("as_tensor copies the array", []),
+    "aliased-snapshot/dict_of_cpu_tensors": (".cpu() copies", []),
+    "aliased-snapshot/trajectory_of_arrays": (".cpu() copies", []),
+    "inference-write/optimizer_state": ("the report quotes SGD's foreach code", None),
+    "overlapping-write/expanded_parameter": ("the report quotes SGD's foreach code", None),
+    "pass/writes_through_views": (".cpu() copies, so the write to it is lost", [("lost-write", 16)]),
+    "untracked-write/array_as_tensor": ("as_tensor copies the array", []),
+    "untracked-write/numpy_preview": (".cpu() copies", []),
+}
 
 
-@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def name_of(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=name_of)
 def test_a_program_gets_the_findings_that_it_marks(path):
     plain, watched = run(path, watched=False), run(path, watched=True)
     assert watched.report.faults == []
@@ -22,6 +47,37 @@ def test_a_program_gets_the_findings_that_it_marks(path):
         assert blamed(path)
     if (expected := path.with_suffix(".txt")).exists():
         assert watched.text == expected.read_text()
+
+
+# Not for a real GPU, which has other random numbers than the CPU's, and so other reports.
+@pytest.mark.simcuda
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=[pytest.mark.exhaustive] * (path not in DEVICE_SAMPLE)) for path in PROGRAMS],
+    ids=name_of,
+)
+def test_a_program_gets_the_same_report_on_a_device(path):
+    plain, watched = run(path, watched=False, device="cuda"), run(path, watched=True, device="cuda")
+    assert watched.report.faults == []
+    assert (watched.output, watched.error, watched.values) == (plain.output, plain.error, plain.values)
+    if plain.error and HOST_ONLY_ERRORS.search(plain.error[1]):
+        assert set(found(watched.report)) <= set(blamed(path)), watched.text
+        return
+    on_cpu = run(path, watched=True)
+    reason, findings = DEVICE_DIFFERENCES.get(name_of(path), (None, None))
+    assert found(watched.report) == (blamed(path) if findings is None else findings), watched.text
+    if reason is None:
+        assert watched.text == on_cpu.text
+    else:
+        assert watched.text != on_cpu.text, f"listed as different, since {reason}"
+
+
+@pytest.mark.simcuda
+def test_a_program_runs_on_the_device_under_no_mode(tmp_path):
+    source = "import torch\nprint(torch.nn.Linear(1, 1).bias.device, torch._C._len_torch_function_stack())\n"
+    (tmp_path / "where.py").write_text(source)
+    outputs = [run(tmp_path / "where.py", watched=False, device=device).output for device in ("cuda", "cpu")]
+    assert outputs == ["cuda:0 0\n", "cpu 0\n"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

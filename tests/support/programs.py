@@ -42,12 +42,25 @@ def found(report):
     return sorted((each.kind, each.location.line) for each in report.findings)
 
 
-def run(path, *, watched):
+@contextlib.contextmanager
+def default_device(device):
+    """Unlike `torch.set_default_device`, this installs no function mode, which a program on a GPU would not have."""
+    if device == "cpu":
+        yield
+        return
+    torch.set_default_tensor_type(f"torch.{device}.FloatTensor")
+    try:
+        yield
+    finally:
+        torch.set_default_tensor_type("torch.FloatTensor")
+
+
+def run(path, *, watched, device="cpu"):
     torch.manual_seed(0)
     output, error, names, report = io.StringIO(), None, {}, None
     with contextlib.chdir(path.parent), contextlib.redirect_stdout(output), warnings.catch_warnings(action="ignore"):
         try:
-            with torchsan.watch() if watched else contextlib.nullcontext() as report:
+            with default_device(device), torchsan.watch() if watched else contextlib.nullcontext() as report:
                 names = runpy.run_path(str(path), run_name="__main__")
         except Exception as raised:
             error = type(raised), str(raised)
