@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.ops.eager import describe, is_plain, is_transformed, require_tensor
+from torchsan.ops.eager import describe, is_plain, require_tensor
 from torchsan.ops.summation import Outline, RunningSum, accumulator_dtype, sum_by_stacking, sum_into
+from torchsan.trace.introspection import is_transformed, is_view, version_counter
 
 
 def add_n(tensors: Iterable[Tensor], out: Tensor | None = None) -> Tensor:
@@ -58,10 +59,10 @@ def _add_as_they_come(tensors: Iterable[Tensor], out: Tensor | None) -> Tensor:
     for tensor in tensors:
         total.add(tensor)
         if tensor.requires_grad and torch.is_grad_enabled():
-            held.append((total.outline.count - 1, tensor, tensor._version))
+            held.append((total.outline.count - 1, tensor, version_counter(tensor)))
         del tensor  # before the next one is made
     for place, tensor, version in held:
-        if tensor.grad_fn is not None and tensor._version != version:
+        if tensor.grad_fn is not None and version_counter(tensor) != version:
             raise RuntimeError(
                 f"add_n: tensors[{place}], {describe(tensor)}, requires grad and was written to after it was added, "
                 "so its gradient would go astray; yield a clone of it"
@@ -97,7 +98,7 @@ def _deliver(
     differentiable = out is not None and out.requires_grad and torch.is_grad_enabled()
     if not operands and not differentiable:
         return write(out)
-    if out is not None and (out._is_view() or (out.is_leaf and out.requires_grad)):
+    if out is not None and (is_view(out) or (out.is_leaf and out.requires_grad)):
         # Autograd may refuse this write. `copy_` asks first; a Function would ask once the values are gone.
         return out.copy_(_AddN.apply(None, write, *operands))  # type: ignore[no-untyped-call]
     result: Tensor = _AddN.apply(out, write, *operands)  # type: ignore[no-untyped-call]

@@ -2,30 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from torchsan.trace.introspection import has_memory, is_transformed
 
 PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
-
-
-def in_func_transform() -> bool:
-    """Is this inside `vmap`, `grad` or another transform of `torch.func`?"""
-    return torch._C._are_functorch_transforms_active()
-
-
-def is_compiled_not_exported() -> bool:
-    """Is `torch.compile` reading this code? In some releases it takes `is_exporting()` to be always true."""
-    return torch.compiler.is_dynamo_compiling() and not getattr(torch.compiler, "_is_exporting_flag", False)
-
-
-def is_transformed() -> bool:
-    """Is something following the operations, so that all work must be done by ordinary ones?"""
-    return (
-        torch.compiler.is_compiling()
-        or in_func_transform()
-        or forward_ad._current_level >= 0
-        or torch._C._get_tracing_state() is not None
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-    )
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -34,8 +14,7 @@ def is_plain(tensor: Tensor) -> bool:
         type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta)
-        and torch._C._has_storage(tensor)
-        and not tensor._is_zerotensor()  # as some derivatives are; its address is null
+        and has_memory(tensor)
     )
 
 

@@ -16,6 +16,7 @@ from torchsan.ops.probe_step import Step
 from torchsan.regions.overlap import overlaps_itself
 from torchsan.regions.picture import Picture
 from torchsan.regions.region import Region
+from torchsan.trace.introspection import negated, root_of
 
 
 def probe(x: torch.Tensor) -> Probe:
@@ -37,8 +38,8 @@ def probe(x: torch.Tensor) -> Probe:
     memory = torch.empty(max(region.span[1], x.untyped_storage().nbytes()) // x.itemsize, dtype=x.dtype, device="meta")
     twin = memory.as_strided(region.shape, region.strides, region.offset)
     twin = twin.conj() if x.is_conj() else twin
-    twin = torch._neg_view(twin) if x.is_neg() else twin
-    base = x if x._base is None else x._base
+    twin = negated(twin) if x.is_neg() else twin
+    base = root_of(x)
     origin = _Origin(region, is_leaf=x.is_leaf or (base.is_leaf and base.requires_grad), is_inference=x.is_inference())
     step = Step("x", twin.detach().requires_grad_(x.requires_grad), "it is the tensor itself")
     return Probe(origin, x.device, step, step)

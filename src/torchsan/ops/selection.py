@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.ops.eager import in_func_transform
 from torchsan.ops.indices import ascending, check_mask, index_tensor, position, positions
+from torchsan.trace.introspection import in_func_transform
 
 
 class Selection:

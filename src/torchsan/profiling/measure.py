@@ -17,6 +17,7 @@ from torch.utils.benchmark import Measurement, TaskSpec, timer
 from torchsan.profiling import values
 from torchsan.profiling.comparison import Comparison, Row
 from torchsan.profiling.values import Leaves
+from torchsan.trace.introspection import profiled_events
 
 Function = Callable[..., Any]
 Inputs = Callable[[], tuple[Any, ...]]
@@ -175,21 +176,18 @@ def _profile(function: Function, arguments: tuple[Any, ...]) -> dict[str, Any]:
     ):
         result = function(*arguments)
     del result
-    assert profile.profiler is not None and profile.profiler.kineto_results is not None
-    events = sorted(
-        profile.profiler.kineto_results.events(), key=lambda event: (event.start_ns(), -event.duration_ns())
-    )
+    events = sorted(profiled_events(profile), key=lambda event: (event.start_ns, -event.duration_ns))
     allocated = held = peak = 0
     operators: Counter[str] = Counter()
     busy_until: dict[int, int] = {}
     for event in events:
-        name, thread = event.name(), event.start_thread_id()
-        if name == "[memory]":
-            allocated += max(event.nbytes(), 0)
-            held += event.nbytes()
+        name, thread = event.name, event.thread
+        if event.allocated is not None:
+            allocated += max(event.allocated, 0)
+            held += event.allocated
             peak = max(peak, held)
-        elif _is_operator(name) and event.start_ns() >= busy_until.get(thread, 0):  # not within another operator
-            busy_until[thread] = event.start_ns() + event.duration_ns()
+        elif _is_operator(name) and event.start_ns >= busy_until.get(thread, 0):  # not within another operator
+            busy_until[thread] = event.start_ns + event.duration_ns
             operators[name.removeprefix("aten::")] += 1
     return {"allocated": allocated, "peak": peak, "operators": dict(operators.most_common())}
 

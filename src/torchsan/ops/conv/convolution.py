@@ -14,7 +14,8 @@ from torchsan.ops import fused
 from torchsan.ops.conv.geometry import Sizes, Window, check_options, check_padding, check_reduction, check_tensors
 from torchsan.ops.conv.recompute import KernelFn
 from torchsan.ops.conv.tiled import convolve_tiled
-from torchsan.ops.eager import describe, is_compiled_not_exported, is_plain, is_transformed, require_tensor
+from torchsan.ops.eager import describe, is_plain, require_tensor
+from torchsan.trace.introspection import is_compiled_not_exported, is_transformed
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from torch import Tensor
 from torchsan.ops.conv.geometry import Window
 from torchsan.ops.conv.recompute import CHANGED, KernelFn
 from torchsan.ops.conv.tiled import convolve_tiled
-from torchsan.ops.eager import is_plain, is_transformed
+from torchsan.ops.eager import is_plain
 from torchsan.ops.fused import NotFusable
 from torchsan.ops.fused.build import run_together, shares
 from torchsan.ops.fused.lanes import lane_count, register_width
 from torchsan.ops.fused.programs import backward_loop, forward_loop, terms_loop
 from torchsan.ops.fused.tracing import ScalarSwap, Trace, trace
+from torchsan.trace.introspection import is_transformed, is_zero_tensor
 
 
 class _Call(NamedTuple):
@@ -54,7 +55,7 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         winners, x, weight, *scalars = ctx.saved_tensors
         wanted = ctx.needs_input_grad[1:]
-        if grad._is_zerotensor():  # from `sgn`, for one; it has no memory for the loop to read
+        if is_zero_tensor(grad):  # from `sgn`, for one; it has no memory for the loop to read
             grad = x.new_zeros(grad.shape)
         if torch.is_grad_enabled() or is_transformed() or not is_plain(grad):
             return None, *_differentiable_backward(ctx.call, [x, weight, *scalars], wanted, grad)

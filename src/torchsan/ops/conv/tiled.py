@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchsan.ops.conv.geometry import Window
 from torchsan.ops.conv.recompute import KernelFn, recomputed
-from torchsan.ops.eager import describe, is_plain, is_transformed
+from torchsan.ops.eager import describe, is_plain
+from torchsan.trace.introspection import is_transformed
 
 # Pairs of x and w in a tile. A CPU wants its temporaries in the cache; other devices want few launches.
 _CPU_PAIRS = 1 << 19

@@ -13,6 +13,7 @@ import torch
 
 from torchsan.ops.fused.expression import Expr, apply, lift, maximum, minimum, where
 from torchsan.ops.fused.functions import Functions
+from torchsan.trace.introspection import COPY_OPERATORS
 
 Table = dict[str, Callable[..., Any]]
 
@@ -100,7 +101,7 @@ _LOGIC: Table = {
 }
 
 _COPIES: Table = {
-    **dict.fromkeys(["clone", "_to_copy"], lambda a, **_: a),
+    **dict.fromkeys(COPY_OPERATORS, lambda a, **_: a),
     **dict.fromkeys(["zeros_like", "zero", "empty_like"], lambda a, **_: lift(0)),
     "ones_like": lambda a, **_: lift(1),
     **dict.fromkeys(["full_like", "fill", "copy"], lambda a, value, *_, **__: value),

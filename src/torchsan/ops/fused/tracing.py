@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torchsan.ops.eager import describe, is_plain
 from torchsan.ops.fused import NotFusable
 from torchsan.ops.fused.expression import Expr, argument, lift
 from torchsan.ops.fused.operators import operators
+from torchsan.trace import introspection
+from torchsan.trace.introspection import tree_leaves, tree_map_only
 
 _SHAPE = (2, 3)
 _COMPILED_IN = frozenset({0, 0.5, 1, 2, math.inf})  # and their negatives; these simplify the arithmetic
@@ -111,7 +111,7 @@ class ScalarSwap(TorchFunctionMode):
         return result
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(introspection.UncompiledDispatchMode):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.refusal: str | None = None
@@ -123,10 +123,6 @@ class _Recorder(TorchDispatchMode):
         self._numbers: list[float] = []
         self._scalars: list[Tensor] = []
         self._leaves: list[Tensor] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator imports the compiler, which takes a second
 
     def run(self, kernel_fn: Callable[[Tensor, Tensor], Tensor], differentiate: bool) -> Trace:
         x, w = self._stand_in(Ref("x"), differentiate), self._stand_in(Ref("w"), differentiate)
@@ -148,10 +144,8 @@ class _Recorder(TorchDispatchMode):
         self._check_leaves(result)
         self._who = "the derivative of kernel_fn"
         grad = self._stand_in(Ref("grad"), False)
-        # Not `torch.autograd.grad`, whose check of shapes imports SymPy.
-        engine = torch.autograd.Variable._execution_engine
         with self:
-            found = engine.run_backward((result,), (grad,), False, False, tuple(self._leaves), True, False)
+            found = introspection.gradients_of(result, self._leaves, grad)
         return tuple(Ref("constant", 0) if gradient is None else self._ref(gradient) for gradient in found)
 
     def _check_leaves(self, result: Tensor) -> None:
@@ -220,21 +214,21 @@ class _Recorder(TorchDispatchMode):
         name = func.overloadpacket.__name__.removesuffix("_")
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise self._refuse(f"draws random numbers in {name}")
-        if self._who != "kernel_fn" and name in ("zeros", "_efficientzerotensor") and tuple(args[0]) == _SHAPE:
+        if self._who != "kernel_fn" and name in introspection.ZEROS_OPERATORS and tuple(args[0]) == _SHAPE:
             zeros = torch.zeros(*args, **kwargs)  # the derivative of something constant
             self._refs[zeros.untyped_storage()] = Ref("constant", 0)
             return zeros
-        if self._who != "kernel_fn" and name == "_is_any_true":  # anomaly detection asks for NaNs among the stand-ins
-            return torch.zeros((), dtype=torch.bool, device="cpu")
+        if self._who != "kernel_fn" and name == introspection.ANOMALY_CHECK_OPERATOR:
+            return torch.zeros((), dtype=torch.bool, device="cpu")  # no NaNs, whatever the stand-ins gave
         if name in _CONSTANTS or not any(map(self._is_traced, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
-        if name in ("detach", "alias", "view", "expand", "_unsafe_view"):
+        if name in introspection.ALIAS_OPERATORS:
             result = func(*args, **kwargs)
             if result.shape != _SHAPE or result.dtype != args[0].dtype:
                 raise self._refuse(f"changes a shape or a dtype in {name}")
             return result
         if func.namespace != "aten" or name not in operators(self._dtype):
-            what = "reads a tensor's value" if name in ("_local_scalar_dense", "is_nonzero") else f"calls {name}"
+            what = "reads a tensor's value" if name in introspection.ITEM_OPERATORS else f"calls {name}"
             raise self._refuse(f"{what}, which has no fused form")
         refs = tuple(self._ref(value, name == "pow" and place == 1) for place, value in enumerate(args))
         named = tuple((key, self._ref(value)) for key, value in kwargs.items() if key not in ("out", "grad_input"))

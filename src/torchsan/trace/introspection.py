@@ -1,0 +1,127 @@
+"""What the operations and `compare` need of PyTorch's private names.
+
+They work where watching is unsupported, so this imports nothing else from torchsan. torch.compile reads the functions
+that they call on the way, so those must cause no graph break.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map_only as tree_map_only
+
+MODULE_REGISTRIES = ("_modules", "_buffers", "_parameters")
+"""The dictionaries in which a module keeps what looks like its attributes."""
+
+# Groups of ATen operators, some of which are private.
+ZEROS_OPERATORS = frozenset({"zeros", "_efficientzerotensor"})
+ALIAS_OPERATORS = frozenset({"detach", "alias", "view", "expand", "_unsafe_view"})
+COPY_OPERATORS = frozenset({"clone", "_to_copy"})
+ITEM_OPERATORS = frozenset({"_local_scalar_dense", "is_nonzero"})
+ANOMALY_CHECK_OPERATOR = "_is_any_true"
+
+
+# What is following the operations
+
+
+def in_func_transform() -> bool:
+    """Is this inside `vmap`, `grad` or another transform of `torch.func`?"""
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_compiled_not_exported() -> bool:
+    """Is `torch.compile` reading this code? In some releases it takes `is_exporting()` to be always true."""
+    return torch.compiler.is_dynamo_compiling() and not getattr(torch.compiler, "_is_exporting_flag", False)
+
+
+def is_transformed() -> bool:
+    """Is something following the operations, so that all work must be done by ordinary ones?"""
+    return (
+        torch.compiler.is_compiling()
+        or in_func_transform()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state() is not None
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    )
+
+
+# Tensors
+
+
+def has_memory(tensor: Tensor) -> bool:
+    """Is there a storage behind it? A transform's wrapper has none, and a zero tensor's has a null address."""
+    return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
+
+
+def is_zero_tensor(tensor: Tensor) -> bool:
+    """Is this autograd's stand-in for zeros, which some derivatives return?"""
+    return tensor._is_zerotensor()
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def root_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, or itself."""
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def version_counter(tensor: Tensor) -> int:
+    """How many writes autograd has counted. It raises for an inference tensor."""
+    return tensor._version
+
+
+def negated(tensor: Tensor) -> Tensor:
+    """A view with the negative bit set."""
+    return torch._neg_view(tensor)
+
+
+# Slow imports that PyTorch makes on first use
+
+
+class UncompiledDispatchMode(TorchDispatchMode):
+    """A dispatch mode that never runs under torch.compile, and so need not import the compiler to keep it out."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def gradients_of(output: Tensor, inputs: Sequence[Tensor], grad: Tensor) -> tuple[Tensor | None, ...]:
+    """`torch.autograd.grad` with `allow_unused`, less its check of shapes, which imports SymPy."""
+    engine = torch.autograd.Variable._execution_engine
+    return engine.run_backward((output,), (grad,), False, False, tuple(inputs), True, False)
+
+
+# The profiler
+
+
+class ProfiledEvent(NamedTuple):
+    name: str
+    thread: int
+    start_ns: int
+    duration_ns: int
+    allocated: int | None
+    """The bytes of a memory event, negative when they are freed. It is None for other events."""
+
+
+def profiled_events(profile: torch.profiler.profile) -> list[ProfiledEvent]:
+    """The raw events of a finished profile. Its public `events()` merges the allocations into their operators."""
+    assert profile.profiler is not None and profile.profiler.kineto_results is not None
+    events: list[Any] = profile.profiler.kineto_results.events()
+    return [
+        ProfiledEvent(
+            event.name(),
+            event.start_thread_id(),
+            event.start_ns(),
+            event.duration_ns(),
+            event.nbytes() if event.name() == "[memory]" else None,
+        )
+        for event in events
+    ]
