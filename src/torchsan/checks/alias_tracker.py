@@ -13,6 +13,7 @@ from torchsan.checks.aliases import DETACHING, Alias, Aliases, Taking
 from torchsan.checks.base import Check, Desk
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_makes_a_view
 from torchsan.regions.region import Region
+from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.memory import Memory, known_memory, memory_of
 from torchsan.trace.private import root_of
@@ -71,7 +72,7 @@ class AliasTracker(Check):
 
     def called(self, call: Call) -> None:
         site, source, result, name = call.site, call.receiver, call.result, call.name
-        if site.library is not None and site.library.code.co_name == "_save_to_state_dict":
+        if torch_frames.is_in_state_dict(site):
             name = "state_dict"
         elif not site.is_direct or result is source or result is None or not isinstance(source, Tensor):
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.overwritten import COMPILED
+from torchsan.trace import error_texts
 from torchsan.trace.sites import Site
 
 
@@ -11,8 +12,7 @@ class CompiledOverwrite(ErrorCheck):
     kinds = ("saved-overwritten",)
 
     def explain(self, failure: Failure) -> None:
-        is_compilers = type(failure.error).__module__.startswith(("torch._dynamo", "torch._inductor"))
-        if is_compilers and "modified by an inplace operation" in failure.text:
+        if error_texts.is_from_compiler(failure.error) and error_texts.is_saved_overwritten(failure.error):
             self.found(
                 "saved-overwritten",
                 Site(failure.site.code, failure.site.lasti),

@@ -15,6 +15,8 @@ from torchsan.checks.base import Place, related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.graphs import maker
 from torchsan.checks.syntax import as_receiver, callee_of, location_near, module_of, node_of, offer, quote
+from torchsan.trace import error_texts
+from torchsan.trace.introspection import MODULE_REGISTRIES
 from torchsan.trace.sites import USER, Site, Spot, owners
 
 
@@ -22,7 +24,7 @@ class NonleafDeepcopy(ErrorCheck):
     kinds = ("nonleaf-deepcopy",)
 
     def explain(self, failure: Failure) -> None:
-        if "support the deepcopy protocol" not in failure.text:
+        if not error_texts.is_nonleaf_deepcopy(failure.error):
             return
         chain = [frame.f_locals["x"] for frame, _ in reversed(failure.trail) if frame.f_code is copy.deepcopy.__code__]
         if not chain or not isinstance(chain[-1], Tensor):
@@ -72,7 +74,7 @@ def _steps(chain: list[Any]) -> list[tuple[Any, str]]:
             key = next((key for key, value in parent.items() if value is child), None)
             if owner is None:
                 steps.append((parent, f"[{key!r}]"))
-            elif key not in ("_modules", "_buffers", "_parameters"):
+            elif key not in MODULE_REGISTRIES:
                 steps.append((owner, f"[{key}]" if str(key).isdigit() else f".{key}"))
                 owner = None
         elif owner is None:

@@ -16,6 +16,7 @@ from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shap
 from torchsan.checks.origins import Origin, tensors_listed
 from torchsan.checks.suspects import Suspect
 from torchsan.checks.syntax import ancestors, callee_of, keyword_of, node_of, offer, quote
+from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.memory import Memory, known_memory, memory_of
 from torchsan.trace.private import grad_fn_of, node_number, root_of, sequence_number
@@ -61,7 +62,7 @@ class DetachedCopy(Check):
             self._rewrapped(call)
         elif name in _UNWRAPS:
             self._unwrap(call)
-        elif site.is_direct or name == "__deepcopy__" or _loads_a_vector(site):
+        elif site.is_direct or name == "__deepcopy__" or torch_frames.is_in_vector_to_parameters(site):
             self._copied(call)
 
     def _copied(self, call: Call) -> None:
@@ -97,7 +98,7 @@ class DetachedCopy(Check):
 
     def _rewrapped(self, call: Call) -> None:
         name, site = call.name, call.site
-        if not site.is_direct and name != "copy_" and not _loads_a_vector(site):
+        if not site.is_direct and name != "copy_" and not torch_frames.is_in_vector_to_parameters(site):
             return
         if name in _OVERWRITES:
             copy, given = call.receiver, call.args[-1] if call.args else None
@@ -232,10 +233,6 @@ class DetachedCopy(Check):
             help=_help(suspect),
             facts={"operation": suspect.name},
         )
-
-
-def _loads_a_vector(site: Site) -> bool:
-    return site.library is not None and site.library.code.co_name == "vector_to_parameters"
 
 
 @lru_cache(maxsize=1024)

@@ -23,10 +23,6 @@ class Failure:
     """The call that failed, if it was seen."""
 
     @cached_property
-    def text(self) -> str:
-        return str(self.error)
-
-    @cached_property
     def module(self) -> str | None:
         return running_module(frame for frame, _ in self.trail)
 

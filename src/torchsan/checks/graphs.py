@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from torchsan.trace import node_names
 from torchsan.trace.calls import maker_of
 from torchsan.trace.private import node_number
 from torchsan.trace.sites import Site
@@ -37,7 +38,7 @@ def walk(roots: Iterable[Node]) -> Iterator[Node]:
 
 
 def leaf_of(node: Node) -> Tensor | None:
-    return node.variable if type(node).__name__ == "AccumulateGrad" else None
+    return node.variable if node_names.is_accumulator(node) else None
 
 
 def maker(node: Node | None) -> tuple[str, Site] | None:

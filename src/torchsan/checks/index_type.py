@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 import ast
-import re
 from typing import NamedTuple
 
 import torch
 
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.syntax import callee_of, followed_by, keyword_of, node_of, offer, operands_of, quote
+from torchsan.trace import error_texts
 
-_NOT_A_TENSOR = re.compile(r"(\w+)\(\): argument '(index|indices|mask|input|target)'.* must be Tensor, not ([\w.]+)")
-_NOT_A_TUPLE = re.compile(r"argument 'indices'.* must be tuple of Tensors")
-_WRONG_LABELS = re.compile(r"expected (target dtype to be|scalar type) Long")
 _LABELLED = ("cross_entropy", "cross_entropy_loss", "nll_loss", "nll_loss_nd")
-_NO_OVERLOAD = re.compile(r"(\w+)\(\) received an invalid combination of arguments - got \((.*?)\), but")
-_WRONG_DTYPE = re.compile(
-    r"Expected dtype int[\w/ ]+ for index|Expected a long tensor for index|dtype of indices should be Long"
-    r"|argument #\d 'indices' to have (one of the following scalar types|scalar type)|only applicable to index tensor"
-    r"|tensors used as indices must be"
-)
-_NOT_IN_BRACKETS = re.compile(r"are valid indices \(got ([\w.]+)\)")
 _DIVISION = "if it comes from a division, use `//`: `/` gives floats"
-_WRONG_MASK = re.compile(r"only supports boolean masks|expected BoolTensor for mask")
-
-_CONTAINERS = ("list", "tuple", "range", "numpy.ndarray", "slice")
 
 # Where the index stands among the operands, the receiver included.
 _POSITIONS = {"embedding": 0, "embedding_bag": 0, "one_hot": 0, "take": 1, "put": 1, "take_along_dim": 1}
@@ -67,13 +54,13 @@ class IndexType(ErrorCheck):
 
 def _no_tensor(failure: Failure) -> _Diagnosis | None:
     given: str | None
-    if match := _NOT_A_TENSOR.search(failure.text):
-        name, parameter, given = match.groups()
+    if argument := error_texts.not_a_tensor(failure.error):
+        name, parameter, given = argument
         if (parameter == "input" and name != "one_hot") or (parameter == "target" and name not in _LABELLED):
             return None
-    elif (match := _NO_OVERLOAD.search(failure.text)) and match[1].rstrip("_") in _POSITIONS:
-        name, given = match[1], next((each for each in _CONTAINERS if each in match[2]), None)
-        given = given or ("int" if name == "index_select" and match[2].count("int") > 1 else None)
+    elif (call := error_texts.no_overload(failure.error)) and call.function.rstrip("_") in _POSITIONS:
+        name = call.function
+        given = call.container or ("int" if name == "index_select" and call.integers > 1 else None)
     else:
         return None
     if given is None:
@@ -88,22 +75,22 @@ def _no_tensor(failure: Failure) -> _Diagnosis | None:
 
 
 def _wrong_form(failure: Failure, name: str) -> _Diagnosis | None:
-    if _NOT_A_TUPLE.search(failure.text):
+    if error_texts.needs_tuple_of_indices(failure.error):
         index = _index_in(failure, name)
         helps = [offer("wrap it in a tuple", f"({quote(failure.site.code, index)},)" if index else None)]
         return _Diagnosis(name, "tuple", f"{name} takes a tuple of tensors, one for each axis", helps)
-    if failure.call and name == "indexing" and "slice indices must be integers" in failure.text:
+    if failure.call and name == "indexing" and error_texts.needs_integer_bounds(failure.error):
         return _Diagnosis(name, "float", "the bounds of a slice must be integers", [_DIVISION])
-    if match := _NOT_IN_BRACKETS.search(failure.text):
-        advice = _DIVISION if "float" in match[1] else "make it a list or a tensor"
-        return _Diagnosis(name, match[1], f"brackets do not take {_article(match[1])}", [advice])
+    if given := error_texts.type_refused_in_brackets(failure.error):
+        advice = _DIVISION if "float" in given else "make it a list or a tensor"
+        return _Diagnosis(name, given, f"brackets do not take {_article(given)}", [advice])
     return None
 
 
 def _wrong_dtype(failure: Failure, name: str) -> _Diagnosis | None:
-    text, code = failure.text, failure.site.code
-    is_label = name in _LABELLED and _WRONG_LABELS.search(text) is not None
-    if not (is_label or _WRONG_DTYPE.search(text) or _WRONG_MASK.search(text)):
+    error, code = failure.error, failure.site.code
+    is_label = name in _LABELLED and error_texts.is_wrong_label_dtype(error)
+    if not (is_label or error_texts.is_wrong_index_dtype(error) or error_texts.is_wrong_mask_dtype(error)):
         return None
     index, convert = _index_in(failure, name), "if its values are right, convert it"
     if name.startswith("masked_"):

@@ -15,9 +15,10 @@ from torchsan.checks import keeping
 from torchsan.checks.base import Check, Desk, related
 from torchsan.checks.snapshots import CHANGED, MESSAGE
 from torchsan.checks.syntax import followed_by, node_of, offer, quote
+from torchsan.trace import torch_frames
 from torchsan.trace.events import Call, Step, tensors_in
 from torchsan.trace.memory import Memory, memory_of
-from torchsan.trace.sites import TORCH_FOLDER, Site, Spot, frames, user_stack
+from torchsan.trace.sites import Site, Spot, user_stack
 
 _SAMPLE = 64
 _MOST_ENTRIES = 32
@@ -107,10 +108,9 @@ class KeptOptimizerState(Check):
     def calling(self, call: Call) -> None:
         if not any(each.stepped_at for takings in self._taken.values() for each in takings.values()):
             return
-        for frame in frames():
-            if frame.f_code.co_name == "save" and frame.f_code.co_filename.startswith(TORCH_FOLDER):
-                for each in _dictionaries(frame.f_locals.get("obj")):
-                    self._check(each, call.site, "so this saves the latest state, not that of that time", is_save=True)
+        for saved in torch_frames.objects_being_saved():
+            for each in _dictionaries(saved):
+                self._check(each, call.site, "so this saves the latest state, not that of that time", is_save=True)
 
     def _check(self, given: Any, site: Site, use: str, *, is_save: bool = False) -> None:
         state = given.get("state") if isinstance(given, dict) else None

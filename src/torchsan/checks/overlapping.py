@@ -16,6 +16,7 @@ from torchsan.checks.operators import MATRIX_PRODUCTS, is_pointwise, plain_name
 from torchsan.checks.syntax import followed_by, node_of, offer, operands_of, written_by
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
+from torchsan.trace import error_texts
 from torchsan.trace.events import WRITES, Call
 from torchsan.trace.memory import Form, memory_of
 from torchsan.trace.private import unobserved
@@ -63,9 +64,10 @@ class Overlapping(ErrorCheck):
                 self._check_source(call, target, source)
 
     def explain(self, failure: Failure) -> None:
-        if "refer to a single memory location" not in failure.text.replace("refers", "refer"):
+        overlap = error_texts.overlap(failure.error)
+        if overlap is None:
             return
-        is_expanded = "more than one element" in failure.text
+        is_expanded = overlap.is_expanded
         self.found(
             "overlapping-write",
             failure.site,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from typing import NamedTuple
 
@@ -13,12 +12,12 @@ from torchsan.checks.base import Desk, related
 from torchsan.checks.elements import described
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.syntax import node_of, quote
+from torchsan.trace import error_texts
 from torchsan.trace.events import WRITES, Call, tensors_in
 from torchsan.trace.memory import Memory, memory_of
 from torchsan.trace.private import root_of, version_of, view_restriction
 from torchsan.trace.sites import Site
 
-_VERSIONS = re.compile(r"\[[\w.]+ \[([\d, ]*)\]\].* is at version (\d+); expected version (\d+)")
 _SPLITTING = frozenset({"chunk", "split", "split_with_sizes", "unbind", "unsafe_chunk"})
 
 
@@ -49,25 +48,25 @@ class Refused(ErrorCheck):
             memory.tags[self] = call.name, call.site
 
     def explain(self, failure: Failure) -> None:
-        text = failure.text
+        error = failure.error
         target = next(tensors_in(failure.call.target), None) if failure.call else None
-        is_out_leaf = "with out=... arguments don't support" in text and target is not None and _is_leaf(target)
-        if "leaf Variable that requires grad is being used" in text or is_out_leaf:
-            self._leaf(failure, target)
-        elif "view" in text and re.search(r"(is being|has been) modified inplace", text):
-            self._view(failure, target)
-        elif "Inplace update to inference tensor" in text:
+        if leaf := error_texts.leaf_write(error):
+            self._leaf(failure, target, is_view=leaf.is_view)
+        elif error_texts.is_out_with_grad(error) and target is not None and _is_leaf(target):
+            self._leaf(failure, target, is_view=False)
+        elif view := error_texts.view_write(error):
+            self._view(failure, target, view)
+        elif error_texts.is_inference_write(error):
             self._inference(failure, target)
-        elif "modified by an inplace operation" in text:
-            self._unhooked(failure)
+        elif mismatch := error_texts.version_mismatch(error):
+            self._unhooked(failure, mismatch)
 
     def _origin(self, tensor: Tensor | None, names: frozenset[str]) -> tuple[str, Site | None]:
         memory: Memory | None = memory_of(tensor) if tensor is not None else None
         name, site = memory.tags.get(self, ("", None)) if memory else ("", None)
         return (name, site) if name in names else ("", None)
 
-    def _leaf(self, failure: Failure, target: Tensor | None) -> None:
-        is_view = "a view of a leaf" in failure.text
+    def _leaf(self, failure: Failure, target: Tensor | None, *, is_view: bool) -> None:
         _, site = self._origin(target, frozenset({"requires_grad_"}))
         is_parameter = target is not None and site is None and type(root_of(target)) is not Tensor
         what = "a parameter" if is_parameter else "a leaf that requires grad"
@@ -91,42 +90,42 @@ class Refused(ErrorCheck):
             error=failure.error,
         )
 
-    def _view(self, failure: Failure, target: Tensor | None) -> None:
-        text, site, module = failure.text, failure.site, failure.module
+    def _view(self, failure: Failure, target: Tensor | None, write: error_texts.ViewWrite) -> None:
+        site, module = failure.site, failure.module
         also = []
         operands = failure.call.tensors() if failure.call else ()
         involved = next((each for each in operands if view_restriction(each) != "DEFAULT"), target)
-        if "has been modified" in text and involved is not None:  # PyTorch objects only at the view's next use
+        if write.is_base_written and involved is not None:  # PyTorch objects only at the view's next use
             size, version = root_of(involved).numel(), version_of(involved)
             writes = [each for each in self._recent if (each.numel, each.version) == (size, version - 1)]
             if writes:
                 also, site, module = related("read", "the view is used afterwards, here", site), writes[-1].site, None
         name, split_at = self._origin(involved, _SPLITTING)
         helps = [advice.out_of_place(site, module) or advice.copy_first(site)]
-        if "returns multiple views" in text:
-            reason, what = "split", f"an output of `{name}`" if name else "an output of split, chunk or unbind"
+        if write.origin == "split":
+            what = f"an output of `{name}`" if name else "an output of split, chunk or unbind"
             if split_at and name == "unbind" and "unbind" not in _source_of(split_at):
                 what, helps = "an item of a loop over a tensor", []  # a new tensor would not reach the whole
             also += related("created", "these views were made here, all at once", split_at)
             helps.append("take each part by indexing or `narrow`, whose views may be written")
-        elif "no_grad mode" in text or "inference mode" in text:
-            reason, what = "no_grad", "a view that was made under no_grad"
+        elif write.origin == "no_grad":
+            what = "a view that was made under no_grad"
             helps = ["make the view and the write both inside the no_grad block, or both outside it"]
-        elif "BackwardHookFunction" in text:
-            reason, what = "hook", "the input or output of a module with a backward hook"
+        elif write.origin == "hook":
+            what = "the input or output of a module with a backward hook"
             helps.append("or hook the tensor instead of the module, with `output.register_hook`")
         else:
-            reason, what = "function", "a view that a custom Function returned"
+            what = "a view that a custom Function returned"
             helps.append("or let the Function return a `.clone()`")
         self.found(
             "view-write",
             site,
-            f"this writes to {'the base of ' * ('has been modified' in text)}{what}",
+            f"this writes to {'the base of ' * write.is_base_written}{what}",
             "autograd cannot follow this write",
             also=also,
             help=advice.alternatives(*helps),
             module=module,
-            facts={"reason": reason},
+            facts={"reason": write.origin},
             error=failure.error,
         )
 
@@ -145,16 +144,10 @@ class Refused(ErrorCheck):
             error=failure.error,
         )
 
-    def _unhooked(self, failure: Failure) -> None:
+    def _unhooked(self, failure: Failure, mismatch: error_texts.VersionMismatch) -> None:
         """The save was made where our hooks are not: inside torch.func, or before the watch. Go by the message."""
-        match = _VERSIONS.search(failure.text)
-        if match is None:
-            return
-        size = 1
-        for length in filter(None, match[1].split(",")):
-            size *= int(length)
-        versions = range(int(match[3]), int(match[2]))
-        writes = [each for each in self._recent if each.numel == size and each.version in versions]
+        versions = range(mismatch.saved, mismatch.current)
+        writes = [each for each in self._recent if each.numel == mismatch.numel and each.version in versions]
         if writes:
             site = writes[-1].site
             self.found(

@@ -13,12 +13,12 @@ from torchsan.checks.base import related
 from torchsan.checks.errors import ErrorCheck
 from torchsan.checks.operators import FILLS, only_makes_a_view, only_takes_the_shape
 from torchsan.checks.syntax import callee_of, keyword_of, node_of, offer, operands_of, parent_of, quote
+from torchsan.trace import error_texts, torch_frames
 from torchsan.trace.events import Call
 from torchsan.trace.memory import Memory, known_memory, memory_of
-from torchsan.trace.sites import TORCH_FOLDER, Site, site_in, trail_of
+from torchsan.trace.sites import Site, site_in, trail_of
 
 _SIZE_WORDS = re.compile(r"shape|size|dims?\b|features|channels", re.IGNORECASE)
-_WRONG_SHAPE = re.compile(r"too many indices|cannot be multiplied|size mismatch|must be a matrix|dimension")
 
 
 class _Made(NamedTuple):
@@ -75,11 +75,11 @@ class ShapeAsData(ErrorCheck):
 
     def escaped(self, error: BaseException, call: Call | None = None) -> None:
         """The first use of the tensor has failed, for want of axes."""
-        if not isinstance(error, RuntimeError | IndexError | ValueError) or not _WRONG_SHAPE.search(str(error)):
+        if not isinstance(error, RuntimeError | IndexError | ValueError) or not error_texts.is_wrong_shape(error):
             return
         trail = trail_of(error)
-        initialisers = [frame for frame, _ in trail[:1] if frame.f_code.co_filename.startswith(TORCH_FOLDER)]
-        for tensor in call.tensors() if call else [frame.f_locals.get("tensor") for frame in initialisers]:
+        tensors = call.tensors() if call else [torch_frames.tensor_being_initialized(frame) for frame, _ in trail[:1]]
+        for tensor in tensors:
             made = self._unread(tensor)
             if made and len(made.numbers) > 1 and not self.desk.has_explained(error):
                 self._report(made, "this expects a tensor of that shape", site_in(trail), error)

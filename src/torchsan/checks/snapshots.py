@@ -21,10 +21,11 @@ from torchsan.checks.syntax import as_receiver, followed_by, location_near, node
 from torchsan.findings.finding import Related
 from torchsan.regions.region import Region
 from torchsan.source.location import Location
+from torchsan.trace import torch_frames
 from torchsan.trace.events import WRITES, Call
 from torchsan.trace.memory import Memory, known_memory
 from torchsan.trace.private import holders_of
-from torchsan.trace.sites import Spot, frames, user_stack
+from torchsan.trace.sites import Spot, user_stack
 
 MESSAGE = "this is kept like a copy, but it shares memory with a tensor that goes on changing"
 CHANGED = "this has changed along with the original"
@@ -162,7 +163,7 @@ class AliasedSnapshot(AliasTracker):
         is_record = intent.is_named(taking.site.spot, intent.RECORD)
         if not is_record and (taking.is_read_as_live or not alias.is_of_weights):
             return
-        if not any(frame.f_code.co_name in ("_reduce_ex_internal", "save_file") for frame in frames()):
+        if not torch_frames.is_serializing():
             return
         if not is_record and keeping.is_repeated_without(user_stack(), taking.stack):
             taking.is_read_as_live = True  # saved again and again, so it is meant to follow

@@ -20,6 +20,7 @@ from torchsan.checks.syntax import (
     statement_of,
     words_in,
 )
+from torchsan.trace import error_texts
 from torchsan.trace.events import Backward
 from torchsan.trace.private import node_number, was_freed
 from torchsan.trace.sites import Site
@@ -42,7 +43,7 @@ class StaleGraph(Check):
             self._freeing.append(_Earlier(backward.site, backward.horizon))
 
     def backward_failed(self, backward: Backward, error: Exception) -> None:
-        if "backward through the graph a second time" not in str(error) or self.desk.has_explained(error):
+        if not error_texts.is_freed_graph(error) or self.desk.has_explained(error):
             return
         if has_fallback(backward.site):
             return

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 from torchsan.checks.graphs import Node, inputs_of
 from torchsan.checks.origins import Origin
+from torchsan.trace import node_names
 from torchsan.trace.memory import Memory
 from torchsan.trace.private import node_number
 from torchsan.trace.sites import Site
-
-_LINEAR = ("Add", "Sub", "Neg", "Sum", "Mean", "View", "Reshape", "Squeeze", "Unsqueeze", "ToCopy", "Clone", "Stack")
 
 
 @dataclass
@@ -73,7 +72,6 @@ def _linear_part(roots: list[Node]) -> set[int]:
         node = queue.pop()
         if node_number(node) not in seen:
             seen.add(node_number(node))
-            name, inputs = node.name().partition("Backward")[0], inputs_of(node)
-            if name in _LINEAR or (name in ("Mul", "Div") and len(inputs) == 1 and node.next_functions[0][0]):
-                queue += inputs
+            if node_names.is_linear(node):
+                queue += inputs_of(node)
     return seen

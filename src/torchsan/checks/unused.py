@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
-import os
 from functools import lru_cache
-from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -32,10 +30,11 @@ from torchsan.checks.syntax import (
     written_by,
 )
 from torchsan.checks.trials import is_trial
-from torchsan.trace import events
+from torchsan.trace import events, torch_frames
 from torchsan.trace.events import Call, Step
 from torchsan.trace.memory import Memory, known_memory, memory_of
-from torchsan.trace.sites import TORCH_FOLDER, Site, Spot, frames
+from torchsan.trace.private import root_of
+from torchsan.trace.sites import Site, Spot
 
 _RANDOM = {"bernoulli", "normal"}  # called to advance the generator
 _TWINNED = frozenset(
@@ -46,7 +45,6 @@ _TWINNED = frozenset(
 ) - {"requires_grad"}
 _REWORKING = frozenset({"flip", "gelu", "log_softmax", "normalize", "pad", "roll", "silu", "softmax", "sort"})
 _RETURNING = (CONVERSIONS | RESHAPES | {"permute", "view"}) - {"cpu", "contiguous", "type"}
-_PLAIN_MODULES = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
 
 _PASSED_OVER = {dis.opmap.get(name) for name in ("CACHE", "CALL", "EXTENDED_ARG")}
 _MAY_DROP = {dis.opmap.get(name) for name in ("POP_TOP", "LOAD_ATTR", "LOAD_METHOD", "LIST_APPEND")}
@@ -64,12 +62,12 @@ class UnusedResult(Check):
 
     def called(self, call: Call) -> None:
         site = call.site
-        if site.library is not None and site.library.code.co_filename not in _PLAIN_MODULES:
+        if site.library is not None and not torch_frames.is_in_activation_or_dropout(site):
             return
         node = _dropped(site.spot)
         if node is None or call.target is not None or not _has_effect(call, node):
             return
-        if call.receiver._base is None and _picks_elements(next(iter(operands_of(node)), None)):
+        if root_of(call.receiver) is call.receiver and _picks_elements(next(iter(operands_of(node)), None)):
             self._report(
                 _Dropped(call.name, site, False), None
             )  # the receiver is a copy too, so no read of it will come
@@ -115,7 +113,7 @@ def _has_effect(call: Call, node: ast.AST) -> bool:
     if not isinstance(receiver, Tensor) or result is receiver:
         return False
     if call.site.library is not None:
-        return _is_called_alone(call.site)
+        return torch_frames.is_module_called_directly(call.site)
     if not call.site.is_direct or not (isinstance(node, ast.BinOp) or callee_of(node) == call.name):
         return False
     if chain_end(node) is not node:  # as in `x.mul(2).add_(1)`; a view would pass the later write on
@@ -142,14 +140,6 @@ def _was_rehearsal(dropped: Site, kept: Site) -> bool:
     """Whether a later call of the same operation may be the same call, this time in earnest."""
     first, second = node_of(dropped), node_of(kept)
     return first is None or second is None or dropped.code is not kept.code or ast.dump(first) == ast.dump(second)
-
-
-def _is_called_alone(site: Site) -> bool:
-    """Whether the user's line called the running module itself, with no container or hook between."""
-    assert site.library is not None
-    callers = frames()
-    next(frame for frame in callers if frame.f_code is site.library.code)
-    return site.library.code.co_name == "forward" and any(frame.f_code is site.code for frame in islice(callers, 3))
 
 
 @lru_cache(maxsize=2**16)

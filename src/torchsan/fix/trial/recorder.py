@@ -16,10 +16,10 @@ from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shap
 from torchsan.fix.trial.digests import digest_of
 from torchsan.fix.trial.record import Gradient, Line, Pass, Run, Value
 from torchsan.source.sites import locate
-from torchsan.trace import events
+from torchsan.trace import events, torch_frames
 from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
 from torchsan.trace.memory import known_memory, memory_of
-from torchsan.trace.sites import TORCH_FOLDER, Site, Spot
+from torchsan.trace.sites import Site, Spot
 
 _SPACES = (torch, Tensor, torch.nn.functional, torch.nn.init, torch.autograd, torch.ops.aten)
 EVERY_CALL = frozenset(
@@ -32,7 +32,6 @@ EVERY_CALL = frozenset(
 _MOVES = CONVERSIONS | RESHAPES | {"clone", "__deepcopy__", "untyped_storage", "Tensor", "Parameter", "pin_memory"}
 _FILLING = frozenset({"Parameter", "tensor", "Tensor", "data=", "copy_", "__setitem__", "requires_grad_"})
 _SPLITTING = frozenset({"chunk", "split", "tensor_split"})
-_OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
 _ALWAYS_UP_TO = 256
 """After this many visits, a line is recorded ever more seldom."""
 
@@ -85,7 +84,7 @@ class Recorder(Probe):
 
     def called(self, call: Call) -> None:
         name, site = call.name, call.site
-        if site.library is not None and site.library.code.co_filename.startswith(_OPTIMIZERS):
+        if torch_frames.is_in_optimizer(site):
             return  # heard only at times; `stepped` has the outcome
         if name in _FILLING and site.is_direct:
             filled = call.result if name in ("Parameter", "tensor", "Tensor") else call.receiver

@@ -1,0 +1,67 @@
+"""Recognises PyTorch's own Python functions on the stack, by the names of their files, functions and variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from types import FrameType
+
+from torchsan.trace.sites import TORCH_FOLDER, Site, frames
+
+_OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
+_ACTIVATIONS = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
+_FRAMES_OF_A_MODULE_CALL = 2
+_SERIALIZING = ("_reduce_ex_internal", "save_file")  # pickle of a tensor, and safetensors
+
+
+def is_in_state_dict(site: Site) -> bool:
+    """Whether `Module.state_dict` made the call."""
+    return site.library is not None and site.library.code.co_name == "_save_to_state_dict"
+
+
+def is_in_vector_to_parameters(site: Site) -> bool:
+    return site.library is not None and site.library.code.co_name == "vector_to_parameters"
+
+
+def is_in_to_empty(site: Site) -> bool:
+    """Whether `Module.to_empty` made the call."""
+    return site.library is not None and "to_empty" in site.library.code.co_qualname
+
+
+def is_in_optimizer(site: Site) -> bool:
+    return site.library is not None and site.library.code.co_filename.startswith(_OPTIMIZERS)
+
+
+def is_in_activation_or_dropout(site: Site) -> bool:
+    return site.library is not None and site.library.code.co_filename in _ACTIVATIONS
+
+
+def is_module_called_directly(site: Site) -> bool:
+    """Whether the user's line called the running module itself, with no container or hook between."""
+    assert site.library is not None
+    callers = frames()
+    next(frame for frame in callers if frame.f_code is site.library.code)
+    nearest = islice(callers, _FRAMES_OF_A_MODULE_CALL + 1)
+    return site.library.code.co_name == "forward" and any(frame.f_code is site.code for frame in nearest)
+
+
+def is_serializing() -> bool:
+    """Whether this thread is pickling a tensor, as `torch.save` does, or writing a safetensors file."""
+    return any(frame.f_code.co_name in _SERIALIZING for frame in frames())
+
+
+def objects_being_saved() -> Iterator[object]:
+    """The argument of each `torch.save` that is running on this thread."""
+    for frame in frames():
+        if frame.f_code.co_name == "save" and _is_torch(frame):
+            yield frame.f_locals.get("obj")
+
+
+def tensor_being_initialized(frame: FrameType) -> object | None:
+    """The argument of the function of `torch.nn.init` that runs in this frame."""
+    return frame.f_locals.get("tensor") if _is_torch(frame) else None
+
+
+def _is_torch(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(TORCH_FOLDER)
