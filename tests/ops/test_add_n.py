@@ -10,7 +10,8 @@ from support.memory import peak_bytes
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchsan import add_n, protect
+import torchsan
+from torchsan import add_n
 from torchsan.ops import fused
 
 DTYPES = [
@@ -189,7 +190,7 @@ def test_autograd_notices_the_write(either_way):
 @pytest.mark.parametrize("differentiable", [False, True])
 def test_protect_sees_the_write(either_way, shape, differentiable):
     leaf = torch.zeros(shape, requires_grad=True)
-    with protect():
+    with torchsan.protect():
         saved = leaf.exp()
         with torch.set_grad_enabled(differentiable):
             add_n([saved] * 9, out=saved)
