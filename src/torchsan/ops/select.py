@@ -24,7 +24,8 @@ def index_select(x: Tensor, dim: int, index: Any) -> Tensor:
         size = _size(x, dim)
         if isinstance(index, slice):
             forward, reverse = ascending(index, size)
-            view = x[(slice(None),) * (dim % x.ndim) + (forward,)]
+            # Not `x[:, forward]`: older releases of export take each `:` for a bound on a dynamic size.
+            view = x.movedim(dim, 0)[forward].movedim(0, dim)
             return view.flip(dim) if reverse else view.clone()
         chosen, mask_length = line_index(index)
         if mask_length is not None:
