@@ -33,6 +33,14 @@ class StraightThrough(torch.autograd.Function):
         return grad * (w - x).clamp(-1, 1), grad * (x - w) + 0.25
 
 
+def slopes_of_hardswish_at_3():
+    sizes = (1, 64)  # for the scalar and the vectorised code
+    return {torch.ops.aten.hardswish_backward(torch.ones(n), torch.full((n,), 3.0))[0].item() for n in sizes}
+
+
+# Older releases disagree with themselves at 3, so there is nothing to compare with at that point.
+hardswish = F.hardswish if len(slopes_of_hardswish_at_3()) == 1 else lambda x: F.hardswish(x.masked_fill(x == 3, 4))
+
 NAMES = """exp expm1 exp2 log log2 log10 log1p sin cos tan asin acos atan asinh atanh sinh cosh tanh sigmoid erf
 sqrt rsqrt reciprocal floor ceil trunc round frac sign"""
 UNARY = {
@@ -41,7 +49,7 @@ UNARY = {
 }
 ACTIVATIONS = [
     *(F.relu, F.relu6, F.leaky_relu, F.elu, F.selu, F.celu, F.gelu, F.silu, F.mish, F.softplus, F.softsign, F.hardtanh),
-    *(F.hardsigmoid, F.hardswish, F.hardshrink, F.softshrink, F.tanhshrink, lambda x: F.gelu(x, approximate="tanh")),
+    *(F.hardsigmoid, hardswish, F.hardshrink, F.softshrink, F.tanhshrink, lambda x: F.gelu(x, approximate="tanh")),
     *(lambda x: F.elu(x * 1, 0.3, inplace=True), lambda x: F.threshold(x, 0.5, 3), lambda x: 2.5**x, torch.square),
     *(F.logsigmoid, lambda x: x % -1.5 + x.fmod(1.5), lambda x: torch.maximum(x, x.new_zeros(())) * x.new_full((), 3)),
 ]

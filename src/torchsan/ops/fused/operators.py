@@ -34,6 +34,18 @@ def _finite(dtype: torch.dtype) -> Table:
     return {"nan_to_num": nan_to_num}
 
 
+def _hardswish_backward(grad: Expr, a: Expr) -> Expr:
+    is_flat = a <= -3 if _is_hardswish_flat_at_kink() else a < -3
+    return where(is_flat, 0, where(a < 3, grad * (a / 3 + 0.5), grad))
+
+
+@functools.cache
+def _is_hardswish_flat_at_kink() -> bool:
+    """Releases differ on which side's derivative holds at -3."""
+    one = torch.ones((), dtype=torch.float32, device="cpu")
+    return not torch.ops.aten.hardswish_backward(one, -3 * one)
+
+
 def _sign(a: Expr) -> Expr:
     return where(abs(a) > 0, apply("copysign", 1, a), 0)
 
@@ -125,7 +137,7 @@ _PIECEWISE: Table = {
     "hardsigmoid": lambda a: _clamp(a + 3, 0, 6) / 6,
     "hardsigmoid_backward": lambda g, a: where(abs(a) < 3, g / 6, 0),
     "hardswish": lambda a: a * _clamp(a + 3, 0, 6) / 6,
-    "hardswish_backward": lambda g, a: where(a <= -3, 0, where(a < 3, g * (a / 3 + 0.5), g)),
+    "hardswish_backward": _hardswish_backward,
     "hardshrink": lambda a, size=0.5: where(abs(a) <= size, 0, a),
     "softshrink": lambda a, size=0.5: where(abs(a) <= size, 0, a - apply("copysign", size, a)),
     **dict.fromkeys(["hardshrink_backward", "softshrink_backward"], lambda g, a, size: where(abs(a) <= size, 0, g)),
