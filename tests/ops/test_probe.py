@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from torchsan import probe
@@ -69,6 +69,10 @@ def test_agrees_with_a_real_write(device, shape, steps):
 
 @settings(max_examples=300)
 @given(shapes | st.just([9, 30]), indices)
+@example([2, 3, 2, 3], "[torch.eye(2, 3).bool(), 0, 0]")  # releases differ on the axes that follow such a mask
+@example([2, 4, 3], "[torch.eye(2, 3).bool(), 1:]")
+@example([2, 3, 3, 3], "[torch.eye(2, 3).bool(), ..., 1]")
+@example([2, 3, 3, 3], "[torch.eye(2, 3).bool(), 1, [2]]")
 def test_the_picture_of_an_index_shows_what_it_picks(shape, index):
     labels = torch.arange(np.prod(shape)).view(shape)
     try:

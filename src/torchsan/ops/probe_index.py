@@ -43,25 +43,42 @@ class _Picks:
         self.shape = shape
         self.runs = {axis: range(size) for axis, size in enumerate(shape)}
         self.points: dict[int, torch.Tensor] = {}
-        axis = 0
+        # As PyTorch does: apply integers, slices and None first, and then the arrays to the axes that this leaves.
+        axes: list[int | None] = list(range(len(shape)))
+        arrays: list[tuple[int, torch.Tensor]] = []
+        place = uncounted = 0
         for item in items:
             if item is Ellipsis:
-                axis += len(shape) - sum(map(_axes_taken, items))
+                place += len(shape) - sum(map(_axes_taken, items))
             elif isinstance(item, torch.Tensor) and item.dim():
-                for indices in item.nonzero(as_tuple=True) if _is_mask(item) else (item,):
-                    self._add_points(axis, indices.long())
-                    axis += 1
-            elif _axes_taken(item):
+                parts = item.nonzero(as_tuple=True) if _is_mask(item) else (item,)
+                arrays += enumerate(parts, place + uncounted)
+                counted = 1 if _masks_count_as_one_axis() else len(parts)
+                place, uncounted = place + counted, uncounted + len(parts) - counted
+            elif not _axes_taken(item):
+                axes.insert(place, None)
+                place += 1
+            else:
+                axis = axes[place]
+                assert axis is not None
                 run = self.runs[axis]
-                self.runs[axis] = run[item] if isinstance(item, slice) else range(run[item], run[item] + 1)
-                axis += 1
+                if isinstance(item, slice):
+                    self.runs[axis] = run[item]
+                    place += 1
+                else:
+                    self.runs[axis] = range(run[item], run[item] + 1)
+                    del axes[place]
+        for place, indices in arrays:
+            if (axis := axes[place]) is not None:
+                self._add_points(axis, indices.long())
 
     def _add_points(self, axis: int, indices: torch.Tensor) -> None:
-        size = len(self.runs.pop(axis))
+        run = self.runs.pop(axis)
+        size = len(run)
         outside = indices[(indices < -size) | (indices >= size)]
         if len(outside):  # a meta tensor checks no bounds
             raise IndexError(f"index {int(outside[0])} is out of bounds for dimension {axis} with size {size}")
-        self.points[axis] = indices % max(size, 1)
+        self.points[axis] = run.start + indices % max(size, 1) * run.step
 
     def picture(self) -> Picture:
         sizes = [self.shape[axis] for axis in self.points]
@@ -109,6 +126,13 @@ def _lists_pass_for_tuples() -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return torch.empty(1, 1, device="cpu")[[[0], [0]]].dim() == 1
+
+
+@cache
+def _masks_count_as_one_axis() -> bool:
+    """Whether `x[mask, 0]` takes position 0 of axis 1 however many axes the mask has, as older releases do."""
+    x = torch.arange(4, device="cpu").view(1, 2, 2)
+    return int(x[torch.ones(1, 2, dtype=torch.bool, device="cpu"), 0][1]) == 1
 
 
 def _on_cpu(item: Any) -> Any:
