@@ -125,6 +125,7 @@ def test_unusual_tensors(make):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no torch.jit.script")
 def test_a_scripted_module_is_cut_loose():
     model = torch.jit.script(nn.Linear(2, 2))
     twin = snapshot(model)
