@@ -7,7 +7,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import torchsan
 
-BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.exhaustive)]
+BACKENDS = ["aot_eager", pytest.param("inductor", marks=[pytest.mark.exhaustive, pytest.mark.simcuda_lacks("Triton")])]
 
 
 @pytest.fixture(autouse=True)

@@ -112,6 +112,11 @@ inline void histc(const OperatorHandle& op, torch::jit::Stack* stack) {
   stack->back() = stack->back().toTensor().to(dtype);
 }
 
+inline void answer_no(const OperatorHandle& op, torch::jit::Stack* stack) {
+  torch::jit::drop(*stack, op.schema().arguments().size());
+  stack->emplace_back(false);
+}
+
 // Until the host has waited for the stream, the target keeps what it held.
 inline void delay_copy(const Tensor& target, const Tensor& source, const Stream& stream) {
   Tensor values = target.new_empty(target.sizes()).copy_(source);
@@ -202,6 +207,9 @@ inline void register_kernels() {
   library.impl("empty.memory_format", empty).impl("empty_strided", empty_strided);
   library.impl("copy_", copy_).impl("record_stream", record_tensor_stream);
   library.impl("histc", torch::CppFunction::makeFromBoxedFunction<&histc>());
+  for (std::string name : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"})
+    for (const char* overload : {"", ".Tensor"})
+      library.impl((name + overload).c_str(), torch::CppFunction::makeFromBoxedFunction<&answer_no>());
   for (auto* each : {&library, &new_library(DispatchKey::AutogradCUDA)})
     each->impl("_thnn_fused_lstm_cell", lstm_cell).impl("_thnn_fused_gru_cell", gru_cell);
 
