@@ -16,6 +16,9 @@ from torchsan.ops.select import line_index as _line_index
 
 __all__ = ["IndexSelect", "KernelConv1d", "KernelConv2d", "KernelConv3d"]
 
+# Not class attributes: older releases of torch.compile cannot call an object that a module's class holds.
+_CONVOLUTIONS = {1: _conv.conv1d, 2: _conv.conv2d, 3: _conv.conv3d}
+
 
 class IndexSelect(torch.nn.Module):
     """`torchsan.index_select` with a fixed index.
@@ -57,7 +60,6 @@ class IndexSelect(torch.nn.Module):
 
 class _KernelConv(torch.nn.Module):
     _dims: ClassVar[int]
-    _convolve: ClassVar[_convolution.Convolution]
 
     def __init__(
         self,
@@ -109,11 +111,11 @@ class _KernelConv(torch.nn.Module):
             torch.nn.init.uniform_(self.bias, -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._convolve(x, self.weight, self.bias, **self._options())
+        return _CONVOLUTIONS[self._dims](x, self.weight, self.bias, **self._options())
 
     def explain(self, x: Tensor) -> _convolution.Route:
         """The path that `self(x)` takes, and why."""
-        return self._convolve.explain(x, self.weight, self.bias, **self._options())
+        return _CONVOLUTIONS[self._dims].explain(x, self.weight, self.bias, **self._options())
 
     def _options(self) -> dict[str, Any]:
         names = (
@@ -146,7 +148,7 @@ class KernelConv1d(_KernelConv):
     torch.Size([1, 4, 6])
     """
 
-    _dims, _convolve = 1, _conv.conv1d
+    _dims = 1
 
 
 class KernelConv2d(_KernelConv):
@@ -158,7 +160,7 @@ class KernelConv2d(_KernelConv):
     A `kernel_fn` that is a module becomes a submodule, so its parameters train and move with the layer's.
     """
 
-    _dims, _convolve = 2, _conv.conv2d
+    _dims = 2
 
 
 class KernelConv3d(_KernelConv):
@@ -168,4 +170,4 @@ class KernelConv3d(_KernelConv):
     torch.Size([1, 4, 2, 2, 2])
     """
 
-    _dims, _convolve = 3, _conv.conv3d
+    _dims = 3

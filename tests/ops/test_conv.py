@@ -16,6 +16,7 @@ import torchsan
 from torchsan import conv1d, conv2d, conv3d
 from torchsan.ops import fused
 from torchsan.ops.conv import tiled
+from torchsan.ops.eager import can_cast
 
 # Each kernel, reduction and dtype that is fused costs a compilation, so the tests keep to a few.
 
@@ -246,6 +247,11 @@ def test_other_dtypes(device, dtype):
     torch.testing.assert_close(conv1d(x, weight, kernel_fn=l1), torch.tensor([[[-1, -4]]], device=device).to(dtype))
 
 
+def test_can_cast_agrees_with_pytorch():
+    dtypes = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float64, torch.complex64, torch.complex128]
+    assert [(a, b) for a in dtypes for b in dtypes if can_cast(a, b) != torch.can_cast(a, b)] == []
+
+
 def test_autocast_inference_mode_and_meta(device, path):
     x, weight = randn(1, 2, 5, device=device).bfloat16(), randn(2, 2, 2, device=device)
     expected = by_definition(x, weight, l1, torch.sum, [1], [1], 1)
@@ -261,7 +267,8 @@ def test_transforms_compile_and_export():
     torch.testing.assert_close(torch.vmap(torch.func.grad(lambda x: layer(x).sum()))(x), gradient)
     torch.testing.assert_close(torch.func.jvp(layer, (x,), (x,))[1].sum(), (gradient * x).sum())
     assert_same_with_gradients(torch.compile(layer, backend="aot_eager")(x), expected, [x, layer.weight])
-    torch.testing.assert_close(torch.export.export(layer, (x,)).module()(x), expected)
+    for strict in (True, False):
+        torch.testing.assert_close(torch.export.export(layer, (x,), strict=strict).module()(x), expected)
 
 
 def test_memory_is_bounded(path, device, monkeypatch):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchsan.ops.eager import can_inspect, describe, require_tensor
 from torchsan.ops.indices import from_array, in_context, is_array
 from torchsan.ops.selection import Selection
+from torchsan.trace.introspection import assume_equal
 
 
 def at(x: Tensor) -> "Indexer":
@@ -102,6 +103,8 @@ def _updated_table(selection: Selection, update: _Update, values: Tensor) -> Ten
         return torch.where(mask, update.combine(table, torch.where(mask, row, row.new_ones(()))), table)
     rows = selection.rows()
     chosen = list(rows.shape)
+    if mask is not None and torch.compiler.is_compiling():  # older releases cannot infer this from `expand`
+        assume_equal(chosen[0], values.shape[-from_end])
     values = selection.as_rows(_broadcast(values, selection.result_shape(chosen)), chosen)
     if mask is not None:  # it names no row twice
         return _scatter_set(table, rows, update.combine(table.index_select(0, rows), values))

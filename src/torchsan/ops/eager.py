@@ -23,6 +23,19 @@ def can_inspect(tensor: Tensor) -> bool:
     return not is_transformed() and tensor.is_cpu and is_plain(tensor)
 
 
+def can_cast(source: torch.dtype, target: torch.dtype) -> bool:
+    """`torch.can_cast`, which a strict export cannot follow in some releases."""
+    return _category(source) <= _category(target)
+
+
+def _category(dtype: torch.dtype) -> int:
+    if dtype.is_complex:
+        return 3
+    if dtype.is_floating_point:
+        return 2
+    return 0 if dtype == torch.bool else 1
+
+
 def describe(tensor: Tensor) -> str:
     """`float32[2, 3]`, for messages."""
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

@@ -35,7 +35,20 @@ def in_func_transform() -> bool:
 
 def is_compiled_not_exported() -> bool:
     """Is `torch.compile` reading this code? In some releases it takes `is_exporting()` to be always true."""
-    return torch.compiler.is_dynamo_compiling() and not getattr(torch.compiler, "_is_exporting_flag", False)
+    if not torch.compiler.is_dynamo_compiling():
+        return False
+    return not (torch.compiler._is_exporting_flag if _HAS_EXPORTING_FLAG else _is_dynamo_exporting())
+
+
+def _is_dynamo_exporting() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return bool(InstructionTranslator.current_tx().export)
+
+
+# The compiler runs it instead of reading it. `assume_constant_result` sets this mark too, but imports the compiler.
+vars(_is_dynamo_exporting)["_dynamo_marked_constant"] = True
+_HAS_EXPORTING_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 
 
 def is_transformed() -> bool:
@@ -47,6 +60,11 @@ def is_transformed() -> bool:
         or torch._C._get_tracing_state() is not None
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
     )
+
+
+def assume_equal(size: int, other: int) -> None:
+    """Let a compiler take two sizes as equal, though one depends on data. It checks them when the program runs."""
+    torch._check(size == other)
 
 
 # Tensors

@@ -159,7 +159,7 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, op
     _, traced = _route(x, weight, options)
     if traced is None or options.padding_mode != "zeros":
         x = window.pad(x, options.padding_mode, options.padding_value)
-        window = window._replace(padding=((0, 0),) * len(window.padding))
+        window = window.unpadded()
     if traced is None:
         return _add_bias(convolve_tiled(x, weight, window, options.kernel_fn, options.reduce), bias)
     from torchsan.ops.conv.fused import convolve_fused

@@ -53,6 +53,10 @@ class Window(NamedTuple):
     def output_sizes(self, padded: Sequence[int]) -> list[int]:
         return [(size - span) // step + 1 for size, span, step in zip(padded, self.spans(), self.stride, strict=True)]
 
+    def unpadded(self) -> "Window":
+        # Not `_replace`, which older releases of export cannot follow.
+        return Window(self.kernel, self.stride, self.dilation, ((0, 0),) * len(self.padding), self.groups)
+
     def pad(self, x: Tensor, mode: str, value: float) -> Tensor:
         sides = [side for pair in reversed(self.padding) for side in pair]
         if not any(sides):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchsan.ops.conv.geometry import Window
 from torchsan.ops.conv.recompute import KernelFn, recomputed
-from torchsan.ops.eager import describe, is_plain
+from torchsan.ops.eager import can_cast, describe, is_plain
 from torchsan.trace.introspection import is_transformed
 
 # Pairs of x and w in a tile. A CPU wants its temporaries in the cache; other devices want few launches.
@@ -70,6 +70,6 @@ def _checked(result: object, shape: tuple[int, ...], duty: str, x: Tensor) -> Te
         raise TypeError(f"kernel_fn must return a tensor, not {type(result).__name__}")
     if result.shape != shape:
         raise ValueError(f"kernel_fn must {duty}: it returned {describe(result)} where {list(shape)} was due")
-    if not torch.can_cast(result.dtype, x.dtype):
+    if not can_cast(result.dtype, x.dtype):
         raise TypeError(f"kernel_fn returned {result.dtype}, which the {x.dtype} of x cannot hold")
     return result.to(x.dtype)
