@@ -15,10 +15,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 WHY_NO_SIMCUDA = pytest.StashKey[str]()
+FAKE_KEY_OWNER = pytest.StashKey[object]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--simcuda", action="store_true", help="run only the CUDA tests, on a stand-in device")
+    parser.addoption("--fake-key-taken", action="store_true", help="trace as under a PyTorch that uses the Fake key")
 
 
 def pytest_configure(config):
@@ -29,6 +31,12 @@ def pytest_configure(config):
             config.stash[WHY_NO_SIMCUDA] = str(reason)
         except BuildError as error:
             pytest.exit(str(error), pytest.ExitCode.TESTS_FAILED)
+    if config.getoption("fake_key_taken"):
+        import torch
+
+        if not torch._C._dispatch_has_backend_fallback(torch._C._dispatch_key_parse("Fake")):
+            config.stash[FAKE_KEY_OWNER] = library = torch.library.Library("_", "IMPL")
+            library.fallback(torch.library.fallthrough_kernel, "Fake")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -66,7 +74,8 @@ def device(request):
 def leaves_no_global_state():
     yield
     if "torchsan.trace.scope" in sys.modules:
-        from torchsan.trace import calls, events, hooks, kernels, patching
+        from torchsan.trace import calls, events, hooks, patch_table, threads, tracer
 
-        state = events.listeners, events.thread.scopes, calls.stack(), hooks.top(), kernels.is_on(), patching._users
+        state = [events.listeners, events.thread.scopes, threads.in_backward, calls.stack(), hooks.top()]
+        state += [tracer.current().is_on(), patch_table.patches.users]
         assert not any(state), "this test left PyTorch watched or patched"

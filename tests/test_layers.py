@@ -11,7 +11,7 @@ import torchsan
 
 ROOT = Path(torchsan.__file__).parent
 LAYERS = ["regions", "source", "findings", "lint", "trace", "undo", "checks", "runner", "run", "fix", "ops", "nn"]
-LAYERS += ["profiling", "plugins", "cli", "__init__", "__main__"]
+LAYERS += ["profiling", "plugins", "doctor", "cli", "__init__", "__main__"]
 INTROSPECTION = "torchsan.trace.introspection"
 
 

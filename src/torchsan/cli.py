@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 WRONG_CALL = 2
 
-_COMMANDS = ("run", "fix", "check", "explain")
+_COMMANDS = ("run", "fix", "check", "explain", "doctor")
 _FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
 _FLAGS_FIRST = "torchsan's flags come before the script; what follows the script is its own."
@@ -47,6 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if name in ("run", "fix"):
             return _run_or_fix(name, options, _target(command, program))
+        if name == "doctor":
+            from torchsan.doctor import doctor
+
+            return doctor()
         return _check(options) if name == "check" else _explain(options.kind)
     except (SettingsError, OutputError, kinds.UnknownKind) as error:
         return _fail(error)
@@ -116,7 +120,11 @@ def _explain(name: str | None) -> int:
 
 def _settings(options: argparse.Namespace, paths: list[str]) -> Settings:
     """The settings nearest to what is run or checked, or failing those, to the working directory."""
-    settings = Settings.load(Path(os.path.commonpath([os.path.abspath(path) for path in paths or ["."]])))
+    try:
+        common = os.path.commonpath([os.path.abspath(path) for path in paths or ["."]])
+    except ValueError:  # they lie on several of Windows' drives
+        common = "."
+    settings = Settings.load(Path(common))
     if settings == Settings():
         settings = Settings.load(Path())
     return settings.overridden(options.select, options.ignore)
@@ -183,6 +191,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fix = command("fix", "find bugs, edit them away, and prove each edit by running again", f"[FLAGS] {_PROGRAM}")
     check = command("check", "report the bugs that source alone shows", "[FLAGS] [PATH...]")
     explain = command("explain", "show the manual page of a kind of finding", "[KIND]")
+    doctor = command("doctor", "show versions and how writes are traced, and test each device", "")
 
     run.add_argument("--protect", action="store_true", help="let backward see saved tensors as they were when saved")
     run.add_argument("--fail-fast", action="store_true", help="stop at the first finding")
@@ -197,7 +206,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     for each in (run, fix, check):
         each.add_argument("--select", action="append", type=_some, metavar="KINDS", help="only these, with commas")
         each.add_argument("--ignore", action="append", metavar="KINDS", help="not these")
-    return parser, dict(zip(_COMMANDS, (run, fix, check, explain), strict=True))
+    return parser, dict(zip(_COMMANDS, (run, fix, check, explain, doctor), strict=True))
 
 
 def _positive(text: str) -> int:

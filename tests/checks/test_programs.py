@@ -38,6 +38,8 @@ def name_of(path):
 @pytest.mark.parametrize("path", PROGRAMS, ids=name_of)
 def test_a_program_gets_the_findings_that_it_marks(path):
     plain, watched = run(path, watched=False), run(path, watched=True)
+    if plain.error and re.match(r"module 'torch[\w.]*' has no attribute", plain.error[1]):
+        pytest.skip(plain.error[1])
     assert watched.report.faults == []
     assert found(watched.report) == blamed(path), watched.text
     assert (watched.output, watched.error, watched.values) == (plain.output, plain.error, plain.values)

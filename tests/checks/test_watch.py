@@ -320,6 +320,6 @@ def test_importing_torchsan_does_not_import_torch():
 
 
 def test_an_unsupported_pytorch_gets_a_clear_message():
-    code = "import torch, torchsan; del torch._C._autograd._top_saved_tensors_default_hooks; torchsan.protect"
+    code = "import torch, torchsan; del torch._C._autograd._get_sequence_nr; torchsan.protect"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert "_top_saved_tensors_default_hooks is missing. It is tested with torch" in done.stderr
+    assert "_get_sequence_nr is missing. It is tested with torch" in done.stderr

@@ -12,7 +12,7 @@ import torchsan.fix.mending
 import torchsan.fix.trial.clues
 from torchsan import cli
 from torchsan.source import paths
-from torchsan.trace import kernels
+from torchsan.trace import tracer
 
 
 def serve(folder, words, out, err):
@@ -31,7 +31,7 @@ if __name__ == "__main__":
     import torchsan.checks.session  # noqa: F401
 
     sys.dont_write_bytecode = True
-    kernels.register_new()
+    tracer.current()
     for line in sys.stdin:
         if (process := os.fork()) == 0:
             status = 1

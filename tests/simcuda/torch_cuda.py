@@ -64,7 +64,7 @@ def _initialize():
     torch.cuda._initialized = True
 
 
-def _patch_storage_constructor():
+def _patch_storages():
     original = torch.UntypedStorage.__new__
 
     def construct(cls, *args, **kwargs):
@@ -74,7 +74,14 @@ def _patch_storage_constructor():
         with torch._C.DisableTorchFunction():
             return torch.empty(args[0] if args else 0, dtype=torch.uint8, device=device).untyped_storage()
 
-    torch.UntypedStorage.__new__ = construct
+    def resize_(self, size):
+        if self.device.type != "cuda":
+            return torch._C.StorageBase.resize_(self, size)
+        assert not (size and self.nbytes()), "the stand-in only frees a storage, or grows a freed one"
+        self._swap_data_ptr_(torch.UntypedStorage(size, device=self.device))
+        return self
+
+    torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = construct, resize_
 
 
 def _enable_legacy_types():
@@ -146,4 +153,4 @@ def patch():
         _broadcast_coalesced=_broadcast_coalesced,
     )
     _enable_legacy_types()
-    _patch_storage_constructor()
+    _patch_storages()

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from torchsan.trace import events, kernels, patching, private
+from torchsan.trace import events, private, tracer
 from torchsan.trace.memory import memory_of
 from torchsan.trace.scope import Scope
 
@@ -89,12 +89,6 @@ def test_memory_that_numpy_can_reach_is_not_resizable():
     assert not torch.from_numpy(np.ones(2)).untyped_storage().resizable()
 
 
-def test_everything_that_is_patched_exists():
-    names = {getattr(patch, "name", None) for patch in patching._patches}
-    assert names >= {"numpy", "__dlpack__", "data", "resize_", "mark_dirty", "saved_tensors", "_increment_version"}
-    assert names >= {"_get_packet", "_compute_keyset", "_optimizer_step_code", "_showwarnmsg", "adam", "sgd"}
-
-
 def test_a_function_hands_a_mode_its_arguments_under_their_own_names():
     """A forgotten argument is restored by name from the caller's frame, which is right only if none is renamed."""
     for function in ast.walk(ast.parse(inspect.getsource(F))):
@@ -112,7 +106,7 @@ class Recorder(events.Listener):
         self.heard.append(write.operation)
 
 
-def test_the_key_hears_writes_before_they_happen_and_only_while_it_is_on():
+def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
     recorder, scope, x = Recorder(), Scope(), torch.zeros(2)
     events.subscribe(recorder)
     scope.open()
@@ -120,7 +114,7 @@ def test_the_key_hears_writes_before_they_happen_and_only_while_it_is_on():
         x.relu().sin()
         assert "relu" not in recorder.heard
         x.add_(x)
-        with kernels.unheard():
+        with tracer.current().untraced():
             x.neg_()
     finally:
         scope.close()

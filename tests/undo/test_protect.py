@@ -107,7 +107,7 @@ WRITES = {
     "wrapped in a subclass": lambda y: TwoTensor(y.data, y.data.clone()).mul_(2),
     "wrapped in sparse": pytest.param(
         lambda y: torch.sparse_coo_tensor(
-            torch.arange(40, device=y.device)[None], y.detach()[0], is_coalesced=True
+            torch.arange(40, device=y.device)[None], y.detach()[0], (40,), is_coalesced=True
         ).neg_(),
         marks=pytest.mark.simcuda_lacks("sparse tensors"),
     ),

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from torchsan.checks.base import Check, Desk, related
-from torchsan.checks.graphs import leaf_of, nodes_of, walk
+from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape, plain_name
 from torchsan.checks.origins import Origin, tensors_listed
 from torchsan.checks.suspects import Suspect
@@ -19,7 +19,8 @@ from torchsan.checks.syntax import ancestors, callee_of, keyword_of, node_of, of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.memory import Memory, known_memory, memory_of
-from torchsan.trace.private import grad_fn_of, node_number, root_of, sequence_number
+from torchsan.trace.nodes import next_node_number, node_number, nodes_of, walk
+from torchsan.trace.private import grad_fn_of, root_of
 from torchsan.trace.sites import Site, Spot
 
 _ROUNDS = 8
@@ -154,7 +155,7 @@ class DetachedCopy(Check):
         if call.target is None and grad_fn_of(result) is not None:
             number = node_number(grad_fn_of(result))
         elif call.target is not None and torch.is_grad_enabled() and any(each.requires_grad for each in call.tensors()):
-            number = sequence_number()
+            number = next_node_number()
         for suspect in suspects:
             if number is None:
                 self._taint(suspect, memory_of(result))

@@ -3,42 +3,37 @@
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, deque
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchsan.checks.base import Check, Desk
+from torchsan.checks.collisions import Collision, IndexedWrite, index_needs_sync, index_of
 from torchsan.checks.elements import Elements
 from torchsan.checks.operators import FILLS, only_makes_a_view, only_takes_the_shape
 from torchsan.checks.syntax import as_receiver, block_of, callee_of, node_of, offer, operands_of, quote
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
-from torchsan.trace.events import Call
-from torchsan.trace.memory import Form, Memory, memory_of
+from torchsan.trace.devices import FIRST_ROUNDS, PendingFlag, SyncBudget, is_capturing
+from torchsan.trace.events import Backward, Call
+from torchsan.trace.memory import Memory, memory_of
 from torchsan.trace.private import unobserved
-from torchsan.trace.selection import selection_of
 from torchsan.trace.sites import Site, Spot
 
 _ALWAYS_UP_TO = 4096
-"""A line with larger indices, or off the CPU, where looking means waiting, is checked ever more seldom."""
+"""A line with larger indices is checked ever more seldom."""
+_MOST_PENDING = 256
 _LARGEST_PICTURE = 2**22
 _PICKING = frozenset({"__getitem__", "embedding", "gather", "index_select", "masked_fill", "take", "where"})
-
-
-class _Collision(NamedTuple):
-    site: Site
-    form: Form
-    repeated: Tensor
-    """The flat positions where something is lost."""
-    lost: int
-    is_update: bool
+_REFUSALS = RuntimeError, IndexError, TypeError, ValueError, KeyError
 
 
 class Duplicates(Check):
+    """On a GPU, a line's first runs are judged at once. Later the device only sets a flag, which is read when ready."""
+
     kinds = ("duplicate-index",)
     before = frozenset({"__setitem__", "index_put_", "put_", "index_copy_", "scatter_"})
     after = frozenset({"index_put", "put", "index_copy", "scatter"})
@@ -46,6 +41,10 @@ class Duplicates(Check):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._visits: Counter[Spot] = Counter()
+        self._syncs, self._syncs_for_flags = SyncBudget(), SyncBudget()
+        self._pending: deque[tuple[PendingFlag, IndexedWrite]] = deque()
+        self._judge_next: set[Spot] = set()
+        self._reported: set[Spot] = set()
 
     def calling(self, call: Call) -> None:
         self._check(call, call.receiver)
@@ -58,24 +57,80 @@ class Duplicates(Check):
         size = _index_size(call)
         if size < 2 or not call.site.is_direct or not isinstance(target, Tensor) or _accumulates(call):
             return
-        if size > _ALWAYS_UP_TO or not target.is_cpu:
-            visits = self._visits[call.site.spot] = self._visits[call.site.spot] + 1
-            if visits > 16 and visits & (visits - 1):
+        spot, is_on_device = call.site.spot, not target.is_cpu
+        if size > _ALWAYS_UP_TO or is_on_device:
+            visits = self._visits[spot] = self._visits[spot] + 1
+            if size > _ALWAYS_UP_TO and visits > 16 and visits & (visits - 1):
                 return
         memory = memory_of(destination)
-        if memory is None or any(memory_of(each) is None for each in call.tensors()):
+        if memory is None or any(memory_of(each) is None for each in call.tensors()) or is_capturing(target.device):
             return
+        if is_on_device:
+            self._read_flags()
+            is_due = self._visits[spot] <= FIRST_ROUNDS or spot in self._judge_next
+            self._judge_next.discard(spot)
+            if PendingFlag.is_supported(target.device) and not index_needs_sync(index_of(call)):
+                if not is_due:
+                    self._compute_flag(call, target)
+                    return
+            elif not self._syncs.allows(target.device, spot):
+                return
+        self._judge(call, target, destination, memory)
+
+    def _judge(self, call: Call, target: Tensor, destination: Tensor, memory: Memory) -> None:
         with unobserved():
             try:
-                collision = _collision(call, target)
-            except (RuntimeError, IndexError, TypeError, ValueError, KeyError):  # the call itself is about to say so
+                write = IndexedWrite.of(call, target)
+                collision = write and write.collision(is_update=_is_update(call.site.spot))
+            except _REFUSALS:  # the call itself is about to say so
                 return
-            edge = _edge_of(collision, destination) if collision and not collision.is_update else None
-        if collision is not None and edge is not None:
-            memory.tags[self] = collision, edge
+            edge = _edge_of(collision) if collision else None
+            region = Region.of(destination.detach().select(*edge)) if edge else None
+        if collision and region is not None:
+            memory.tags[self] = collision, region
             self.follow(memory)
-        elif collision is not None:
+        elif collision:
             self._report(collision)
+
+    def _compute_flag(self, call: Call, target: Tensor) -> None:
+        is_update = _is_update(call.site.spot)
+        with unobserved(), suppress(*_REFUSALS):
+            if len(self._pending) < _MOST_PENDING and (write := IndexedWrite.of(call, target)):
+                write = write.kept(is_update=is_update)
+                self._pending.append((PendingFlag(write.may_collide(is_update=is_update)), write))
+
+    def _read_flags(self, *, waits: bool = False) -> None:
+        while self._pending:
+            try:
+                flag, write = oldest = self._pending.popleft()
+            except IndexError:  # another thread has taken the last
+                return
+            if not (flag.is_ready() or (waits and not is_capturing(flag.device))):
+                self._pending.appendleft(oldest)
+                return
+            with unobserved():
+                is_set = flag.wait()
+            if is_set:
+                self._judge_late(write)
+
+    def _judge_late(self, write: IndexedWrite) -> None:
+        spot = write.site.spot
+        if spot in self._reported:
+            self.desk.counts_repeat("duplicate-index", write.site)
+        elif self._syncs_for_flags.allows(write.values.device, spot):
+            with unobserved():
+                collision = write.collision(is_update=_is_update(spot))
+                edge = _edge_of(collision) if collision else None
+            if edge:  # what became of that row can no longer be told
+                self._judge_next.add(spot)
+            elif collision:
+                self._report(collision)
+
+    def backward_starting(self, backward: Backward) -> None:
+        self._read_flags()
+
+    def settle(self, *, is_final: bool) -> None:
+        self._read_flags(waits=True)
 
     def reading(self, call: Call, tensor: Tensor, memory: Memory) -> None:
         """The first or last row is often a bin for what is not wanted. Then it is cut off, or cleared."""
@@ -86,11 +141,12 @@ class Duplicates(Check):
         if tensor is call.target and not is_cleared:
             return
         self.unfollow(memory)
-        if not is_cleared and call.name not in _PICKING:
+        if not is_cleared and call.name not in _PICKING and not is_capturing(tensor.device):
             self._report(collision)
 
-    def _report(self, collision: _Collision) -> None:
+    def _report(self, collision: Collision) -> None:
         site, form, repeated, lost, is_update = collision
+        self._reported.add(site.spot)
         if self.desk.counts_repeat("duplicate-index", site):
             return
         shape, picture = form.region.shape, None
@@ -118,22 +174,19 @@ class Duplicates(Check):
         self.found("duplicate-index", site, message, label, help=helps, picture=picture, facts={"is_update": is_update})
 
 
-def _edge_of(collision: _Collision, tensor: Tensor) -> Region | None:
-    """The first or last slice along some axis, if it holds all the repeats."""
-    for axis, along in enumerate(torch.unravel_index(collision.repeated, tensor.shape)):
-        for end in (tensor.shape[axis] - 1, 0):
-            if tensor.shape[axis] > 1 and bool((along == end).all()):
-                return Region.of(tensor.detach().select(axis, end))
+def _edge_of(collision: Collision) -> tuple[int, int] | None:
+    """An axis and its first or last position, if all the repeats of an assignment lie there."""
+    shape = collision.form.region.shape
+    for axis, along in enumerate(() if collision.is_update else torch.unravel_index(collision.repeated, shape)):
+        for end in (shape[axis] - 1, 0):
+            if shape[axis] > 1 and bool((along == end).all()):
+                return axis, end
     return None
 
 
 def _index_size(call: Call) -> int:
     """How many integers the index holds. Masks and slices cannot repeat."""
-    if call.name == "__setitem__":
-        index = call.args[1]
-    else:
-        index = call.argument(1, "indices" if call.name == "index_put_" else "index")
-        index = call.argument(2, "index") if call.name in ("index_copy_", "scatter_") else index
+    index = index_of(call)
     is_nested = isinstance(index, list) and bool(index) and not isinstance(index[0], int)
     parts = index if isinstance(index, tuple) or is_nested else (index,)
     return max(map(_integers_in, parts), default=0)
@@ -152,69 +205,6 @@ def _accumulates(call: Call) -> bool:
     if call.name in ("index_put_", "put_"):
         return bool(call.argument(3, "accumulate"))
     return "reduce" in call.kwargs
-
-
-def _collision(call: Call, target: Tensor) -> _Collision | None:
-    selection = selection_of(call.name, call.args, call.kwargs)
-    pick: Callable[[Tensor], Tensor] = selection.of if selection else lambda view: view[call.args[1]]
-    values = _values(call)
-    if not isinstance(values, Tensor) or values.numel() < 2 or not target.dim():
-        return None
-    positions = _flat_positions(target, pick)
-    if call.name == "scatter_":
-        values = values[tuple(slice(size) for size in positions.shape)]
-    is_flat = values.numel() == positions.numel()
-    values = (values.reshape(positions.shape) if is_flat else values.expand(positions.shape)).reshape(-1)
-    if _are_surely_distinct(positions.reshape(-1), target.numel()):
-        return None
-    unique, group, counts = positions.reshape(-1).unique(return_inverse=True, return_counts=True)
-    if len(unique) == len(group):
-        return None
-    is_update = _is_update(call.site.spot)
-    one = values.new_zeros(len(unique)).index_put_((group,), values)[group]
-    # One number, computed at two places in a batch, may differ in its last bits.
-    rounding = 8 * torch.finfo(values.dtype).eps if values.is_floating_point() else 0.0
-    matters = ~torch.isclose(one, values, rtol=rounding, atol=0.0, equal_nan=True) if rounding else one != values
-    if is_update:
-        matters |= (values != pick(target).reshape(-1)) & (values == values) & (counts[group] > 1)
-    elif not values.is_floating_point() and any(map(_is_enumeration, (values, values.view(positions.shape)))):
-        return None  # any of the positions that hold a value will do
-    hit = group[matters].unique()
-    lost = int((counts[hit] - 1).sum())
-    return _Collision(call.site, Form.of(target), unique[hit], lost, is_update) if lost else None
-
-
-def _are_surely_distinct(positions: Tensor, size: int) -> bool:
-    """Marking is linear where sorting is not, but pays only if much of the target is written."""
-    if size > 64 * len(positions):
-        return False
-    marks = torch.zeros(size, dtype=torch.bool, device=positions.device).index_fill_(0, positions, True)
-    return int(marks.count_nonzero()) == len(positions)
-
-
-def _values(call: Call) -> object:
-    position, name = {"index_copy_": (3, "source"), "scatter_": (3, "src"), "put_": (2, "source")}.get(
-        call.name, (2, "values")
-    )
-    return call.argument(position, name)
-
-
-def _flat_positions(target: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
-    """Picks from expanded coordinates, so the cost follows the index and not the target."""
-    positions: Tensor | int = 0
-    step = 1
-    for axis in reversed(range(target.dim())):
-        size = target.shape[axis]
-        along = torch.arange(0, size * step, step, device=target.device)
-        positions = positions + pick(along.view(size, *[1] * (target.dim() - axis - 1)).expand(target.shape))
-        step *= size
-    return torch.as_tensor(positions)
-
-
-def _is_enumeration(values: Tensor) -> bool:
-    """Whether each row counts up, or down."""
-    count = torch.arange(values.shape[-1], device=values.device)
-    return len(count) > 1 and any(bool((values == each).all()) for each in (count, count.flip(0)))
 
 
 @lru_cache(maxsize=1024)

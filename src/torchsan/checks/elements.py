@@ -10,7 +10,7 @@ from torchsan.regions.overlap import shared
 from torchsan.regions.picture import Picture
 from torchsan.regions.region import Region
 from torchsan.regions.slices import as_index
-from torchsan.trace.events import tensors_in
+from torchsan.trace.devices import is_capturing
 from torchsan.trace.memory import Form
 from torchsan.trace.private import unobserved
 from torchsan.trace.selection import Selection
@@ -43,8 +43,10 @@ class Elements(NamedTuple):
         size = max(part.span[1], region.span[1]) // region.itemsize
         if selection is None or part.itemsize != region.itemsize or size > LARGEST_MASK:
             return Elements.of_region(part, whole)
+        if is_capturing(selection.device):
+            return Elements(whole, None)
         with unobserved():
-            mask = written_mask(part, selection, size, next(tensors_in(selection.where)).device)
+            mask = written_mask(part, selection, size, selection.device)
             return Elements.of_mask(mask.as_strided(region.shape, region.strides, region.offset), whole)
 
     def __str__(self) -> str:

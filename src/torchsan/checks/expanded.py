@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchsan.trace.devices import SyncBudget
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.memory import Form, memory_of
 from torchsan.trace.private import unobserved
@@ -62,10 +63,12 @@ class Parts:
         table[key] = weakref.ref(view, lambda _: table.pop(key, None)), part
 
 
-def picks_part(call: Call, target: Tensor) -> bool:
+def picks_part(call: Call, target: Tensor, syncs: SyncBudget) -> bool:
     """Whether an indexed write to an expanded tensor picks some of the positions of an element, and not the others."""
     is_indexed = call.name == "__setitem__" or call.name in INDEXED_WRITES
     if not is_indexed or target.numel() > _LARGEST_EXPANSION or memory_of(target) is None:
+        return False
+    if not syncs.allows(target.device, call.site.spot):
         return False
     with unobserved():
         meant = torch.zeros(target.shape, dtype=torch.bool, device=target.device)

@@ -14,13 +14,16 @@ from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.source.sites import locate
 from torchsan.trace import events
+from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Call, Listener
-from torchsan.trace.memory import Form, is_exposed, memory_of, parts_of
-from torchsan.trace.private import never_compiled, no_torch_function, unobserved
+from torchsan.trace.memory import Form, Memory, is_exposed, memory_of, parts_of
+from torchsan.trace.private import never_compiled, no_torch_function, unobserved, version_of
 from torchsan.trace.scope import Scope
 from torchsan.trace.sites import Site, here
-from torchsan.trace.writes import Write
+from torchsan.trace.writes import FLATTENING, Write
 from torchsan.undo.copies import are_identical, fingerprint_of
+
+_syncs = SyncBudget()
 
 
 class _Frozen(NamedTuple):
@@ -30,6 +33,7 @@ class _Frozen(NamedTuple):
     form: Form
     fingerprint: Tensor
     """To notice at the end what could not be heard."""
+    version: int
 
     def region_in(self, storage: UntypedStorage) -> Region | None:
         """Where it lies in this storage. `from_numpy` and DLPack make other storages over the same memory."""
@@ -54,22 +58,37 @@ class _Freezer(Listener):
         with unobserved():
             for name, tensor in named:
                 for part in parts_of(tensor):
-                    if (memory := memory_of(part)) is not None:
-                        storage = part.untyped_storage()
-                        each = _Frozen(name, part, storage, Form.of(part), fingerprint_of(part))
-                        self._by_storage.setdefault(storage, []).append(each)
-                        self._reachable += [each] * is_exposed(memory, storage)
+                    if memory_of(part) is not None:
+                        self._add(name, part, fingerprint_of(part))
+
+    def _add(self, name: str, tensor: Tensor, fingerprint: Tensor) -> None:
+        storage, memory = tensor.untyped_storage(), memory_of(tensor)
+        each = _Frozen(name, tensor, storage, Form.of(tensor), fingerprint, version_of(tensor))
+        self._by_storage.setdefault(storage, []).append(each)
+        if memory is not None and is_exposed(memory, storage):
+            self._reachable.append(each)
 
     def writing_anywhere(self, write: Write) -> None:
         storage = write.target.untyped_storage()
         for each in (*self._by_storage.get(storage, ()), *self._reachable):
             region = each.region_in(storage)
-            if write.only_reshapes and write.target is each.tensor and write.operation != "detach_":
+            if write.only_reshapes and write.target is each.tensor and not _keeps_values(write):
                 raise self._error(each, f"`{write.operation}` would change the shape of")
-            if region is not None and (write.touches(region) if region.offset >= 0 else _may_touch(write, region)):
+            if region is not None and _touches(write, region):
                 elements = Elements.of_region(write.form.region, each.form._replace(region=region))
                 where = f"{elements.subscript} of" if elements.subscript and not write.selection else "elements of"
                 raise self._error(each, f"`{write.operation}` would overwrite {where}")
+
+    def moved(self, tensor: Tensor, left: Memory) -> None:
+        """It has the same values in other memory, which is now what must not change."""
+        storage = left.storage()
+        group = self._by_storage.get(storage, []) if storage is not None else []
+        for each in [each for each in group if each.tensor is tensor]:
+            for records in group, self._reachable:
+                records[:] = [other for other in records if other is not each]
+            self._add(each.name, tensor, each.fingerprint)
+        if storage is not None and not group:
+            self._by_storage.pop(storage, None)
 
     def rebinding(self, tensor: Tensor) -> None:
         for each in self._of(tensor):
@@ -99,11 +118,35 @@ class _Freezer(Listener):
         with unobserved():
             for each in (each for group in self._by_storage.values() for each in group):
                 is_freed = each.tensor.untyped_storage().nbytes() < Region.of(each.tensor).span[1]
-                if is_freed or not are_identical(fingerprint_of(each.tensor), each.fingerprint):
+                is_compared = not is_freed and self._is_worth_comparing(each)
+                if is_freed or (is_compared and not are_identical(fingerprint_of(each.tensor), each.fingerprint)):
                     raise self._error(each, "a write that could not be stopped, as through NumPy, has changed")
+
+    def _is_worth_comparing(self, each: _Frozen) -> bool:
+        """On a device that means waiting, so a block in a loop does it ever more seldom, unless there is a reason."""
+        tensor, memory = each.tensor, memory_of(each.tensor)
+        is_reachable = memory is not None and (memory.pointer_taken_at or is_exposed(memory, each.storage))
+        if is_reachable or version_of(tensor) != each.version:
+            return not is_capturing(tensor.device)
+        return _syncs.allows(tensor.device, (self._site.spot, each.name))
 
     def _error(self, each: _Frozen, what: str) -> RuntimeError:
         return RuntimeError(f"{what} {each.name} ({each.form}), which was frozen at {_place(self._site)}")
+
+
+def _keeps_values(write: Write) -> bool:
+    """Whether the tensor will hold what it holds now, as after `flatten_parameters`."""
+    source = write.args[1] if write.operation == "set_" and len(write.args) == 2 else None
+    if isinstance(source, Tensor) and not is_capturing(source.device):
+        with unobserved():
+            return are_identical(source, write.target)
+    return write.operation in ("detach_", FLATTENING)
+
+
+def _touches(write: Write, region: Region) -> bool:
+    if write.selection and is_capturing(write.target.device):
+        return False  # which elements it picks is not known yet
+    return write.touches(region, at_any_price=True) if region.offset >= 0 else _may_touch(write, region)
 
 
 def _may_touch(write: Write, region: Region) -> bool:

@@ -63,6 +63,11 @@ def computed(call: Call, flags: Flags) -> Tensor | None:
     return None
 
 
+def may_use(call: Call) -> bool:
+    """Whether `used` can find anything for this call."""
+    return is_arithmetic(call.name) or _accumulates(call)
+
+
 def used(call: Call, tensor: Tensor, flags: Flags) -> Tensor | None:
     """The garbage among the elements of `tensor` that this call computes with. None if it does no arithmetic on it."""
     if tensor is call.receiver and _accumulates(call):

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torchsan.checks.graphs import leaf_of, maker, walk
+from torchsan.checks.graphs import leaf_of, maker
 from torchsan.trace.memory import Memory, memory_of
-from torchsan.trace.private import grad_fn_of, node_number
+from torchsan.trace.nodes import node_number, walk
+from torchsan.trace.private import grad_fn_of
 from torchsan.trace.sites import Site
 
 _LARGEST_GRAPH = 20_000

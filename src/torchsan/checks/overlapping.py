@@ -17,12 +17,14 @@ from torchsan.checks.syntax import followed_by, node_of, offer, operands_of, wri
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
 from torchsan.trace import error_texts
+from torchsan.trace.devices import SyncBudget
 from torchsan.trace.events import WRITES, Call
 from torchsan.trace.memory import Form, memory_of
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import Site
 
 _LARGEST_COMPARED = 2**20
+_BASIC_INDICES = int, slice, type(None), type(...)
 _WINDOWING = frozenset({"as_strided", "unfold"})
 _NO_VALUES = frozenset({"detach_", "requires_grad_", "share_memory_", "squeeze_", "t_", "transpose_", "unsqueeze_"})
 _OWN_MEMORY = "give each element its own memory first: `.expand(...).clone()`, or `.repeat(...)`"
@@ -37,6 +39,7 @@ class Overlapping(ErrorCheck):
         super().__init__(desk)
         self._parts = Parts()
         self._has_windows = False
+        self._syncs = SyncBudget()
         self._counted = 0
         """The identity of the running call, if it has its finding already."""
 
@@ -52,7 +55,7 @@ class Overlapping(ErrorCheck):
         if not call.site.is_direct or not isinstance(target, Tensor) or call.name in _NO_VALUES:
             return
         if expanded_axes(target):
-            if picks_part(call, target):
+            if picks_part(call, target, self._syncs):
                 self._report_part(call, Part(Form.of(target), None))
         elif part := self._parts.of(target):
             self._report_part(call, part)
@@ -114,6 +117,9 @@ class Overlapping(ErrorCheck):
         if call.name == "__setitem__":
             with unobserved():
                 try:
+                    is_advanced = any(not isinstance(each, _BASIC_INDICES) for each in _parts_of(call.args[1]))
+                    if is_advanced and not self._syncs.allows(target.device, call.site.spot):
+                        return
                     part = target.detach()[call.args[1]]
                     is_view = share_storage(target, part)
                     is_hazard = _is_hazard("copy", part, source) if is_view else _moves_over(call, target, source)
@@ -134,6 +140,10 @@ class Overlapping(ErrorCheck):
                 picture=elements.picture,
                 facts={"is_expanded": False},
             )
+
+
+def _parts_of(index: object) -> tuple[object, ...]:
+    return index if isinstance(index, tuple) else (index,)
 
 
 def _goes_by_element(name: str) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from torch import Tensor
+
 from torchsan.checks import advice
 from torchsan.checks.base import Check, Desk, Place, location_of, related
 from torchsan.checks.elements import Elements
@@ -25,7 +27,8 @@ from torchsan.checks.syntax import (
 )
 from torchsan.findings.finding import Related
 from torchsan.trace.events import Backward, Call, Step
-from torchsan.trace.memory import memory_of
+from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
+from torchsan.trace.memory import NUMPY, OTHER_LIBRARY, memory_of
 from torchsan.trace.sites import Site
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
@@ -62,9 +65,11 @@ class Overwritten(Check):
             self._steps.took_data(call)
             return
         # These may share an array's memory, as `from_numpy` does, and then they are the line to name.
-        memory = memory_of(call.result) if hasattr(call.receiver, "flat") else None
+        kind = type(call.receiver)
+        is_on_device = hasattr(kind, "__cuda_array_interface__") and not isinstance(call.receiver, Tensor)
+        memory = memory_of(call.result) if is_on_device or hasattr(call.receiver, "flat") else None
         if memory is not None and not call.result.untyped_storage().resizable():
-            memory.exported_at = call.site
+            memory.exported_at, memory.exported_to = call.site, OTHER_LIBRARY if is_on_device else NUMPY
 
     def start(self) -> None:
         super().start()
@@ -102,7 +107,11 @@ class Overwritten(Check):
             return
         elements = _elements(conflict, cause)
         message, label, notes = "this write changes a tensor that backward still needs", f"overwrites {elements}", []
-        if elements is None or elements.amount == 0:
+        if elements is not None and elements.amount == 0 and not cause.is_exact:
+            # An earlier write was taken to touch it, so the ones after that were not looked at.
+            elements = Elements(save.form, None)
+            label = f"may overwrite {elements}"
+        elif elements is None or elements.amount == 0:
             elements = None
             message = "this write moves the version of a tensor that backward still needs"
             label = "touches none of the saved elements"
@@ -148,7 +157,9 @@ class Overwritten(Check):
     def _untracked(self, conflict: Conflict, update: Update | None) -> None:
         save, cause = conflict.save, conflict.cause
         exported = save.memory.exported_at if save.memory else None
-        place: Place = cause.site if cause else (_numpy_write(exported) or exported) if exported else save.site
+        pointer = save.memory.pointer_taken_at if save.memory and not exported else None
+        shared_at = (_numpy_write(exported) or exported) if exported else pointer
+        place: Place = cause.site if cause else shared_at or save.site
         place = update.site if update and update.optimizer else place
         if self.desk.counts_repeat("untracked-write", place):
             return
@@ -159,13 +170,18 @@ class Overwritten(Check):
             why = _why_unchecked(conflict, cause)
             helps = advice.alternatives(_keep_copy(conflict), advice.out_of_place(cause.site, cause.module))
             helps = _REORDER if update else [*helps, advice.PROTECT]
+        elif pointer is not None:
+            why = "a write through `data_ptr()`, as by a Triton kernel, moves no version"
+            label = f"code that gets the address here changes {elements}"
+            helps = ["give that code a `.clone()` to write to", advice.PROTECT]
         else:
-            why = "NumPy shares this memory, and its writes move no version"
+            other = save.memory.exported_to if save.memory else NUMPY
+            why = f"{other} shares this memory, and its writes move no version"
             if exported is not None and place is not exported:
-                also += related("created", "NumPy got the memory here", exported)
+                also += related("created", f"{other} got the memory here", exported)
             else:
-                label = f"NumPy shares this memory, and later changes {elements}"
-            helps = ["let NumPy and PyTorch each have their own memory: `.copy()` or `.clone()`", advice.PROTECT]
+                label = f"{other} shares this memory, and later changes {elements}"
+            helps = [f"let {other} and PyTorch each have their own memory: `.copy()` or `.clone()`", advice.PROTECT]
         self.found(
             "untracked-write",
             place,
@@ -185,7 +201,7 @@ def _why_unchecked(conflict: Conflict, cause: Cause) -> str:
         return "checkpointing turns its version check off"
     if conflict.save.tensor is None:
         return "saved-tensor hooks turn its version check off"
-    if cause.operation.startswith("_fused"):
+    if cause.operation.startswith(FUSED_OPTIMIZER_PREFIX):
         return "fused optimizers move no version"
     if cause.operation == ".data =":
         return "assigning to `.data` moves no version"

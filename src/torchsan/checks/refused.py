@@ -12,8 +12,8 @@ from torchsan.checks.base import Desk, related
 from torchsan.checks.elements import described
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.syntax import node_of, quote
-from torchsan.trace import error_texts
-from torchsan.trace.events import WRITES, Call, tensors_in
+from torchsan.trace import error_texts, torch_frames
+from torchsan.trace.events import WRITES, Call, Step, tensors_in
 from torchsan.trace.memory import Memory, memory_of
 from torchsan.trace.private import root_of, version_of, view_restriction
 from torchsan.trace.sites import Site
@@ -35,11 +35,17 @@ class Refused(ErrorCheck):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self._recent: deque[_Written] = deque(maxlen=512)
+        self._steps: deque[tuple[Site, set[int]]] = deque(maxlen=8)
+        """The last optimizer steps, with the identities of their weights. Their writes may have gone untraced."""
 
     def calling(self, call: Call) -> None:
-        target = call.target
-        if isinstance(target, Tensor) and call.name != "requires_grad_" and not target.is_nested:
-            self._recent.append(_Written(call.site, root_of(target).numel(), version_of(target)))
+        if call.name != "requires_grad_":
+            for target in tensors_in(call.target):
+                if not target.is_nested:
+                    self._recent.append(_Written(call.site, root_of(target).numel(), version_of(target)))
+
+    def stepped(self, step: Step) -> None:
+        self._steps.append((Site(step.site.code, step.site.lasti), set(map(id, step.updated))))
 
     def called(self, call: Call) -> None:
         """Remember where a tensor became a leaf, or was split: that is often the line to change."""
@@ -97,9 +103,11 @@ class Refused(ErrorCheck):
         involved = next((each for each in operands if view_restriction(each) != "DEFAULT"), target)
         if write.is_base_written and involved is not None:  # PyTorch objects only at the view's next use
             size, version = root_of(involved).numel(), version_of(involved)
-            writes = [each for each in self._recent if (each.numel, each.version) == (size, version - 1)]
-            if writes:
-                also, site, module = related("read", "the view is used afterwards, here", site), writes[-1].site, None
+            sites = [site for site, weights in self._steps if id(root_of(involved)) in weights]
+            writes = [each.site for each in self._recent if (each.numel, each.version) == (size, version - 1)]
+            sites += [each for each in writes if not torch_frames.is_in_optimizer(each)]
+            if sites:
+                also, site, module = related("read", "the view is used afterwards, here", site), sites[-1], None
         name, split_at = self._origin(involved, _SPLITTING)
         helps = [advice.out_of_place(site, module) or advice.copy_first(site)]
         if write.origin == "split":

@@ -27,7 +27,9 @@ from torchsan.checks.unused import UnusedResult
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
+from torchsan.trace.devices import journal_syncs
 from torchsan.trace.events import Backward
+from torchsan.trace.patch_table import patches
 from torchsan.trace.private import never_compiled, no_torch_function
 from torchsan.trace.scope import Scope
 from torchsan.trace.tracebacks import hide_scaffolding
@@ -93,6 +95,8 @@ class Session:
 
     def start(self) -> None:
         self._scope.open()
+        self.report.uncovered += [gap for gap in patches.gaps() if gap not in self.report.uncovered]
+        journal_syncs.reset()
         if self._ledger:
             self._ledger.enter()
         faults.handlers.append(self._desk.fault)

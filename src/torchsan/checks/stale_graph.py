@@ -7,7 +7,7 @@ from collections import deque
 from typing import NamedTuple
 
 from torchsan.checks.base import Check, Desk, related
-from torchsan.checks.graphs import Node, inputs_of, leaf_of, maker, nodes_of, walk
+from torchsan.checks.graphs import leaf_of, maker
 from torchsan.checks.handlers import has_fallback
 from torchsan.checks.syntax import (
     is_within,
@@ -22,7 +22,8 @@ from torchsan.checks.syntax import (
 )
 from torchsan.trace import error_texts
 from torchsan.trace.events import Backward
-from torchsan.trace.private import node_number, was_freed
+from torchsan.trace.nodes import Node, inputs_of, node_number, nodes_of, walk
+from torchsan.trace.private import was_freed
 from torchsan.trace.sites import Site
 
 

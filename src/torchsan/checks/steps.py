@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
+from torchsan.trace.introspection import FOREACH_SUMS
 from torchsan.trace.memory import Memory, known_memory
-from torchsan.trace.private import node_number, root_of, running_node
+from torchsan.trace.nodes import node_number
+from torchsan.trace.private import root_of, running_node
 from torchsan.trace.sites import Site
 from torchsan.undo.save import Save
 
-DESCENTS = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcdiv_", "addcmul_", "_foreach_add_", "_foreach_sub_"})
+DESCENTS = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcdiv_", "addcmul_"}) | FOREACH_SUMS
 
 
 class Update(NamedTuple):

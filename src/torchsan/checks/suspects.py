@@ -5,11 +5,10 @@ from __future__ import annotations
 import weakref
 from dataclasses import dataclass, field
 
-from torchsan.checks.graphs import Node, inputs_of
 from torchsan.checks.origins import Origin
 from torchsan.trace import node_names
 from torchsan.trace.memory import Memory
-from torchsan.trace.private import node_number
+from torchsan.trace.nodes import Node, inputs_of, node_number
 from torchsan.trace.sites import Site
 
 

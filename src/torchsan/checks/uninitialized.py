@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import weakref
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,18 +13,23 @@ from torch import Tensor
 from torchsan.checks import garbage
 from torchsan.checks.base import Check, Desk, related
 from torchsan.checks.elements import Elements
+from torchsan.checks.native_calls import was_given_to_native_code
 from torchsan.checks.operators import only_makes_a_view, only_takes_the_shape, plain_name
 from torchsan.checks.syntax import callee_of, node_of, offer, quote
 from torchsan.checks.trials import is_run_for_shapes
 from torchsan.regions.region import Region
-from torchsan.trace.events import Call, thread
+from torchsan.trace import nodes, torch_frames
+from torchsan.trace.devices import SyncBudget, is_capturing
+from torchsan.trace.events import Backward, Call, thread
 from torchsan.trace.memory import Form, Memory, bytes_of, is_exposed, known_memory, memory_of
 from torchsan.trace.private import unobserved
-from torchsan.trace.sites import Site, Spot, user_stack
+from torchsan.trace.sites import Site, Spot, frames, user_stack
 from torchsan.trace.writes import Write
 
 _LARGEST = 2**26
 _SAMPLE = 2**14
+_LONGEST_WARM_UP = 12
+"""How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
 _HANDING_OUT = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
 _RESIZING = frozenset({"resize_", "resize_as_"})
 
@@ -51,10 +57,24 @@ class _Blank:
     kept_by: int = 0
     """The identity of the running call, if that computes in place and so leaves the garbage where it is."""
 
+    names: dict[str, Any] | None = None
+    """On a device, the globals of the function that made it."""
+    origin: weakref.ref[Memory] | None = None
+    """On a CUDA device, the memory that the garbage comes from."""
+
     def garbage_in(self, tensor: Tensor) -> Tensor:
         if self.unwritten is None:
             return torch.ones((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
         return self.unwritten.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+class _Held(NamedTuple):
+    """A read that may be the warm-up of a CUDA graph, whose input is filled only before each replay."""
+
+    site: Site
+    read: _Read
+    origin: weakref.ref[Memory]
+    backward_passes: int
 
 
 def _sampled(per_element: Tensor) -> Tensor:
@@ -74,6 +94,8 @@ class Uninitialized(Check):
         super().__init__(desk)
         self._filled_elsewhere: set[Spot] = set()
         self._size_before = 0
+        self._syncs = SyncBudget()
+        self._held: list[_Held] = []
 
     def calling(self, call: Call) -> None:
         tensor = call.receiver
@@ -82,11 +104,13 @@ class Uninitialized(Check):
 
     def called(self, call: Call) -> None:
         site, tensor = call.site, call.result
+        if self._held:
+            self._release()
         if call.name in ("Tensor", "new"):
             sizes = call.args[call.name == "new" :]
             if not sizes or not all(isinstance(each, int | torch.Size) for each in sizes):
                 return
-        is_asked_for = site.is_direct or (site.library and "to_empty" in site.library.code.co_qualname)
+        is_asked_for = site.is_direct or torch_frames.is_in_to_empty(site)
         if not is_asked_for or site.spot in self._filled_elsewhere or "out" in call.kwargs:
             return
         if call.name not in _RESIZING:
@@ -98,16 +122,20 @@ class Uninitialized(Check):
     def _track(self, tensor: Tensor, site: Site) -> _Blank | None:
         memory = memory_of(tensor)
         size = tensor.untyped_storage().nbytes() // tensor.element_size() if memory else 0
-        if memory is None or size > _LARGEST or self in memory.notes:
+        if memory is None or size > _LARGEST or self in memory.notes or is_capturing(tensor.device):
             return None
         with unobserved():
             blank = memory.notes[self] = _Blank(site, size, tensor.element_size(), _sample_of(tensor).clone())
+        if not tensor.is_cpu:
+            blank.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
+            blank.origin = weakref.ref(memory) if tensor.is_cuda else None
         self.follow(memory)
         return blank
 
     def _forget(self, memory: Memory) -> None:
         memory.notes.pop(self, None)
-        self.unfollow(memory)
+        if not any(each.origin() is memory for each in self._held):
+            self.unfollow(memory)
 
     def writing(self, write: Write) -> None:
         blank: _Blank = write.memory.notes[self]
@@ -117,25 +145,29 @@ class Uninitialized(Check):
         region = write.form.region
         is_whole = write.selection is None and region.numel >= blank.size and region.is_dense
         is_strange = region.itemsize != blank.itemsize or region.span[1] > blank.size * blank.itemsize
-        if is_whole or is_strange or not self.is_active:
+        device, selection = write.target.device, write.selection
+        must_wait = selection is not None and selection.needs_sync and not self._syncs.allows(device, write.site)
+        if is_whole or is_strange or must_wait or is_capturing(device) or not self.is_active:
             self._forget(write.memory)
             return
         with unobserved():
             if blank.unwritten is None:
-                blank.unwritten = torch.ones(blank.size, dtype=torch.bool, device=write.target.device)
+                blank.unwritten = torch.ones(blank.size, dtype=torch.bool, device=device)
             flags = blank.unwritten.as_strided(region.shape, region.strides, region.offset)
-            if selection := write.selection:
+            if selection:
                 selection.put(flags, torch.zeros_like(selection.of(flags)))
             else:
                 flags.fill_(False)
             blank.tally += write.count
             if blank.tally >= blank.size:  # looking at every write would make filling row by row quadratic
                 blank.tally = 0
-                if not blank.unwritten.any():
+                if self._syncs.allows(device, write.site) and not blank.unwritten.any():
                     self._forget(write.memory)
 
     def reading(self, call: Call, tensor: Tensor, memory: Memory) -> None:
         blank: _Blank | None = memory.notes.get(self)
+        if self._held and is_capturing(tensor.device):
+            self._filled_elsewhere.update(each.site.spot for each in self._held if each.origin() is memory)
         if blank is None or only_makes_a_view(call, memory) or only_takes_the_shape(call):
             return
         storage = tensor.untyped_storage()
@@ -145,8 +177,10 @@ class Uninitialized(Check):
             return
         with unobserved():
             if call.name in garbage.MOVES and call.target is None:
-                if not self._is_filled_elsewhere(tensor, blank):
-                    self._pass_on(garbage.moved(call, self._garbage_in), call.result, blank.site, blank.read)
+                if self._syncs.allows(tensor.device, call.site) and not self._is_filled_elsewhere(tensor, blank):
+                    self._pass_on(garbage.moved(call, self._garbage_in), call.result, blank, blank.read)
+                return
+            if not (blank.read or garbage.may_use(call)) or not self._syncs.allows(tensor.device, call.site):
                 return
             flags = garbage.used(call, tensor, self._garbage_in)
             if flags is None and blank.read and call.target is None and call.name != "__setitem__":
@@ -167,28 +201,51 @@ class Uninitialized(Check):
         spread = garbage.computed(call, self._garbage_in) if call.target is None or blank.read else None
         if spread is not None and not spread.all():
             if call.target is None:
-                self._pass_on(spread, call.result, blank.site, read)
+                self._pass_on(spread, call.result, blank, read)
                 return
             if call.target is tensor:
                 blank.kept_by = id(call)
                 return
-        self._forget(memory)
-        if not self.desk.counts_repeat("uninitialized-read", blank.site):
+        if blank.origin is not None and len(self._held) < _LONGEST_WARM_UP**2:
+            self._held.append(_Held(blank.site, read, blank.origin, nodes.backward_passes))
+        else:
             self._report(blank.site, read)
+        self._forget(memory)
+
+    def _release(self, *, everything: bool = False) -> None:
+        """Report the held reads that no capture has followed, and that none can follow any more."""
+        held, self._held = self._held, []
+        for each in held:
+            origin = each.origin()
+            if everything or origin is None or nodes.backward_passes > each.backward_passes + _LONGEST_WARM_UP:
+                if origin is not None and self not in origin.notes:
+                    self.unfollow(origin)
+                if each.site.spot not in self._filled_elsewhere:
+                    self._report(each.site, each.read)
+            else:
+                self._held.append(each)
+
+    def backward_starting(self, backward: Backward) -> None:
+        self._release()
+
+    def settle(self, *, is_final: bool) -> None:
+        self._release(everything=True)
 
     def _is_filled_elsewhere(self, tensor: Tensor, blank: _Blank) -> bool:
         if blank.read is None:
             changed = (_sample_of(tensor) != blank.sample).any(1)
-            if (changed if blank.unwritten is None else changed & _sampled(blank.unwritten)).any():
+            has_changed = (changed if blank.unwritten is None else changed & _sampled(blank.unwritten)).any()
+            if has_changed or _went_to_a_kernel(blank):
                 self._filled_elsewhere.add(blank.site.spot)
         return blank.site.spot in self._filled_elsewhere
 
-    def _pass_on(self, flags: Tensor | None, result: object, site: Site, read: _Read | None) -> None:
+    def _pass_on(self, flags: Tensor | None, result: object, source: _Blank, read: _Read | None) -> None:
         """What is made of garbage is garbage."""
         if flags is None or not isinstance(result, Tensor) or flags.shape != result.shape or not flags.any():
             return
-        if 0 not in result.stride() and (blank := self._track(result, site)):
+        if 0 not in result.stride() and (blank := self._track(result, source.site)):
             blank.read, blank.unwritten = read, torch.zeros(blank.size, dtype=torch.bool, device=result.device)
+            blank.origin = source.origin
             blank.garbage_in(result).copy_(flags)
 
     def _garbage_in(self, tensor: Tensor) -> Tensor:
@@ -201,6 +258,8 @@ class Uninitialized(Check):
         return blank.garbage_in(tensor)
 
     def _report(self, site: Site, read: _Read) -> None:
+        if self.desk.counts_repeat("uninitialized-read", site):
+            return
         if site.library is not None:
             first = "initialise or load every parameter and buffer after this"
         else:
@@ -215,6 +274,13 @@ class Uninitialized(Check):
             help=[first] + ["or read only the part that is filled"] * is_partly_filled,
             picture=read.elements.picture,
         )
+
+
+def _went_to_a_kernel(blank: _Blank) -> bool:
+    if blank.names is None or blank.unwritten is not None:
+        return False
+    now = next((spot for spot in user_stack() if spot.code is blank.site.code), None)
+    return was_given_to_native_code(blank.site, blank.names, now)
 
 
 def _zeros(site: Site) -> str | None:

@@ -44,6 +44,8 @@ class Report:
         """Faults in torchsan itself."""
         self.problems: list[str] = []
         """One line for each file that could not be checked."""
+        self.uncovered: list[str] = []
+        """One sentence for each thing that could not be watched under this PyTorch."""
         self.protected: list[tuple[Location, int, int]] | None = None
         """After `run --protect`: each line whose writes were journalled, how many writes, and how many bytes."""
         self._seen: dict[tuple[str, Location], Finding | None] = {}
@@ -88,6 +90,7 @@ class Report:
                     whole._seen[finding.kind, finding.location] = copy = replace(finding)
                     whole.findings.append(copy)
             whole.faults = list(dict.fromkeys(whole.faults + report.faults))
+            whole.uncovered = list(dict.fromkeys(whole.uncovered + report.uncovered))
             whole.problems += report.problems
             if report.protected is not None:
                 for location, writes, size in report.protected:

@@ -28,6 +28,7 @@ from torchsan.fix.trial import child
 from torchsan.fix.trial.record import Job, Line, Run
 from torchsan.runner import Target, TargetError, exit_status
 from torchsan.source import paths
+from torchsan.trace.compiler_import import load_compiler
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_OUTPUT = 2**22
@@ -107,9 +108,9 @@ class Lab:
 
             for name in ("torchsan.checks.session", "torchsan.fix.trial.clues"):
                 importlib.import_module(name)
-            importlib.import_module("torchsan.trace.kernels").register_new()
+            importlib.import_module("torchsan.trace.tracer").current()
             if self._wants_compiler and not torch.backends.cuda.is_built():  # every optimizer imports it
-                importlib.import_module("torch._dynamo")
+                load_compiler()
             self._forks = not torch.cuda.is_initialized()
         except Exception:  # a fresh process will meet this too, and say it as the program's own
             self._forks = False

@@ -16,7 +16,7 @@ from IPython.display import display
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.html import render_html
 from torchsan.findings.formats.layout import place, sightings
-from torchsan.findings.formats.text import render_fault, render_text, wants_color
+from torchsan.findings.formats.text import render_fault, render_text, render_uncovered, wants_color
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
 from torchsan.plugins.cells import run_body
@@ -133,6 +133,8 @@ class Extension:
                 _say(f"torchsan: {finding.kind} at {place(finding.location)} was seen {sightings(finding)}")
         for fault in self._report.faults:
             _say(render_fault(fault))
+        while self._report.uncovered:  # once is enough
+            _say(render_uncovered(self._report.uncovered.pop(0)))
         self._report.clear()  # so that the next cell, or this one again, is told of what it does itself
 
     def _show(self, finding: Finding) -> None:

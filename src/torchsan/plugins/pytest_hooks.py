@@ -81,7 +81,7 @@ class Hooks:
         # A doctest that passes has shown each of its errors.
         excused = self._raised if isinstance(item, pytest.DoctestItem) and error is None else self._excused
         report = self._next_report()
-        self._charged.faults = report.faults
+        self._charged.faults, self._charged.uncovered = report.faults, report.uncovered
         for finding in report.findings:
             count = finding.count - excused[finding.kind, finding.location]
             if count > 0 and finding.kind not in self._wishes.expect:
@@ -108,7 +108,7 @@ class Hooks:
                 result.longrepr.addsection("torchsan", text)
             else:
                 result.sections.append(("torchsan", text))
-        if charged.findings or charged.faults:
+        if charged.findings or charged.faults or charged.uncovered:
             result.torchsan = report_to_json(charged, show=str)  # xdist sends it along
         return result
 

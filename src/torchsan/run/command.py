@@ -120,7 +120,7 @@ class _Main(Watcher):
 
     def _stop(self, why: str) -> None:
         """End the program: by unwinding it if it lets us, and else on the spot."""
-        in_main_thread = threading.current_thread() is threading.main_thread()
+        in_main_thread = _reaches_main_thread()
         if self._status is not None or (in_main_thread and not self._running):
             return  # it is ending by itself
         again, self._stopped = bool(self._stopped), self._stopped or why
@@ -232,3 +232,12 @@ class _Main(Watcher):
             self.console.say(f"torchsan: error: {error}")
             return WRONG_CALL
         return 0
+
+
+def _reaches_main_thread() -> bool:
+    """Whether an exception raised here comes out in the main thread, as it does from a device's backward thread."""
+    main = threading.main_thread().ident
+    if threading.get_ident() == main:
+        return True
+    threads = sys.modules.get("torchsan.trace.threads")  # which imports torch
+    return threads is not None and any(caller.ident == main for caller in threads.callers())

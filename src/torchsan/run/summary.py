@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.layout import place, sightings
-from torchsan.findings.formats.text import counted, render_fault, tally
+from torchsan.findings.formats.text import counted, render_fault, render_uncovered, tally
 from torchsan.findings.report import Report
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
@@ -16,6 +16,7 @@ MAX_QUOTE = 60
 def summarize(report: Report, *, remark: str = "", rank: int | None = None) -> str:
     who = "torchsan:" if rank is None else f"torchsan: rank {rank}:"
     lines = [render_fault(fault) for fault in report.faults]
+    lines += map(render_uncovered, report.uncovered)
     if report.protected is not None:
         lines += _protected(who, report.protected)
     lines.append(f"{who} {tally(report.findings)}" + (f" ({remark})" if remark else ""))

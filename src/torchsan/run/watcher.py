@@ -85,7 +85,7 @@ class Watcher:
 
     def publish(self) -> None:
         report = self.report
-        if report.findings or report.faults or report.protected:
+        if report.findings or report.faults or report.protected or report.uncovered:
             self.plan.workers.publish(self._name, report)
 
     def found(self) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections import deque
 from collections.abc import Callable
+from threading import get_ident
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import events, kernels
+from torchsan.trace import events, hooks, nodes, threads, tracer
+from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import WRITES, Call, after, before, followed, tell, thread
 from torchsan.trace.memory import known_memory
-from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
-from torchsan.trace.sites import LIBRARY, Site, here, owners
+from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
+from torchsan.trace.sites import LIBRARY, here, owners
 
 # Calls that look at no element and hand out no alias, besides most properties.
 _PASSIVE = frozenset(
@@ -30,25 +31,13 @@ _ACTIVE_PROPERTIES = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "i
 _TIDY = frozenset(
     {"conv1d", "conv2d", "conv3d", "cross_entropy", "dropout", "layer_norm", "linear", "matmul", "mean", "sum"}
     | {"add", "div", "mul", "sub", "multi_head_attention_forward", "scaled_dot_product_attention", "to", "contiguous"}
+    | MODE_SENSITIVE_CALLS
 )
+_MAY_GO_UNTRACED = _TIDY | MODE_SENSITIVE_TANGENTS
 _GRADIENTS = frozenset({"grad", "grad="})
 
 _is_tracing = C._is_tracing
 _names: dict[Any, str] = {}
-
-history: deque[deque[tuple[int, int, str, Site]]] = deque([deque(maxlen=20_000)], maxlen=4)
-"""The calls that made autograd nodes, with the nodes' numbers, between each of the last few backward passes."""
-
-
-def turn_page() -> None:
-    if history[-1]:
-        history.append(deque(maxlen=history[-1].maxlen))
-
-
-def maker_of(number: int) -> tuple[str, Site] | None:
-    """The call that made the autograd node with this number, if it is recent."""
-    calls = (call for page in reversed(list(history)) for call in reversed(list(page)))
-    return next(((name, site) for first, end, name, site in calls if first <= number < end), None)
 
 
 def _name(function: Any) -> str:
@@ -70,6 +59,9 @@ def _name(function: Any) -> str:
 
 
 class Observer(TorchFunctionMode):
+    def __init__(self) -> None:
+        self._untraced, self._own_modes = tracer.current().untraced, tracer.current().own_modes
+
     @never_compiled
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -83,7 +75,7 @@ class Observer(TorchFunctionMode):
             name = _name(func)
         if not name:
             return func(*args, **kwargs)
-        caller = sys._getframe(1)
+        caller = sys._getframe(CALLER)
         if name in _GRADIENTS and not followed and owners[caller.f_code.co_filename] == LIBRARY:
             return func(*args, **kwargs)  # optimizers ask for every gradient several times a step
         if type(func) is FunctionType and len(args) + len(kwargs) < _arity(func):
@@ -101,9 +93,12 @@ class Observer(TorchFunctionMode):
             tell(before[WRITES], "calling", call)
         outer, thread.call = thread.call, call
         first = thread.horizon = sequence_number()
+        given = None
+        if get_ident() != nodes.home:
+            given = thread.given_nodes = nodes.nodes_in((args, kwargs))
         try:
-            if name in _TIDY and not writes and _is_ordinary(types):
-                with kernels.unheard():
+            if name in _MAY_GO_UNTRACED and not writes and _needs_no_tracing(name, types, self._own_modes):
+                with self._untraced():
                     result = call.result = func(*args, **kwargs)
             else:
                 result = call.result = func(*args, **kwargs)
@@ -113,8 +108,13 @@ class Observer(TorchFunctionMode):
         finally:
             thread.call = outer
             end = thread.horizon = sequence_number()
+            if given:
+                thread.given_nodes = ()
         if end != first:
-            history[-1].append((first, end, name, call.site))
+            if given is None:
+                nodes.record_at_home(call, first, end)
+            else:
+                nodes.record_elsewhere(call, first, end, given)
         if name in after:
             tell(after[name], "called", call)
         if followed and not writes:
@@ -122,11 +122,15 @@ class Observer(TorchFunctionMode):
         return result
 
 
-def _is_ordinary(types: Any) -> bool:
+def _needs_no_tracing(name: str, types: Any, own_modes: int) -> bool:
     """Whether only PyTorch's own code will run: no subclass, mode or tangent formula that might write elsewhere."""
-    if C._len_torch_function_stack() or C._len_torch_dispatch_stack() or is_in_forward_mode():
+    if C._len_torch_function_stack() or C._len_torch_dispatch_stack() > own_modes:
         return False
-    return all(each is Tensor for each in types)
+    if not all(each is Tensor for each in types):
+        return False
+    if is_in_forward_mode():
+        return bool(own_modes) and name in MODE_SENSITIVE_TANGENTS and not hooks.is_protecting()
+    return name in _TIDY
 
 
 def _tell_readers(call: Call) -> None:
@@ -153,7 +157,7 @@ def _restore_arguments(function: FunctionType, positional: int, kwargs: dict[str
 
 def report_call(name: str, result: Any, *args: Any, **kwargs: Any) -> None:
     """Tell of a finished call that no mode sees."""
-    if thread.scopes and (name in after or followed):
+    if (name in after or followed) and threads.scopes():
         call = Call(name, args, kwargs, here())
         call.result = result
         tell(after.get(name, ()), "called", call)

@@ -8,6 +8,7 @@ from types import FrameType
 
 from torch import nn
 
+from torchsan.trace.devices import is_capturing
 from torchsan.trace.sites import USER, owners
 
 _MODULE_CALL = nn.Module._call_impl.__code__
@@ -29,6 +30,8 @@ def running_module(stack: Iterable[FrameType]) -> str | None:
         if name is None:
             break
         names.insert(0, name)
-    described = f"{type(chain[0]).__name__}({' '.join(chain[0].extra_repr().split())})"
+    # To describe itself, a module may read its weights.
+    may_describe = not any(is_capturing(each.device) for each in chain[0].parameters(recurse=False))
+    described = f"{type(chain[0]).__name__}({' '.join(chain[0].extra_repr().split()) if may_describe else '...'})"
     path = ".".join(filter(None, names))
     return f"{path}: {described}" if path else described

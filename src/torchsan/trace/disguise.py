@@ -1,35 +1,37 @@
-"""Keeps a program from noticing that it is watched."""
+"""Wrappers that keep a program from noticing that it is watched. `patch_table.py` says where each goes."""
 
 from __future__ import annotations
 
+import re
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
-import torch.utils.checkpoint
 from torch.compiler import is_dynamo_compiling
 from torch.jit._builtins import _register_builtin
 
-from torchsan.trace import calls, hooks, kernels
-from torchsan.trace.patching import replaces
-from torchsan.trace.private import C, never_compiled
-from torchsan.trace.sites import frames
+from torchsan.trace import calls, hook_stack, hooks, tracer
+from torchsan.trace.dispatch_mode import last_error
+from torchsan.trace.kernels import KernelTracer
+from torchsan.trace.private import CALLER, never_compiled
+from torchsan.trace.sites import OPERATOR_CALLS, OUR_FOLDER, frames
 from torchsan.trace.tracebacks import is_scaffolding
 
 Function = Callable[..., Any]
 
+_OPERATORS, _TRACER = re.escape(OPERATOR_CALLS), re.escape(OUR_FOLDER + "trace")
+_QUOTED_FROM_US = re.compile(rf"(?s)(\nRuntimeError: )\w+: (.*?)\n\nAt:\n(  {_OPERATORS}.*?)?  {_TRACER}.*")
 _handing_over = torch.overrides.handle_torch_function.__code__
 
 
-@replaces(torch.overrides, "has_torch_function")
-def _asking(original: Function) -> Function:
+def asking(original: Function) -> Function:
     """Attention layers leave their fast paths, and give other numbers, if they see a function mode."""
 
     @never_compiled
     def has_torch_function(relevant: Any) -> Any:
-        if is_dynamo_compiling() or not sys._getframe(1).f_globals["__name__"].startswith("torch.nn.modules."):
+        if is_dynamo_compiling() or not sys._getframe(CALLER).f_globals["__name__"].startswith("torch.nn.modules."):
             return original(relevant)
         with calls.paused():
             return original(relevant)
@@ -38,8 +40,7 @@ def _asking(original: Function) -> Function:
     return has_torch_function
 
 
-@replaces(C._autograd, "_push_saved_tensors_default_hooks")
-def _pushing(original: Function) -> Function:
+def pushing(original: Function) -> Function:
     @never_compiled
     def push(pack: Function, unpack: Function) -> None:
         (original if is_dynamo_compiling() else hooks.push_foreign)(pack, unpack)
@@ -47,22 +48,28 @@ def _pushing(original: Function) -> Function:
     return push
 
 
-@replaces(C._autograd, "_saved_tensors_hooks_disable")
-def _disabling(original: Function) -> Function:
+def popping(original: Function) -> Function:
+    @never_compiled
+    def pop() -> None:
+        (original if is_dynamo_compiling() else hook_stack.pop)()
+
+    return pop
+
+
+def disabling(original: Function) -> Function:
     @never_compiled
     def disable(*args: Any, **kwargs: Any) -> None:
         hooks.lift()
         try:
             original(*args, **kwargs)
         finally:
-            if C._autograd._saved_tensors_hooks_is_enabled():
+            if hook_stack.is_enabled():
                 hooks.lower()
 
     return disable
 
 
-@replaces(C._autograd, "_saved_tensors_hooks_enable")
-def _enabling(original: Function) -> Function:
+def enabling(original: Function) -> Function:
     @never_compiled
     def enable() -> None:
         original()
@@ -71,10 +78,7 @@ def _enabling(original: Function) -> Function:
     return enable
 
 
-@replaces(torch.autograd.function.BackwardCFunction, "saved_tensors", is_lasting=True)
-def _unpacking(original: Any) -> property:
-    """It lasts, since backward may come after the block."""
-
+def unpacking(original: Any) -> property:
     @never_compiled
     def saved_tensors(self: Any) -> Any:
         return hooks.with_originals(lambda: original.__get__(self))
@@ -82,18 +86,18 @@ def _unpacking(original: Any) -> property:
     return property(saved_tensors)
 
 
-@replaces(warnings, "_showwarnmsg")
-def _warning(original: Function) -> Function:
+def warning(original: Function) -> Function:
     """A warning names the caller of an operation, which is now our own frame. Give it back to the real caller."""
 
     def show(message: warnings.WarningMessage) -> None:
-        if not is_scaffolding(message.filename):
+        if not is_scaffolding(message.filename) and message.filename != OPERATOR_CALLS:
             return original(message)  # type: ignore[no-any-return]
         stack = list(frames(sys._getframe(1)))
         at = next((at for at, frame in enumerate(stack) if frame.f_code.co_filename == message.filename), None)
-        if at is None:
+        if at is None or not any(is_scaffolding(frame.f_code.co_filename) for frame in stack[at : at + 2]):
             return original(message)  # type: ignore[no-any-return]
         stack[at].f_globals.get("__warningregistry__", {}).clear()
+        at += message.filename == OPERATOR_CALLS  # where our dispatch mode has passed an operator on
         while at + 1 < len(stack) and is_scaffolding(stack[at].f_code.co_filename):
             at += 1
             if stack[at].f_code is _handing_over:
@@ -106,19 +110,46 @@ def _warning(original: Function) -> Function:
     return show
 
 
-@replaces(torch._ops, "_compute_keyset")
-def _dispatching(original: Function) -> Function:
+def dispatching(original: Function) -> Function:
     """Operators such as `torch.cond` are dispatched in Python, which knows nothing of falling through our key."""
+
+    keys = cast(KernelTracer, tracer.current()).keys
 
     @never_compiled
     def compute_keyset(*args: Any) -> Any:
-        return original(*args) - kernels.keys()
+        return original(*args) - keys
 
     return compute_keyset
 
 
-@replaces(torch.utils.checkpoint, "_current_user_saved_tensors_hooks")
-def _asking_for_hooks(original: Function) -> Function:
+def constructing_subclass(original: Function) -> Function:
+    """A dispatch mode makes a plain `Tensor` of every result, which then cannot become one of a subclass."""
+
+    def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
+        if cls is torch.Tensor or is_dynamo_compiling():
+            return original(cls, *args, **kwargs)
+        with tracer.current().untraced():
+            return original(cls, *args, **kwargs)
+
+    return __new__
+
+
+def running_script(original: Function) -> Function:
+    """TorchScript adds our stack to an error that has passed through a kernel, and drops the text after a mode."""
+
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(self, *args, **kwargs)
+        except RuntimeError as error:
+            if len(error.args) == 1 and isinstance(error.args[0], str):
+                text = _QUOTED_FROM_US.sub(r"\1\2\n", error.args[0])
+                error.args = (f"{text[:-1]}{last_error.text}\n" if text.endswith("\nRuntimeError: \n") else text,)
+            raise
+
+    return __call__
+
+
+def asking_for_hooks(original: Function) -> Function:
     """Selective checkpointing treats the user's hooks specially, and ours are not the user's."""
 
     @never_compiled

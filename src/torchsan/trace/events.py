@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +86,7 @@ class Backward:
     is_outermost: bool
     site: Site
     horizon: int
-    """Nodes made before it began have lower numbers."""
+    """Nodes made before it began have a lower `nodes.node_number`."""
 
 
 @dataclass(slots=True)
@@ -120,8 +120,11 @@ class Listener:
     def rebinding(self, tensor: Tensor) -> None:
         """`tensor.data` is about to be assigned."""
 
+    def moved(self, tensor: Tensor, left: Memory) -> None:
+        """`set_` or `flatten_parameters` has put the tensor on other memory."""
+
     def exported(self, call: Call) -> None:
-        """NumPy or DLPack has got the memory of `call.receiver`. The program will get `call.result`."""
+        """Another library has got the memory of `call.receiver`. The program will get `call.result`."""
 
     def backward_starting(self, backward: Backward) -> None: ...
     def backward_failed(self, backward: Backward, error: Exception) -> None: ...
@@ -148,6 +151,7 @@ _BROADCAST = (
     "failed",
     "writing_anywhere",
     "rebinding",
+    "moved",
     "exported",
     "backward_starting",
     "backward_failed",
@@ -167,11 +171,13 @@ backwards: list[Backward] = []
 class _ThreadState(threading.local):
     call: Call | None = None
     horizon = 0
-    """Nodes with lower numbers were made before the running call."""
+    """This thread's nodes with lower sequence numbers were made before the running call."""
+    given_nodes: Collection[Any] = ()
+    """Those of the running call's arguments, where another thread's numbers may clash with this one's."""
     scopes: tuple[Scope, ...] = ()
     observer: Observer | None = None
     was_on = False
-    """Whether writes were heard before the first scope, as they are on the autograd engine's threads."""
+    """Whether writes were traced before the first scope, as they are on the autograd engine's threads."""
 
 
 thread = _ThreadState()

@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import _thread
 import re
 import threading
+import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torchsan.trace import hook_stack, threads, tracer
+from torchsan.trace.dispatch_mode import leave_sensitive_node
 from torchsan.trace.events import thread
-from torchsan.trace.private import C, is_custom, root_of, running_node, type_in_messages, unobserved
+from torchsan.trace.private import (
+    is_custom,
+    root_of,
+    running_node,
+    sequence_number,
+    sequence_number_of,
+    type_in_messages,
+    unobserved,
+)
 
-_push, _pop = C._autograd._push_saved_tensors_default_hooks, C._autograd._pop_saved_tensors_default_hooks
-SavedTensor = C._autograd.SavedTensor
 Outfit = tuple[type[Tensor], dict[str, Any]]
 
 
@@ -48,6 +60,10 @@ class Hooks(ABC):
 
     inner: Pair | None = None
 
+    @property
+    @abstractmethod
+    def protects(self) -> bool: ...
+
     @abstractmethod
     def pack(self, tensor: Tensor) -> Any: ...
 
@@ -58,27 +74,38 @@ class Hooks(ABC):
     def around(self, inner: Pair) -> Hooks:
         """Hooks that do our job and run these too."""
 
+    @abstractmethod
+    def rehook(self, packed: Any, pair: Pair) -> bool:
+        """Hand one save over to these hooks, and say whether that could be done."""
+
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.lifted: list[Hooks] = []
         self.originals: list[Tensor | Outfit | None] | None = None
+        self.unpacked: deque[weakref.ref[Tensor]] = deque(maxlen=4)
+        """The last inputs that were unpacked for a backward which is itself recorded."""
 
 
 _state = _ThreadState()
 
 
 def top() -> Hooks | Pair | None:
-    pair = C._autograd._top_saved_tensors_default_hooks(True)
+    pair = hook_stack.top()
     if pair is None:
         return _state.lifted[0] if _state.lifted else None
     owner = getattr(pair[0], "__self__", None)
     return owner if isinstance(owner, Hooks) else Pair(*pair)
 
 
+def is_protecting() -> bool:
+    ours = top()
+    return isinstance(ours, Hooks) and ours.protects
+
+
 def push(hooks: Hooks) -> None:
-    if C._autograd._saved_tensors_hooks_is_enabled():
-        _push(hooks.pack, hooks.unpack)
+    if hook_stack.is_enabled():
+        hook_stack.push(hooks.pack, hooks.unpack)
     else:
         _state.lifted.insert(0, hooks)
 
@@ -89,25 +116,36 @@ def remove(hooks: Hooks) -> None:
         _state.lifted.remove(hooks)
         return
     above = []
-    while (each := top()) is not None and C._autograd._top_saved_tensors_default_hooks(True):
-        _pop()
+    while (each := top()) is not None and hook_stack.top():
+        hook_stack.pop()
         if each is hooks:
             break
         above.append(each)
     for each in reversed(above):
-        _push(each.pack, each.unpack)
+        hook_stack.push(each.pack, each.unpack)
 
 
 def push_foreign(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None:
     ours = top()
     hooks = ours.around(Pair(pack, unpack)) if isinstance(ours, Hooks) else Pair(pack, unpack)
-    _push(hooks.pack, hooks.unpack)
+    hook_stack.push(hooks.pack, hooks.unpack)
+
+
+def rehooking(original: Callable[..., None]) -> Callable[..., None]:
+    """Wraps `SavedTensor.register_hooks`."""
+
+    def register_hooks(self: Any, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+        ours = getattr(getattr(self, "unpack_hook", None), "__self__", None)
+        if not isinstance(ours, Hooks) or not ours.rehook(self.data, Pair(pack_hook, unpack_hook)):
+            original(self, pack_hook, unpack_hook)
+
+    return register_hooks
 
 
 def lift() -> None:
     """Take our own hooks off for a torch.func transform, which refuses to run under any."""
-    while C._autograd._top_saved_tensors_default_hooks(True) and isinstance(ours := top(), Hooks) and not ours.inner:
-        _pop()
+    while hook_stack.top() and isinstance(ours := top(), Hooks) and not ours.inner:
+        hook_stack.pop()
         _state.lifted.append(ours)
 
 
@@ -123,13 +161,37 @@ def is_input(tensor: Tensor) -> bool:
         return True
     if is_custom(node) and thread.call is None:
         return False  # it may be the very Function that is saving
-    return bool(node._sequence_nr() < thread.horizon)
+    if not thread.horizon <= sequence_number_of(node) < sequence_number():
+        return True
+    # Another thread's node may have the number of one of ours.
+    return node in thread.given_nodes or any(node in caller.older_nodes for caller in threads.engine_callers())
+
+
+def unpacked() -> None:
+    """To be called after each unpack."""
+    if thread.call is None:
+        thread.horizon = sequence_number()  # what backward now saves of older nodes is an input
+    if tracer.current().own_modes:
+        leave_sensitive_node()
 
 
 def hand_over(original: Tensor | Outfit | None) -> None:
     """Say which object the tensor being unpacked would be without hooks, or its class and attributes."""
     if _state.originals is not None:
         _state.originals.append(original)
+    elif (
+        torch.is_grad_enabled() and isinstance(original, Tensor) and root_of(original) is original and original.grad_fn
+    ):
+        _state.unpacked.append(weakref.ref(original))
+
+
+def original_of(tensor: Tensor) -> Tensor:
+    """Under hooks, a backward formula gets a new object for an input, whose `grad_fn` will not follow a later write."""
+    for reference in _state.unpacked if root_of(tensor) is tensor else ():
+        original = reference()
+        if original is not None and original.grad_fn is tensor.grad_fn and original.output_nr == tensor.output_nr:
+            return original
+    return tensor
 
 
 def with_originals(unpack_all: Callable[[], tuple[Tensor | None, ...]]) -> tuple[Tensor | None, ...]:
@@ -190,23 +252,18 @@ def _names_forward_operators() -> bool:
 @cache
 def _sample_error() -> str:
     """How this PyTorch words the error. A new thread has no hooks."""
-    messages = []
+    messages: SimpleQueue[str] = SimpleQueue()
 
     def provoke() -> None:
-        with unobserved(), torch.enable_grad():
-            result = torch.ones(1, device="cpu", requires_grad=True).exp()
-            result.detach().zero_()
-            try:
+        try:
+            with unobserved(), torch.enable_grad():
+                result = torch.ones(1, device="cpu", requires_grad=True).exp()
+                result.detach().zero_()
                 result.grad_fn._saved_result  # type: ignore[union-attr]  # noqa: B018
-            except RuntimeError as error:
-                messages.append(str(error).splitlines()[0])
+            messages.put("")
+        except Exception as error:
+            messages.put(str(error).partition("\n")[0])
 
-    worker = threading.Thread(target=provoke)
-    scopes, thread.scopes = thread.scopes, ()
-    try:
-        with torch.autograd.set_detect_anomaly(False):
-            worker.start()
-            worker.join()
-    finally:
-        thread.scopes = scopes
-    return messages[0]
+    with torch.autograd.set_detect_anomaly(False):
+        _thread.start_new_thread(provoke, ())  # not `threading`, whose threads inherit our scopes
+        return messages.get()

@@ -1,124 +1,168 @@
-"""Hears of every write before it happens, and costs the other operators nothing.
+"""The fast way of tracing writes: it costs the operators that do not write nothing.
 
-Each operator that writes gets a Python kernel on a dispatch key that PyTorch leaves unused, below autograd; all other
-operators fall through that key. The key is on only in threads that are being watched. A dispatch mode would see the
-same writes, but it slows every operator and changes the results of some.
+Each operator that writes gets a Python kernel on a dispatch key that PyTorch leaves unused; all other operators fall
+through that key. The key is on only in threads that are being traced.
+
+A write must be told of after autograd has saved the operator's own inputs, since `h.mul_(h)` saves what it overwrites.
+A key below autograd gives that for nothing. Where PyTorch has no such key to spare, the kernels lie above autograd, and
+hand the writes that autograd records to a dispatch mode that is on for that one operator.
 """
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torchsan.trace.dispatch_mode import WriteMode
 from torchsan.trace.events import tensors_in
-from torchsan.trace.memory import memory_of, tie
-from torchsan.trace.private import C, key_set, never_compiled, no_torch_function, unobserved
+from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
-from torchsan.trace.writes import Write, announce, concerned, conclude
+from torchsan.trace.write_operators import WritingOperator, may_write
 
-KEY_NAME = "Fake"
+KEY_NAMES = ("Fake", "DeferredInit")
+"""The keys to try, best first."""
 
-_STATISTICS = ("running_mean", "running_var")
-# Operators that keep state in an argument, most of them without saying so in their schemas.
-_BOOKKEEPING = {
-    "aten::native_batch_norm": _STATISTICS,
-    "aten::_native_batch_norm_legit": _STATISTICS,
-    "aten::_batch_norm_with_update": _STATISTICS,
-    "aten::cudnn_batch_norm": _STATISTICS,
-    "aten::miopen_batch_norm": _STATISTICS,
-    "aten::batch_norm_update_stats": _STATISTICS,
-    "aten::batch_norm_gather_stats": _STATISTICS,
-    "aten::batch_norm_gather_stats_with_counts": _STATISTICS,
-    "aten::rrelu_with_noise": ("noise",),
-    "aten::rrelu_with_noise_": ("noise",),
-    "aten::mkldnn_rnn_layer_backward": ("workspace",),
-    "aten::_cudnn_rnn_backward": ("reserve",),
-}
-_RESHAPING = frozenset(
-    {"as_strided_", "detach_", "resize_", "resize_as_", "set_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
+# Below a key above autograd, these unwrap the tensors that a kernel there would see.
+_WRAPPING_KEYS = (
+    "FuncTorchGradWrapper",
+    "FuncTorchBatched",
+    "FuncTorchDynamicLayerBackMode",
+    "Batched",
+    "Functionalize",
 )
-_REBINDING = frozenset({"set_", "set_data"})
-_NO_WRITE = frozenset({"record_stream", "requires_grad_", "retain_grad", "_coalesced_", "monitored_barrier_"})
-
+_BACKEND_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd")
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
-_registered: set[tuple[str, str]] = set()
-_looked_up: dict[str, int] = {}
+
+def _lies_above(key: Any, name: str) -> bool:
+    return bool((C.DispatchKeySet(key) | C.DispatchKeySet(C._dispatch_key_parse(name))).highestPriorityTypeId() == key)
 
 
-@cache
-def _key() -> Any:
-    try:
-        key = C._dispatch_key_parse(KEY_NAME)
-    except RuntimeError:
-        raise UnsupportedTorch(f"it has no {KEY_NAME} dispatch key") from None
-    if C._dispatch_has_backend_fallback(key):
-        raise UnsupportedTorch(f"something else already uses the {KEY_NAME} dispatch key")
-    _library("_").fallback(torch.library.fallthrough_kernel, KEY_NAME)
-    return key
+class KernelTracer:
+    """A `WriteTracer` on one dispatch key. Its kernels stay registered for good, and are idle while the key is off."""
 
+    name = "fast"
+    own_modes = 0
 
-@cache
-def keys() -> Any:
-    return key_set(KEY_NAME)
+    def __init__(self, key_name: str) -> None:
+        self._key = C._dispatch_key_parse(key_name)
+        if C._dispatch_has_backend_fallback(self._key):
+            raise UnsupportedTorch(f"something else already uses the {key_name} dispatch key")
+        self.keys = C.DispatchKeySet(self._key)
+        self.untraced: Callable[[], Any] = partial(C._ExcludeDispatchKeyGuard, self.keys)
+        self._is_above_autograd = _lies_above(self._key, "ADInplaceOrView")
+        self.method = f"kernels on the {key_name} dispatch key"
+        self._libraries = {"_": torch.library.Library("_", "IMPL")}
+        self._libraries["_"].fallback(torch.library.fallthrough_kernel, key_name)
+        self._registered: set[tuple[str, str]] = set()
+        self._looked_up: dict[str, int] = {}
+        self._register(C._jit_get_all_schemas())
 
+    def is_on(self) -> bool:
+        return bool(C._dispatch_tls_is_dispatch_key_included(self._key))
 
-@cache
-def _library(namespace: str) -> Any:
-    return torch.library.Library(namespace, "IMPL")
+    def start(self) -> None:
+        C._dispatch_tls_set_dispatch_key_included(self._key, True)
 
+    def stop(self) -> None:
+        C._dispatch_tls_set_dispatch_key_included(self._key, False)
 
-def is_on() -> bool:
-    return bool(C._dispatch_tls_is_dispatch_key_included(_key()))
+    def register_new(self) -> None:
+        # Listing all operators takes longer than a small training step. One that was called has been looked up.
+        for namespace in torch.ops:
+            names = getattr(torch.ops, namespace)._dir
+            for name in names[self._looked_up.get(namespace, 0) :]:
+                self.register(f"{namespace}::{name}")
+            self._looked_up[namespace] = len(names)
 
+    def register(self, name: str) -> None:
+        self._register(C._jit_get_schemas_for_operator(name))
 
-def turn(on: bool) -> None:
-    """Start or stop hearing this thread's writes."""
-    C._dispatch_tls_set_dispatch_key_included(_key(), on)
-
-
-def unheard() -> Any:
-    """A context in which this thread's writes are not heard."""
-    return C._ExcludeDispatchKeyGuard(keys())
-
-
-def register_new() -> None:
-    """Cover the operators that have come to be since the last call. Kernels stay for good; they are idle when off."""
-    if not _registered:
-        _key()
-        _register(C._jit_get_all_schemas())
-    # Listing all operators takes longer than a small training step. One that was called has been looked up.
-    for namespace in torch.ops:
-        names = getattr(torch.ops, namespace)._dir
-        for name in names[_looked_up.get(namespace, 0) :]:
-            register(f"{namespace}::{name}")
-        _looked_up[namespace] = len(names)
-
-
-def register(name: str) -> None:
-    _register(C._jit_get_schemas_for_operator(name))
-
-
-def _register(schemas: list[Any]) -> None:
-    for schema in schemas:
-        if schema.is_mutable or schema.name in _BOOKKEEPING or schema.name.startswith("c10d::"):
+    def _register(self, schemas: list[Any]) -> None:
+        for schema in filter(may_write, schemas):
             identity = schema.name, schema.overload_name
-            if identity not in _registered:
-                _registered.add(identity)
-                operator = _Operator(schema)
-                if operator.targets and C._dispatch_has_kernel(operator.full_name):
-                    add_kernel(operator.full_name, operator.kernel)
+            if identity not in self._registered:
+                self._registered.add(identity)
+                kernel = _Kernel(schema, self.untraced)
+                if kernel.operator.targets and C._dispatch_has_kernel(kernel.full_name):
+                    self._add(kernel)
+
+    def _add(self, kernel: _Kernel) -> None:
+        if self._is_above_autograd and kernel.is_made_of_other_operators():
+            return  # which say more exactly what is written
+        namespace, _, name = kernel.full_name.partition("::")
+        if namespace not in self._libraries:
+            self._libraries[namespace] = torch.library.Library(namespace, "IMPL")
+        function = kernel.above_autograd if self._is_above_autograd else kernel.below_autograd
+        library: Any = self._libraries[namespace].m
+        with warnings.catch_warnings(action="ignore"):  # of replacing the kernel, where an operator is defined anew
+            library.impl(name, self._key, function, self._is_above_autograd)
 
 
-def add_kernel(full_name: str, kernel: Callable[..., Any]) -> None:
-    namespace, _, name = full_name.partition("::")
-    with warnings.catch_warnings(action="ignore"):  # of replacing the kernel, where an operator is defined anew
-        _library(namespace).m.impl(name, _key(), kernel, False)
+class _Kernel:
+    """What is registered for one operator."""
+
+    def __init__(self, schema: Any, untraced: Callable[[], Any]) -> None:
+        self.full_name = f"{schema.name}.{schema.overload_name}".rstrip(".")
+        self.operator = WritingOperator(schema, partial(self._has_kernel, "ADInplaceOrView"))
+        self._schema, self._untraced = schema, untraced
+
+    def _has_kernel(self, key_name: str) -> bool:
+        return bool(C._dispatch_has_kernel_for_dispatch_key(self.full_name, key_name))
+
+    def is_made_of_other_operators(self) -> bool:
+        is_composite = self.operator.namespace == "aten" and self._has_kernel("CompositeImplicitAutograd")
+        return is_composite and not any(map(self._has_kernel, _BACKEND_KEYS))
+
+    @never_compiled
+    def below_autograd(self, *args: Any, **kwargs: Any) -> Any:
+        with self._untraced(), no_torch_function():
+            return self.operator.run(self._call, args, kwargs, is_below_autograd=True)
+
+    @never_compiled
+    def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with self._untraced(), no_torch_function():
+            is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in((args, kwargs)))
+            if not (is_recorded or is_in_forward_mode() or _has_wrappers(keys)):
+                return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
+            C._push_on_torch_dispatch_stack(_MODE)
+            try:
+                return self._call(*args, **kwargs)
+            finally:
+                C._pop_torch_dispatch_stack(None)
+
+    @cached_property
+    def _call(self) -> Callable[..., Any]:
+        call: Callable[..., Any] = C._get_operation_overload(self._schema.name, self._schema.overload_name)[0]
+        if self.operator.namespace == "aten" and C._should_allow_numbers_as_tensors(self.operator.name):
+            return call
+        arguments = enumerate(self._schema.arguments)
+        positions = [at for at, each in arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
+
+        def call_with_tensors(*args: Any, **kwargs: Any) -> Any:
+            # A wrapped number reaches us as a Python number, which the operator would not take back.
+            for at in positions:
+                if at < len(args) and type(args[at]) in _NUMBERS:
+                    args = (*args[:at], _as_operand(args[at], args), *args[at + 1 :])
+            return call(*args, **kwargs)
+
+        return call_with_tensors
+
+
+_MODE = WriteMode()  # type: ignore[no-untyped-call]
+_wrapping: dict[int, bool] = {}
+
+
+def _has_wrappers(keys: Any) -> bool:
+    bits = keys.raw_repr()
+    if bits not in _wrapping:
+        _wrapping[bits] = any(keys.has(C._dispatch_key_parse(name)) for name in _WRAPPING_KEYS)
+    return _wrapping[bits]
 
 
 def _as_operand(number: complex, operands: tuple[Any, ...]) -> Tensor:
@@ -129,81 +173,3 @@ def _as_operand(number: complex, operands: tuple[Any, ...]) -> Tensor:
         if other is not None and torch.result_type(other, tensor) != torch.result_type(other, number):
             return tensor.to(torch.result_type(other, number))
     return tensor
-
-
-class _Operator:
-    def __init__(self, schema: Any) -> None:
-        self.schema = schema
-        self.namespace, _, self.name = schema.name.partition("::")
-        self.full_name = f"{schema.name}.{schema.overload_name}".rstrip(".")
-        self.bookkeeping = _BOOKKEEPING.get(schema.name, ())
-        is_collective = self.namespace == "c10d" and self.name.endswith("_")
-        self.targets = [
-            (at, argument.name, argument.is_out)
-            for at, argument in enumerate(schema.arguments)
-            if (argument.is_write or argument.name in self.bookkeeping or (is_collective and at == 0))
-            and self.name not in _NO_WRITE
-        ]
-
-    @cached_property
-    def call(self) -> Callable[..., Any]:
-        call: Callable[..., Any] = C._get_operation_overload(self.schema.name, self.schema.overload_name)[0]
-        return call
-
-    @cached_property
-    def tensor_positions(self) -> list[int]:
-        """Where a wrapped number reaches us as a Python number, which the operator would not take back."""
-        if self.namespace == "aten" and C._should_allow_numbers_as_tensors(self.name):
-            return []
-        return [at for at, each in enumerate(self.schema.arguments) if str(each.type) in ("Tensor", "Optional[Tensor]")]
-
-    @cached_property
-    def moves_version(self) -> bool:
-        """Whether the dispatcher moves the targets' versions itself, above our key."""
-        return bool(C._dispatch_has_kernel_for_dispatch_key(self.full_name, "ADInplaceOrView"))
-
-    @never_compiled
-    def kernel(self, *args: Any, **kwargs: Any) -> Any:
-        with C._ExcludeDispatchKeyGuard(keys()), no_torch_function():
-            writes = []
-            for at, name, is_out in self.targets:
-                if name in self.bookkeeping and not self._is_training(name, args, kwargs):
-                    continue
-                value = args[at] if at < len(args) else kwargs.get(name)
-                for tensor in (value,) if isinstance(value, Tensor) else tensors_in(value):
-                    for target, memory in concerned(tensor):
-                        write = Write(self.name, target, memory, args, kwargs)
-                        self._describe(write, name, is_out)
-                        announce(write)
-                        writes.append(write)
-            for at in self.tensor_positions:
-                if at < len(args) and type(args[at]) in _NUMBERS:
-                    args = (*args[:at], _as_operand(args[at], args), *args[at + 1 :])
-            left = memory_of(args[0]) if self.name == "set_" else None
-            result = self.call(*args, **kwargs)
-            for write in writes:
-                conclude(write, self.moves_version and not write.is_bookkeeping and not write.moved_version_first)
-            if left is not None:
-                tie(left, memory_of(args[0]))
-            return result
-
-    def _is_training(self, argument: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """In evaluation, an operator leaves the state that it keeps as it is."""
-        given = dict(zip((each.name for each in self.schema.arguments), args, strict=False)) | kwargs
-        return bool(given.get("training", given.get("train", argument != "noise")))
-
-    def _describe(self, write: Write, argument: str, is_out: bool) -> None:
-        """Fill in what kind of write it is."""
-        write.is_out = is_out
-        write.moves_version = self.moves_version or self.name.startswith("_foreach_")
-        write.moved_version_first = self.namespace != "aten" and self.moves_version  # as torch.library's operators do
-        write.only_reshapes = self.namespace == "aten" and self.name in _RESHAPING | _REBINDING
-        if argument in self.bookkeeping:
-            given = write.args, write.kwargs
-            write.is_bookkeeping = True
-            write.fills_own_save = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(given))
-        guard = write.memory.guard()
-        if guard is not None and self.name in _REBINDING:
-            guard.before_rebinding(write.target, None)
-        elif guard is not None and self.name == "resize_storage_bytes_":
-            guard.before_release()

@@ -13,19 +13,20 @@ from functools import lru_cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 
-import torch
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, patching
+from torchsan.trace import calls
 from torchsan.trace.events import listeners
-from torchsan.trace.private import never_compiled
+from torchsan.trace.private import CALLER, never_compiled
 from torchsan.trace.sites import USER, owners
 
 _NAMES = [f"{each}Tensor" for each in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte")]
 
 
-class _Lookups:
+class Lookups:
+    """The change to one module, `torch` or `torch.cuda`."""
+
     def __init__(self, module: ModuleType) -> None:
         self._module = module
         self._taken: dict[str, Any] = {}
@@ -48,16 +49,12 @@ class _Lookups:
     @never_compiled
     def _look_up(self, name: str) -> Any:
         if name in self._taken:
-            frame = sys._getframe().f_back
+            frame = sys._getframe(CALLER - 1).f_back
             is_heard = listeners and frame and _is_about_to_call(frame.f_code, frame.f_lasti, name)
             return partial(_construct, self._taken[name]) if is_heard else self._taken[name]
         if "__getattr__" in self._taken:
             return self._taken["__getattr__"](name)
         raise AttributeError(f"module {self._module.__name__!r} has no attribute {name!r}")
-
-
-patching.add(_Lookups(torch))
-patching.add(_Lookups(torch.cuda))
 
 
 @lru_cache(maxsize=4096)
@@ -73,8 +70,7 @@ def _construct(kind: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return tensor
 
 
-@patching.replaces(type(torch.autograd.Variable), "__call__")
-def _wrapping(original: Callable[..., Any]) -> Callable[..., Any]:
+def wrapping(original: Callable[..., Any]) -> Callable[..., Any]:
     @never_compiled
     def __call__(cls: type, *args: Any, **kwargs: Any) -> Any:
         tensor = original(cls, *args, **kwargs)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from torchsan.regions.region import Region
-from torchsan.trace.private import negated
+from torchsan.trace.introspection import negated, root_of
 
 if TYPE_CHECKING:
     from torchsan.trace.events import Listener
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from torchsan.trace.writes import Write
 
 _RECORD = "_torchsan"
+_IS_PYTORCHS = "_torchsan_is_pytorchs"
+NUMPY, OTHER_LIBRARY = "NumPy", "another library"
 
 
 class Guard(Protocol):
@@ -39,7 +41,12 @@ class Memory:
     writes = 0
     """How many writes have been seen."""
     exported_at: Site | None = None
-    """Where NumPy or DLPack got it."""
+    """Where another library got it, by NumPy's, DLPack's or CUDA's array interface."""
+    exported_to = NUMPY
+    pointer_taken_at: Site | None = None
+    """Where `data_ptr()` last gave its address to code that may write through it."""
+    has_kept_pointer = False
+    """Whether such code may also write after a later save."""
     guard: Any = staticmethod(_nothing)
     """A weak reference to its `Guard`."""
     followers: tuple[Listener, ...] = ()
@@ -101,8 +108,21 @@ def is_strided(tensor: Tensor) -> bool:
 
 
 def is_exposed(memory: Memory, storage: UntypedStorage) -> bool:
-    """Whether something other than PyTorch can write to it: NumPy, a mapped file, another process."""
-    return memory.exported_at is not None or not storage.resizable()
+    """Whether something other than PyTorch can write to it: NumPy, CuPy, a mapped file, another process."""
+    if memory.exported_at is not None or memory.has_kept_pointer:
+        return True
+    return not storage.resizable() and _IS_PYTORCHS not in storage.__dict__
+
+
+def mark_as_pytorchs(storage: UntypedStorage) -> None:
+    """Say that nothing else can write to this storage, although it cannot be resized."""
+    storage.__dict__[_IS_PYTORCHS] = True
+
+
+def is_weight(tensor: Tensor) -> bool:
+    """Whether it is a parameter or a trainable leaf, or a view of one."""
+    root = root_of(tensor)
+    return isinstance(root, torch.nn.Parameter) or (root.is_leaf and root.requires_grad)
 
 
 def parts_of(tensor: Tensor) -> list[Tensor]:

@@ -1,22 +1,74 @@
-"""Replaces attributes of PyTorch while anything is being watched or protected, and puts them back afterwards."""
+"""Replaces attributes of PyTorch while anything is being watched or protected, and puts them back afterwards.
+
+`patch_table.py` says which.
+"""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import pkgutil
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from torchsan.trace.private import uncompiled_wrapper
+from torchsan.trace.support import UnsupportedTorch
 
-Maker = TypeVar("Maker", bound=Callable[[Any], Any])
 _INHERITED = object()
 
 
-class _Patch:
-    def __init__(self, owner: Any, name: str, make: Callable[[Any], Any], *, is_lasting: bool) -> None:
-        self.owner, self.name, self.make, self.is_lasting = owner, name, make, is_lasting
+class Change(Protocol):
+    def apply(self) -> None: ...
+    def revert(self) -> None: ...
+
+
+class IfMissing(NamedTuple):
+    """What follows where a PyTorch lacks a patch's target."""
+
+    consequence: str
+    is_required: bool = False
+    """Then torchsan refuses to start."""
+    is_gap: bool = False
+    """Then something goes unseen, and each report says so."""
+    weakens_protect: bool = False
+    """Then `protect` warns too."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One attribute that torchsan replaces."""
+
+    target: str
+    """Such as `torch:Tensor.numpy`: a module, and the path to the attribute in it."""
+    wrap: Callable[[Any], Any]
+    """Takes the original attribute, and returns its replacement. With `changes_owner`, takes its owner instead."""
+    reason: str
+    if_missing: IfMissing
+    when: Callable[[], bool] | None = None
+    """For a patch that only some runs need."""
+    is_lasting: bool = False
+    """It is never put back."""
+    changes_owner: bool = False
+    """It is more than one replaced attribute, and `wrap` returns a `Change`."""
+
+    @property
+    def name(self) -> str:
+        return self.target.replace(":", ".")
+
+    def change(self) -> Change:
+        """Raises if the target is missing."""
+        module, _, path = self.target.partition(":")
+        holder, _, name = path.rpartition(".")
+        owner = pkgutil.resolve_name(f"{module}:{holder}")
+        inspect.getattr_static(owner, name)
+        return self.wrap(owner) if self.changes_owner else _Replacement(owner, name, self)
+
+
+class _Replacement:
+    def __init__(self, owner: Any, name: str, patch: Patch) -> None:
+        self.owner, self.name, self.patch = owner, name, patch
         self.own: Any = None
         self.replacement: Any = None
 
@@ -29,7 +81,7 @@ class _Patch:
         setattr(self.owner, self.name, self.replacement)
 
     def _wrap(self, original: Any) -> Any:
-        wrapper = self.make(original)
+        wrapper = self.patch.wrap(original)
         if inspect.isfunction(wrapper):
             uncompiled_wrapper(functools.update_wrapper(wrapper, original))
             if isinstance(self.owner, type):  # these are the names by which pickle looks for it
@@ -39,7 +91,7 @@ class _Patch:
         return wrapper
 
     def revert(self) -> None:
-        if self.is_lasting or vars(self.owner).get(self.name) is not self.replacement:
+        if self.patch.is_lasting or vars(self.owner).get(self.name) is not self.replacement:
             return  # ours is harmless when idle, and someone may have wrapped it
         if self.own is _INHERITED:
             delattr(self.owner, self.name)
@@ -47,44 +99,46 @@ class _Patch:
             setattr(self.owner, self.name, self.own)
 
 
-class Patch(Protocol):
-    def apply(self) -> None: ...
-    def revert(self) -> None: ...
+class Patches:
+    """A table of patches, applied from the first `acquire` to the last `release`, in whichever threads."""
 
+    def __init__(self, table: Iterable[Patch]) -> None:
+        self.table = tuple(table)
+        self.users = 0
+        self.missing: list[Patch] = []
+        """Those that could not be applied, the last time."""
+        self.applied: list[Change] = []
+        self._changes: dict[str, Change] = {}
+        self._lock = threading.RLock()
 
-_patches: list[Patch] = []
-_lock = threading.RLock()
-_users = 0
+    def acquire(self) -> None:
+        with self._lock:
+            self.users += 1
+            if self.users == 1:
+                self.missing = [each for each in self.table if (not each.when or each.when()) and not self._apply(each)]
+                if required := [each.name for each in self.missing if each.if_missing.is_required]:
+                    self.release()
+                    raise UnsupportedTorch(f"{', '.join(required)} cannot be patched")
 
+    def release(self) -> None:
+        with self._lock:
+            self.users -= 1
+            while self.applied and not self.users:
+                self.applied.pop().revert()
 
-def replaces(owner: Any, *names: str, is_lasting: bool = False) -> Callable[[Maker], Maker]:
-    """Declare a function that takes the original attribute and returns its replacement."""
+    def gaps(self, *, of_protect: bool = False) -> list[str]:
+        """One sentence for each missing patch that leaves something unseen."""
+        return [
+            f"{each.if_missing.consequence}, since this PyTorch has no {each.name} to patch"
+            for each in self.missing
+            if (each.if_missing.weakens_protect if of_protect else each.if_missing.is_gap)
+        ]
 
-    def declare(make: Maker) -> Maker:
-        _patches.extend(_Patch(owner, name, make, is_lasting=is_lasting) for name in names if hasattr(owner, name))
-        return make
-
-    return declare
-
-
-def add(patch: Patch) -> None:
-    """Declare a change that is more than one replaced attribute."""
-    _patches.append(patch)
-
-
-def acquire() -> None:
-    global _users
-    with _lock:
-        _users += 1
-        if _users == 1:
-            for patch in _patches:
-                patch.apply()
-
-
-def release() -> None:
-    global _users
-    with _lock:
-        _users -= 1
-        if not _users:
-            for patch in reversed(_patches):
-                patch.revert()
+    def _apply(self, patch: Patch) -> bool:
+        try:
+            change = self._changes.get(patch.target) or self._changes.setdefault(patch.target, patch.change())
+            change.apply()
+        except (ImportError, AttributeError, TypeError):  # it is gone, or has become something else
+            return False
+        self.applied.append(change)
+        return True

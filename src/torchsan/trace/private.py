@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, reduce, wraps
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.compiler import is_dynamo_compiling
 
-from torchsan.trace.support import require_support
+from torchsan.trace.introspection import root_of as root_of
+from torchsan.trace.support import find, require_support
 
 require_support()
 
@@ -26,12 +27,13 @@ sequence_number: Callable[[], int] = C._autograd._get_sequence_nr
 running_node: Callable[[], Any] = C._current_autograd_node
 
 
-def key_set(*names: str) -> Any:
-    return reduce(or_, (C.DispatchKeySet(C._dispatch_key_parse(name)) for name in names))
+def _key_set(*names: str) -> Any:
+    return reduce(or_, (C.DispatchKeySet(getattr(C.DispatchKey, name)) for name in names))
 
 
-_USUALLY_ON = key_set("BackendSelect", "ADInplaceOrView")
-_USUALLY_OFF = key_set(*(name for name in dir(C.DispatchKey) if name.startswith("Autocast")))
+_disable_current_modes = find("utils._python_dispatch._disable_current_modes")
+_USUALLY_ON = _key_set("BackendSelect", "ADInplaceOrView")
+_USUALLY_OFF = _key_set(*(name for name in dir(C.DispatchKey) if name.startswith("Autocast")))
 
 
 class unobserved:
@@ -55,25 +57,57 @@ class unobserved:
             guard.__exit__(None, None, None)
 
 
-def _compiler_strategy(callees: str) -> Callable[[F], F]:
-    frames = C._dynamo.eval_frame
-    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, getattr(frames._FrameAction, callees))
-
-    def mark(function: F) -> F:
-        frames.set_code_exec_strategy(function.__code__, strategy)
-        return function
-
-    return mark
+_frames = C._dynamo.eval_frame
+_HAS_STRATEGIES = hasattr(_frames, "set_code_exec_strategy")
+CALLER = 1 if _HAS_STRATEGIES else 2
+"""For `sys._getframe`, in a function that is `never_compiled`."""
 
 
-def never_compiled(function: F) -> F:
-    """Keep torch.compile off this function and all that it calls, when it runs between two compiled graphs."""
-    return _compiler_strategy("SKIP")(function)
+def _skip(function: F, callees: str) -> F:
+    if _HAS_STRATEGIES:
+        strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, getattr(_frames._FrameAction, callees))
+        _frames.set_code_exec_strategy(function.__code__, strategy)
+    else:
+        _frames.skip_code(function.__code__)
+    return function
 
 
 def uncompiled_wrapper(function: F) -> F:
     """Keep torch.compile off this function, but not off the code that it wraps."""
-    return _compiler_strategy("DEFAULT")(function)
+    return _skip(function, "DEFAULT")
+
+
+def never_compiled(function: F) -> F:
+    """Keep torch.compile off this function and all that it calls, when it runs between two compiled graphs."""
+    if _HAS_STRATEGIES:
+        return _skip(function, "SKIP")
+
+    @uncompiled_wrapper
+    @wraps(function)
+    def with_compiler_off(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return function(*args, **kwargs)
+        compiler = _frames.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _frames.set_eval_frame(compiler)
+
+    return cast(F, with_compiler_off)
+
+
+def is_in_backward() -> bool:
+    return bool(C._current_graph_task_id() != -1)
+
+
+def at_end_of_backward(callback: Callable[[], None]) -> None:
+    """What the callback raises comes out of the running backward call."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def dispatch_modes() -> list[Any]:
+    """This thread's dispatch modes, outermost first."""
+    return [C._get_dispatch_stack_at(at) for at in range(C._len_torch_dispatch_stack())]
 
 
 def version_of(tensor: Tensor) -> int:
@@ -86,16 +120,28 @@ def share_version(a: Tensor, b: Tensor) -> bool:
     if version < 0 or version != version_of(b):
         return False
     try:
-        C._autograd._unsafe_set_version_counter((a,), (version + 1,))
+        _set_version(a, version + 1)
         return version_of(b) != version
     finally:
-        C._autograd._unsafe_set_version_counter((a,), (version,))
+        _set_version(a, version)
 
 
-def root_of(tensor: Tensor) -> Tensor:
-    """The tensor that this one is a view of, or itself."""
-    base = tensor._base
-    return tensor if base is None else base
+def _set_version(tensor: Tensor, version: int) -> None:
+    if _SETS_MANY_VERSIONS:
+        C._autograd._unsafe_set_version_counter((tensor,), (version,))
+    else:
+        C._autograd._unsafe_set_version_counter(tensor, version)
+
+
+def _sets_many_versions() -> bool:
+    try:
+        C._autograd._unsafe_set_version_counter((), ())
+    except TypeError:
+        return False
+    return True
+
+
+_SETS_MANY_VERSIONS = _sets_many_versions()
 
 
 def grad_fn_of(tensor: Tensor) -> Any:
@@ -153,8 +199,9 @@ def is_untouched(tensor: Tensor) -> bool:
         return False
 
 
-def negated(tensor: Tensor) -> Tensor:
-    return torch._neg_view(tensor)
+def as_parameter(tensor: Tensor, requires_grad: bool) -> Tensor:
+    """A Parameter on the same memory, made without the constructor that checks listen to."""
+    return Tensor._make_subclass(torch.nn.Parameter, tensor, requires_grad)
 
 
 def is_custom(node: Any) -> bool:
@@ -166,7 +213,8 @@ def is_in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def node_number(node: Any) -> int:
+def sequence_number_of(node: Any) -> int:
+    """Its number among the nodes of the thread that made it."""
     return int(node._sequence_nr())
 
 

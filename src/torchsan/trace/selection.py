@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchsan.trace.devices import to_device
+from torchsan.trace.events import tensors_in
+
 aten: Any = torch.ops.aten
 
 
@@ -17,6 +20,17 @@ class Selection(NamedTuple):
     read: Callable[..., Tensor]
     write: Callable[..., object]
     where: tuple[Any, ...]
+    """Its tensors are on the target's device, wherever the program had them."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(tensors_in(self.where)).device
+
+    @property
+    def needs_sync(self) -> bool:
+        """Whether using it makes the host wait for a device, as to learn how many elements a mask picks."""
+        is_masked = any(each.dtype in (torch.bool, torch.uint8) for each in tensors_in(self.where))
+        return self.device.type != "cpu" and (is_masked or self.write is _put)
 
     def of(self, view: Tensor) -> Tensor:
         return self.read(view, *self.where)
@@ -34,14 +48,20 @@ class Selection(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        parts = (each for part in self.where for each in (part if isinstance(part, list | tuple) else [part]))
-        return sum(each.nbytes for each in parts if isinstance(each, Tensor))
+        return sum(each.nbytes for each in tensors_in(self.where))
 
 
 def _copied(index: Any) -> Any:
     if isinstance(index, list | tuple):
         return [_copied(each) for each in index]
     return index.detach().clone() if isinstance(index, Tensor) else index
+
+
+def on_device(index: Any, device: torch.device) -> Any:
+    """An index, or a list of them, with its tensors moved from the host."""
+    if isinstance(index, list | tuple):
+        return [on_device(each, device) for each in index]
+    return to_device(index, device) if isinstance(index, Tensor) else index
 
 
 def _index_copy(view: Tensor, dim: int, index: Tensor, values: Tensor) -> None:
@@ -81,6 +101,8 @@ def selection_of(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
         return None
     read, write, parameters = INDEXED_WRITES[name]
     index = [args[at] if at < len(args) else kwargs[parameter] for at, parameter in enumerate(parameters, 1)]
+    if not args[0].is_cpu:
+        index = on_device(index, args[0].device)
     if read is torch.index_select:  # which, unlike index_fill_, refuses negative rows
         dim, rows = index
         size = args[0].shape[dim] if args[0].dim() else 1

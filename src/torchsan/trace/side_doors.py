@@ -1,41 +1,63 @@
-"""The ways to a tensor's memory that bypass the dispatcher."""
+"""Wrappers for the ways to a tensor's memory that bypass the dispatcher. `patch_table.py` says where each goes."""
 
 from __future__ import annotations
 
+import ast
+import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache, wraps
+from itertools import islice
+from types import FrameType
+from typing import Any, cast
 
 import torch
-import torch.utils.dlpack
 from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
-from torchsan.trace import calls, events, kernels
+from torchsan.source.sites import node_at
+from torchsan.trace import calls, events, tracer
 from torchsan.trace.events import Call
-from torchsan.trace.memory import Form, bytes_of, known_memory, memory_of, record_of, tie
-from torchsan.trace.patching import replaces
-from torchsan.trace.private import C, never_compiled, no_torch_function, unobserved
-from torchsan.trace.sites import here
+from torchsan.trace.kernels import KernelTracer
+from torchsan.trace.memory import (
+    NUMPY,
+    OTHER_LIBRARY,
+    Form,
+    bytes_of,
+    is_weight,
+    known_memory,
+    mark_as_pytorchs,
+    memory_of,
+    record_of,
+    tie,
+)
+from torchsan.trace.private import (
+    CALLER,
+    is_untouched,
+    never_compiled,
+    no_torch_function,
+    uncompiled_wrapper,
+    unobserved,
+)
+from torchsan.trace.sites import OUR_FOLDER, TORCH_FOLDER, USER, Spot, frames, here, owners
 from torchsan.trace.writes import Write, announce, concerned, conclude
 
 Function = Callable[..., Any]
 
+_INDUCTOR = os.path.join(TORCH_FOLDER, "_inductor", "")
+
 
 @never_compiled
-def _export(tensor: object) -> None:
+def _export(tensor: object, to: str = OTHER_LIBRARY) -> None:
     with no_torch_function():
         memory = memory_of(tensor) if isinstance(tensor, Tensor) else None
         if memory is not None:
-            memory.exported_at = here()
+            memory.exported_at, memory.exported_to = here(), to
             if (guard := memory.guard()) is not None:
                 guard.before_export()
 
 
-@replaces(Tensor, "numpy", "__dlpack__")
-@replaces(torch, "to_dlpack")
-@replaces(torch.utils.dlpack, "to_dlpack")
-def _exporting(original: Function) -> Function:
+def exporting(original: Function) -> Function:
     def export(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if not is_dynamo_compiling():
@@ -47,27 +69,87 @@ def _exporting(original: Function) -> Function:
 
 @never_compiled
 def _exported(tensor: object, result: Any) -> Any:
-    if isinstance(tensor, Tensor) and hasattr(result, "flags"):
+    is_array = hasattr(result, "flags")
+    if isinstance(tensor, Tensor) and is_array:
         with no_torch_function():
             if not isinstance(result.base, Tensor) or known_memory(result.base) is not known_memory(tensor):
                 return result  # `force=True` made a copy
-    _export(tensor)
+    _export(tensor, NUMPY if is_array else OTHER_LIBRARY)
     call = Call("export", (tensor,), {}, here())
     call.result = result
     events.broadcast("exported", call)
     return call.result
 
 
-@replaces(torch, "from_numpy")
-def _importing(original: Function) -> Function:
-    def from_numpy(*args: Any) -> Any:
-        tensor = original(*args)
+def exporting_cuda_array(original: property) -> property:
+    assert original.fget is not None
+    return property(uncompiled_wrapper(wraps(original.fget)(exporting(original.fget))), doc=original.__doc__)
+
+
+def importing(original: Function) -> Function:
+    def from_array(*args: Any, **kwargs: Any) -> Any:
+        tensor = original(*args, **kwargs)
         if not is_dynamo_compiling():
-            _export(tensor)
-            calls.report_call("from_numpy", tensor, *args)
+            _export(tensor, NUMPY if original.__name__ == "from_numpy" else OTHER_LIBRARY)
+            calls.report_call(original.__name__, tensor, *args, **kwargs)
         return tensor
 
-    return from_numpy
+    return from_array
+
+
+def taking_pointer(original: Function) -> Function:
+    def data_ptr(self: Tensor) -> Any:
+        if not is_dynamo_compiling():
+            _pointer_taken(self, sys._getframe(1))
+        return original(self)
+
+    return data_ptr
+
+
+@never_compiled
+def _pointer_taken(tensor: Tensor, caller: FrameType) -> None:
+    """Triton takes the address for each launch, so that threatens only the saves that are alive now.
+
+    The user's own code may keep an address, but takes those of weights only to tell them apart.
+    """
+    filename = caller.f_code.co_filename
+    if filename.startswith((TORCH_FOLDER, OUR_FOLDER)):
+        return
+    is_user = owners[filename] == USER
+    if is_user and _is_only_compared(Spot(caller.f_code, caller.f_lasti)):
+        return
+    with no_torch_function():
+        if is_user and not is_weight(tensor):
+            memory = memory_of(tensor)
+            if memory is not None:
+                memory.has_kept_pointer = True
+        else:
+            memory = None if is_untouched(tensor) else known_memory(tensor)
+        guard = memory.guard() if memory else None
+        if memory is None or (guard is None and not memory.has_kept_pointer):
+            return
+        # Compiled code has declared its writes already.
+        if not any(frame.f_code.co_filename.startswith(_INDUCTOR) for frame in islice(frames(caller), 8)):
+            memory.pointer_taken_at = here(caller)
+            if guard is not None:
+                guard.before_export()
+
+
+@lru_cache(maxsize=4096)
+def _is_only_compared(spot: Spot) -> bool:
+    """As in `a.data_ptr() == b.data_ptr()`."""
+    node = node_at(spot.code, spot.lasti)
+    return node is not None and isinstance(vars(node)["parent"], ast.Compare | ast.FormattedValue)
+
+
+def constructing_storage(original: Function) -> Function:
+    @never_compiled
+    def construct(*args: Any) -> Any:
+        storage = original(*args)
+        mark_as_pytorchs(storage)
+        return storage
+
+    return construct
 
 
 @never_compiled
@@ -87,8 +169,7 @@ def _conclude(writes: list[Write]) -> None:
             conclude(write, version_moves_later=False)
 
 
-@replaces(Tensor, "apply_", "map_", "map2_")
-def _mapping(original: Function) -> Function:
+def mapping(original: Function) -> Function:
     def map_elements(self: Tensor, *args: Any) -> Any:
         if is_dynamo_compiling():
             return original(self, *args)
@@ -100,15 +181,14 @@ def _mapping(original: Function) -> Function:
     return map_elements
 
 
-@replaces(C, "_increment_version")
-def _incrementing(original: Function) -> Function:
+def incrementing(original: Function) -> Function:
     """Compiled code moves the versions of the inputs that it will write, just before it runs."""
 
     @never_compiled
     def increment_version(tensors: Any) -> None:
         if is_dynamo_compiling():
             return original(tensors)  # type: ignore[no-any-return]
-        caller = sys._getframe(1).f_back
+        caller = sys._getframe(CALLER).f_back
         if caller is None or "runtime_wrapper" not in caller.f_code.co_filename + caller.f_code.co_name:
             return original(tensors)  # type: ignore[no-any-return]
         tensors = tuple(tensors)
@@ -120,8 +200,7 @@ def _incrementing(original: Function) -> Function:
     return increment_version
 
 
-@replaces(torch.autograd.function.FunctionCtx, "mark_dirty")
-def _marking(original: Function) -> Function:
+def marking(original: Function) -> Function:
     def mark_dirty(self: Any, *tensors: Tensor) -> None:
         original(self, *tensors)
         if not is_dynamo_compiling():
@@ -155,8 +234,7 @@ class _Data(property):
     __name__ = "data"
 
 
-@replaces(Tensor, "data")
-def _rebinding(original: Any) -> property:
+def rebinding(original: Any) -> property:
     @never_compiled
     def rebind(self: Tensor, value: Tensor) -> None:
         if not is_dynamo_compiling() and isinstance(value, Tensor):
@@ -166,8 +244,7 @@ def _rebinding(original: Any) -> property:
     return _Data(original.__get__, rebind, doc=original.__doc__)
 
 
-@replaces(UntypedStorage, "resize_")
-def _resizing(original: Function) -> Function:
+def resizing(original: Function) -> Function:
     @never_compiled
     def resize_(self: UntypedStorage, size: int) -> Any:
         memory = None if is_dynamo_compiling() else record_of(self)
@@ -178,8 +255,7 @@ def _resizing(original: Function) -> Function:
     return resize_
 
 
-@replaces(UntypedStorage, "__getitem__", "_byteswap")
-def _slicing(original: Function) -> Function:
+def slicing(original: Function) -> Function:
     """A slice is another storage on the same memory."""
 
     @never_compiled
@@ -192,8 +268,7 @@ def _slicing(original: Function) -> Function:
     return reach
 
 
-@replaces(Tensor, "__init__")
-def _constructing(_: Function) -> Function:
+def constructing(_: Function) -> Function:
     @never_compiled
     def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
         if type(self) not in (Tensor, torch.nn.Parameter):
@@ -207,9 +282,10 @@ def _constructing(_: Function) -> Function:
     return __init__
 
 
-@replaces(torch._ops, "_get_packet")
-def _looking_up(original: Function) -> Function:
+def looking_up(original: Function) -> Function:
     """An operator defined after we began is looked up here before its first call."""
+
+    kernels = cast(KernelTracer, tracer.current())
 
     @never_compiled
     def get_packet(name: str, *args: Any) -> Any:

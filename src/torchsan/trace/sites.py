@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from types import CodeType, FrameType
 from typing import NamedTuple
 
 import torch
 
 from torchsan.source.ownership import is_user_code
+from torchsan.trace import threads
 
 USER, LIBRARY, CONDUIT = range(3)
 
 OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+OPERATOR_CALLS = TORCH_FOLDER + "_ops.py"
+_THREADING = threading.Thread.run.__code__.co_filename
 
 # These only pass a call on, so `F.relu(x)` counts as made by whoever called it.
 _CONDUITS = frozenset(
@@ -101,15 +106,25 @@ def here(start: FrameType | None = None) -> Site:
         if library is None and owner == LIBRARY:
             library = _new(Spot, (code, frame.f_lasti))
         frame = frame.f_back
-    frame = start or sys._getframe(1)
-    return Site(*library) if library else Site(frame.f_code, frame.f_lasti)
+    start = start or sys._getframe(1)
+    return site_in((frame, frame.f_lasti) for frame in frames(start)) or Site(start.f_code, start.f_lasti)
 
 
 def frames(start: FrameType | None = None) -> Iterator[FrameType]:
-    """The stack, innermost first."""
-    frame: FrameType | None = start or sys._getframe(1)
+    """The stack, innermost first. On a thread that works for another, that one's follows."""
+    yield from _outwards(start or sys._getframe(1))
+    yield from _frames_of_callers()
+
+
+def _frames_of_callers() -> Iterator[FrameType]:
+    for caller in threads.callers():
+        yield from _outwards(caller.frame)
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
-        yield frame
+        if frame.f_code.co_filename != _THREADING:
+            yield frame
         frame = frame.f_back
 
 
@@ -127,7 +142,7 @@ def trail_of(error: BaseException) -> list[tuple[FrameType, int]]:
         entry = entry.tb_next
     callers = trail[0][0].f_back if trail else None
     trail.reverse()
-    return trail + [(frame, frame.f_lasti) for frame in frames(callers)] if callers else trail
+    return trail + [(frame, frame.f_lasti) for frame in chain(_outwards(callers), _frames_of_callers())]
 
 
 def site_in(trail: Iterable[tuple[FrameType, int]]) -> Site | None:

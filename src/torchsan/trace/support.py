@@ -1,24 +1,28 @@
-"""Whether this PyTorch has what torchsan stands on. Features are probed; versions are never compared."""
+"""Whether this PyTorch has the private names that torchsan cannot do without. Versions are never compared."""
 
-from functools import cache, reduce
+from functools import cache
+from typing import Any
 
 import torch
 
-TESTED = "2.9.1 to 2.14.1"
+TESTED = "2.6.0 to 2.16.0"
 
+# Where a row has several names, any one of them will do.
 _NEEDED = (
-    "_C._ExcludeDispatchKeyGuard",
-    "_C._ForceDispatchKeyGuard",
-    "_C._autograd._get_sequence_nr",
-    "_C._autograd._top_saved_tensors_default_hooks",
-    "_C._autograd._unsafe_set_version_counter",
-    "_C._current_autograd_node",
-    "_C._dispatch_key_parse",
-    "_C._dynamo.eval_frame.set_code_exec_strategy",
-    "_C._increment_version",
-    "_C._storage_Use_Count",
-    "_ops._get_packet",
-    "autograd._engine_run_backward",
+    ("_C.DisableTorchFunction",),
+    ("_C._ForceDispatchKeyGuard",),
+    ("_C._InferenceMode",),
+    ("_C._autograd._get_sequence_nr",),
+    ("_C._autograd._pop_saved_tensors_default_hooks",),
+    ("_C._autograd._push_saved_tensors_default_hooks",),
+    ("_C._autograd._unsafe_set_version_counter",),
+    ("_C._current_autograd_node",),
+    ("_C._current_graph_task_id",),
+    ("_C._dynamo.eval_frame.set_code_exec_strategy", "_C._dynamo.eval_frame.skip_code"),
+    ("_C._len_torch_dispatch_stack",),
+    ("_C._len_torch_function_stack",),
+    ("_C._storage_Use_Count",),
+    ("utils._python_dispatch._disable_current_modes",),
 )
 
 
@@ -30,12 +34,27 @@ class UnsupportedTorch(RuntimeError):
             f"torchsan cannot watch or protect a program under torch {torch.__version__}: {reason}. "
             f"It is tested with torch {TESTED}."
         )
+        self.reason = reason
+
+
+class TracerSettingError(UnsupportedTorch):
+    """The environment asks for a way of tracing that does not exist."""
+
+    def __init__(self, reason: str) -> None:
+        RuntimeError.__init__(self, reason)
+        self.reason = reason
+
+
+def find(name: str) -> Any:
+    """The attribute of `torch` with this dotted name, or None."""
+    found: Any = torch
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 @cache
 def require_support() -> None:
-    for name in _NEEDED:
-        try:
-            reduce(getattr, name.split("."), torch)
-        except AttributeError:
-            raise UnsupportedTorch(f"torch.{name} is missing") from None
+    for names in _NEEDED:
+        if not any(find(name) is not None for name in names):
+            raise UnsupportedTorch(f"torch.{names[0]} is missing")

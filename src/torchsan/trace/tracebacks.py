@@ -7,6 +7,8 @@ _SCAFFOLDING = tuple(
     os.path.join(os.path.dirname(os.path.dirname(__file__)), part)
     for part in ("runner.py", "run" + os.sep, "trace" + os.sep, "checks" + os.sep, "undo" + os.sep)
 )
+_TRACERS = tuple(os.path.join("torchsan", "trace", name) for name in ("dispatch_mode.py", "write_operators.py"))
+_OPERATOR_CALLS = os.path.join("torch", "_ops.py")  # through which a dispatch mode passes an operator on
 
 
 def is_scaffolding(filename: str) -> bool:
@@ -19,12 +21,15 @@ def hide_scaffolding(error: BaseException | None, seen: set[int] | None = None) 
         return
     seen.add(id(error))
     kept: list[TracebackType] = []
-    entry = error.__traceback__
+    entry, follows_tracer = error.__traceback__, False
     while entry:
-        if not is_scaffolding(entry.tb_frame.f_code.co_filename):
-            kept.append(entry)
+        code = entry.tb_frame.f_code
+        if not is_scaffolding(code.co_filename):
+            if not (follows_tracer and code.co_filename.endswith(_OPERATOR_CALLS)):
+                kept.append(entry)
         elif kept and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
             del kept[-2:]  # the function that handed the call to our mode is entered a second time
+        follows_tracer = code.co_filename.endswith(_TRACERS)
         entry = entry.tb_next
     for each in reversed(kept):
         entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno or 0)

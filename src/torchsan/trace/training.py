@@ -5,18 +5,18 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from torchsan.trace import calls, events, kernels
-from torchsan.trace.events import Backward, Step, thread
+from torchsan.trace import calls, events, hook_stack, nodes, threads, tracer
+from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.memory import known_memory
-from torchsan.trace.patching import replaces
-from torchsan.trace.private import C, never_compiled, no_torch_function, sequence_number
-from torchsan.trace.sites import here
+from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
+from torchsan.trace.sites import Site, here
 
 Function = Callable[..., Any]
 
@@ -37,59 +37,89 @@ def stake() -> Stake:
     return held
 
 
-@replaces(torch.autograd, "_engine_run_backward")
-def _backward(original: Function) -> Function:
+def backward(original: Function) -> Function:
     def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(roots, *args, **kwargs)
-        backward = _begin(roots, args)
-        if backward is None:
-            return original(roots, *args, **kwargs)
-        call, thread.call = thread.call, None
-        events.backwards.append(backward)
-        observer = calls.start() if thread.observer else None  # handing this call to the mode has taken it off
-        try:
-            result = original(roots, *args, **kwargs)
-        except Exception as error:
-            events.broadcast("backward_failed", backward, error)
-            raise
-        finally:
-            if observer:
-                calls.stop(observer)
-            thread.call = call
-            events.backwards[:] = [each for each in events.backwards if each is not backward]
-        events.broadcast("backward_finished", backward)
-        return result
+        with _BackwardPass(roots, args, sys._getframe(1)) as running:
+            running.result = original(roots, *args, **kwargs)
+        return running.result
 
     return run_backward
 
 
-@never_compiled
-def _begin(roots: Any, args: tuple[Any, ...]) -> Backward | None:
-    is_outermost = C._current_graph_task_id() == -1
-    if not events.listeners or (is_outermost and not thread.scopes) or torch.compiler.is_compiling():
-        return None
-    keeps_graph, creates_graph = (*args[1:3], False, False)[:2]
-    backward = Backward(tuple(roots), bool(keeps_graph), bool(creates_graph), is_outermost, here(), sequence_number())
-    if is_outermost:
-        calls.turn_page()
-    events.broadcast("backward_starting", backward)
-    return backward
+class _BackwardPass:
+    """What surrounds one run of the autograd engine."""
+
+    @never_compiled
+    def __init__(self, roots: Any, args: tuple[Any, ...], frame: FrameType) -> None:
+        self._roots, self._args = tuple(roots), args
+        self._caller = threads.Caller(frame, threads.scopes(), not is_in_backward(), hooks=hook_stack.listed())
+        self._backward: Backward | None = None
+        self.result: Any = None
+
+    @never_compiled
+    def __enter__(self) -> _BackwardPass:
+        caller = self._caller
+        if events.listeners and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
+            keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
+            horizon = nodes.begin_backward(is_outermost=caller.is_outermost)
+            self._backward = Backward(self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), horizon)
+            if creates_graph:
+                caller.older_nodes = self._graph_on_devices()
+            events.broadcast("backward_starting", self._backward)
+            self._call, thread.call = thread.call, None
+            events.backwards.append(self._backward)
+            # Handing this call to the function mode has taken the mode off.
+            self._observer = calls.start() if any(scope.hears_calls for scope in caller.scopes) else None
+        threads.in_backward.append(caller)
+        return self
+
+    @never_compiled
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        threads.in_backward.remove(self._caller)
+        backward = self._backward
+        if backward is None:
+            return
+        try:
+            if isinstance(error, Exception):
+                events.broadcast("backward_failed", backward, error)
+        finally:
+            if self._observer:
+                calls.stop(self._observer)
+            thread.call = self._call
+            events.backwards[:] = [each for each in events.backwards if each is not backward]
+        if error is None:
+            if older := self._caller.older_nodes:
+                self._number_new_nodes(older, backward.site)
+            events.broadcast("backward_finished", backward)
+
+    def _graph_on_devices(self) -> set[nodes.Node]:
+        """The graph that backward will walk, unless it ends on the CPU, where this thread does the work itself."""
+        with no_torch_function():
+            if all(each.is_cpu for each in tensors_in(self._roots)):
+                return set()
+            return set(nodes.walk([*nodes.nodes_of(self._roots), *nodes.nodes_in(self._args[:1])]))
+
+    def _number_new_nodes(self, older: set[nodes.Node], site: Site) -> None:
+        with no_torch_function():
+            gradients = self.result or [each.variable.grad for each in older if hasattr(each, "variable")]
+        nodes.record_backward(gradients, older, self._call.name if self._call else "backward", site)
 
 
-def _updating(original: Function) -> Function:
+def updating(original: Function) -> Function:
     def update(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or _stake() is not None or events.hearing["writing_anywhere"]:
             return original(*args, **kwargs)
         if torch.is_grad_enabled():  # a differentiable step makes saves of its own
             return original(*args, **kwargs)
-        with calls.paused(), kernels.unheard():
+        with calls.paused(), tracer.current().untraced():
             return original(*args, **kwargs)
 
     return update
 
 
-def _gathering(original: Function) -> Function:
+def gathering(original: Function) -> Function:
     def gather(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or thread.observer is None:
             return original(*args, **kwargs)
@@ -99,17 +129,16 @@ def _gathering(original: Function) -> Function:
     return gather
 
 
-# Each of PyTorch's optimizers does its arithmetic in a function that is named like its module.
-for _name, _module in list(sys.modules.items()):
-    if _name.startswith("torch.optim."):
-        replaces(_module, _name.rpartition(".")[2].lstrip("_"))(_updating)
-for _kind in Optimizer.__subclasses__():
-    if _kind.__module__.startswith("torch.optim."):
-        replaces(_kind, "_init_group")(_gathering)
+def constructing_module(original: Function) -> Function:
+    def __init__(self: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if not is_dynamo_compiling():
+            calls.report_call("Module", self)
+
+    return __init__
 
 
-@replaces(Optimizer, "state_dict", "load_state_dict")
-def _copying_state(original: Function) -> Function:
+def copying_state(original: Function) -> Function:
     """These hand out the optimizer's own tensors, or take them in, without a call that a mode would see."""
 
     def copy_state(*args: Any, **kwargs: Any) -> Any:
@@ -121,13 +150,12 @@ def _copying_state(original: Function) -> Function:
     return copy_state
 
 
-@replaces(Optimizer, "_optimizer_step_code")
-def _stepping(original: Function) -> Function:
+def stepping(original: Function) -> Function:
     """PyTorch calls this method at the end of every optimizer's step, for profilers to hook into."""
 
     def step_code(self: Optimizer) -> None:
         original(self)
-        if not is_dynamo_compiling() and thread.scopes:
+        if not is_dynamo_compiling() and threads.scopes():
             _stepped(self)
 
     return step_code

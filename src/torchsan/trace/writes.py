@@ -12,12 +12,15 @@ from torch import Tensor
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
 from torchsan.trace import events
+from torchsan.trace.devices import journal_syncs
 from torchsan.trace.memory import Form, Memory, is_strided, known_memory, memory_of, parts_of
 from torchsan.trace.private import is_untouched, unobserved, version_of
 from torchsan.trace.selection import INDEXED_WRITES, Selection, selection_of
 from torchsan.trace.sites import Site, here
 
 LARGEST_MASK = 2**28
+FLATTENING = "_cudnn_rnn_flatten_weight"
+"""The operator of `flatten_parameters`, which moves an RNN's weights into one buffer."""
 
 
 class Write:
@@ -73,7 +76,8 @@ class Write:
         try:
             with unobserved():
                 selection = selection_of(self.operation, self.args, self.kwargs)
-                self.picked = selection.of(self.target).numel() if selection else 0
+                is_counted = selection and not selection.needs_sync
+                self.picked = selection.of(self.target).numel() if selection and is_counted else self.target.numel()
         except (RuntimeError, IndexError):  # a bad index, which the operator itself will report
             return None
         return selection
@@ -97,12 +101,20 @@ class Write:
     def may_resize(self) -> bool:
         return self.is_out or self.operation == "addbmm_"
 
-    def touches(self, region: Region) -> bool:
+    @cached_property
+    def may_sync(self) -> bool:
+        """Whether a report may wait for the device to learn more of this write. `protect` alone never needs to."""
+        target = self.target
+        return target.is_cpu or (bool(events.listeners) and journal_syncs.allows(target.device, self.site.spot))
+
+    def touches(self, region: Region, *, at_any_price: bool = False) -> bool:
         """Whether an element of `region`, in the same storage, is written. When in doubt, it is."""
         own = self.form.region
         if self.only_reshapes or not overlaps(own, region) or not self.count:
             return False
-        if not self.selection or region.itemsize != own.itemsize or contains(region, own) or self._mask is None:
+        if not self.selection or region.itemsize != own.itemsize or contains(region, own):
+            return True
+        if not (at_any_price or self.may_sync) or self._mask is None:
             return True
         with unobserved():
             return bool(self._mask.as_strided(region.shape, region.strides, region.offset).any())

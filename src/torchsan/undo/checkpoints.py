@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchsan.trace.memory import Form, known_memory, memory_of
-from torchsan.trace.private import root_of, unobserved
+from torchsan.trace.memory import Form, Memory, is_exposed, known_memory, memory_of
+from torchsan.trace.private import root_of, unobserved, version_of
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
-from torchsan.undo.copies import fingerprint_of
+from torchsan.undo.copies import differs_from, fingerprint_of
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, changes_in, refusal, save_of
+from torchsan.undo.saving import cause_of, changes_in, differences_in, may_differ, refusal, save_of
+from torchsan.undo.verify import raise_if
 
 SHARED = "checkpointing computes its results again from this tensor, which is not one of its positional inputs"
 DIFFERENT = (
     "checkpointing computed it again and got other values, so a tensor that the function uses has changed since, "
     "other than its positional inputs, or the function is not repeatable"
+)
+CHANGED_INPUT = (
+    "torchsan.protect() cannot compute this checkpointed function again: one of its inputs is modified "
+    "by an inplace operation inside it. Clone the input there, or pass use_reentrant=False."
 )
 
 
@@ -63,21 +69,35 @@ class SecondRun:
         if earlier is not None and not is_protected:
             self._first.again[index] = save_of(tensor, None, is_kept_by_others=True)
         elif earlier is not None and earlier.fingerprint is not None and earlier.region.shape == tensor.shape:
-            with unobserved():
-                is_same = torch.equal(fingerprint_of(tensor), earlier.fingerprint)
-            if not is_same:
-                raise refusal(earlier, DIFFERENT)
+            has_changed = partial(differs_from, earlier.fingerprint, tensor)
+            if tensor.is_cpu or not _is_untouched(earlier, tensor):
+                raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT))
 
     def _check_shared(self, tensor: Tensor) -> None:
         """Both runs save this very memory, as they do a weight."""
         memory = known_memory(tensor) if self._disturbed else None
         saves = [save for save in self._disturbed if memory and save.memory is memory and save.form == Form.of(tensor)]
-        changes = [changes_in(save, tensor) for save in saves]
-        if not saves or saves[0].is_bookkeeping or any(changed is None for changed in changes):
+        if not saves or saves[0].is_bookkeeping or not all(map(may_differ, saves)):
             return
         if saves[0].ledger:
-            raise refusal(saves[0], SHARED)
-        conflicts.tell(Conflict(saves[0], cause_of(saves[0]), changed=changes[0], is_recomputed=True))
+            raise_if(partial(_differs_from_all, saves, tensor), tensor, partial(refusal, saves[0], SHARED))
+            return
+        changes = [changes_in(save, tensor) for save in saves]
+        if all(changed is not None for changed in changes):
+            conflicts.tell(Conflict(saves[0], cause_of(saves[0]), changed=changes[0], is_recomputed=True))
+
+
+def _differs_from_all(saves: list[Save], tensor: Tensor) -> Tensor:
+    masks = [differences_in(save, tensor) for save in saves]
+    no = torch.zeros((), dtype=torch.bool, device=tensor.device)
+    return torch.stack([no if mask is None else mask.any() for mask in masks]).all()
+
+
+def _is_untouched(save: Save, tensor: Tensor) -> bool:
+    """Whether this is the very memory that was saved, and every write since was traced and left it alone."""
+    is_traced = save.journal is not None and save.ledger is not None and save.ledger.is_open
+    is_same = save.memory is known_memory(tensor) and save.form == Form.of(tensor)
+    return is_traced and is_same and save.is_calm and save.version == version_of(tensor)
 
 
 def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,14 +106,21 @@ def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any) -> Any:
         with unobserved():
             inputs = [each for each in args if isinstance(each, Tensor) and not each.requires_grad and memory_of(each)]
-            before = [fingerprint_of(each) for each in inputs]
+            before = [(fingerprint_of(each), _write_count(each)) for each in inputs]
         result = function(*args)
-        with unobserved():
-            if not all(torch.equal(fingerprint_of(each), then) for each, then in zip(inputs, before, strict=True)):
-                raise RuntimeError(
-                    "torchsan.protect() cannot compute this checkpointed function again: one of its inputs is modified "
-                    "by an inplace operation inside it. Clone the input there, or pass use_reentrant=False."
-                )
+        for each, (fingerprint, writes) in zip(inputs, before, strict=True):
+            with unobserved():
+                is_suspect = each.is_cpu or writes is None or writes != _write_count(each)
+            if is_suspect:
+                raise_if(partial(differs_from, fingerprint, each), each, partial(RuntimeError, CHANGED_INPUT))
         return result
 
     return checked
+
+
+def _write_count(tensor: Tensor) -> tuple[Memory, int, int] | None:
+    """Changes with every write to the tensor. None where others can write to it."""
+    memory = memory_of(tensor)
+    if memory is None or memory.pointer_taken_at or is_exposed(memory, tensor.untyped_storage()):
+        return None
+    return memory, memory.writes, version_of(tensor)

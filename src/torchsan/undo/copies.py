@@ -52,7 +52,7 @@ def differences(then: Tensor, now: Tensor) -> Tensor:
     """Where two tensors of one shape and type hold other values. A NaN that stayed is no difference."""
     differ = _bits(then) != _bits(now)
     differ = differ.any(-1) if differ.dim() > then.dim() else differ
-    return differ & (then != now) if differ.any() else differ  # 0.0 equals -0.0
+    return differ & (then != now) if not differ.is_cpu or differ.any() else differ  # 0.0 equals -0.0
 
 
 def are_identical(a: Tensor, b: Tensor) -> bool:
@@ -65,3 +65,9 @@ def fingerprint_of(tensor: Tensor) -> Tensor:
     side = isqrt(len(flat))
     square = flat[: side * side].view(side, side)
     return torch.cat([square.sum(0), square.sum(1), flat[side * side :].long()])
+
+
+def differs_from(fingerprint: Tensor, tensor: Tensor) -> Tensor:
+    """Whether the tensor no longer has this fingerprint, as a boolean on its device."""
+    now = fingerprint_of(tensor)
+    return (now != fingerprint).any() if now.shape == fingerprint.shape else now.new_ones((), dtype=torch.bool)

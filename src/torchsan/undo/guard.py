@@ -14,6 +14,7 @@ from torch import Tensor
 from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.trace import events
+from torchsan.trace.devices import Streams, journal_syncs
 from torchsan.trace.memory import Form, Memory, bytes_of, known_memory
 from torchsan.trace.private import sequence_number, unobserved
 from torchsan.trace.sites import here
@@ -45,7 +46,11 @@ def _guarding(method: Callable[Concatenate[Guard, P], None]) -> Callable[Concate
         with lock, unobserved():
             try:
                 self._admit()
-                method(self, *args, **kwargs)
+                if self.streams is None:
+                    method(self, *args, **kwargs)
+                else:
+                    with self.streams.in_order():
+                        method(self, *args, **kwargs)
             except Exception as error:
                 faults.report(error)
                 for save in self.live():
@@ -81,13 +86,15 @@ class Guard(Journal):
     """The number of the next autograd node, when the newest save was made."""
 
     @staticmethod
-    def take(memory: Memory, save: Save) -> Guard:
+    def take(memory: Memory, save: Save, tensor: Tensor) -> Guard:
         """Runs for every save, so all that can wait for a write does."""
         with lock:
             guard: Guard | None = memory.guard()
             if guard is None:
                 guard = Guard(memory)
                 memory.guard = weakref.ref(guard)
+                if not tensor.is_cpu:
+                    guard.streams = Streams.of(tensor.device)
             guard.add(save)
             guard._newest_at = sequence_number()
             if guard._is_set_up:
@@ -219,8 +226,14 @@ class Guard(Journal):
     @_guarding
     def before_export(self) -> None:
         saves = [save for save in self.live() if save.snapshot is None]
+        saves = saves if saves and self._may_compare() else [save for save in saves if save.ledger]
         if saves:
             charge(saves, here(), self.snapshot(saves))
+
+    def _may_compare(self) -> bool:
+        """Whether a copy that is made now for a report may be compared later, which on a device means waiting."""
+        storage = self.memory.storage()
+        return storage is not None and journal_syncs.allows(storage.device, here().spot)
 
     @_guarding
     def before_rebinding(self, tensor: Tensor, new: Tensor | None) -> None:
@@ -230,6 +243,10 @@ class Guard(Journal):
         if not saves or counter is None:
             return
         cause = Cause(here(), ".data =")
+        if not self._may_compare():
+            for save in [save for save in saves if not save.ledger]:
+                saves.remove(save)
+                self.drop(save)
         for save in saves:
             if (
                 not save.ledger

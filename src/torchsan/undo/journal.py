@@ -11,6 +11,7 @@ from torch import Tensor, UntypedStorage
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace import events
+from torchsan.trace.devices import Streams
 from torchsan.trace.memory import Form, Memory, bytes_of
 from torchsan.trace.private import tensors_on
 from torchsan.trace.sites import Site
@@ -36,6 +37,8 @@ class Journal:
 
     is_private = False
     """Its storage is our own copy, which only backward can reach."""
+    streams: Streams | None = None
+    """Set on a device that has streams."""
     _shadow: Shadow | None = None
     _storage: UntypedStorage | None = None
     _last_snapshot: Callable[[], Tensor | None] = staticmethod(lambda: None)
@@ -48,6 +51,10 @@ class Journal:
     def add(self, save: Save) -> None:
         save.journal, save.cursor, save.memory = self, self.tail, self.memory
         save.writes_before = self.memory.writes
+        if self.streams is not None:
+            save.streams = self.streams
+            if save.ledger:
+                self.streams.add_current()
         self._saves[weakref.ref(save, self._saves.pop)] = None
 
     def live(self, *, oldest_first: bool = False, most: int | None = None) -> Iterator[Save]:
@@ -74,6 +81,8 @@ class Journal:
             if save.lent or (moving is not None and save.counter is moving and not save.ledger):
                 doomed.append(save)
                 continue
+            if not save.ledger and not write.may_sync:
+                continue  # nobody may look at a copy
             touched.append(save)
             if save.snapshot is None and (save.region, save.cursor.position) not in copies:
                 copies.add((save.region, save.cursor.position))
@@ -121,12 +130,14 @@ class Journal:
         if shadow is None or shadow.position < save.cursor.position or not shadow.is_intact:
             shadow = self._shadow = None  # free the old one first
             shadow = Shadow(storage, self.tail.position)
-        self._shadow = shadow.rolled_back_to(save.cursor)
+        self._shadow = shadow.rolled_back_to(save.cursor, save.streams)
         return save.form.on(self._shadow.data)
 
     def snapshot_new(self, save: Save, tensor: Tensor) -> None:
         """For a new save of memory that others can write unseen. A loop saves the same values again and again."""
-        snapshot = self._last_snapshot()
+        snapshot = self._last_snapshot() if tensor.is_cpu else None  # on a device, a copy costs less than a wait
+        if self.streams is not None:
+            self.streams.add_current()
         if snapshot is None or not are_identical(snapshot, tensor):
             snapshot = copy_of(tensor)
             self._last_snapshot = weakref.ref(snapshot)

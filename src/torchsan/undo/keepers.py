@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch import Tensor, no_grad
 
-from torchsan.trace import hooks
-from torchsan.trace.hooks import Hooks, Pair, Role, SavedTensor
+from torchsan.trace import hooks, node_names
+from torchsan.trace.hooks import Hooks, Pair, Role
 from torchsan.trace.memory import known_memory
-from torchsan.trace.patching import replaces
 from torchsan.trace.private import never_compiled, no_torch_function, running_node, uncompiled_wrapper
 from torchsan.trace.scope import Scope
 from torchsan.undo import conflicts
@@ -33,6 +32,10 @@ class Keeper(Hooks):
     def ledger(self) -> Ledger | None:
         return self._ledger if self._ledger and self._ledger.is_open else None
 
+    @property
+    def protects(self) -> bool:
+        return self.ledger is not None
+
     def around(self, inner: Pair, *, is_whole: bool = True) -> Hooks:
         if inner.role is Role.CHECKPOINT:
             return _Checkpoint(self.ledger, inner, is_whole=is_whole)
@@ -48,25 +51,19 @@ class Keeper(Hooks):
         if self._ledger:
             _protect_reentry()
         with no_torch_function():
-            return value_of(packed)
+            tensor = value_of(packed)
+        hooks.unpacked()
+        return tensor
 
-
-@replaces(SavedTensor, "register_hooks")
-def _rehooking(original: Callable[..., None]) -> Callable[..., None]:
-    """A save takes one pair of hooks, and has ours already."""
-
-    def register_hooks(self: Any, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
-        save = self.data if getattr(self, "unpack_hook", None) is not None else None
-        if not isinstance(save, Save) or save.rehooked is not None:
-            return original(self, pack_hook, unpack_hook)
+    def rehook(self, packed: Any, pair: Pair) -> bool:
+        if not isinstance(packed, Save) or packed.rehooked is not None:
+            return False
         with no_grad():
-            save.rehooked = pack_hook(value_of(save).clone() if save.ledger else value_of(save)), unpack_hook
-        save.tensor = save.original = None
-        if save.journal is not None:
-            save.journal.drop(save)
-        return None
-
-    return register_hooks
+            packed.rehooked = pair.pack(value_of(packed).clone() if packed.ledger else value_of(packed)), pair.unpack
+        packed.tensor = packed.original = None
+        if packed.journal is not None:
+            packed.journal.drop(packed)
+        return True
 
 
 def keeper_over(top: Hooks | Pair | None, ledger: Ledger | None) -> Hooks:
@@ -94,15 +91,10 @@ def protecting() -> Iterator[None]:
             scope.close()
 
 
-def _is_protecting() -> bool:
-    top = hooks.top()
-    return isinstance(top, Keeper) and top.ledger is not None
-
-
 def _protect_reentry() -> None:
     """Reentrant checkpointing unpacks its inputs and then runs its function again, perhaps after the block."""
     node = running_node()
-    if type(node).__name__ == "CheckpointFunctionBackward" and "run_function" in vars(node):
+    if node_names.is_reentrant_checkpoint(node):
         function = vars(node).setdefault("_torchsan_function", node.run_function)
         node.run_function = protecting()(leaving_inputs_alone(function))
 
@@ -131,6 +123,7 @@ class _Custom(Keeper):
             require_same_tangent(save)
         tensor = self.inner.unpack(theirs)
         _compare(save, tensor)
+        hooks.unpacked()
         return tensor
 
 
@@ -161,11 +154,12 @@ class _Checkpoint(_Custom):
             _protect_reentry()
         outer, _repeating.run = _repeating.run, self._run
         try:
-            with protecting() if save.ledger and not _is_protecting() else nullcontext():
+            with protecting() if save.ledger and not hooks.is_protecting() else nullcontext():
                 tensor = self.inner.unpack(theirs)
         finally:
             _repeating.run = outer
         _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
+        hooks.unpacked()
         return tensor
 
 

@@ -20,8 +20,11 @@ from torch import Tensor, UntypedStorage
 
 from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
+from torchsan.trace.devices import Streams, is_capturing
+from torchsan.trace.events import tensors_in
 from torchsan.trace.memory import Form, bytes_of, is_exposed, memory_of
 from torchsan.trace.private import tensors_on, version_of
+from torchsan.trace.selection import Selection
 from torchsan.trace.writes import LARGEST_MASK, Write, written_mask
 from torchsan.undo.copies import are_identical
 from torchsan.undo.save import Cause
@@ -31,11 +34,14 @@ class Entry(NamedTuple):
     form: Form
     old: Tensor
     cause: Cause
+    selection: Selection | None = None
+    """Which elements `old` holds. All, where picking some would make the host wait for a device."""
 
     @staticmethod
     def before(write: Write, cause: Cause) -> Entry:
         view = write.form.on(bytes_of(write.target.untyped_storage()))
-        return Entry(write.form, cause.selection.of(view) if cause.selection else view.clone(), cause)
+        selection = None if cause.selection is None or cause.selection.needs_sync else cause.selection
+        return Entry(write.form, selection.of(view) if selection else view.clone(), cause, selection)
 
     def touches(self, region: Region) -> bool:
         own, selection = self.form.region, self.cause.selection
@@ -44,16 +50,18 @@ class Entry(NamedTuple):
             return False
         if selection is None or own.itemsize != region.itemsize or contains(region, own) or size > LARGEST_MASK:
             return True
+        if not self.cause.is_exact or is_capturing(self.old.device):
+            return True
         mask = written_mask(own, selection, size, self.old.device)
         return bool(mask.as_strided(region.shape, region.strides, region.offset).any())
 
     def is_still_there(self, data: Tensor) -> bool:
         view = self.form.on(data)
-        return are_identical(self.old, self.cause.selection.of(view) if self.cause.selection else view)
+        return are_identical(self.old, self.selection.of(view) if self.selection else view)
 
     def undo(self, data: Tensor) -> None:
-        if self.cause.selection:
-            self.cause.selection.put(self.form.on(data), self.old)
+        if self.selection:
+            self.selection.put(self.form.on(data), self.old)
         else:
             self.form.on(data).copy_(self.old)
 
@@ -96,12 +104,14 @@ class Shadow:
         memory = self._memory
         return version_of(self.data), memory and memory.writes, memory and is_exposed(memory, self._storage)
 
-    def rolled_back_to(self, link: Link) -> Shadow:
+    def rolled_back_to(self, link: Link, streams: Streams | None) -> Shadow:
         if link.position == self.position:
             return self
         shadow = Shadow(self._storage, self.position) if tensors_on(self._storage) > 1 else self
         data = bytes_of(shadow._storage)  # has a version of its own, so undoing leaves the stamp alone
         for entry in reversed(list(link.entries(until=self.position))):
+            if streams:
+                streams.hand_over(entry.old, *tensors_in(entry.selection and entry.selection.where))
             entry.undo(data)
         shadow.position = link.position
         return shadow

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import warnings
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
-from torchsan.trace.private import never_compiled
+from torchsan.trace.patch_table import patches
+from torchsan.trace.private import CALLER, never_compiled
 from torchsan.undo.keepers import protecting
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,6 +45,16 @@ class protect:
         block = protecting()
         block.__enter__()
         self._blocks.open.append(block)
+        if patches.missing:
+            self._warn_of_gaps()
+
+    def _warn_of_gaps(self) -> None:
+        try:
+            for gap in patches.gaps(of_protect=True):
+                warnings.warn(f"torchsan.protect() does not cover everything: {gap}", RuntimeWarning, CALLER + 2)
+        except BaseException:  # warnings may be errors
+            self.__exit__()
+            raise
 
     @never_compiled
     def __exit__(self, *_: object) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchsan.regions.region import Region
 from torchsan.trace import events
 from torchsan.trace.context import running_module
+from torchsan.trace.devices import Streams
 from torchsan.trace.memory import Form, Memory
 from torchsan.trace.selection import Selection
 from torchsan.trace.sites import Site, frames, here
@@ -39,6 +40,8 @@ class Cause:
     """Whether it moved the version of the saves that it touched."""
     is_idle: bool = False
     """Whether it turned out to change no value."""
+    is_exact: bool = True
+    """False where it was taken to touch a save, since finding out would have meant waiting for a device."""
 
     @staticmethod
     def of(write: Write, *, with_elements: bool = True) -> Cause:
@@ -46,6 +49,7 @@ class Cause:
         cause = Cause(write.site, write.operation, write.form, selection, is_compiled=write.is_compiled)
         if events.listeners:
             cause.module = running_module(frames())
+            cause.is_exact = selection is None or write.may_sync
         return cause
 
 
@@ -82,6 +86,8 @@ class Save:
     moves_seen = 0
 
     snapshot: Tensor | None = None
+    streams: Streams | None = None
+    """Its journal's, kept after that has let go of it."""
     fingerprint: Tensor | None = None
     tangent: tuple[Tensor, int] | None = None
     """Its forward-mode tangent, and the version of that."""

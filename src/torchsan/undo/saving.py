@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import Parameter
 
 from torchsan.regions.region import Region
 from torchsan.source.sites import locate
-from torchsan.trace import hooks
-from torchsan.trace.memory import Form, is_exposed, memory_of
+from torchsan.trace import hooks, node_names
+from torchsan.trace.devices import is_capturing, journal_syncs
+from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of
 from torchsan.trace.private import (
+    as_parameter,
     is_custom,
     is_in_forward_mode,
-    node_number,
     root_of,
     running_node,
     sequence_number,
+    sequence_number_of,
     unobserved,
     version_of,
 )
 from torchsan.undo import conflicts, faults
 from torchsan.undo.conflicts import Conflict
-from torchsan.undo.copies import are_identical, copy_of, differences, fingerprint_of, laid_out
+from torchsan.undo.copies import copy_of, differences, differs_from, laid_out
 from torchsan.undo.guard import Guard, lock
 from torchsan.undo.journal import MISSED
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Cause, Save
+from torchsan.undo.verify import raise_if
 from torchsan.undo.versions import missed_a_write
 
 LARGEST_WATCHED_SNAPSHOT = 2**26
@@ -55,7 +60,7 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
     elif ledger:
         save.tensor = tensor.detach()
         # Any other leaf may yet be given a graph that leads back to this save, and neither would ever be freed.
-        if tensor._base is None and tensor.is_leaf and (tensor.requires_grad or isinstance(tensor, Parameter)):
+        if root_of(tensor) is tensor and tensor.is_leaf and (tensor.requires_grad or isinstance(tensor, Parameter)):
             save.original = tensor
         if type(tensor) is not Tensor or vars(tensor):
             save.outfit = type(tensor), vars(tensor)
@@ -63,18 +68,18 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
         if conflicts.observers and not hooks.is_input(tensor):
             save.output = tensor.output_nr
     elif hooks.is_input(tensor):
-        save.tensor = save.original = tensor
+        save.tensor = save.original = tensor if save.operation else hooks.original_of(tensor)
     else:
         save.tensor, save.output = tensor.detach(), tensor.output_nr
         if save.operation is None:
             save.outfit = type(tensor), vars(tensor)
-            save.is_newest = node_number(root_of(tensor).grad_fn) == sequence_number() - 1
+            save.is_newest = sequence_number_of(root_of(tensor).grad_fn) == sequence_number() - 1
     if memory is None:
         if ledger and not is_kept_by_others:  # sparse, nested, wrapped: no region says what a write touches
             save.snapshot, save.tensor, save.original = tensor.detach().clone(), None, None
         return
-    guard = Guard.take(memory, save)
-    if is_exposed(memory, tensor.untyped_storage()) and (ledger or _is_worth_watching(tensor, memory.exported_at)):
+    guard = Guard.take(memory, save, tensor)
+    if is_exposed(memory, tensor.untyped_storage()) and (ledger or _is_worth_watching(save, tensor, memory)):
         save.form = Form.of(tensor)
         with unobserved():
             guard.snapshot_new(save, tensor)
@@ -95,9 +100,9 @@ def lend(tensor: Tensor) -> tuple[Save, Tensor]:
         copy = laid_out(tensor, Region.of(tensor)) if memory else copy_of(tensor)
         if memory is not None and (place := memory_of(copy)) is not None:
             save.form, save.lent = Form.of(tensor), (place, Form.of(copy))
-            Guard.take(memory, save)
+            Guard.take(memory, save, tensor)
         if type(tensor) is Parameter:  # offloading hooks leave these where they are
-            copy = Tensor._make_subclass(Parameter, copy, tensor.requires_grad)
+            copy = as_parameter(copy, tensor.requires_grad)
     return save, copy
 
 
@@ -107,11 +112,17 @@ def require_same_tangent(save: Save) -> None:
         raise refusal(save, "its forward-mode tangent was overwritten too, and hooks cannot keep that")
 
 
-def _is_worth_watching(tensor: Tensor, exported_at: object) -> bool:
-    # Weights that were loaded from a mapped file look exposed too, and copying them all would double the model.
-    root = root_of(tensor)
-    is_weight = isinstance(root, Parameter) or (root.is_leaf and root.requires_grad)
-    return tensor.nbytes <= LARGEST_WATCHED_SNAPSHOT and (exported_at is not None or not is_weight)
+def _is_worth_watching(save: Save, tensor: Tensor, memory: Memory) -> bool:
+    """Whether to copy a tensor that others may write, only to tell if they did."""
+    # Weights from a mapped file look exposed too, as do a CUDA graph's outputs. Copying them would double the model.
+    is_known = memory.exported_at is not None or memory.has_kept_pointer
+    if tensor.nbytes > LARGEST_WATCHED_SNAPSHOT or not (is_known or (tensor.is_cpu and not is_weight(tensor))):
+        return False
+    return journal_syncs.allows(tensor.device, save.site.spot)
+
+
+def _in_stream_order(save: Save) -> AbstractContextManager[None]:
+    return save.streams.in_order() if save.streams else nullcontext()
 
 
 def cause_of(save: Save) -> Cause | None:
@@ -123,16 +134,25 @@ def saved_values(save: Save) -> Tensor | None:
     return save.journal.recall(save) if save.journal else save.snapshot
 
 
-def changes_in(save: Save, now: Tensor) -> Tensor | None:
-    """Which elements of `now` differ from what was saved; None if none does."""
-    if save.lost or (save.snapshot is None and not (save.journal and save.journal.may_have_changed(save))):
-        return None
-    with lock, unobserved():
+def may_differ(save: Save) -> bool:
+    """Whether its saved values are kept apart from its memory."""
+    return not save.lost and (save.snapshot is not None or bool(save.journal and save.journal.may_have_changed(save)))
+
+
+def differences_in(save: Save, now: Tensor) -> Tensor | None:
+    """Which elements of `now` differ from what was saved; None if they cannot be compared."""
+    with lock, unobserved(), _in_stream_order(save):
         then = saved_values(save)
         if then is None or (then.shape, then.dtype, then.device) != (now.shape, now.dtype, now.device):
             return None
-        changed = differences(then, now)
-        return changed if changed.any() else None
+        return differences(then, now)
+
+
+def changes_in(save: Save, now: Tensor) -> Tensor | None:
+    """The same, but None also if none does. On a device this waits, unless a graph is being captured."""
+    changed = differences_in(save, now) if may_differ(save) and not is_capturing(now.device) else None
+    with unobserved():
+        return changed if changed is not None and changed.any() else None
 
 
 def report_changes(save: Save, now: Tensor, *, is_recomputed: bool = False) -> None:
@@ -195,16 +215,13 @@ def _as_plain(save: Save) -> Tensor:
 def _restored(save: Save) -> Tensor:
     if save.lost:
         raise refusal(save, save.lost)
-    with lock, unobserved():
-        if save.fingerprint is not None and save.tensor is not None:
-            is_back = save.region.span[1] <= save.tensor.untyped_storage().nbytes()
-            if not is_back or not are_identical(fingerprint_of(save.tensor), save.fingerprint):
-                raise refusal(save, REFILLED)
-            return save.tensor
+    if save.fingerprint is not None and save.tensor is not None:
+        return _refilled(save, save.tensor, save.fingerprint)
+    with lock, unobserved(), _in_stream_order(save):
         if save.snapshot is None and missed_a_write(save):
             raise refusal(save, MISSED)
         if save.snapshot is not None:  # copied again, since backward may write to what it is given
-            is_compiled = type(running_node()).__name__ == "CompiledFunctionBackward"
+            is_compiled = node_names.is_compiled(running_node())
             values = (
                 laid_out(save.snapshot, save.region, at_any_price=is_compiled)
                 if save.memory
@@ -217,5 +234,15 @@ def _restored(save: Save) -> Tensor:
         else:
             assert save.journal is not None
             values = save.journal.recall(save)
+        if save.streams:
+            save.streams.hand_over(save.snapshot, values)
     conflicts.tell(Conflict(save, None))
     return values
+
+
+def _refilled(save: Save, tensor: Tensor, fingerprint: Tensor) -> Tensor:
+    if save.region.span[1] > tensor.untyped_storage().nbytes():
+        raise refusal(save, REFILLED)
+    with _in_stream_order(save):
+        raise_if(lambda: differs_from(fingerprint, tensor), tensor, lambda: refusal(save, REFILLED))
+    return tensor

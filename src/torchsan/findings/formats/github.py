@@ -21,6 +21,7 @@ def render_report(report: Report) -> str:
     lines = [render_github(finding) for finding in report.findings]
     lines += [_command("error", {"title": "torchsan: not checked"}, problem) for problem in report.problems]
     lines += [_command("warning", {"title": "a fault in torchsan itself"}, fault) for fault in report.faults]
+    lines += [_command("warning", {"title": "torchsan: not covered"}, gap) for gap in report.uncovered]
     return "\n".join(lines)
 
 

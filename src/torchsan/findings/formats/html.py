@@ -7,7 +7,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from torchsan.findings.formats.layout import Layout, Row
-from torchsan.findings.formats.text import render_fault, tally
+from torchsan.findings.formats.text import render_fault, render_uncovered, tally
 from torchsan.findings.kinds import severity_of
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ def render_html(finding: Finding) -> str:
 
 
 def render_report(report: Report) -> str:
-    closing = [*map(render_fault, report.faults), f"torchsan: {tally(report.findings)}"]
+    closing = [*map(render_fault, report.faults), *map(render_uncovered, report.uncovered)]
+    closing.append(f"torchsan: {tally(report.findings)}")
     parts = [*map(render_html, report.findings), _block([[("plain", text)] for text in closing], wrap=True)]
     return f'<div class="torchsan-report">{"".join(parts)}</div>'
 

@@ -35,6 +35,8 @@ def report_to_json(report: Report, show: Callable[[str], str] = shown) -> Json:
         "faults": report.faults,
         "problems": report.problems,
     }
+    if report.uncovered:
+        document["uncovered"] = report.uncovered
     if report.protected is not None:
         document["protected"] = [
             {"location": location_to_json(location, show), "writes": writes, "bytes": size}
@@ -49,6 +51,7 @@ def report_from_json(document: Json) -> Report:
     report = Report()
     report.findings = [finding_from_json(finding) for finding in document["findings"]]
     report.faults, report.problems = document.get("faults", []), document.get("problems", [])
+    report.uncovered = document.get("uncovered", [])
     if "protected" in document:
         report.protected = [
             (location_from_json(entry["location"]), entry["writes"], entry["bytes"]) for entry in document["protected"]

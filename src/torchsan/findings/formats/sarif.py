@@ -27,11 +27,12 @@ _LITERAL = {"](": "]\\(", "{": "{{", "}": "}}"}
 def render_report(report: Report) -> str:
     kinds = sorted({finding.kind for finding in report.findings} & KINDS.keys())
     notices = [{"level": "error", "message": _message(text)} for text in (*report.problems, *report.faults)]
+    gaps = [{"level": "warning", "message": _message(f"not covered: {gap}")} for gap in report.uncovered]
     run = {
         "tool": {"driver": {"name": "torchsan", "version": __version__, "rules": [_rule(KINDS[k]) for k in kinds]}},
         "originalUriBaseIds": {_ROOT: {"uri": Path(START).as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
-        "invocations": [{"executionSuccessful": not notices, "toolExecutionNotifications": notices}],
+        "invocations": [{"executionSuccessful": not notices, "toolExecutionNotifications": notices + gaps}],
         "results": [_result(finding) for finding in report.findings],
     }
     return dumps({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})

@@ -28,12 +28,17 @@ def render_text(finding: Finding, color: bool = False) -> str:
 def render_report(report: Report, color: bool = False) -> str:
     parts = [render_text(finding, color) for finding in report.findings]
     parts += map(render_fault, report.faults)
+    parts += map(render_uncovered, report.uncovered)
     return "\n\n".join([*parts, f"torchsan: {tally(report.findings)}"])
 
 
 def render_fault(fault: str) -> str:
     lines = ["torchsan: a fault in torchsan itself, not in your program; findings may be missing:"]
     return "\n  ".join(lines + inert_lines(fault.rstrip()))
+
+
+def render_uncovered(gap: str) -> str:
+    return f"torchsan: not covered: {inert(gap)}"
 
 
 def tally(findings: Sequence[Finding]) -> str:

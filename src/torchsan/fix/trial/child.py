@@ -23,6 +23,7 @@ from torchsan.fix.trial.record import Job, Run
 from torchsan.run.spool import Spool
 from torchsan.run.watcher import Plan, Watcher
 from torchsan.source import paths
+from torchsan.trace.compiler_import import compiler_is_loaded
 from torchsan.trace.tracebacks import hide_scaffolding
 
 if TYPE_CHECKING:
@@ -157,7 +158,7 @@ class _Trial(Watcher):
             sys.stdout.flush()
         report = Report.merged([self.report, *self.plan.workers.reports().values()])
         run.findings, run.faults = report.findings, run.faults + report.faults
-        run.used_compiler = "torch._dynamo" in sys.modules
+        run.used_compiler = compiler_is_loaded()
         Path(self._job.folder, RESULT).write_bytes(pickle.dumps(run))
         os._exit(0)
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from torchsan.checks.base import location_of
-from torchsan.checks.graphs import leaf_of, walk
+from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import plain_name
 from torchsan.fix.trial.record import Job, Refusal, Run
 from torchsan.fix.trial.recorder import Probe, line_of, reads_nothing
@@ -18,8 +15,9 @@ from torchsan.regions.region import Region
 from torchsan.trace.context import running_module
 from torchsan.trace.events import WRITES, Backward, Call, Step, tensors_in
 from torchsan.trace.memory import Memory, known_memory, memory_of
+from torchsan.trace.nodes import walk
 from torchsan.trace.private import root_of, unobserved
-from torchsan.trace.sites import Site, frames, here
+from torchsan.trace.sites import Site, frames
 
 _BUILT_AT = "_torchsan_built_at"
 _EXPANDING = frozenset({"expand", "expand_as", "broadcast_to"})
@@ -29,21 +27,14 @@ class Origins(Probe):
     """Where the things that a finding involves were made: often that is the line to change."""
 
     before = frozenset({WRITES})
-    after = _EXPANDING
-
-    def start(self) -> None:
-        super().start()
-        construct = nn.Module.__init__
-
-        @functools.wraps(construct)
-        def __init__(module: nn.Module, *args: Any, **kwargs: Any) -> None:
-            construct(module, *args, **kwargs)
-            if "inplace" in getattr(type(module), "__constants__", ()):
-                vars(module)[_BUILT_AT] = location_of(here())  # in the module itself, so that its copies know it too
-
-        nn.Module.__init__ = __init__  # type: ignore[assignment]
+    after = _EXPANDING | {"Module"}
 
     def called(self, call: Call) -> None:
+        if call.name == "Module":
+            if "inplace" in getattr(type(call.result), "__constants__", ()):
+                # In the module itself, so that its copies know it too.
+                vars(call.result)[_BUILT_AT] = location_of(call.site)
+            return
         if call.site.is_direct and (memory := memory_of(call.result)) is not None:
             memory.tags[self] = call.site
 

@@ -11,7 +11,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from torchsan.checks.graphs import leaf_of, nodes_of, walk
+from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape
 from torchsan.fix.trial.digests import digest_of
 from torchsan.fix.trial.record import Gradient, Line, Pass, Run, Value
@@ -19,6 +19,7 @@ from torchsan.source.sites import locate
 from torchsan.trace import events, torch_frames
 from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
 from torchsan.trace.memory import known_memory, memory_of
+from torchsan.trace.nodes import nodes_of, walk
 from torchsan.trace.sites import Site, Spot
 
 _SPACES = (torch, Tensor, torch.nn.functional, torch.nn.init, torch.autograd, torch.ops.aten)

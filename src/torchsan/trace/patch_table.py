@@ -1,0 +1,256 @@
+"""Every patch that torchsan makes: its target, its reason, and what follows where a PyTorch lacks the target."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+
+from torch.optim import Optimizer
+
+from torchsan.trace import disguise, events, hook_stack, hooks, legacy, side_doors, threads, tracer, training
+from torchsan.trace.patching import IfMissing, Patch, Patches
+
+REQUIRED = IfMissing("torchsan cannot run", is_required=True)
+
+
+def _falls_back(consequence: str) -> IfMissing:
+    return IfMissing(consequence)
+
+
+def _unwatched(consequence: str) -> IfMissing:
+    return IfMissing(consequence, is_gap=True)
+
+
+def _unprotected(writes: str) -> IfMissing:
+    return IfMissing(f"{writes} are neither reported nor undone", is_gap=True, weakens_protect=True)
+
+
+def _uses_kernels() -> bool:
+    return tracer.current().name == "fast"
+
+
+def _lists_hooks() -> bool:
+    return hook_stack.IS_LISTED
+
+
+def _optimizer_patches() -> Iterator[Patch]:
+    """Whichever optimizers this PyTorch has. Each does its arithmetic in a function that is named like its module."""
+    slower = _falls_back("that optimizer's steps are slower")
+    for name, module in list(sys.modules.items()):
+        function = name.rpartition(".")[2].lstrip("_")
+        if name.startswith("torch.optim.") and hasattr(module, function):
+            yield Patch(f"{name}:{function}", training.updating, "not to trace a step while no save is alive", slower)
+    for kind in Optimizer.__subclasses__():
+        if kind.__module__.startswith("torch.optim.") and hasattr(kind, "_init_group"):
+            target = f"{kind.__module__}:{kind.__name__}._init_group"
+            yield Patch(target, training.gathering, "not to trace its questions to each parameter", slower)
+
+
+TABLE = (
+    # Threads and backward passes
+    Patch("threading:Thread.start", threads.starting, "to trace the threads that a block starts", REQUIRED),
+    Patch(
+        "torch.autograd:_engine_run_backward", training.backward, "to know when backward runs, and for whom", REQUIRED
+    ),
+    # Saved tensors
+    Patch(
+        "torch._C:_autograd._push_saved_tensors_default_hooks",
+        disguise.pushing,
+        "only the top hooks run, so ours must wrap the user's",
+        REQUIRED,
+        is_lasting=hook_stack.IS_LISTED,
+    ),
+    Patch(
+        "torch._C:_autograd._pop_saved_tensors_default_hooks",
+        disguise.popping,
+        "to know the top hooks, where PyTorch does not tell",
+        REQUIRED,
+        when=_lists_hooks,
+        is_lasting=True,
+    ),
+    Patch(
+        "torch._C:_autograd._saved_tensors_hooks_disable",
+        disguise.disabling,
+        "to take our hooks off for torch.func, which refuses any",
+        REQUIRED,
+    ),
+    Patch("torch._C:_autograd._saved_tensors_hooks_enable", disguise.enabling, "to put them back after it", REQUIRED),
+    Patch(
+        "torch._C:_autograd.SavedTensor.register_hooks",
+        hooks.rehooking,
+        "a save takes one pair of hooks, and has ours",
+        _unwatched("hooks on a single saved tensor raise"),
+    ),
+    Patch(
+        "torch.autograd.function:BackwardCFunction.saved_tensors",
+        disguise.unpacking,
+        "to give a custom Function its very inputs back, also after the block",
+        _unwatched("a custom Function's saved tensors lose their attributes"),
+        is_lasting=True,
+    ),
+    Patch(
+        "torch.autograd.function:FunctionCtx.mark_dirty",
+        side_doors.marking,
+        "it moves a version without a write",
+        _falls_back("protect refuses a save that a custom Function has marked dirty"),
+    ),
+    Patch(
+        "torch.utils.checkpoint:_current_user_saved_tensors_hooks",
+        disguise.asking_for_hooks,
+        "selective checkpointing must not take our hooks for the user's",
+        _falls_back("nothing is lost: this PyTorch does not ask"),
+    ),
+    # Writes that bypass the dispatcher
+    Patch("torch:Tensor.data", side_doors.rebinding, "`.data =` swaps memory", _unprotected("assignments to `.data`")),
+    *(
+        Patch(f"torch:Tensor.{name}", side_doors.mapping, "it writes from Python", _unprotected(f"writes by `{name}`"))
+        for name in ("apply_", "map_", "map2_")
+    ),
+    Patch(
+        "torch._C:_increment_version",
+        side_doors.incrementing,
+        "compiled code declares its writes here",
+        _unwatched("writes by compiled code get no line, and protect refuses them"),
+    ),
+    Patch(
+        "torch:UntypedStorage.resize_",
+        side_doors.resizing,
+        "sharded training frees and refills storages",
+        _unprotected("refills of a freed storage"),
+    ),
+    *(
+        Patch(
+            f"torch:UntypedStorage.{name}",
+            side_doors.slicing,
+            "it reaches the bytes directly",
+            _unprotected("some writes through a storage object"),
+        )
+        for name in ("__getitem__", "_byteswap")
+    ),
+    # Memory that other libraries can write
+    Patch("torch:Tensor.numpy", side_doors.exporting, "NumPy gets the memory", _unprotected("writes by NumPy")),
+    *(
+        Patch(target, side_doors.exporting, "another library gets the memory", _unprotected("writes through DLPack"))
+        for target in ("torch:Tensor.__dlpack__", "torch:to_dlpack", "torch.utils.dlpack:to_dlpack")
+    ),
+    Patch(
+        "torch:Tensor.__cuda_array_interface__",
+        side_doors.exporting_cuda_array,
+        "CuPy or numba gets the memory",
+        _unprotected("writes by CuPy and numba"),
+    ),
+    Patch(
+        "torch:Tensor.data_ptr",
+        side_doors.taking_pointer,
+        "Triton and ctypes write through the address",
+        _unprotected("writes by Triton and ctypes"),
+    ),
+    *(
+        Patch(
+            target,
+            side_doors.importing,
+            "another library keeps the memory",
+            _unwatched("some writes by the library that a tensor came from are not reported"),
+        )
+        for target in ("torch:from_numpy", "torch:from_dlpack", "torch.utils.dlpack:from_dlpack")
+    ),
+    Patch(
+        "torch._C:_construct_storage_from_data_pointer",
+        side_doors.constructing_storage,
+        "the outputs of CUDA graphs look like another library's memory",
+        _falls_back("protect copies the outputs of CUDA graphs when they are saved"),
+    ),
+    # Calls that no function mode sees
+    Patch(
+        "torch:Tensor.__init__",
+        side_doors.constructing,
+        "to see `Tensor(...)` and `Parameter(...)`",
+        _unwatched("bugs in `Tensor(...)` and `Parameter(...)` are not found"),
+    ),
+    Patch(
+        "torch.autograd.variable:VariableMeta.__call__",
+        legacy.wrapping,
+        "to see `Variable(...)`",
+        _unwatched("bugs in `Variable(...)` are not found"),
+    ),
+    *(
+        Patch(
+            f"{module}:FloatTensor",
+            legacy.Lookups,
+            "to see `FloatTensor(...)` and the other typed constructors",
+            _unwatched("bugs in `FloatTensor(...)` and its like are not found"),
+            changes_owner=True,
+        )
+        for module in ("torch", "torch.cuda")
+    ),
+    Patch(
+        "torch.nn:Module.__init__",
+        training.constructing_module,
+        "`fix` edits the line that built a layer",
+        _unwatched("fix cannot edit a layer's `inplace=True`"),
+        when=lambda: "Module" in events.after,
+    ),
+    # Optimizers
+    Patch(
+        "torch.optim:Optimizer._optimizer_step_code",
+        training.stepping,
+        "PyTorch calls it at the end of every step",
+        _unwatched("optimizer steps are not seen, so stale-weights, detached-copy and aliased-snapshot miss bugs"),
+    ),
+    *(
+        Patch(
+            f"torch.optim:Optimizer.{name}",
+            training.copying_state,
+            "it shares the optimizer's own tensors",
+            _unwatched("aliased-snapshot is not found in an optimizer's state"),
+        )
+        for name in ("state_dict", "load_state_dict")
+    ),
+    *_optimizer_patches(),
+    # The fast way of tracing
+    Patch(
+        "torch._ops:_get_packet",
+        side_doors.looking_up,
+        "to give a kernel to an operator that is defined inside the block",
+        _unprotected("writes by operators that are defined inside the block"),
+        when=_uses_kernels,
+    ),
+    Patch(
+        "torch._ops:_compute_keyset",
+        disguise.dispatching,
+        "operators that are dispatched in Python do not fall through our key",
+        _unwatched(f"`torch.cond` and its like may raise unless {tracer.VARIABLE}=portable is set"),
+        when=_uses_kernels,
+    ),
+    # So that the program notices nothing
+    Patch(
+        "torch:Tensor.__new__",
+        disguise.constructing_subclass,
+        "a subclass's constructor raises under a dispatch mode",
+        _unwatched("the constructors of tensor subclasses may raise"),
+        when=lambda: not _uses_kernels(),
+    ),
+    *(
+        Patch(
+            f"torch._C:{name}.__call__",
+            disguise.running_script,
+            "an error in TorchScript would quote our frames",
+            _falls_back("an error in TorchScript, if there is any, quotes torchsan's frames"),
+        )
+        for name in ("ScriptFunction", "ScriptMethod")
+    ),
+    Patch(
+        "torch.overrides:has_torch_function",
+        disguise.asking,
+        "attention layers leave their fast paths under a function mode",
+        _unwatched("attention layers may give other numbers in evaluation"),
+    ),
+    Patch(
+        "warnings:_showwarnmsg",
+        disguise.warning,
+        "a warning would name our frame as its place",
+        _falls_back("PyTorch's warnings name a line of torchsan"),
+    ),
+)
+
+patches = Patches(TABLE)

@@ -1,0 +1,133 @@
+"""Threads that work for another one: the autograd engine's on a device, and DataParallel's.
+
+Such a thread has none of the user's frames, and the engine's have none of our thread-local state. Both are found on the
+thread that waits for it.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from torch.nn.parallel import parallel_apply
+
+from torchsan.trace.events import thread
+from torchsan.trace.private import is_in_backward
+
+if TYPE_CHECKING:
+    from torchsan.trace.scope import Scope
+
+
+@dataclass(slots=True, eq=False)
+class Caller:
+    """A thread that waits, in `backward` or in `parallel_apply`, while others do its work."""
+
+    frame: FrameType
+    scopes: tuple[Scope, ...]
+    is_outermost: bool = True
+    ident: int = field(default_factory=threading.get_ident)
+    hooks: list[Any] = field(default_factory=list)
+    """Its saved-tensor hooks, where PyTorch cannot be asked for them."""
+    older_nodes: set[Any] = field(default_factory=set)
+    """The graph that a backward with `create_graph` walks on a device."""
+
+
+class _ThreadState(threading.local):
+    callers: tuple[Caller, ...] = ()
+    """Set in DataParallel's threads."""
+
+
+_state = _ThreadState()
+in_backward: list[Caller] = []
+"""The backward calls under way, oldest first."""
+
+
+def engine_callers() -> list[Caller]:
+    """On a thread of the autograd engine, the threads that wait for it, nearest first."""
+    if not in_backward or not is_in_backward():
+        return []
+    own, waiting = threading.get_ident(), in_backward[::-1]
+    if any(each.ident == own and each.is_outermost for each in waiting):
+        return []
+    chain: dict[int, Caller] = {}
+    for each in waiting:
+        if each.ident != own:
+            chain.setdefault(each.ident, each)
+        if each.is_outermost:
+            break
+    return list(chain.values())
+
+
+def callers() -> list[Caller]:
+    """The threads that wait for this one, nearest first."""
+    return list(_state.callers) or engine_callers()
+
+
+def scopes() -> tuple[Scope, ...]:
+    """The scopes that this thread's work belongs to."""
+    if not in_backward:
+        return thread.scopes
+    return tuple(dict.fromkeys([scope for each in engine_callers()[:1] for scope in each.scopes] + [*thread.scopes]))
+
+
+def starting(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    """Wraps `Thread.start`, so that a new thread is in the scopes of the one that starts it."""
+
+    def start(self: Any) -> None:
+        inherited = [scope for scope in scopes() if scope.is_open]
+        if not inherited or self.ident is not None:
+            return original(self)
+        # Nobody else can take our hooks off a thread, so one that outlives the scope needs the patches until it ends.
+        # A daemon may never end, and does without.
+        lasting = ExitStack()
+        inherited[0].before_new_thread(None if self.daemon else lasting)
+        frame = sys._getframe(1)
+        waiting = (Caller(frame, ()), *callers()) if frame.f_code is parallel_apply.__code__ else ()
+        del frame
+        if waiting:
+            _pass_on_exit(self)
+
+        def bootstrap() -> None:
+            del self._bootstrap_inner
+            _state.callers = waiting
+            with lasting:
+                lasting.callback(vars(_state).clear)
+                for scope in inherited:
+                    scope.enter_thread()
+                    lasting.callback(scope.leave_thread)
+                self._bootstrap_inner()
+
+        self._bootstrap_inner = bootstrap
+        try:
+            return original(self)
+        except RuntimeError:
+            lasting.close()
+            raise
+
+    return start
+
+
+def _pass_on_exit(worker: Any) -> None:
+    """`parallel_apply` passes on only an `Exception`. Have `join` raise a SystemExit too, as from `--fail-fast`."""
+    exits: list[SystemExit] = []
+
+    def run() -> None:
+        try:
+            type(worker).run(worker)
+        except SystemExit as leaving:
+            exits.append(leaving)
+        finally:
+            del worker.run
+
+    def join(timeout: float | None = None) -> None:
+        del worker.join
+        worker.join(timeout)
+        if exits:
+            raise exits.pop()
+
+    worker.run, worker.join = run, join
