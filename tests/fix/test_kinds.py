@@ -674,8 +674,42 @@ LEFT = {
 }
 
 
-def versions(program):
-    text = HEAD + textwrap.dedent(program)
+IN_BACKWARD = {
+    "recomputed-function": """
+        from torch.utils.checkpoint import checkpoint
+        def block(x):
+            h = net(x).sigmoid()
+            h += 1
+            #> h = h + 1
+            return head(h)
+        descend(checkpoint(block, x.requires_grad_(), use_reentrant=True).mean()); show()
+    """,
+    "recomputed-layer": """
+        from torch.utils.checkpoint import checkpoint
+        block = nn.Sequential(net, nn.Tanh(), nn.ReLU(inplace=True), head)
+        #> block = nn.Sequential(net, nn.Tanh(), nn.ReLU(), head)
+        descend(checkpoint(block, x.requires_grad_(), use_reentrant=True).mean()); show()
+    """,
+    "custom-backward": """
+        class Pick(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, table, index):
+                ctx.save_for_backward(table, index)
+                return table[index]
+            @staticmethod
+            def backward(ctx, grad):
+                table, index = ctx.saved_tensors
+                total = torch.zeros_like(table)
+                total[index] += grad
+                #> total.index_add_(0, index, grad)
+                return total, None
+        descend(head(Pick.apply(net(x), torch.tensor([0, 0, 1]).cuda())).mean()); show()
+    """,
+}
+
+
+def versions(program, head=HEAD):
+    text = head + textwrap.dedent(program)
     bug = re.sub(r"(?m)^ *#[>+] .*\n", "", text)
     return bug, re.sub(r"#[>+] ", "", re.sub(r"(?m)^.*\n(?= *#> )", "", text))
 
@@ -684,7 +718,33 @@ def versions(program):
     "name", [*MENDED, *(pytest.param(each, marks=pytest.mark.exhaustive) for each in MORE_SPELLINGS)]
 )
 def test_the_edited_program_does_what_was_meant(project, name):
-    bug, meant = versions((MENDED | MORE_SPELLINGS)[name])
+    assert_mended(project, *versions((MENDED | MORE_SPELLINGS)[name]))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.exhaustive] * bool(at % 8))
+        for at, name in enumerate(MENDED)
+        if not re.search(r"\bnp\.|numpy", MENDED[name])
+    ],
+)
+def test_on_a_device_too(project, name):
+    head = HEAD.replace(
+        "torch.manual_seed", 'torch.set_default_tensor_type("torch.cuda.FloatTensor")\ntorch.manual_seed'
+    )
+    assert_mended(project, *versions(MENDED[name], head))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", IN_BACKWARD)
+def test_a_line_that_runs_on_a_device_s_backward_thread_is_edited(project, name):
+    head = HEAD.replace("x = torch.randn(6, 4)", "net.cuda(), head.cuda()\nx = torch.randn(6, 4).cuda()")
+    assert_mended(project, *versions(IN_BACKWARD[name], head.replace(".float()", ".float().cpu()")))
+
+
+def assert_mended(project, bug, meant):
     project.write("program.py", bug)
     project.write("meant.py", meant)
     done = project.fix("--write", "program.py")

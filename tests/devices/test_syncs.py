@@ -1,0 +1,293 @@
+"""torchsan makes the host wait for a device seldom, never in an ordinary step, and never while a graph is captured."""
+
+import contextlib
+import random
+
+import numpy as np
+import pytest
+import simcuda
+import torch
+import torch.nn.functional as F
+from support.programs import HOME, run
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import torchsan
+
+pytestmark = pytest.mark.simcuda
+
+BLOCKS = [torchsan.watch, torchsan.protect]
+PROGRAMS = sorted(HOME.rglob("*.py"))
+SAMPLE = set(random.Random(1).sample(PROGRAMS, 60))
+
+
+def syncs(step, times=1, **options):
+    with simcuda.recording(**options) as seen:
+        for _ in range(times):
+            step()
+    return sum(count for (kind, *_), count in seen.items() if kind == "sync")
+
+
+def added_syncs(make, block, *, skip=0, times=1):
+    """In the runs after the first `skip`, beyond the program's own."""
+    counts = []
+    for context in block(), contextlib.nullcontext():
+        with context as report:
+            step = make()
+            syncs(step, skip)
+            counts.append(syncs(step, times))
+        assert report is None or not report.faults
+    return counts[0] - counts[1]
+
+
+def training(model, inputs, forward=None, kind=torch.optim.AdamW, **options):
+    model, optimizer = model.cuda(), kind(model.parameters(), **options)
+    inputs, labels = inputs.cuda(), torch.zeros(len(inputs), dtype=torch.long, device="cuda")
+
+    def step():
+        optimizer.zero_grad()
+        F.cross_entropy((forward or nn.Module.__call__)(model, inputs).flatten(1), labels).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    return step
+
+
+def cnn():
+    layers = nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(inplace=True), nn.Dropout()
+    return training(nn.Sequential(*layers), torch.randn(2, 1, 5, 5), fused=True)
+
+
+def transformer():
+    return training(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), torch.randn(2, 3, 4))
+
+
+def checkpointed(reentrant):
+    def forward(model, x):
+        mask = torch.ones_like(x)
+        return checkpoint(lambda x, mask: model(x) * mask, x.requires_grad_(), mask, use_reentrant=reentrant)
+
+    return training(
+        nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), torch.randn(2, 4), forward, torch.optim.SGD
+    )
+
+
+def outputs_of_a_cuda_graph():
+    w, pool = torch.ones(8, device="cuda", requires_grad=True), torch.ones(8, device="cuda")
+
+    def step():  # as `mode="reduce-overhead"` builds them
+        storage = torch._C._construct_storage_from_data_pointer(pool.data_ptr(), pool.device, pool.nbytes)
+        (w * torch.empty(0, device="cuda").set_(storage)).sum().backward()
+
+    return step
+
+
+ORDINARY = {
+    "cnn": cnn,
+    "transformer": transformer,
+    "checkpoint": lambda: checkpointed(False),
+    "reentrant checkpoint": lambda: checkpointed(True),
+    "outputs of a CUDA graph": outputs_of_a_cuda_graph,
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("make", ORDINARY.values(), ids=ORDINARY)
+def test_an_ordinary_step_gains_no_sync(make, block):
+    assert added_syncs(make, block, times=3) == 0
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_the_outputs_of_a_cuda_graph_are_not_copied(block):
+    with block():
+        step = outputs_of_a_cuda_graph()
+        with simcuda.recording(ops=True) as seen:
+            step()
+    assert [key for key in seen if key[1] == "copy_" and key[2]] == []
+
+
+def cache_update():
+    cache, at, new = torch.zeros(8, 4, device="cuda"), torch.arange(2, device="cuda"), torch.ones(2, 4, device="cuda")
+    return lambda: cache.index_copy_(0, at, new)
+
+
+def indices_on_the_host():
+    table, values = torch.zeros(4, 4, device="cuda"), torch.arange(3.0, device="cuda")
+
+    def step():
+        table[[0, 1, 3], np.arange(3)] = values
+        table[torch.arange(3), 0] = values
+
+    return step
+
+
+def repeats_in_a_bin_that_is_cut_off():
+    at, values = torch.tensor([0, 3, 3], device="cuda"), torch.arange(3.0, device="cuda")
+    return lambda: torch.zeros(4, device="cuda").scatter_(0, at, values)[:3].sum()
+
+
+def half_filled_buffer():
+    buffer = torch.empty(8, 4, device="cuda")
+    buffer[:2] = 1
+    return lambda: buffer[:2] * 2
+
+
+def buffer_filled_by_mask():
+    mask = torch.arange(4, device="cuda") > 1
+    return lambda: torch.empty(4, device="cuda").masked_fill_(mask, 1).masked_fill_(~mask, 2).sum()
+
+
+def with_a_save(write):
+    def make():
+        w, mask = torch.ones(64, device="cuda", requires_grad=True), torch.arange(64, device="cuda") > 60
+
+        def step():
+            y = w + 0
+            loss = y[:8].sin().sum() + y[8:].sum()
+            write(y, mask)
+            loss.backward()
+
+        return step
+
+    return make
+
+
+def source_in_the_same_storage():
+    x, order = torch.zeros(8, device="cuda"), torch.arange(4, device="cuda")
+    return lambda: x[::2].__setitem__(order, x[1::2])
+
+
+def expanded_everywhere():
+    x, columns = torch.zeros(1, 4, device="cuda").expand(3, 4), torch.arange(2, device="cuda")
+    return lambda: x.index_fill_(1, columns, 1)
+
+
+def frozen_teacher():
+    teacher, x = nn.Linear(2, 2).cuda(), torch.ones(2, device="cuda")
+    return torchsan.frozen(teacher)(lambda: teacher(x))
+
+
+UNUSUAL = {
+    "cache update": cache_update,
+    "repeats in a bin": repeats_in_a_bin_that_is_cut_off,
+    "half-filled buffer": half_filled_buffer,
+    "buffer filled by mask": buffer_filled_by_mask,
+    "masked write beside a save": with_a_save(lambda y, mask: y.data.masked_fill_(mask, 0)),
+    "write that changes nothing": with_a_save(lambda y, _: y.data.clamp_(min=0)),
+    "new data with the same values": with_a_save(lambda y, _: setattr(y, "data", y.data.clone())),
+    "address taken": with_a_save(lambda y, _: y.data_ptr()),
+    "array interface taken": with_a_save(lambda y, _: y.detach().__cuda_array_interface__),
+    "source in the same storage": source_in_the_same_storage,
+    "expanded target": expanded_everywhere,
+    "frozen teacher": frozen_teacher,
+}
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("make", [*UNUSUAL.values(), indices_on_the_host], ids=[*UNUSUAL, "indices on the host"])
+def test_no_check_syncs_on_every_step_for_ever(make, block):
+    assert added_syncs(make, block, skip=90, times=15) == 0
+
+
+@pytest.mark.parametrize("warm_up", [0, 3])
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("make", [*UNUSUAL.values(), lambda: checkpointed(False)], ids=[*UNUSUAL, "checkpoint"])
+def test_nothing_syncs_while_a_graph_is_captured(make, block, warm_up):
+    with block() as report:
+        step = make()
+        syncs(step, warm_up)
+        assert syncs(step, capture=True) == 0
+    assert report is None or (report.findings, report.faults) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=[pytest.mark.exhaustive] * (path not in SAMPLE)) for path in PROGRAMS],
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_no_program_gains_a_sync_during_a_capture(path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)  # the program's own syncs may go on
+    with simcuda.recording() as plain:
+        run(path, watched=False, device="cuda")
+    with simcuda.recording() as watched:
+        report = run(path, watched=True, device="cuda").report
+    assert (watched.total(), report.faults) == (plain.total(), []), watched - plain
+
+
+def test_protect_gives_the_right_gradient_in_a_capture():
+    w, mask = torch.zeros(8, device="cuda", requires_grad=True), torch.arange(8, device="cuda") > 5
+    with torchsan.protect(), simcuda.recording(capture=True):
+        y = w.exp()
+        loss = y.sum()
+        y.masked_fill_(mask, 0)
+        loss.backward()
+    assert w.grad.tolist() == [1] * 8
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_a_rare_duplicate_is_found_each_time(is_busy):
+    counts = torch.zeros(4, device="cuda")
+    indices = [torch.tensor([0, 0 if step > 16 and step % 10 == 9 else 1, 2], device="cuda") for step in range(200)]
+    with torchsan.watch() as report, simcuda.busy() if is_busy else contextlib.nullcontext():
+        for index in indices:
+            counts[index] += 1
+    assert [(each.kind, each.count) for each in report.findings] == [("duplicate-index", 19)]
+
+
+def test_a_late_duplicate_in_the_last_row_is_judged_by_what_reads_it():
+    def findings(read):
+        values = torch.arange(3.0, device="cuda")
+        with torchsan.watch() as report:
+            for step in range(12):
+                table = torch.zeros(4, device="cuda")
+                table[torch.tensor([0, 3 if step > 8 else 1, 3], device="cuda")] = values
+                read(table)
+        return [each.kind for each in report.findings]
+
+    assert findings(lambda table: table[:3].sum()) == []
+    assert findings(lambda table: table.sum()) == ["duplicate-index"]
+
+
+@pytest.mark.parametrize("is_captured", [True, False])
+def test_the_unfilled_input_of_a_warm_up_is_a_finding_only_if_no_capture_follows(is_captured):
+    with torchsan.watch() as report:
+        static = torch.empty(4, device="cuda")
+        for _ in range(3):
+            static.double().mul(2)
+        with simcuda.recording(capture=is_captured):
+            static.double().mul(2)
+    assert [each.kind for each in report.findings] == ["uninitialized-read"] * (not is_captured)
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_checkpoint_whose_backward_follows_the_block_is_verified_at_the_end(is_changed):
+    layers, x = nn.Sequential(*(nn.Linear(4, 4) for _ in range(5))).cuda(), torch.ones(2, 4, device="cuda")
+    with torchsan.protect():
+        loss = checkpoint(layers, x, use_reentrant=False).sum()
+    layers[2].weight.data.mul_(2 if is_changed else 1)
+    with simcuda.busy(), pytest.raises(RuntimeError, match="checkpointing") if is_changed else contextlib.nullcontext():
+        assert syncs(loss.backward) <= len(layers) * 2
+
+
+def test_a_storage_that_is_refilled_with_other_values_is_refused():
+    full, w = torch.arange(50.0, device="cuda"), torch.ones(50, device="cuda", requires_grad=True)
+    with torchsan.protect(), simcuda.busy():
+        loss = (w * full).sum()
+        full.untyped_storage().resize_(0)
+        full.untyped_storage().resize_(200)
+        full.data.fill_(1)
+        with pytest.raises(RuntimeError, match="refilled"):
+            loss.backward()
+
+
+def test_a_write_is_not_called_harmless_where_finding_out_was_skipped():
+    w, rows = torch.ones(64, device="cuda", requires_grad=True), torch.tensor([[60], [0]], device="cuda")
+    with torchsan.watch() as report, pytest.raises(RuntimeError, match="inplace"):
+        for step in range(5):
+            y = w + 0
+            loss = y[:8].sin().sum()
+            for row in rows:
+                y.index_fill_(0, row, 0)
+            (loss if step == 4 else y.sum()).backward()
+    [finding] = report.findings
+    assert (finding.label, finding.notes) == ("may overwrite part of float32[8]", [])
