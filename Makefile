@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
-VERSIONS ?= 3.11:2.9.1 3.11:2.13.0 3.13:2.14.1
+VERSIONS ?= 3.11:2.6.0 3.12:2.9.1 3.11:2.13.0 3.13:2.15.0 3.11:2.16.0
 BIN := $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n auto
+PORTABLE := TORCHSAN_TRACER=portable
+# The tests that depend most on how writes are traced.
+TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_programs.py \
+	tests/checks/test_watch.py tests/undo/test_protect.py tests/undo/test_state_machine.py
 
 .PHONY: demo test test-all test-versions lint
 
@@ -13,17 +18,27 @@ demo: $(VENV)/.core
 	@$(BIN)/torchsan run --protect examples/channel_mean.py
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto
+	$(PYTEST)
+	$(PYTEST) --simcuda
+	$(PORTABLE) $(PYTEST) $(TRACING)
+	$(PYTEST) --fake-key-taken $(TRACING)
 
 # The whole of every sweep that `make test` samples.
 test-all: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto -m exhaustive
+	$(PYTEST) -m exhaustive
+	$(PYTEST) -m exhaustive --simcuda
+	$(PORTABLE) $(PYTEST)
+	$(PORTABLE) $(PYTEST) --simcuda
+	$(PORTABLE) $(PYTEST) -m exhaustive tests/undo
 
-# The tests under each pair of Python and torch in VERSIONS, in an environment of its own.
-test-versions:
+# The tests under each pair of Python and torch in VERSIONS, in an environment of its own. uv shares files between them.
+test-versions: $(VENV)/.dev
 	@for pair in $(VERSIONS); do \
-		python=$${pair%:*}; torch=$${pair#*:}; \
-		$(MAKE) test PYTHON=python$$python TORCH=torch==$$torch VENV=.venv-$$python-$$torch || exit 1; \
+		python=$${pair%:*}; torch=$${pair#*:}; venv=.venv-$$python-$$torch; \
+		echo "Python $$python, torch $$torch"; \
+		{ test -d $$venv || PYENV_VERSION=$$python $(BIN)/uv venv --quiet --seed --python $$python $$venv; } && \
+		$(BIN)/uv pip install --quiet --python $$venv torch==$$torch -r requirements-dev.txt --editable '.[fast]' && \
+		$$venv/bin/python -m pytest -n auto --quiet || exit 1; \
 	done
 
 lint: $(VENV)/.dev

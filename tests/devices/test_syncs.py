@@ -234,6 +234,16 @@ def test_a_rare_duplicate_is_found_each_time(is_busy):
     assert [(each.kind, each.count) for each in report.findings] == [("duplicate-index", 19)]
 
 
+def test_large_indexed_writes_are_not_kept_while_the_device_lags():
+    cache, rows = torch.zeros(64, 1024, device="cuda"), torch.arange(32, device="cuda")
+    values = torch.ones(32, 1024, device="cuda")
+    with torchsan.watch(), simcuda.busy():
+        before = torch.cuda.memory_allocated()
+        for _ in range(14):
+            cache[rows] = values
+        assert torch.cuda.memory_allocated() - before < values.nbytes
+
+
 def test_a_late_duplicate_in_the_last_row_is_judged_by_what_reads_it():
     def findings(read):
         values = torch.arange(3.0, device="cuda")
@@ -266,7 +276,7 @@ def test_a_checkpoint_whose_backward_follows_the_block_is_verified_at_the_end(is
         loss = checkpoint(layers, x, use_reentrant=False).sum()
     layers[2].weight.data.mul_(2 if is_changed else 1)
     with simcuda.busy(), pytest.raises(RuntimeError, match="checkpointing") if is_changed else contextlib.nullcontext():
-        assert syncs(loss.backward) <= len(layers) * 2
+        assert syncs(loss.backward) == 1
 
 
 def test_a_storage_that_is_refilled_with_other_values_is_refused():

@@ -1,4 +1,4 @@
-"""Backward runs on a thread of each device, and DataParallel's forward on threads of its own. The reports are the same."""
+"""Backward runs on a thread of each device, and DataParallel's forward on others. The reports stay the same."""
 
 import contextlib
 import inspect
@@ -131,6 +131,24 @@ def test_a_refusal_on_a_device_s_thread_names_the_user_s_line():
             untraced.submit(scale.zero_).result()
             with pytest.raises(RuntimeError, match=rf"test_threads\.py:{line} .* did not see"):
                 slope.sum().backward()
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_a_function_s_own_attributes_are_not_taken_for_a_leaf_s():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.variable = "x"
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2
+
+    w = torch.ones(1, device="cuda", requires_grad=True)
+    _, error = watched(lambda: Double.apply(w).square().sum().backward(create_graph=True))
+    assert (error, w.grad.item()) == (None, 8)
 
 
 class Cell(nn.Linear):

@@ -78,8 +78,9 @@ ACTIONS = {
         torch.save(layer.state_dict(), "notes.txt")
         print(list(torch.load("notes.txt", mmap=True)))
         os.rename("notes.txt", "weights.pt")
-        torch.jit.save(torch.jit.script(layer), "runs/b.txt")
-        print(type(torch.jit.load("runs/b.txt")).__name__)
+        if hasattr(torch.jit, "save"):  # newer releases have dropped it
+            torch.jit.save(torch.jit.script(layer), "runs/b.txt")
+            print(type(torch.jit.load("runs/b.txt")).__name__)
         os.remove("runs/b.txt")
         import safetensors.torch
         safetensors.torch.save_file(layer.state_dict(), "model.safetensors")

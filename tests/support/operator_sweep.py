@@ -69,11 +69,11 @@ def sweep_writes(op, sample, tally):
         torch.testing.assert_close(gradient_after(write, likes, torchsan.protect()), expected, equal_nan=True)
 
 
-def run_with_gradients(op, sample):
+def run(op, sample, with_gradients):
     torch.manual_seed(0)
     first, args, kwargs = fresh(sample)
     leaves = [each for each in tree_leaves((first, args)) if is_plain(each) and each.is_floating_point()][:1]
-    for leaf in leaves * op.supports_autograd:
+    for leaf in leaves * with_gradients:
         leaf.requires_grad_()
     results = [each for each in tree_leaves(op(first, *args, **kwargs)) if is_plain(each)]
     roots = [each.real.sum() for each in results if each.requires_grad]
@@ -81,16 +81,17 @@ def run_with_gradients(op, sample):
 
 
 def sweep_watch(op, sample, tally):
-    try:
-        expected = run_with_gradients(op, sample)
-        torch.testing.assert_close(run_with_gradients(op, sample), expected, rtol=0, atol=0, equal_nan=True)
-    except Exception:
-        return  # refused, or not repeatable
-    tally.add(op.name)
-    with torchsan.watch() as report:
-        actual = run_with_gradients(op, sample)
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
-    assert not report.findings and not report.faults, str(report)
+    for with_gradients in {False, op.supports_autograd}:  # some operators take another path without
+        try:
+            expected = run(op, sample, with_gradients)
+            torch.testing.assert_close(run(op, sample, with_gradients), expected, rtol=0, atol=0, equal_nan=True)
+        except Exception:
+            continue  # refused, or not repeatable
+        tally.add(op.name)
+        with torchsan.watch() as report:
+            actual = run(op, sample, with_gradients)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+        assert not report.findings and not report.faults, str(report)
 
 
 def main(job, stride):

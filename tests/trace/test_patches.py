@@ -19,6 +19,10 @@ from torchsan.trace.patch_table import TABLE, patches
 from torchsan.trace.support import UnsupportedTorch
 
 ROWS = {each.name: each for each in TABLE}
+ONLY_IN_NEWER_RELEASES = {
+    "torch.utils.checkpoint._current_user_saved_tensors_hooks",
+    "torch._C._autograd.SavedTensor.register_hooks",
+}
 NUMPY_GAP = "writes by NumPy are neither reported nor undone, since this PyTorch has no torch.Tensor.gone to patch"
 
 
@@ -37,7 +41,7 @@ def without(monkeypatch):
 
 def test_this_pytorch_has_every_target_whose_loss_would_matter():
     with torchsan.watch() as report:
-        assert {each.name for each in patches.missing} <= {"torch.utils.checkpoint._current_user_saved_tensors_hooks"}
+        assert {each.name for each in patches.missing} <= ONLY_IN_NEWER_RELEASES
     assert report.uncovered == []
     assert len(ROWS) == len(TABLE)
     assert ROWS.keys() >= {"torch.optim.adam.adam", "torch.optim.sgd.SGD._init_group"}
@@ -54,9 +58,13 @@ def test_nothing_of_pytorch_is_replaced_outside_the_table():
             pass
         before = attributes()
         with torchsan.watch():
-            changed = {key[1] for key, value in attributes().items() if before.get(key) is not value}
+            changed = {
+                key[1]
+                for key, value in attributes().items()
+                if before.get(key) is not value and not isinstance(value, bool)
+            }
     assert "numpy" in changed
-    assert changed <= {name.rpartition(".")[2] for name in ROWS} | {"__getattr__", "__slotnames__"}
+    assert changed <= {name.rpartition(".")[2] for name in ROWS} | {"__getattr__", "__init_subclass__", "__slotnames__"}
 
 
 def test_no_module_assigns_to_an_attribute_of_pytorch():

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 import traceback
 
 import pytest
@@ -101,7 +102,9 @@ def test_hooks_from_before_the_first_block_run_where_pytorch_does_not_tell_the_t
         import torchsan
         unused = torch.autograd.graph.saved_tensors_hooks(lambda t: 1 / 0, lambda t: t)
         packed, w = [], torch.zeros(1, requires_grad=True)
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: packed.append(1) or t.detach(), lambda t: t):
+        pack = lambda t: packed.append(1) or t.detach()
+        alike = torch.autograd.graph.saved_tensors_hooks(pack, pack)
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda t: t):
             with torchsan.protect():
                 w.exp().add_(1).backward()
             w.exp()
@@ -166,3 +169,13 @@ def test_a_custom_operator_moves_the_versions_that_it_would():
         with torchsan.watch():
             torch.ops.torchsan_versions.bump(watched)
     assert watched._version == plain._version > 0
+
+
+def test_a_thread_that_outlives_the_block_leaves_no_flag_of_a_mode_set():
+    go = threading.Event()
+    with torchsan.protect():
+        worker = threading.Thread(target=go.wait)
+        worker.start()
+    go.set()
+    worker.join()
+    assert not torch.utils._python_dispatch.is_in_torch_dispatch_mode()

@@ -3,6 +3,7 @@ import ctypes
 import functools
 import gc
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -13,6 +14,7 @@ from support.oracle import cloning_every_save
 from torch import nn
 from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torchsan
@@ -71,6 +73,21 @@ def unscale(y):
     torch._amp_foreach_non_finite_check_and_unscale_([y.detach()], y.new_zeros(1), y.new_tensor(0.5))
 
 
+class Shards(torch.Tensor):
+    """A wrapper that keeps its data where no attribute shows it."""
+
+    @staticmethod
+    def __new__(cls, data, is_hidden):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, data.shape, dtype=data.dtype, device=data.device)
+        wrapper.shards = types.SimpleNamespace(pop=lambda: data) if is_hidden else [data]
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, func, kinds, args=(), kwargs=None):
+        func(args[0].shards.pop(), *args[1:], **(kwargs or {}))
+        return args[0]
+
+
 WRITES = {
     "view of a view": lambda y: y.t()[3:9].diagonal().zero_(),
     "another dtype": lambda y: y.detach().view(torch.int16)[2, 5:9].zero_(),
@@ -105,6 +122,7 @@ WRITES = {
     "thread": lambda y: (worker := threading.Thread(target=y.data[1].zero_), worker.start(), worker.join()),
     "add_n": lambda y: torchsan.add_n([y.detach(), torch.ones_like(y)], out=y.detach()),
     "wrapped in a subclass": lambda y: TwoTensor(y.data, y.data.clone()).mul_(2),
+    "wrapped in a subclass's list": lambda y: Shards(y.detach(), is_hidden=False).mul_(2),
     "wrapped in sparse": pytest.param(
         lambda y: torch.sparse_coo_tensor(
             torch.arange(40, device=y.device)[None], y.detach()[0], (40,), is_coalesced=True
@@ -643,3 +661,51 @@ def test_recomputation_from_inputs_that_were_one_tensor_is_refused():
     h = torch.ones(3, requires_grad=True) * 1
     with torchsan.protect(), pytest.raises(RuntimeError, match="got other values"):
         checkpoint(lambda x, same: (x.mul_(2) + same).sin(), h, h, use_reentrant=False).sum().backward()
+
+
+def write_when_read(y):
+    class Scaled(Shards):  # defined inside the block, as under `torchsan run`
+        @classmethod
+        def __torch_dispatch__(cls, func, kinds, args=(), kwargs=None):
+            return func(args[0].shards.pop().mul_(2))
+
+    Scaled(y, is_hidden=True).sum()
+
+
+class Zeroing(TorchDispatchMode):
+    def __init__(self, victim):
+        super().__init__()
+        self.victim = victim
+
+    def __torch_dispatch__(self, func, kinds, args=(), kwargs=None):
+        self.victim.zero_()
+        return func(*args, **(kwargs or {}))
+
+
+def write_in_a_mode(y):
+    with Zeroing(y):
+        torch.ones(1)
+
+
+@pytest.mark.parametrize("write", [lambda y: Shards(y, is_hidden=True).mul_(2), write_when_read, write_in_a_mode])
+def test_a_write_inside_a_dispatch_handler_which_moves_no_version(write):
+    def program(w):
+        y = w.exp()
+        loss = y.sum()
+        write(y.detach())
+        assert not torch.equal(y, w.exp())
+        return loss
+
+    handlers = [vars(each)["__torch_dispatch__"] for each in (Shards, Zeroing)]
+    assert_right(program)
+    assert handlers == [vars(each)["__torch_dispatch__"] for each in (Shards, Zeroing)]
+
+
+def test_a_hook_of_a_node_that_computes_otherwise_under_a_mode_is_traced():
+    def program(w):
+        y = w[0].exp()
+        product = y[:3].clone().prod()
+        product.grad_fn.register_hook(lambda *_: y.data.zero_().grad)
+        return product
+
+    assert_right(program)

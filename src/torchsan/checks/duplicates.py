@@ -25,7 +25,9 @@ from torchsan.trace.sites import Site, Spot
 
 _ALWAYS_UP_TO = 4096
 """A line with larger indices is checked ever more seldom."""
-_MOST_PENDING = 256
+_LARGEST_FLAGGED, _MOST_PENDING = 2**14, 2**20
+"""How many elements of one write, and of all together, are kept on a device until their flag is read."""
+_SMALLEST_SHARE = 2**10  # since each also takes a block of pinned memory, and an event
 _LARGEST_PICTURE = 2**22
 _PICKING = frozenset({"__getitem__", "embedding", "gather", "index_select", "masked_fill", "take", "where"})
 _REFUSALS = RuntimeError, IndexError, TypeError, ValueError, KeyError
@@ -43,6 +45,8 @@ class Duplicates(Check):
         self._visits: Counter[Spot] = Counter()
         self._syncs, self._syncs_for_flags = SyncBudget(), SyncBudget()
         self._pending: deque[tuple[PendingFlag, IndexedWrite]] = deque()
+        self._pending_elements = 0
+        self._too_large: set[Spot] = set()
         self._judge_next: set[Spot] = set()
         self._reported: set[Spot] = set()
 
@@ -69,7 +73,8 @@ class Duplicates(Check):
             self._read_flags()
             is_due = self._visits[spot] <= FIRST_ROUNDS or spot in self._judge_next
             self._judge_next.discard(spot)
-            if PendingFlag.is_supported(target.device) and not index_needs_sync(index_of(call)):
+            may_flag = PendingFlag.is_supported(target.device) and spot not in self._too_large
+            if may_flag and not index_needs_sync(index_of(call)):
                 if not is_due:
                     self._compute_flag(call, target)
                     return
@@ -81,6 +86,8 @@ class Duplicates(Check):
         with unobserved():
             try:
                 write = IndexedWrite.of(call, target)
+                if write and not target.is_cpu and len(write.values) > _LARGEST_FLAGGED:
+                    self._too_large.add(call.site.spot)
                 collision = write and write.collision(is_update=_is_update(call.site.spot))
             except _REFUSALS:  # the call itself is about to say so
                 return
@@ -95,9 +102,13 @@ class Duplicates(Check):
     def _compute_flag(self, call: Call, target: Tensor) -> None:
         is_update = _is_update(call.site.spot)
         with unobserved(), suppress(*_REFUSALS):
-            if len(self._pending) < _MOST_PENDING and (write := IndexedWrite.of(call, target)):
+            write = IndexedWrite.of(call, target) if self._pending_elements < _MOST_PENDING else None
+            if write and len(write.values) > _LARGEST_FLAGGED:
+                self._too_large.add(call.site.spot)
+            elif write:
                 write = write.kept(is_update=is_update)
                 self._pending.append((PendingFlag(write.may_collide(is_update=is_update)), write))
+                self._pending_elements += max(len(write.values), _SMALLEST_SHARE)
 
     def _read_flags(self, *, waits: bool = False) -> None:
         while self._pending:
@@ -108,6 +119,7 @@ class Duplicates(Check):
             if not (flag.is_ready() or (waits and not is_capturing(flag.device))):
                 self._pending.appendleft(oldest)
                 return
+            self._pending_elements -= max(len(write.values), _SMALLEST_SHARE)
             with unobserved():
                 is_set = flag.wait()
             if is_set:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from torchsan.findings.formats.escape import inert, inert_lines
-from torchsan.findings.formats.text import counted, render_fault, wants_color
+from torchsan.findings.formats.text import counted, render_fault, render_uncovered, wants_color
 from torchsan.findings.settings import Settings
 from torchsan.fix.draft import Draft
 from torchsan.fix.lab import Lab
@@ -49,6 +49,8 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     if write and not _write(draft):
         return WRONG_CALL
     _say(f"torchsan: {_summary(outcome, write)}")
+    for gap in run.uncovered:
+        _say("", render_uncovered(gap))
     if run.error and not run.is_explained:
         return run.status
     return int(bool(outcome.left or (outcome.edits and not write) or run.error))

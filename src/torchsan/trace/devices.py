@@ -122,7 +122,7 @@ class Streams:
             for other in others:
                 other.wait_stream(current)
 
-    def hand_over(self, *copies: Tensor | None) -> None:
+    def record_use(self, *copies: Tensor | None) -> None:
         """Keep the allocator from reusing these copies while the current stream may still be reading them."""
         if len(self._seen) > 1:
             current: Any = self.add_current()
@@ -133,10 +133,9 @@ class Streams:
     def _may_join(self, other: torch.Stream, current: torch.Stream) -> bool:
         """A stream that is being captured cannot wait for one that is not, nor be waited for."""
         with_current = is_capturing(self._device)
-        device = torch.accelerator.current_stream().device
-        torch.accelerator.set_stream(other)  # which also makes its device the current one
-        try:
-            return is_capturing(self._device) == with_current
-        finally:
-            torch.accelerator.set_stream(current)
-            torch.accelerator.set_stream(torch.accelerator.current_stream(device))
+        with torch.get_device_module(self._device).device(self._device):  # `set_stream` changes the device too
+            torch.accelerator.set_stream(other)
+            try:
+                return is_capturing(self._device) == with_current
+            finally:
+                torch.accelerator.set_stream(current)

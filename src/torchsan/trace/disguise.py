@@ -15,7 +15,7 @@ from torch.jit._builtins import _register_builtin
 from torchsan.trace import calls, hook_stack, hooks, tracer
 from torchsan.trace.dispatch_mode import last_error
 from torchsan.trace.kernels import KernelTracer
-from torchsan.trace.private import CALLER, never_compiled
+from torchsan.trace.private import CALLER, never_compiled, uncompiled_wrapper
 from torchsan.trace.sites import OPERATOR_CALLS, OUR_FOLDER, frames
 from torchsan.trace.tracebacks import is_scaffolding
 
@@ -122,7 +122,7 @@ def dispatching(original: Function) -> Function:
     return compute_keyset
 
 
-def constructing_subclass(original: Function) -> Function:
+def constructing_subclass(original: Function) -> Any:
     """A dispatch mode makes a plain `Tensor` of every result, which then cannot become one of a subclass."""
 
     def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -131,7 +131,7 @@ def constructing_subclass(original: Function) -> Function:
         with tracer.current().untraced():
             return original(cls, *args, **kwargs)
 
-    return __new__
+    return staticmethod(uncompiled_wrapper(__new__))
 
 
 def running_script(original: Function) -> Function:

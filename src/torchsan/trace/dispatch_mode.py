@@ -18,17 +18,28 @@ from torch.autograd.graph import increment_version
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchsan.trace.events import tensors_in
-from torchsan.trace.private import C, dispatch_modes, never_compiled, no_torch_function, running_node, version_of
+from torchsan.trace.private import (
+    C,
+    dispatch_modes,
+    has_own_dispatch,
+    never_compiled,
+    no_torch_function,
+    running_node,
+    version_of,
+)
 from torchsan.trace.write_operators import WritingOperator, may_write
 
-# Under any mode, these take a path whose last bits differ. None of them writes to an argument.
-MODE_SENSITIVE_CALLS = frozenset({"linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals"})
+# Under any mode, these take a path whose last bits or errors differ. None of them writes to an argument.
+MODE_SENSITIVE_CALLS = frozenset(
+    {"linalg_svdvals", "linalg_eigvalsh", "linalg_eigvals", "linalg_cond", "linalg_matrix_rank"}
+    | {"linalg_norm", "linalg_matrix_norm", "norm", "nuclear_norm", "quantile", "nanquantile", "cov"}
+)
 MODE_SENSITIVE_TANGENTS = frozenset({"softmax", "softmin", "log_softmax", "logsumexp"})
 """In forward-mode AD these overwrite what they have saved, but not under a mode, which would hide the error."""
-_MODE_SENSITIVE_NODES = ("ProdBackward",)
+_MODE_SENSITIVE_NODES = frozenset({"ProdBackward0", "ProdBackward1"})
 
-_Handler = Callable[..., Any]
-_handlers: dict[Any, _Handler] = {}
+_Call = Callable[..., Any]
+_handlers: dict[Any, tuple[_Call, WritingOperator | None]] = {}
 
 
 class _LastError(threading.local):
@@ -60,31 +71,69 @@ class WriteMode(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        handler = _handlers.get(func)
-        if handler is None:
-            handler = _handlers[func] = _handler_for(func)
+        call, operator = _handlers.get(func) or _handlers.setdefault(func, _handler_for(func))
+        kwargs = kwargs or {}
+        if types and _goes_to_a_subclass(func, args, kwargs):
+            # If a mode declines, the subclass's handler runs under it, and so shows what it does to plain tensors.
+            if operator is None:
+                return NotImplemented
+            call = partial(_declining, call)
         try:
             with no_torch_function():
-                return handler(*args, **(kwargs or {}))
+                return operator.run(call, args, kwargs, is_below_autograd=True) if operator else call(*args, **kwargs)
         except Exception as error:
             last_error.text = str(error)
             raise
 
 
-def _handler_for(func: Any) -> _Handler:
+class _DecliningMode(WriteMode):
+    """Declines the first operator that it sees, whose writes have been announced already."""
+
+    _has_declined = False
+
+    @never_compiled
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if self._has_declined:
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        self._has_declined = True
+        return NotImplemented
+
+
+def _goes_to_a_subclass(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether the next to see the operator is a subclass, and not another mode."""
+    with no_torch_function():
+        has_subclass = any(map(has_own_dispatch, tensors_in((args, kwargs))))
+    return has_subclass and hasattr(func, "_schema") and not dispatch_modes()
+
+
+def _declining(call: _Call, *args: Any, **kwargs: Any) -> Any:
+    return call_under(_DecliningMode(), call, args, kwargs)  # type: ignore[no-untyped-call]
+
+
+def call_under(mode: WriteMode, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Entering the mode would also set flags of the whole process."""
+    C._push_on_torch_dispatch_stack(mode)
+    try:
+        return call(*args, **kwargs)
+    finally:
+        C._pop_torch_dispatch_stack(None)
+
+
+def _handler_for(func: Any) -> tuple[_Call, WritingOperator | None]:
+    """How to call an operator, and what it writes."""
     schema = getattr(func, "_schema", None)  # `torch.cond` and its like have none
-    call: _Handler = func
+    call: _Call = func
     if schema is None:
-        return call
+        return call, None
     has_version_kernel = partial(func.has_kernel_for_dispatch_key, torch.DispatchKey.ADInplaceOrView)
-    if func.namespace == "aten" and schema.name.startswith("aten::_foreach_") and schema.name.endswith("_"):
+    if schema.name.startswith("aten::_foreach_") and schema.name.endswith("_"):
         call = partial(_moving_versions, func)
     elif func.namespace not in ("aten", "prim", "profiler") and not has_version_kernel():
         call = partial(_letting_versions_move, func)
     operator = WritingOperator(schema, has_version_kernel) if may_write(schema) else None
-    if operator is None or not operator.targets:
-        return call
-    return lambda *args, **kwargs: operator.run(call, args, kwargs, is_below_autograd=True)
+    return call, operator if operator and operator.targets else None
 
 
 def _moving_versions(func: Any, targets: list[Tensor], *args: Any, **kwargs: Any) -> Any:
@@ -125,6 +174,7 @@ class PortableTracer:
 
     def __init__(self) -> None:
         self._thread = threading.local()
+        self._entered: list[WriteMode] = []
 
     def register_new(self) -> None:
         """A mode sees new operators by itself."""
@@ -133,14 +183,23 @@ class PortableTracer:
         return any(isinstance(mode, WriteMode) for mode in dispatch_modes())
 
     def start(self) -> None:
-        self._thread.mode = WriteMode().__enter__()  # type: ignore[no-untyped-call]
+        mode = self._thread.mode = WriteMode()  # type: ignore[no-untyped-call]
+        # Entering saves flags of the whole process, which threads that leave in another order would restore wrongly.
+        if self._entered:
+            C._push_on_torch_dispatch_stack(mode)
+        else:
+            self._entered.append(mode.__enter__())  # type: ignore[no-untyped-call]
 
     def stop(self) -> None:
         mode, modes = self._thread.mode, dispatch_modes()
         if mode not in modes:
             return
         above = [C._pop_torch_dispatch_stack(None) for _ in modes[modes.index(mode) + 1 :]]  # blocks end in any order
-        mode.__exit__(None, None, None)
+        if mode in self._entered:
+            self._entered.remove(mode)
+            mode.__exit__(None, None, None)
+        else:
+            C._pop_torch_dispatch_stack(None)
         for each in reversed(above):
             C._push_on_torch_dispatch_stack(each)
 
@@ -154,5 +213,5 @@ def leave_sensitive_node() -> None:
     The engine restores the stack of modes after each node.
     """
     node = running_node()
-    if node is not None and node.name().startswith(_MODE_SENSITIVE_NODES):
+    if node is not None and node.name() in _MODE_SENSITIVE_NODES:
         _Paused().__enter__()

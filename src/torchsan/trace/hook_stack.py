@@ -79,11 +79,17 @@ def _identify_top() -> Functions:
     before = _references(pairs)
     if pairs:
         _pop()
-    for pair, then, now in zip(pairs, before, _references(pairs), strict=True):
-        if now[0] < then[0] and now[1] < then[1]:
-            _push(*pair)
-            return pair
-    raise UnsupportedTorch("it does not tell which saved-tensor hooks are on; enter torchsan's block before theirs")
+    after = _references(pairs)
+    matches = {
+        (id(pair[0]), id(pair[1])): pair
+        for pair, then, now in zip(pairs, before, after, strict=True)
+        if then[0] - now[0] == then[1] - now[1] == (2 if pair[0] is pair[1] else 1)
+    }
+    if len(matches) != 1:
+        raise UnsupportedTorch("it does not tell which saved-tensor hooks are on; enter torchsan's block before theirs")
+    [pair] = matches.values()
+    _push(*pair)
+    return pair
 
 
 def _references(pairs: list[Functions]) -> list[tuple[int, int]]:

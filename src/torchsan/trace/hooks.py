@@ -21,6 +21,7 @@ from torchsan.trace import hook_stack, threads, tracer
 from torchsan.trace.dispatch_mode import leave_sensitive_node
 from torchsan.trace.events import thread
 from torchsan.trace.private import (
+    C,
     is_custom,
     root_of,
     running_node,
@@ -132,7 +133,8 @@ def push_foreign(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor])
 
 
 def rehooking(original: Callable[..., None]) -> Callable[..., None]:
-    """Wraps `SavedTensor.register_hooks`."""
+    """Wraps `SavedTensor.register_hooks`. Raises AttributeError where PyTorch does not show what a save holds."""
+    C._autograd.SavedTensor.data  # noqa: B018
 
     def register_hooks(self: Any, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         ours = getattr(getattr(self, "unpack_hook", None), "__self__", None)
@@ -167,11 +169,11 @@ def is_input(tensor: Tensor) -> bool:
     return node in thread.given_nodes or any(node in caller.older_nodes for caller in threads.engine_callers())
 
 
-def unpacked() -> None:
+def unpacked(*, is_protected: bool) -> None:
     """To be called after each unpack."""
     if thread.call is None:
         thread.horizon = sequence_number()  # what backward now saves of older nodes is an input
-    if tracer.current().own_modes:
+    if not is_protected and tracer.current().own_modes:  # the node's hooks would go untraced too
         leave_sensitive_node()
 
 

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.trace.dispatch_mode import WriteMode
+from torchsan.trace.dispatch_mode import WriteMode, call_under
 from torchsan.trace.events import tensors_in
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
@@ -34,6 +34,7 @@ _WRAPPING_KEYS = (
     "FuncTorchDynamicLayerBackMode",
     "Batched",
     "Functionalize",
+    "Python",
 )
 _BACKEND_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd")
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
@@ -55,6 +56,8 @@ class KernelTracer:
             raise UnsupportedTorch(f"something else already uses the {key_name} dispatch key")
         self.keys = C.DispatchKeySet(self._key)
         self.untraced: Callable[[], Any] = partial(C._ExcludeDispatchKeyGuard, self.keys)
+        self.traced_again: Callable[[], Any] = partial(C._SetExcludeDispatchKeyGuard, self._key, False)
+        self.is_off_in_handlers = _lies_above(self._key, "Python")
         self._is_above_autograd = _lies_above(self._key, "ADInplaceOrView")
         self.method = f"kernels on the {key_name} dispatch key"
         self._libraries = {"_": torch.library.Library("_", "IMPL")}
@@ -130,11 +133,7 @@ class _Kernel:
             is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in((args, kwargs)))
             if not (is_recorded or is_in_forward_mode() or _has_wrappers(keys)):
                 return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
-            C._push_on_torch_dispatch_stack(_MODE)
-            try:
-                return self._call(*args, **kwargs)
-            finally:
-                C._pop_torch_dispatch_stack(None)
+            return call_under(_MODE, self._call, args, kwargs)
 
     @cached_property
     def _call(self) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from torchsan.regions.region import Region
+from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import negated, root_of
 
 if TYPE_CHECKING:
@@ -129,8 +130,8 @@ def parts_of(tensor: Tensor) -> list[Tensor]:
     """The plain tensors that hold the data of a sparse, nested, quantized or wrapping one."""
     if tensor._python_dispatch:  # type: ignore[attr-defined]
         names = {*vars(tensor), *(name for kind in type(tensor).__mro__ for name in vars(kind).get("__slots__", ()))}
-        inner = [getattr(tensor, name, None) for name in sorted(names)]
-        return [part for each in inner if isinstance(each, Tensor) and each is not tensor for part in parts_of(each)]
+        inner = tensors_in([getattr(tensor, name, None) for name in sorted(names)])
+        return [part for each in inner if each is not tensor for part in parts_of(each)]
     if tensor.is_sparse:
         return [tensor._values(), tensor._indices()]
     if tensor.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):

@@ -7,7 +7,18 @@ from collections.abc import Iterator
 
 from torch.optim import Optimizer
 
-from torchsan.trace import disguise, events, hook_stack, hooks, legacy, side_doors, threads, tracer, training
+from torchsan.trace import (
+    disguise,
+    dispatch_handlers,
+    events,
+    hook_stack,
+    hooks,
+    legacy,
+    side_doors,
+    threads,
+    tracer,
+    training,
+)
 from torchsan.trace.patching import IfMissing, Patch, Patches
 
 REQUIRED = IfMissing("torchsan cannot run", is_required=True)
@@ -79,7 +90,7 @@ TABLE = (
         "torch._C:_autograd.SavedTensor.register_hooks",
         hooks.rehooking,
         "a save takes one pair of hooks, and has ours",
-        _unwatched("hooks on a single saved tensor raise"),
+        _falls_back("`register_hooks` on a single saved tensor raises"),
     ),
     Patch(
         "torch.autograd.function:BackwardCFunction.saved_tensors",
@@ -221,6 +232,17 @@ TABLE = (
         "operators that are dispatched in Python do not fall through our key",
         _unwatched(f"`torch.cond` and its like may raise unless {tracer.VARIABLE}=portable is set"),
         when=_uses_kernels,
+    ),
+    *(
+        Patch(
+            f"{base}.__torch_dispatch__",
+            dispatch_handlers.Handlers,
+            "PyTorch switches our key off inside the handlers of its subclasses",
+            _unprotected("writes that a `__torch_dispatch__` makes of its own accord"),
+            when=lambda: getattr(tracer.current(), "is_off_in_handlers", False),
+            changes_owner=True,
+        )
+        for base in ("torch:Tensor", "torch.utils._python_dispatch:TorchDispatchMode")
     ),
     # So that the program notices nothing
     Patch(

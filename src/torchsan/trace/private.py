@@ -110,6 +110,16 @@ def dispatch_modes() -> list[Any]:
     return [C._get_dispatch_stack_at(at) for at in range(C._len_torch_dispatch_stack())]
 
 
+def has_own_dispatch(tensor: Tensor) -> bool:
+    """Whether its class has a `__torch_dispatch__`."""
+    return bool(tensor._python_dispatch)  # type: ignore[attr-defined]
+
+
+def backward_id() -> int:
+    """Tells the running backward pass from all others."""
+    return int(C._current_graph_task_id())
+
+
 def version_of(tensor: Tensor) -> int:
     return -1 if tensor.is_inference() else int(tensor._version)
 

@@ -1,4 +1,4 @@
-"""Turns the hearing on for a stretch of a program, in this thread and in the threads that it starts meanwhile."""
+"""Turns tracing on for a stretch of a program, in this thread and in the threads that it starts meanwhile."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether this PyTorch has the private names that torchsan cannot do without. Versions are never compared."""
+"""Whether this PyTorch has the names that torchsan cannot do without. Versions are never compared."""
 
 from functools import cache
 from typing import Any
@@ -22,6 +22,7 @@ _NEEDED = (
     ("_C._len_torch_dispatch_stack",),
     ("_C._len_torch_function_stack",),
     ("_C._storage_Use_Count",),
+    ("accelerator",),
     ("utils._python_dispatch._disable_current_modes",),
 )
 

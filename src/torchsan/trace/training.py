@@ -1,4 +1,4 @@
-"""Hears of backward passes and optimizer steps, and keeps out of the way of a step that can harm nothing."""
+"""Traces backward passes and optimizer steps, and keeps out of the way of a step that can harm nothing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from torchsan.trace import calls, events, hook_stack, nodes, threads, tracer
+from torchsan.trace import calls, events, hook_stack, node_names, nodes, threads, tracer
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.memory import known_memory
 from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
@@ -103,7 +103,7 @@ class _BackwardPass:
 
     def _number_new_nodes(self, older: set[nodes.Node], site: Site) -> None:
         with no_torch_function():
-            gradients = self.result or [each.variable.grad for each in older if hasattr(each, "variable")]
+            gradients = self.result or [each.variable.grad for each in older if node_names.is_accumulator(each)]
         nodes.record_backward(gradients, older, self._call.name if self._call else "backward", site)
 
 

@@ -70,7 +70,7 @@ class SecondRun:
             self._first.again[index] = save_of(tensor, None, is_kept_by_others=True)
         elif earlier is not None and earlier.fingerprint is not None and earlier.region.shape == tensor.shape:
             has_changed = partial(differs_from, earlier.fingerprint, tensor)
-            if tensor.is_cpu or not _is_untouched(earlier, tensor):
+            if tensor.is_cpu or not _is_surely_unchanged(earlier, tensor):
                 raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT))
 
     def _check_shared(self, tensor: Tensor) -> None:
@@ -93,7 +93,7 @@ def _differs_from_all(saves: list[Save], tensor: Tensor) -> Tensor:
     return torch.stack([no if mask is None else mask.any() for mask in masks]).all()
 
 
-def _is_untouched(save: Save, tensor: Tensor) -> bool:
+def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
     """Whether this is the very memory that was saved, and every write since was traced and left it alone."""
     is_traced = save.journal is not None and save.ledger is not None and save.ledger.is_open
     is_same = save.memory is known_memory(tensor) and save.form == Form.of(tensor)

@@ -52,7 +52,7 @@ class Keeper(Hooks):
             _protect_reentry()
         with no_torch_function():
             tensor = value_of(packed)
-        hooks.unpacked()
+        hooks.unpacked(is_protected=self._ledger is not None)
         return tensor
 
     def rehook(self, packed: Any, pair: Pair) -> bool:
@@ -123,7 +123,7 @@ class _Custom(Keeper):
             require_same_tangent(save)
         tensor = self.inner.unpack(theirs)
         _compare(save, tensor)
-        hooks.unpacked()
+        hooks.unpacked(is_protected=self._ledger is not None)
         return tensor
 
 
@@ -159,7 +159,7 @@ class _Checkpoint(_Custom):
         finally:
             _repeating.run = outer
         _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
-        hooks.unpacked()
+        hooks.unpacked(is_protected=self._ledger is not None)
         return tensor
 
 

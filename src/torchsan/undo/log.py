@@ -111,7 +111,7 @@ class Shadow:
         data = bytes_of(shadow._storage)  # has a version of its own, so undoing leaves the stamp alone
         for entry in reversed(list(link.entries(until=self.position))):
             if streams:
-                streams.hand_over(entry.old, *tensors_in(entry.selection and entry.selection.where))
+                streams.record_use(entry.old, *tensors_in(entry.selection and entry.selection.where))
             entry.undo(data)
         shadow.position = link.position
         return shadow

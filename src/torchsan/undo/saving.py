@@ -235,7 +235,7 @@ def _restored(save: Save) -> Tensor:
             assert save.journal is not None
             values = save.journal.recall(save)
         if save.streams:
-            save.streams.hand_over(save.snapshot, values)
+            save.streams.record_use(save.snapshot, values)
     conflicts.tell(Conflict(save, None))
     return values
 

@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 
 from torch import Tensor
 
 from torchsan.trace.devices import PendingFlag, is_capturing
-from torchsan.trace.private import at_end_of_backward, is_in_backward, unobserved
+from torchsan.trace.private import at_end_of_backward, backward_id, is_in_backward, unobserved
+
+
+class _Comparisons:
+    """Those of one backward pass, each with the error to raise if it finds a change."""
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[PendingFlag, Callable[[], Exception]]] = []
+
+    def verify(self) -> None:
+        with unobserved():  # the newest first, since the others are then ready
+            errors = [error for flag, error in reversed(self.pending) if flag.wait()]
+        if errors:
+            raise errors[-1]()
+
+
+_by_backward: weakref.WeakValueDictionary[int, _Comparisons] = weakref.WeakValueDictionary()
 
 
 def raise_if(has_changed: Callable[[], Tensor], tensor: Tensor, error: Callable[[], Exception]) -> None:
@@ -17,16 +34,12 @@ def raise_if(has_changed: Callable[[], Tensor], tensor: Tensor, error: Callable[
     """
     if is_capturing(tensor.device):
         return
+    is_deferred = not tensor.is_cpu and is_in_backward()
+    new = _Comparisons()
+    comparisons = _by_backward.setdefault(backward_id(), new) if is_deferred else new
     with unobserved():
-        flag = PendingFlag(has_changed())
-
-    def verify() -> None:
-        with unobserved():
-            is_wrong = flag.wait()
-        if is_wrong:
-            raise error()
-
-    if tensor.is_cpu or not is_in_backward():
-        verify()
-    else:
-        at_end_of_backward(verify)
+        comparisons.pending.append((PendingFlag(has_changed()), error))
+    if not is_deferred:
+        comparisons.verify()
+    elif comparisons is new:
+        at_end_of_backward(comparisons.verify)

@@ -158,6 +158,7 @@ class _Trial(Watcher):
             sys.stdout.flush()
         report = Report.merged([self.report, *self.plan.workers.reports().values()])
         run.findings, run.faults = report.findings, run.faults + report.faults
+        run.uncovered = report.uncovered
         run.used_compiler = compiler_is_loaded()
         Path(self._job.folder, RESULT).write_bytes(pickle.dumps(run))
         os._exit(0)

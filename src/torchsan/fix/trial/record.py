@@ -84,6 +84,7 @@ class Run:
     traceback: str = ""
     findings: list[Finding] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    uncovered: list[str] = field(default_factory=list)
     unwatched: set[str] = field(default_factory=set)
     """The kinds whose checks a fault has stopped."""
     is_recorded: bool = True
