@@ -126,7 +126,7 @@ def _needs_no_tracing(name: str, types: Any, own_modes: int) -> bool:
     """Whether only PyTorch's own code will run: no subclass, mode or tangent formula that might write elsewhere."""
     if C._len_torch_function_stack() or C._len_torch_dispatch_stack() > own_modes:
         return False
-    if not all(each is Tensor for each in types):
+    if types and tuple(types) != (Tensor,):
         return False
     if is_in_forward_mode():
         return bool(own_modes) and name in MODE_SENSITIVE_TANGENTS and not hooks.is_protecting()
@@ -166,7 +166,7 @@ def report_call(name: str, result: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def stack() -> list[Any]:
-    return [C._get_function_stack_at(at) for at in range(C._len_torch_function_stack())]
+    return list(map(C._get_function_stack_at, range(C._len_torch_function_stack())))
 
 
 def _set_stack(modes: list[Any]) -> None:
@@ -179,7 +179,7 @@ def _set_stack(modes: list[Any]) -> None:
 @never_compiled
 def start() -> Observer | None:
     """Hear this thread's calls; None if they are heard already."""
-    if any(isinstance(mode, Observer) for mode in stack()):
+    if C._len_torch_function_stack() and any(isinstance(mode, Observer) for mode in stack()):
         return None
     observer = Observer()
     C._push_on_torch_function_stack(observer)
@@ -197,8 +197,11 @@ class paused:
     __slots__ = ("_modes",)
 
     def __enter__(self) -> None:
-        self._modes = stack()
-        _set_stack([mode for mode in self._modes if not isinstance(mode, Observer)])
+        modes = self._modes = stack()
+        if len(modes) == 1 and isinstance(modes[0], Observer):  # as it usually is, twice in each optimizer step
+            C._pop_torch_function_stack()
+        elif modes:
+            _set_stack([mode for mode in modes if not isinstance(mode, Observer)])
 
     def __exit__(self, *_: object) -> None:
         _set_stack(self._modes)

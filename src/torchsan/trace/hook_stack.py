@@ -35,8 +35,9 @@ _state = _ThreadState()
 
 def listed() -> list[Functions]:
     """This thread's hooks, as far as they are known. An engine's thread starts from those of its caller."""
-    inherited = [pair for caller in threads.engine_callers()[:1] for pair in caller.hooks] if IS_LISTED else []
-    return inherited + _state.pushed
+    if not IS_LISTED:
+        return []
+    return [pair for caller in threads.engine_callers()[:1] for pair in caller.hooks] + _state.pushed
 
 
 def push(pack: Function, unpack: Function) -> None:

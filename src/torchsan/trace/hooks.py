@@ -166,12 +166,14 @@ def is_input(tensor: Tensor) -> bool:
     if not thread.horizon <= sequence_number_of(node) < sequence_number():
         return True
     # Another thread's node may have the number of one of ours.
-    return node in thread.given_nodes or any(node in caller.older_nodes for caller in threads.engine_callers())
+    if threads.in_backward and any(node in caller.older_nodes for caller in threads.engine_callers()):
+        return True
+    return node in thread.given_nodes
 
 
-def unpacked(*, is_protected: bool) -> None:
+def unpacked(is_protected: bool) -> None:
     """To be called after each unpack."""
-    if thread.call is None:
+    if torch.is_grad_enabled() and thread.call is None:
         thread.horizon = sequence_number()  # what backward now saves of older nodes is an input
     if not is_protected and tracer.current().own_modes:  # the node's hooks would go untraced too
         leave_sensitive_node()

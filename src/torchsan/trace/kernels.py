@@ -23,6 +23,7 @@ from torchsan.trace.events import tensors_in
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
 from torchsan.trace.write_operators import WritingOperator, may_write
+from torchsan.trace.writes import is_scratch
 
 KEY_NAMES = ("Fake", "DeferredInit")
 """The keys to try, best first."""
@@ -125,15 +126,19 @@ class _Kernel:
     @never_compiled
     def below_autograd(self, *args: Any, **kwargs: Any) -> Any:
         with self._untraced(), no_torch_function():
+            if self.operator.writes_only_self and is_scratch(args[0]):  # as most writes of a training step are
+                return self._call(*args, **kwargs)
             return self.operator.run(self._call, args, kwargs, is_below_autograd=True)
 
     @never_compiled
     def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self._untraced(), no_torch_function():
             is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in((args, kwargs)))
-            if not (is_recorded or is_in_forward_mode() or _has_wrappers(keys)):
-                return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
-            return call_under(_MODE, self._call, args, kwargs)
+            if is_recorded or is_in_forward_mode() or _has_wrappers(keys):
+                return call_under(_MODE, self._call, args, kwargs)
+            if self.operator.writes_only_self and is_scratch(args[0]):
+                return self._call(*args, **kwargs)
+            return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
 
     @cached_property
     def _call(self) -> Callable[..., Any]:

@@ -130,7 +130,14 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 def user_stack() -> list[Spot]:
     """Where each of the user's running functions is, innermost first."""
-    return [Spot(frame.f_code, frame.f_lasti) for frame in frames() if owners[frame.f_code.co_filename] == USER]
+    spots = []
+    for start in (sys._getframe(1), *(caller.frame for caller in threads.callers())):
+        frame: FrameType | None = start
+        while frame is not None:  # not `frames()`, since this runs for every step and every write of the user's
+            if owners[frame.f_code.co_filename] == USER:
+                spots.append(_new(Spot, (frame.f_code, frame.f_lasti)))
+            frame = frame.f_back
+    return spots
 
 
 def trail_of(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -68,6 +68,7 @@ class WritingOperator:
             if (_is_written(argument) or argument.name in self._bookkeeping or (writes_first and at == 0))
             and self.name not in _NO_WRITE
         ]
+        self.writes_only_self = [at for at, *_ in self.targets] == [0] and not self._moves_targets
 
     @cached_property
     def moves_version(self) -> bool:

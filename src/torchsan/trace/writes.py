@@ -143,9 +143,14 @@ def mark(mask: Tensor, region: Region, selection: Selection | None) -> None:
         view.fill_(True)
 
 
+def is_scratch(tensor: Tensor) -> bool:
+    """Whether a write to it surely concerns nobody."""
+    return is_untouched(tensor) and not events.hearing["writing_anywhere"]
+
+
 def concerned(tensor: Tensor) -> list[tuple[Tensor, Memory]]:
     """The plain tensors that a write to this one changes, as far as anyone cares. This runs for every write."""
-    if is_untouched(tensor) and not events.hearing["writing_anywhere"]:
+    if is_scratch(tensor):
         return []
     memory = known_memory(tensor)
     if memory is not None and is_strided(tensor):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from torch import Tensor, no_grad
+from torch import Tensor, is_grad_enabled, no_grad
 
-from torchsan.trace import hooks, node_names
+from torchsan.trace import hooks, node_names, tracer
 from torchsan.trace.hooks import Hooks, Pair, Role
 from torchsan.trace.memory import known_memory
 from torchsan.trace.private import never_compiled, no_torch_function, running_node, uncompiled_wrapper
@@ -27,6 +27,7 @@ class Keeper(Hooks):
 
     def __init__(self, ledger: Ledger | None) -> None:
         self._ledger = ledger
+        self._uses_mode = bool(tracer.current().own_modes)
 
     @property
     def ledger(self) -> Ledger | None:
@@ -48,11 +49,12 @@ class Keeper(Hooks):
 
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
-        if self._ledger:
-            _protect_reentry()
+        if self._ledger and node_names.is_reentrant_checkpoint(node := running_node()):
+            _protect_reentry(node)
         with no_torch_function():
             tensor = value_of(packed)
-        hooks.unpacked(is_protected=self._ledger is not None)
+        if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
+            hooks.unpacked(self._ledger is not None)
         return tensor
 
     def rehook(self, packed: Any, pair: Pair) -> bool:
@@ -91,12 +93,10 @@ def protecting() -> Iterator[None]:
             scope.close()
 
 
-def _protect_reentry() -> None:
+def _protect_reentry(node: Any) -> None:
     """Reentrant checkpointing unpacks its inputs and then runs its function again, perhaps after the block."""
-    node = running_node()
-    if node_names.is_reentrant_checkpoint(node):
-        function = vars(node).setdefault("_torchsan_function", node.run_function)
-        node.run_function = protecting()(leaving_inputs_alone(function))
+    function = vars(node).setdefault("_torchsan_function", node.run_function)
+    node.run_function = protecting()(leaving_inputs_alone(function))
 
 
 class _Custom(Keeper):
@@ -117,13 +117,13 @@ class _Custom(Keeper):
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
         save, theirs = packed
-        if self._ledger:
-            _protect_reentry()
+        if self._ledger and node_names.is_reentrant_checkpoint(node := running_node()):
+            _protect_reentry(node)
         if save is not None:
             require_same_tangent(save)
         tensor = self.inner.unpack(theirs)
         _compare(save, tensor)
-        hooks.unpacked(is_protected=self._ledger is not None)
+        hooks.unpacked(self._ledger is not None)
         return tensor
 
 
@@ -150,8 +150,8 @@ class _Checkpoint(_Custom):
     @uncompiled_wrapper
     def unpack(self, packed: Any) -> Tensor:
         save, index, theirs = packed
-        if save.ledger:
-            _protect_reentry()
+        if save.ledger and node_names.is_reentrant_checkpoint(node := running_node()):
+            _protect_reentry(node)
         outer, _repeating.run = _repeating.run, self._run
         try:
             with protecting() if save.ledger and not hooks.is_protecting() else nullcontext():
@@ -159,7 +159,7 @@ class _Checkpoint(_Custom):
         finally:
             _repeating.run = outer
         _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
-        hooks.unpacked(is_protected=self._ledger is not None)
+        hooks.unpacked(self._ledger is not None)
         return tensor
 
 

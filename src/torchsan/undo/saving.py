@@ -12,6 +12,7 @@ from torchsan.regions.region import Region
 from torchsan.source.sites import locate
 from torchsan.trace import hooks, node_names
 from torchsan.trace.devices import is_capturing, journal_syncs
+from torchsan.trace.introspection import version_counter
 from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of
 from torchsan.trace.private import (
     as_parameter,
@@ -40,7 +41,7 @@ REFILLED = "its storage was freed, and has not been refilled with the same value
 
 def save_of(tensor: Tensor, ledger: Ledger | None, *, is_kept_by_others: bool = False) -> Save:
     """Start to keep track of a tensor that autograd is saving."""
-    save = Save(version_of(tensor))
+    save = Save(version_counter(tensor))  # autograd saves no inference tensor
     save.ledger = ledger
     try:
         _track(save, tensor, is_kept_by_others)
@@ -64,7 +65,8 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
             save.original = tensor
         if type(tensor) is not Tensor or vars(tensor):
             save.outfit = type(tensor), vars(tensor)
-        save.tangent = _tangent_of(tensor)
+        if is_in_forward_mode():
+            save.tangent = _tangent_of(tensor)
         if conflicts.observers and not hooks.is_input(tensor):
             save.output = tensor.output_nr
     elif hooks.is_input(tensor):
@@ -184,7 +186,7 @@ def value_of(save: Save) -> Tensor:
     if save.rehooked is not None:
         hooks.hand_over(None)
         return save.rehooked[1](save.rehooked[0])
-    if tensor is not None and save.is_calm and version_of(tensor) == save.version and not _is_unguarded(save):
+    if tensor is not None and save.is_calm and version_counter(tensor) == save.version and not _is_unguarded(save):
         hooks.hand_over(save.outfit if save.original is None else save.original)
         return tensor
     tensor = _restored(save) if save.ledger else _as_plain(save)
