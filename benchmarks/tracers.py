@@ -75,6 +75,9 @@ def main():
             for tracer in TRACERS:
                 ratios = [times.ratio(f"{tracer} {block}", "plain") for block in BLOCKS]
                 rows.append([name, tracer, duration(times.median("plain")), *ratios])
+    import torch
+
+    torch.set_num_threads(1)  # as in the processes that were timed
     print(machine(), table(["time", "tracer", "plain", "watch", "protect", "after a block"], rows), sep="\n\n")
 
 

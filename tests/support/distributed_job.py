@@ -76,6 +76,8 @@ def gradient_across_a_collective():
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     wraps = {"ddp": nn.parallel.DistributedDataParallel, "fsdp2": sharded, "fsdp1": flat_sharded}
+    if not hasattr(torch.cpu.Stream, "record_event"):  # then `fully_shard` needs a GPU
+        del wraps["fsdp2"]
     results = {name: train(wrap, sys.argv[2]) for name, wrap in wraps.items()}
     results["collective"] = gradient_across_a_collective()
     Path(sys.argv[1], f"rank{dist.get_rank()}.json").write_text(json.dumps(results))

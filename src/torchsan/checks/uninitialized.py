@@ -56,7 +56,6 @@ class _Blank:
     """Set where the garbage is what arithmetic made of other garbage. It counts unless it is masked or left out."""
     kept_by: int = 0
     """The identity of the running call, if that computes in place and so leaves the garbage where it is."""
-
     names: dict[str, Any] | None = None
     """On a device, the globals of the function that made it."""
     origin: weakref.ref[Memory] | None = None

@@ -20,6 +20,7 @@ from torch import Tensor
 from torchsan.trace import hook_stack, threads, tracer
 from torchsan.trace.dispatch_mode import leave_sensitive_node
 from torchsan.trace.events import thread
+from torchsan.trace.memory import known_memory
 from torchsan.trace.private import (
     C,
     is_custom,
@@ -191,9 +192,14 @@ def hand_over(original: Tensor | Outfit | None) -> None:
 
 def original_of(tensor: Tensor) -> Tensor:
     """Under hooks, a backward formula gets a new object for an input, whose `grad_fn` will not follow a later write."""
-    for reference in _state.unpacked if root_of(tensor) is tensor else ():
+    if not _state.unpacked or root_of(tensor) is not tensor or tensor.grad_fn is None:
+        return tensor
+    memory = known_memory(tensor)
+    for reference in _state.unpacked:
         original = reference()
-        if original is not None and original.grad_fn is tensor.grad_fn and original.output_nr == tensor.output_nr:
+        if original is None or memory is None or known_memory(original) is not memory:
+            continue
+        if original.grad_fn is tensor.grad_fn and original.output_nr == tensor.output_nr:
             return original
     return tensor
 
@@ -258,16 +264,17 @@ def _sample_error() -> str:
     """How this PyTorch words the error. A new thread has no hooks."""
     messages: SimpleQueue[str] = SimpleQueue()
 
-    def provoke() -> None:
+    def provoke() -> str:
         try:
             with unobserved(), torch.enable_grad():
                 result = torch.ones(1, device="cpu", requires_grad=True).exp()
                 result.detach().zero_()
                 result.grad_fn._saved_result  # type: ignore[union-attr]  # noqa: B018
-            messages.put("")
         except Exception as error:
-            messages.put(str(error).partition("\n")[0])
+            return str(error).partition("\n")[0]
+        return ""
 
     with torch.autograd.set_detect_anomaly(False):
-        _thread.start_new_thread(provoke, ())  # not `threading`, whose threads inherit our scopes
+        # Not `threading`, whose threads inherit our scopes. Its tensors are freed before we go on, and perhaps exit.
+        _thread.start_new_thread(lambda: messages.put(provoke()), ())
         return messages.get()
