@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torchsan
+from torchsan.trace import tracer
 
 
 def gradients(program, context, *, backward_inside, device="cpu"):
@@ -709,3 +710,12 @@ def test_a_hook_of_a_node_that_computes_otherwise_under_a_mode_is_traced():
         return product
 
     assert_right(program)
+
+
+def test_the_backward_of_cond_which_is_traced_on_fake_tensors():
+    if tracer.current().name == "portable" and not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        pytest.skip("this PyTorch lets no mode pass `torch.cond` on")
+    w = torch.zeros(2, requires_grad=True)
+    with torchsan.protect():
+        torch.cond(w.sum() >= 0, lambda w: w.sin(), lambda w: w.cos(), (w,)).sum().backward()
+    assert w.grad.tolist() == [1, 1]

@@ -219,16 +219,15 @@ def _restored(save: Save) -> Tensor:
         raise refusal(save, save.lost)
     if save.fingerprint is not None and save.tensor is not None:
         return _refilled(save, save.tensor, save.fingerprint)
+    if save.memory is None and save.snapshot is not None:
+        conflicts.tell(Conflict(save, None))
+        return save.snapshot.clone()  # in sight of any mode, since a tracer's tensors have no memory either
     with lock, unobserved(), _in_stream_order(save):
         if save.snapshot is None and missed_a_write(save):
             raise refusal(save, MISSED)
         if save.snapshot is not None:  # copied again, since backward may write to what it is given
             is_compiled = node_names.is_compiled(running_node())
-            values = (
-                laid_out(save.snapshot, save.region, at_any_price=is_compiled)
-                if save.memory
-                else copy_of(save.snapshot)
-            )
+            values = laid_out(save.snapshot, save.region, at_any_price=is_compiled)
         elif save.tensor is not None and not (save.journal and save.journal.may_have_changed(save)):
             values = (
                 laid_out(save.tensor, Region.of(save.tensor), at_any_price=True) if _is_unguarded(save) else save.tensor
