@@ -9,7 +9,7 @@ PORTABLE := TORCHSAN_TRACER=portable
 TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_programs.py \
 	tests/checks/test_watch.py tests/undo/test_protect.py tests/undo/test_state_machine.py
 
-.PHONY: demo test test-all test-versions lint
+.PHONY: demo test test-all test-versions test-newest lint
 
 demo: $(VENV)/.core
 	@echo '$$ torchsan run examples/channel_mean.py'
@@ -23,13 +23,12 @@ test: $(VENV)/.dev
 	$(PORTABLE) $(PYTEST) $(TRACING)
 	$(PYTEST) --fake-key-taken $(TRACING)
 
-# The whole of every sweep that `make test` samples.
+# The whole of every sweep that `make test` samples, and the tests again in the portable way of tracing.
 test-all: $(VENV)/.dev
 	$(PYTEST) -m exhaustive
 	$(PYTEST) -m exhaustive --simcuda
 	$(PORTABLE) $(PYTEST)
 	$(PORTABLE) $(PYTEST) --simcuda
-	$(PORTABLE) $(PYTEST) -m exhaustive tests/undo
 
 # The tests under each pair of Python and torch in VERSIONS, in an environment of its own. uv shares files between them.
 test-versions: $(VENV)/.dev
@@ -39,6 +38,13 @@ test-versions: $(VENV)/.dev
 		{ test -d $$venv || PYENV_VERSION=$$python $(BIN)/uv venv --quiet --seed --python $$python $$venv; } && \
 		$(BIN)/uv pip install --quiet --python $$venv torch==$$torch -r requirements-dev.txt --editable '.[fast]' && \
 		$$venv/bin/python -m pytest -n auto --quiet || exit 1; \
+	done
+
+# After test-versions: the whole sweeps of protect under the last of VERSIONS, in both ways of tracing.
+test-newest:
+	@for way in fast portable; do \
+		TORCHSAN_TRACER=$$way .venv-$(subst :,-,$(lastword $(VERSIONS)))/bin/python -m pytest -n auto --quiet \
+			-m exhaustive tests/undo || exit 1; \
 	done
 
 lint: $(VENV)/.dev

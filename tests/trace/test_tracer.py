@@ -179,3 +179,22 @@ def test_a_thread_that_outlives_the_block_leaves_no_flag_of_a_mode_set():
     go.set()
     worker.join()
     assert not torch.utils._python_dispatch.is_in_torch_dispatch_mode()
+
+
+@pytest.mark.parametrize("way", ["fast", "portable"])
+def test_the_compiler_may_be_imported_inside_a_block_and_works_after_it(way):
+    code = """
+        import sys, torch, torchsan
+        class Tagged(torch.Tensor):
+            pass
+        def run():
+            compiled = torch.compile(lambda x: x.data.sin().add_(1), backend="eager", fullgraph=True)
+            print(compiled(torch.zeros(1)).item(), type(Tagged([1.0])).__name__)
+        with torchsan.watch() as report:
+            assert "torch._dynamo" not in sys.modules
+            run()
+        run()
+        print(report)
+    """
+    done = python(code, way=way)
+    assert done.stdout == "1.0 Tagged\n1.0 Tagged\ntorchsan: no findings\n", done.stderr

@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
@@ -122,16 +123,25 @@ def dispatching(original: Function) -> Function:
     return compute_keyset
 
 
-def constructing_subclass(original: Function) -> Any:
-    """A dispatch mode makes a plain `Tensor` of every result, which then cannot become one of a subclass."""
+class SubclassConstructor:
+    """Stands for `Tensor.__new__`. A dispatch mode makes a plain `Tensor` of each result, which cannot be a subclass's.
 
-    def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
-        if cls is torch.Tensor or is_dynamo_compiling():
-            return original(cls, *args, **kwargs)
-        with tracer.current().untraced():
-            return original(cls, *args, **kwargs)
+    The compiler is given the original, since it knows functions by identity, from the time that it is imported.
+    """
 
-    return staticmethod(uncompiled_wrapper(__new__))
+    def __init__(self, original: Function) -> None:
+        @uncompiled_wrapper
+        def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
+            with nullcontext() if cls is torch.Tensor or is_dynamo_compiling() else tracer.current().untraced():
+                return original(cls, *args, **kwargs)
+
+        self._original, self._wrapper = original, __new__
+
+    @never_compiled
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        asker = sys._getframe(CALLER - 1).f_back
+        is_compiler = asker is not None and asker.f_globals.get("__name__", "").startswith("torch._dynamo")
+        return self._original if is_compiler else self._wrapper
 
 
 def running_script(original: Function) -> Function:

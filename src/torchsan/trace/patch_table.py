@@ -247,7 +247,7 @@ TABLE = (
     # So that the program notices nothing
     Patch(
         "torch:Tensor.__new__",
-        disguise.constructing_subclass,
+        disguise.SubclassConstructor,
         "a subclass's constructor raises under a dispatch mode",
         _unwatched("the constructors of tensor subclasses may raise"),
         when=lambda: not _uses_kernels(),
