@@ -119,20 +119,19 @@ def _pointer_taken(tensor: Tensor, caller: FrameType) -> None:
     if is_user and _is_only_compared(Spot(caller.f_code, caller.f_lasti)):
         return
     with no_torch_function():
-        if is_user and not is_weight(tensor):
-            memory = memory_of(tensor)
-            if memory is not None:
-                memory.has_kept_pointer = True
-        else:
-            memory = None if is_untouched(tensor) else known_memory(tensor)
-        guard = memory.guard() if memory else None
-        if memory is None or (guard is None and not memory.has_kept_pointer):
+        may_keep = is_user and not is_weight(tensor)
+        if not may_keep and is_untouched(tensor):
             return
-        # Compiled code has declared its writes already.
-        if not any(frame.f_code.co_filename.startswith(_INDUCTOR) for frame in islice(frames(caller), 8)):
-            memory.pointer_taken_at = here(caller)
-            if guard is not None:
-                guard.before_export()
+        memory = memory_of(tensor) if may_keep else known_memory(tensor)
+        guard = memory.guard() if memory else None
+        if memory is None or (guard is None and not may_keep):
+            return
+        if any(frame.f_code.co_filename.startswith(_INDUCTOR) for frame in islice(frames(caller), 8)):
+            return  # compiled code has declared its writes already
+        memory.pointer_taken_at = here(caller)
+        memory.has_kept_pointer |= may_keep
+        if guard is not None:
+            guard.before_export()
 
 
 @lru_cache(maxsize=4096)
