@@ -68,10 +68,12 @@ def picks_part(call: Call, target: Tensor, syncs: SyncBudget) -> bool:
     is_indexed = call.name == "__setitem__" or call.name in INDEXED_WRITES
     if not is_indexed or target.numel() > _LARGEST_EXPANSION or memory_of(target) is None:
         return False
-    if not syncs.allows(target.device, call.site.spot):
+    is_known_on_host = call.name == "__setitem__" and all(each.is_cpu for each in tensors_in(call.args[1]))
+    device = torch.device("cpu") if is_known_on_host else target.device
+    if not syncs.allows(device, call.site.spot):
         return False
     with unobserved():
-        meant = torch.zeros(target.shape, dtype=torch.bool, device=target.device)
+        meant = torch.zeros(target.shape, dtype=torch.bool, device=device)
         try:
             if selection := selection_of(call.name, call.args, call.kwargs):
                 selection.mark(meant)
