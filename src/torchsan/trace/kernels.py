@@ -11,15 +11,14 @@ hand the writes that autograd records to a dispatch mode that is on for that one
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from torchsan.trace.dispatch_mode import WriteMode, call_under
-from torchsan.trace.events import tensors_in
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
 from torchsan.trace.write_operators import WritingOperator, may_write
@@ -133,7 +132,7 @@ class _Kernel:
     @never_compiled
     def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self._untraced(), no_torch_function():
-            is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in((args, kwargs)))
+            is_recorded = is_grad_enabled() and (_requires_grad(args) or (kwargs and _requires_grad(kwargs.values())))
             if is_recorded or is_in_forward_mode() or _has_wrappers(keys):
                 return call_under(_MODE, self._call, args, kwargs)
             if self.operator.writes_only_self and is_scratch(args[0]):
@@ -143,10 +142,14 @@ class _Kernel:
     @cached_property
     def _call(self) -> Callable[..., Any]:
         call: Callable[..., Any] = C._get_operation_overload(self._schema.name, self._schema.overload_name)[0]
-        if self.operator.namespace == "aten" and C._should_allow_numbers_as_tensors(self.operator.name):
+        positions = [
+            at
+            for at, each in enumerate(self._schema.arguments)
+            if str(each.type) in ("Tensor", "Optional[Tensor]") and not (each.alias_info and each.alias_info.is_write)
+        ]
+        takes_numbers = self.operator.namespace == "aten" and C._should_allow_numbers_as_tensors(self.operator.name)
+        if takes_numbers or not positions:
             return call
-        arguments = enumerate(self._schema.arguments)
-        positions = [at for at, each in arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
 
         def call_with_tensors(*args: Any, **kwargs: Any) -> Any:
             # A wrapped number reaches us as a Python number, which the operator would not take back.
@@ -167,6 +170,14 @@ def _has_wrappers(keys: Any) -> bool:
     if bits not in _wrapping:
         _wrapping[bits] = any(keys.has(C._dispatch_key_parse(name)) for name in _WRAPPING_KEYS)
     return _wrapping[bits]
+
+
+def _requires_grad(arguments: Iterable[Any]) -> bool:
+    """Whether an operator's arguments hold a tensor that does. It runs for every write, so it is a plain loop."""
+    for each in arguments:
+        if _requires_grad(each) if type(each) is list else getattr(each, "requires_grad", False):
+            return True
+    return False
 
 
 def _as_operand(number: complex, operands: tuple[Any, ...]) -> Tensor:
