@@ -145,6 +145,8 @@ recent = st.integers(0, 5)
 
 
 class Programs(RuleBasedStateMachine):
+    second_derivatives = 0
+
     @initialize(prefers_log=st.booleans(), is_watched=st.booleans())
     def begin(self, prefers_log, is_watched):
         # The thread starts here, outside the block, so it is not protected.
@@ -191,7 +193,9 @@ class Programs(RuleBasedStateMachine):
 
     @rule(order=st.sampled_from([1, 1, 2]))
     def backward(self, order):
-        self.both(World.derivatives, order if len(self.world.terms) < 12 else 1)
+        self.second_derivatives += order == 2
+        # Each is differentiated by the next, so the graph grows several times over, under the oracle too.
+        self.both(World.derivatives, order if self.second_derivatives <= 4 and len(self.world.terms) < 12 else 1)
 
     @rule(name=st.sampled_from(["data", "numpy", "out"]), which=recent, n=numbers)
     def write_between_blocks(self, name, which, n):
