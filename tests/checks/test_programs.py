@@ -4,31 +4,31 @@ import random
 import re
 
 import pytest
-from support.programs import HOME, blamed, found, run
+from support.programs import HOME, blamed, for_any_device, found, run
 
 from torchsan.findings.kinds import KINDS
 
 PROGRAMS = sorted(HOME.rglob("*.py"))
 DEVICE_SAMPLE = set(random.Random(0).sample(PROGRAMS, 100))
 
-# A program that stops with one of these, unwatched, cannot run to its end on the device.
-HOST_ONLY_ERRORS = re.compile(
-    "can't convert cuda:0 device type tensor to numpy"
-    "|Expected all tensors to be on the same device"  # from_numpy, FloatTensor and skip_init give host tensors
-    "|from the 'Sparse(CPU|CUDA)' backend"  # the stand-in has no sparse tensors
-)
-# The programs whose report rightly differs on a device: why, and the findings there, or None if they are the same.
+# A program that stops with one of these, unwatched, is written for the CPU alone.
+HOST_ONLY_ERRORS = re.compile("can't convert cuda:0 device type tensor to numpy|Expected all tensors to be on the same")
+# The programs whose report rightly differs on a device: why, and the findings there.
 DEVICE_DIFFERENCES = {
     "aliased-snapshot/activation_from_a_hook": (".cpu() copies", []),
     "aliased-snapshot/array_as_tensor_each_time": ("as_tensor copies the array", []),
+    "aliased-snapshot/array_compared_later": (".cpu() copies", []),
     "aliased-snapshot/dict_of_cpu_tensors": (".cpu() copies", []),
     "aliased-snapshot/trajectory_of_arrays": (".cpu() copies", []),
-    "inference-write/optimizer_state": ("the report quotes SGD's foreach code", None),
-    "overlapping-write/expanded_parameter": ("the report quotes SGD's foreach code", None),
+    "pass/empty_memory_used_well": (".cpu() copies, so it is the copy that is filled", [("uninitialized-read", 26)]),
+    "pass/numpy_staging_buffer": (".to() copies, so the writes are lost", [("lost-write", 15), ("lost-write", 21)]),
     "pass/writes_through_views": (".cpu() copies, so the write to it is lost", [("lost-write", 16)]),
     "untracked-write/array_as_tensor": ("as_tensor copies the array", []),
+    "untracked-write/array_refilled": (".to() copies", []),
     "untracked-write/numpy_preview": (".cpu() copies", []),
 }
+# These reports show a line of SGD, which by default runs other code on a device.
+QUOTES_THE_OPTIMIZER = {"inference-write/optimizer_state", "overlapping-write/expanded_parameter"}
 
 
 def name_of(path):
@@ -58,20 +58,24 @@ def test_a_program_gets_the_findings_that_it_marks(path):
     [pytest.param(path, marks=[pytest.mark.exhaustive] * (path not in DEVICE_SAMPLE)) for path in PROGRAMS],
     ids=name_of,
 )
-def test_a_program_gets_the_same_report_on_a_device(path):
-    plain, watched = run(path, watched=False, device="cuda"), run(path, watched=True, device="cuda")
+def test_a_program_gets_the_same_report_on_a_device(path, tmp_path):
+    reason, findings = DEVICE_DIFFERENCES.get(name_of(path), (None, None))
+    plain = run(path, watched=False, device="cuda")
+    if plain.error and re.search("from the 'Sparse(CPU|CUDA)' backend", plain.error[1]):
+        pytest.skip("the stand-in CUDA device lacks sparse tensors")
+    if (plain.error and HOST_ONLY_ERRORS.search(plain.error[1])) or name_of(path) in QUOTES_THE_OPTIMIZER:
+        path = for_any_device(path, tmp_path)
+        plain = run(path, watched=False, device="cuda")
+    assert not (plain.error and HOST_ONLY_ERRORS.search(plain.error[1]))
+    watched = run(path, watched=True, device="cuda")
     assert watched.report.faults == []
     assert (watched.output, watched.error, watched.values) == (plain.output, plain.error, plain.values)
-    if plain.error and HOST_ONLY_ERRORS.search(plain.error[1]):
-        assert set(found(watched.report)) <= set(blamed(path)), watched.text
-        return
     on_cpu = run(path, watched=True)
-    reason, findings = DEVICE_DIFFERENCES.get(name_of(path), (None, None))
-    assert found(watched.report) == (blamed(path) if findings is None else findings), watched.text
+    assert found(on_cpu.report) == blamed(path)
     if reason is None:
         assert watched.text == on_cpu.text
     else:
-        assert watched.text != on_cpu.text, f"listed as different, since {reason}"
+        assert found(watched.report) == findings != blamed(path), f"listed as different, since {reason}"
 
 
 @pytest.mark.simcuda

@@ -21,6 +21,16 @@ from torchsan.source.paths import shown
 
 HOME = Path(__file__).resolve().parents[1] / "programs"
 MARK = re.compile(r"# blamed(?:: ([a-z-]+))?")
+_DEVICE = "torch.ones(0).device"
+_FOR_ANY_DEVICE = (
+    (r"\.numpy\(\)", ".cpu().numpy()"),
+    (r"torch\.from_numpy\([^()]*\)", rf"\g<0>.to({_DEVICE})"),
+    (r"np\.empty\(", "np.zeros("),  # it may be copied before it is filled
+    (r"torch\.FloatTensor\(", "torch.Tensor("),
+    (r'device="cpu"', f"device={_DEVICE}"),
+    (r"(skip_init\([^()]*)\)", rf"\1, device={_DEVICE})"),
+    (r"(optim\.SGD\(.*lr=[\d.]+)", r"\1, foreach=True"),
+)
 
 
 @dataclass
@@ -53,6 +63,17 @@ def default_device(device):
         yield
     finally:
         torch.set_default_tensor_type("torch.FloatTensor")
+
+
+def for_any_device(path, folder):
+    """A copy of a program that is written for the CPU, changed as its author would to run it on the default device."""
+    source = path.read_text()
+    for old, new in _FOR_ANY_DEVICE:
+        source = re.sub(old, new, source)
+    copy = folder / path.parent.name / path.name
+    copy.parent.mkdir()
+    copy.write_text(source)
+    return copy
 
 
 def run(path, *, watched, device="cpu"):
