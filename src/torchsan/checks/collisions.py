@@ -42,7 +42,7 @@ class IndexedWrite(NamedTuple):
         if not isinstance(values, Tensor) or values.numel() < 2 or not target.dim():
             return None
         selection = selection_of(call.name, call.args, call.kwargs)
-        index = None if selection else _on_device(call.args[1], target.device)
+        index = None if selection else _subscript_on(call.args[1], target.device)
         pick: Callable[[Tensor], Tensor] = selection.of if selection else lambda view: view[index]
         positions = _flat_positions(target, pick)
         if call.name == "scatter_":
@@ -105,12 +105,12 @@ def index_needs_sync(index: Any) -> bool:
     return getattr(getattr(index, "dtype", None), "kind", "") == "b"
 
 
-def _on_device(index: Any, device: torch.device) -> Any:
+def _subscript_on(index: Any, device: torch.device) -> Any:
     """An index in brackets, with its lists, arrays and tensors moved without the wait that indexing would cause."""
     if device.type == "cpu":
         return index
     if isinstance(index, tuple):
-        return tuple(_on_device(each, device) for each in index)
+        return tuple(_subscript_on(each, device) for each in index)
     is_array = hasattr(index, "flat") and index.ndim
     if is_array or (isinstance(index, list) and index and all(type(each) is int for each in index)):
         index = torch.tensor(index.copy(), device="cpu")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -25,12 +26,50 @@ from torchsan.trace.sites import Site, Spot
 
 _ALWAYS_UP_TO = 4096
 """A line with larger indices is checked ever more seldom."""
-_LARGEST_FLAGGED, _MOST_PENDING = 2**14, 2**20
-"""How many elements of one write, and of all together, are kept on a device until their flag is read."""
-_SMALLEST_SHARE = 2**10  # since each also takes a block of pinned memory, and an event
+_LARGEST_FLAGGED = 2**14
+"""How many elements of one write are kept on a device until its flag is read."""
 _LARGEST_PICTURE = 2**22
 _PICKING = frozenset({"__getitem__", "embedding", "gather", "index_select", "masked_fill", "take", "where"})
 _REFUSALS = RuntimeError, IndexError, TypeError, ValueError, KeyError
+
+
+class _PendingWrites:
+    """Indexed writes on a device, each with a flag that will say whether it may hit an element twice."""
+
+    _MOST_ELEMENTS = 2**20
+    _SMALLEST_SHARE = 2**10  # since each also takes a block of pinned memory, and an event
+
+    def __init__(self) -> None:
+        self._queue: deque[tuple[PendingFlag, IndexedWrite]] = deque()
+        self._elements = 0
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    @property
+    def has_room(self) -> bool:
+        return self._elements < self._MOST_ELEMENTS
+
+    def add(self, write: IndexedWrite, *, is_update: bool) -> None:
+        write = write.kept(is_update=is_update)
+        self._queue.append((PendingFlag(write.may_collide(is_update=is_update)), write))
+        self._elements += max(len(write.values), self._SMALLEST_SHARE)
+
+    def take_flagged(self, *, waits: bool) -> Iterator[IndexedWrite]:
+        """Remove the writes whose flags are ready, and yield those whose flags are set."""
+        while self._queue:
+            try:
+                flag, write = oldest = self._queue.popleft()
+            except IndexError:  # another thread has taken the last
+                return
+            if not (flag.is_ready() or (waits and not is_capturing(flag.device))):
+                self._queue.appendleft(oldest)
+                return
+            self._elements -= max(len(write.values), self._SMALLEST_SHARE)
+            with unobserved():
+                is_set = flag.wait()
+            if is_set:
+                yield write
 
 
 class Duplicates(Check):
@@ -44,8 +83,7 @@ class Duplicates(Check):
         super().__init__(desk)
         self._visits: Counter[Spot] = Counter()
         self._syncs, self._syncs_for_flags = SyncBudget(), SyncBudget()
-        self._pending: deque[tuple[PendingFlag, IndexedWrite]] = deque()
-        self._pending_elements = 0
+        self._pending = _PendingWrites()
         self._too_large: set[Spot] = set()
         self._judge_next: set[Spot] = set()
         self._reported: set[Spot] = set()
@@ -85,9 +123,7 @@ class Duplicates(Check):
     def _judge(self, call: Call, target: Tensor, destination: Tensor, memory: Memory) -> None:
         with unobserved():
             try:
-                write = IndexedWrite.of(call, target)
-                if write and not target.is_cpu and len(write.values) > _LARGEST_FLAGGED:
-                    self._too_large.add(call.site.spot)
+                write = self._write_of(call, target)
                 collision = write and write.collision(is_update=_is_update(call.site.spot))
             except _REFUSALS:  # the call itself is about to say so
                 return
@@ -99,30 +135,21 @@ class Duplicates(Check):
         elif collision:
             self._report(collision)
 
+    def _write_of(self, call: Call, target: Tensor) -> IndexedWrite | None:
+        write = IndexedWrite.of(call, target)
+        if write and not target.is_cpu and len(write.values) > _LARGEST_FLAGGED:
+            self._too_large.add(call.site.spot)
+        return write
+
     def _compute_flag(self, call: Call, target: Tensor) -> None:
-        is_update = _is_update(call.site.spot)
         with unobserved(), suppress(*_REFUSALS):
-            write = IndexedWrite.of(call, target) if self._pending_elements < _MOST_PENDING else None
-            if write and len(write.values) > _LARGEST_FLAGGED:
-                self._too_large.add(call.site.spot)
-            elif write:
-                write = write.kept(is_update=is_update)
-                self._pending.append((PendingFlag(write.may_collide(is_update=is_update)), write))
-                self._pending_elements += max(len(write.values), _SMALLEST_SHARE)
+            write = self._write_of(call, target) if self._pending.has_room else None
+            if write and call.site.spot not in self._too_large:
+                self._pending.add(write, is_update=_is_update(call.site.spot))
 
     def _read_flags(self, *, waits: bool = False) -> None:
-        while self._pending:
-            try:
-                flag, write = oldest = self._pending.popleft()
-            except IndexError:  # another thread has taken the last
-                return
-            if not (flag.is_ready() or (waits and not is_capturing(flag.device))):
-                self._pending.appendleft(oldest)
-                return
-            self._pending_elements -= max(len(write.values), _SMALLEST_SHARE)
-            with unobserved():
-                is_set = flag.wait()
-            if is_set:
+        if self._pending:
+            for write in self._pending.take_flagged(waits=waits):
                 self._judge_late(write)
 
     def _judge_late(self, write: IndexedWrite) -> None:

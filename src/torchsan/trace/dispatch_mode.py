@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchsan.trace.events import tensors_in
+from torchsan.trace.introspection import UncompiledDispatchMode
 from torchsan.trace.private import (
     C,
     dispatch_modes,
@@ -50,7 +50,7 @@ last_error = _LastError()
 """What an operator last raised under the mode. TorchScript would lose it."""
 
 
-class WriteMode(TorchDispatchMode):
+class WriteMode(UncompiledDispatchMode):
     """Tells of the writes among the operators that it sees."""
 
     supports_higher_order_operators = True
@@ -62,10 +62,6 @@ class WriteMode(TorchDispatchMode):
     @classmethod
     def is_infra_mode(cls) -> bool:
         return True  # the same, for older releases
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # `never_compiled` does that, without importing the compiler
 
     @never_compiled
     def __torch_dispatch__(

@@ -106,7 +106,7 @@ def negated(tensor: Tensor) -> Tensor:
 
 
 class UncompiledDispatchMode(TorchDispatchMode):
-    """A dispatch mode that never runs under torch.compile, and so need not import the compiler to keep it out."""
+    """A dispatch mode that does not import the compiler to keep it out. `never_compiled` does that where needed."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -25,6 +25,8 @@ no_torch_function: Callable[[], Any] = C.DisableTorchFunction
 sequence_number: Callable[[], int] = C._autograd._get_sequence_nr
 """The number that this thread's next autograd node will get."""
 running_node: Callable[[], Any] = C._current_autograd_node
+backward_id: Callable[[], int] = C._current_graph_task_id
+"""Tells the running backward pass from all others."""
 
 
 def _key_set(*names: str) -> Any:
@@ -97,7 +99,7 @@ def never_compiled(function: F) -> F:
 
 
 def is_in_backward() -> bool:
-    return bool(C._current_graph_task_id() != -1)
+    return backward_id() != -1
 
 
 def at_end_of_backward(callback: Callable[[], None]) -> None:
@@ -113,11 +115,6 @@ def dispatch_modes() -> list[Any]:
 def has_own_dispatch(tensor: Tensor) -> bool:
     """Whether its class has a `__torch_dispatch__`."""
     return bool(tensor._python_dispatch)  # type: ignore[attr-defined]
-
-
-def backward_id() -> int:
-    """Tells the running backward pass from all others."""
-    return int(C._current_graph_task_id())
 
 
 def version_of(tensor: Tensor) -> int:
