@@ -10,6 +10,7 @@ from torchsan.findings.finding import Finding, Related, Role
 from torchsan.findings.formats import render_text
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.report import Report
+from torchsan.source.files import is_notebook
 from torchsan.source.location import Location
 from torchsan.source.paths import shown
 from torchsan.source.sites import locate
@@ -67,7 +68,8 @@ class Desk:
         return desks
 
     def _add_note(self, finding: Finding, error: BaseException) -> None:
-        place = f"{shown(finding.location.path)}:{finding.location.line}"
+        at = finding.location
+        place = f"{shown(at.path)}:cell {at.cell}:{at.line}" if is_notebook(at.path) else f"{shown(at.path)}:{at.line}"
         brief = inert(f"torchsan: the cause is at {place}; see the report on {finding.kind} above.")
         note = brief if self._brief_notes else "\n" + render_text(finding)
         if note not in getattr(error, "__notes__", ()):

@@ -131,8 +131,8 @@ def read_source(path: StrPath) -> Source:
         raise SourceError(path, f"its coding line is wrong: {error}") from None
 
 
-def read_notebook(path: StrPath) -> list[Source]:
-    """The code cells of a notebook; none if its language is not Python."""
+def read_notebook(path: StrPath, *, must_be_python: bool = False) -> list[Source]:
+    """The code cells of a notebook. If its language is not Python: none, or with `must_be_python` an error."""
     import json
 
     path = os.path.abspath(path)
@@ -153,7 +153,11 @@ def read_notebook(path: StrPath) -> list[Source]:
             for number, cell in enumerate(notebook["cells"], 1)
             if cell["cell_type"] == "code"
         ]
-        return cells if "python" in language.lower() else []
+        if "python" in language.lower():
+            return cells
+        if must_be_python:
+            raise SourceError(path, f"a notebook in {language}, not in Python")
+        return []
     except (AttributeError, KeyError, TypeError):
         raise SourceError(path, "not a notebook of format 4: it needs cells, each with cell_type and source") from None
 

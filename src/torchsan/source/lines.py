@@ -9,10 +9,14 @@ from torchsan.source.files import SourceError, is_notebook, read_notebook, split
 from torchsan.source.location import Location
 from torchsan.source.paths import absolute
 
+_remembered_cells: dict[tuple[str, int | None], Sequence[str]] = {}
+
 
 def lines_at(location: Location) -> Sequence[str]:
     """All lines of the location's file or cell, without their ends; none if the source is not to be had."""
     path = absolute(location.path)
+    if (path, location.cell) in _remembered_cells:
+        return _remembered_cells[path, location.cell]
     try:
         if is_notebook(path):
             status = os.stat(path)
@@ -27,6 +31,11 @@ def remember(path: str, text: str) -> None:
     """Use this text for the path from now on, whatever the disk holds. Tracebacks use it too."""
     # An entry without a time stamp is never checked against the disk.
     linecache.cache[path] = (len(text), None, [line + "\n" for line in split_lines(text)], path)
+
+
+def remember_cell(path: str, cell: int, text: str) -> None:
+    """Use this text for a cell of the notebook from now on, whatever the disk holds."""
+    _remembered_cells[absolute(path), cell] = split_lines(text)
 
 
 @lru_cache(maxsize=16)

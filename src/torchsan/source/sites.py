@@ -6,13 +6,15 @@ import ast
 import linecache
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import islice
 from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from torchsan.source import cells
 from torchsan.source.files import character_column, quiet_compiler
-from torchsan.source.lines import remember
+from torchsan.source.lines import lines_at, remember
 from torchsan.source.location import Location
 from torchsan.source.paths import absolute
 
@@ -38,7 +40,22 @@ def _locate(code: CodeType, filename: str, name: str, cell: int | None, lasti: i
         return character_column(lines[number - 1], offset) if 0 < number <= len(lines) else offset + 1
 
     function = None if name == "<module>" or name.startswith("<cell line") else name
-    return Location(absolute(filename), line, column(line, start), end_line, column(end_line, end), function, cell)
+    location = Location(absolute(filename), line, column(line, start), end_line, column(end_line, end), function, cell)
+    return _in_notebook(location, lines) if cells.cell_of(filename) else location
+
+
+def _in_notebook(location: Location, compiled: list[str]) -> Location:
+    """The place in the notebook's file. IPython has cut the indentation of a whole cell, and a leading `%time`."""
+    location = replace(location, path=cells.notebook or location.path, cell=cells.cell_of(location.path))
+    written = lines_at(location)
+
+    def cut(line: int) -> int:
+        if line > min(len(written), len(compiled)):
+            return 0
+        return max(written[line - 1].rfind(compiled[line - 1].rstrip()), 0)
+
+    start, end = location.column + cut(location.line), location.end_column + cut(location.end_line)
+    return replace(location, column=start, end_column=end)
 
 
 def node_at(code: CodeType, lasti: int) -> ast.AST | None:
@@ -82,6 +99,9 @@ def _source_of(code: CodeType) -> Source:
         remember("<string>", command)
     elif code.co_filename == "<string>":
         return Source._for_filename_and_lines("<string>", ())
+    elif cells.notebook and code.co_filename not in linecache.cache and (cell := cells.cell_of(code.co_filename)):
+        # A worker has been sent a function of the kernel's, without its source.
+        remember(code.co_filename, "\n".join(lines_at(Location(cells.notebook, 1, 1, 1, 1, cell=cell))))
     # Parsing repeats the warnings that the program already gave when it was compiled.
     with quiet_compiler():
         return Source.for_filename(code.co_filename)
