@@ -11,6 +11,7 @@ from rich.text import Text
 from torchsan.findings.finding import Finding, Related
 from torchsan.findings.formats import FORMATS, render, render_text
 from torchsan.findings.formats.json import load_findings
+from torchsan.findings.kinds import KINDS
 from torchsan.findings.report import Report
 from torchsan.regions.picture import Picture
 from torchsan.source import paths
@@ -188,12 +189,45 @@ def test_sarif(write):
     [run] = json.loads(render(report_of(finding), "sarif"))["runs"]
     [result] = run["results"]
     assert [rule["id"] for rule in run["tool"]["driver"]["rules"]] == [result["ruleId"]]
-    assert (result["level"], result["message"]["text"]) == ("warning", "t[0]\\(x) {{0}}")
+    assert (result["level"], result["message"]["text"]) == ("warning", "t[0]\\(x) {{0}}\n[/lib/é.py:2:1](1): library")
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "a%20b%23.py", "uriBaseId": "%SRCROOT%"},
         "region": {"startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 4},
     }
     assert result["relatedLocations"][0]["physicalLocation"]["artifactLocation"] == {"uri": "file:///lib/%C3%A9.py"}
+
+
+def test_a_sarif_link_is_not_ended_by_its_path(write):
+    at = Location(write("f()", "a](9){0}.py"), 1, 1, 1, 4)
+    finding = Finding("lost-write", "m", at, related=[Related("read", "[x](7)", at)])
+    [result] = json.loads(render(report_of(finding), "sarif"))["runs"][0]["results"]
+    assert result["message"]["text"] == "m\n[a\\](9){{0}}.py:1:1](1): [x]\\(7)"
+
+
+def test_each_sarif_rule_has_a_description_that_github_takes():
+    findings = [Finding(kind, "m", Location("/a.py", 1, 1, 1, 2)) for kind in KINDS]
+    rules = json.loads(render(report_of(*findings), "sarif"))["runs"][0]["tool"]["driver"]["rules"]
+    assert len(rules) == len(KINDS)
+    for rule in rules:
+        assert re.fullmatch(r'[^#\n]{50,1020}\."?', rule["fullDescription"]["text"]), rule["id"]
+
+
+@pytest.mark.parametrize("start", ["project", "project/src", "project/tests", "."])
+@pytest.mark.parametrize("is_worktree", [False, True])
+def test_services_get_paths_from_the_repositorys_root(start, is_worktree, tmp_path, monkeypatch):
+    root = tmp_path / "project"
+    for folder in "src", "tests":
+        (root / folder).mkdir(parents=True)
+    (root / ".git").touch() if is_worktree else (root / ".git").mkdir()
+    monkeypatch.setattr(paths, "START", str(tmp_path / start))
+    at = Location(str(root / "src" / "model.py"), 1, 1, 1, 4)
+    report = report_of(Finding("lost-write", "m", at, related=[Related("read", "read", at)]))
+    [run] = json.loads(render(report, "sarif"))["runs"]
+    [result] = run["results"]
+    assert run["originalUriBaseIds"]["%SRCROOT%"]["uri"] == f"{root.as_uri()}/"
+    places = [each["physicalLocation"]["artifactLocation"] for each in result["locations"] + result["relatedLocations"]]
+    assert places == [{"uri": "src/model.py", "uriBaseId": "%SRCROOT%"}] * 2
+    assert re.search(",file=src/model.py,.*::src/model.py:1:1: m%0Asrc/model.py:1:1: read$", render(report, "github"))
 
 
 def test_github(write):

@@ -19,6 +19,11 @@ class Kind:
         """The manual page, in Markdown."""
         return (Path(__file__).parent / "pages" / f"{self.name}.md").read_text(encoding="utf-8")
 
+    def description(self) -> str:
+        """The whole sentences of the page's first paragraph, on one line."""
+        paragraph = " ".join(self.page().split("\n\n")[1].split())
+        return paragraph if paragraph.endswith((".", '."')) else paragraph[: paragraph.rindex(". ") + 1]
+
 
 KINDS = {
     kind.name: kind

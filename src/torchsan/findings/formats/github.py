@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.layout import place, remarks
+from torchsan.findings.formats.repository import from_root, repository_root
 from torchsan.findings.kinds import severity_of
-from torchsan.source.paths import shown
 
 if TYPE_CHECKING:
     from torchsan.findings.finding import Finding
@@ -18,22 +18,23 @@ _PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
 
 def render_report(report: Report) -> str:
-    lines = [render_github(finding) for finding in report.findings]
+    root = repository_root(finding.location.path for finding in report.findings)
+    lines = [_annotation(finding, root) for finding in report.findings]
     lines += [_command("error", {"title": "torchsan: not checked"}, problem) for problem in report.problems]
     lines += [_command("warning", {"title": "a fault in torchsan itself"}, fault) for fault in report.faults]
     lines += [_command("warning", {"title": "torchsan: not covered"}, gap) for gap in report.uncovered]
     return "\n".join(lines)
 
 
-def render_github(finding: Finding) -> str:
+def _annotation(finding: Finding, root: str) -> str:
     at = finding.location
-    properties: dict[str, object] = {"title": f"torchsan ({finding.kind})", "file": shown(at.path)}
+    properties: dict[str, object] = {"title": f"torchsan ({finding.kind})", "file": from_root(at.path, root)}
     if at.cell is None:  # a cell's lines are not the file's; the message names them
         properties |= {"line": at.line, "endLine": at.end_line}
         if at.line == at.end_line:  # GitHub takes columns only within one line
             properties |= {"col": at.column, "endColumn": at.end_column}
-    lines = [f"{place(at)}: {finding.message}", finding.label]
-    lines += [f"{place(other.location)}: {other.message}" for other in finding.related]
+    lines = [f"{place(at, root=root)}: {finding.message}", finding.label]
+    lines += [f"{place(other.location, root=root)}: {other.message}" for other in finding.related]
     lines += [f"{title}: {text}" for title, text in remarks(finding)]
     return _command(severity_of(finding.kind), properties, "\n".join(filter(None, lines)))
 

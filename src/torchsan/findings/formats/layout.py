@@ -8,6 +8,7 @@ from typing import Literal
 
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert, inert_characters, inert_lines, width
+from torchsan.findings.formats.repository import from_root
 from torchsan.findings.kinds import severity_of
 from torchsan.source.files import is_notebook
 from torchsan.source.lines import lines_at
@@ -111,9 +112,9 @@ class Layout:
             yield self.gutter(("plain", " " * width("".join(cells[:start]))), (mark.style, f"{rule} {label}".rstrip()))
 
 
-def place(location: Location, *, function: bool = False) -> str:
+def place(location: Location, *, function: bool = False, root: str | None = None) -> str:
     """`model.py:19:9`, `notes.ipynb:cell 3:2:1`, or `Cell In[3]:2:1` in a running IPython."""
-    where = shown(location.path)
+    where = shown(location.path) if root is None else from_root(location.path, root)
     if location.cell is not None:
         where = f"{where}:cell {location.cell}" if is_notebook(where) else f"Cell In[{location.cell}]"
     inside = f", in {location.function}" if function and location.function else ""
