@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -14,7 +13,7 @@ from torchsan.source.files import is_notebook
 from torchsan.source.location import Location
 from torchsan.source.paths import shown
 from torchsan.source.sites import locate
-from torchsan.trace import events
+from torchsan.trace import events, faults
 from torchsan.trace.events import Listener
 from torchsan.trace.sites import Site, Spot
 
@@ -75,11 +74,6 @@ class Desk:
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
 
-    def fault(self, error: BaseException) -> None:
-        text = "".join(traceback.format_exception(error))
-        if text not in self.report.faults and len(self.report.faults) < 10:
-            self.report.faults.append(text)
-
 
 class _Desks(set[Desk]):
     def __reduce__(self) -> tuple[Any, ...]:
@@ -87,7 +81,7 @@ class _Desks(set[Desk]):
 
 
 class Check(Listener):
-    kinds: ClassVar[tuple[str, ...]]
+    kinds: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, desk: Desk) -> None:
         self.desk = desk
@@ -106,7 +100,11 @@ class Check(Listener):
 
     def faulted(self, error: Exception) -> None:
         """The program goes on, without this check."""
-        self.desk.fault(error)
+        faults.raise_if_the_programs(error)
+        report = self.desk.report
+        report.add_fault(error)
+        if self.is_active and self.kinds:
+            report.uncovered.append(f"a check for {', '.join(self.kinds)} was switched off by a fault")
         self.stop()
 
     def found(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,13 +27,14 @@ from torchsan.checks.unused import UnusedResult
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
+from torchsan.trace import faults
 from torchsan.trace.devices import journal_syncs
 from torchsan.trace.events import Backward
 from torchsan.trace.patch_table import patches
-from torchsan.trace.private import never_compiled, no_torch_function
+from torchsan.trace.private import CALLER, never_compiled, no_torch_function
 from torchsan.trace.scope import Scope
+from torchsan.trace.support import UnsupportedTorch
 from torchsan.trace.tracebacks import hide_scaffolding
-from torchsan.undo import faults
 from torchsan.undo.keepers import keeper_over
 from torchsan.undo.ledger import Ledger
 
@@ -90,17 +91,26 @@ class Session:
         self._ledger = Ledger() if protect else None
         self._scope = Scope(lambda top: keeper_over(top, self._ledger), hears_calls=True)
         self._checks = [check(desk) for check in CHECKS if any(map(report.settings.wants, check.kinds))]
+        self._on_stop = ExitStack()
         if on_backward:
             self._checks.append(_StepCounter(desk, on_backward))
 
     def start(self) -> None:
-        self._scope.open()
-        self.report.uncovered += [gap for gap in patches.gaps() if gap not in self.report.uncovered]
-        journal_syncs.reset()
-        if self._ledger:
-            self._ledger.enter()
-        faults.handlers.append(self._desk.fault)
-        self._each(self._checks, lambda check: check.start())
+        """If this raises, nothing is left on."""
+        with ExitStack() as on_stop:
+            faults.handlers.append(self.report.add_fault)
+            on_stop.callback(faults.handlers.remove, self.report.add_fault)
+            self._scope.open()
+            on_stop.callback(self._contained, self._scope.close)
+            self.report.uncovered += [gap for gap in patches.gaps() if gap not in self.report.uncovered]
+            journal_syncs.reset()
+            if self._ledger:
+                self._ledger.enter()
+                on_stop.callback(self._ledger.leave)
+            for check in self._checks:
+                on_stop.callback(self._contained, check.stop)
+            self._each(self._checks, lambda check: check.start())
+            self._on_stop = on_stop.pop_all()
 
     def enter_thread(self) -> None:
         """Watch the calling thread too, which was running before `start`."""
@@ -113,24 +123,15 @@ class Session:
         """Look at an exception that has left the program. Some are raised before any hook sees the call."""
         explainers = [check for check in self._active() if isinstance(check, ErrorCheck)]
         self._each(explainers, lambda check: check.escaped(error))
-        hide_scaffolding(error)
+        self._contained(hide_scaffolding, error)
 
     def settle(self) -> None:
         """File what can be judged by now, as at the end of a notebook's cell."""
         self._each(self._active(), lambda check: check.settle(is_final=False))
 
     def stop(self) -> None:
-        if not self._scope.is_open:
-            return
-        try:
+        with self._on_stop:
             self._each(self._active(), lambda check: check.settle(is_final=True))
-        finally:
-            for check in self._checks:
-                check.stop()
-            if self._ledger:
-                self._ledger.leave()
-            faults.handlers.remove(self._desk.fault)
-            self._scope.close()
 
     def protected(self) -> list[tuple[Location, int, int]]:
         """Each line whose writes would have spoilt a save: how many writes, and how many bytes were kept."""
@@ -143,6 +144,13 @@ class Session:
     def _active(self) -> list[Check]:
         return [check for check in self._checks if check.is_active]
 
+    def _contained(self, function: Callable[..., object], *arguments: object) -> None:
+        try:
+            function(*arguments)
+        except Exception as error:
+            faults.raise_if_the_programs(error)
+            self.report.add_fault(error)
+
     @staticmethod
     def _each(checks: list[C], action: Callable[[C], object]) -> None:
         with no_torch_function():
@@ -151,6 +159,21 @@ class Session:
                     action(check)
                 except Exception as error:
                     check.faulted(error)
+
+
+def start_session(report: Report, on_error: OnError | None = None) -> Session | None:
+    """A session that has started, or None after a fault. It raises if this PyTorch cannot be watched at all."""
+    try:
+        session = Session(report, on_error=on_error)
+        session.start()
+    except UnsupportedTorch:
+        raise
+    except Exception as error:
+        faults.raise_if_the_programs(error)
+        report.add_fault(error)
+        report.uncovered.append("watching could not start, because of a fault")
+        return None
+    return session
 
 
 class watch:
@@ -167,22 +190,22 @@ class watch:
     """
 
     def __init__(self) -> None:
-        self._sessions: list[Session] = []
+        self._blocks: list[tuple[Report, Session | None]] = []
 
     @never_compiled
     def __enter__(self) -> Report:
-        session = Session(Report(Settings.load(Path.cwd())))
-        session.start()
-        self._sessions.append(session)
-        return session.report
+        report = Report(Settings.load(Path.cwd()))
+        self._blocks.append((report, start_session(report)))
+        return report
 
     @never_compiled
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        session = self._sessions.pop()
-        try:
-            if error is not None:
-                session.explain(error)
-        finally:
-            session.stop()
-        for fault in session.report.faults[:1]:
-            warnings.warn(f"torchsan itself failed, so it may have missed findings:\n{fault}", RuntimeWarning, 2)
+        report, session = self._blocks.pop()
+        if session is not None:
+            try:
+                if error is not None:
+                    session.explain(error)
+            finally:
+                session.stop()
+        for fault in report.faults[:1]:
+            faults.warn(f"torchsan itself failed, so it may have missed findings:\n{fault}", CALLER + 1)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -11,6 +13,9 @@ from torchsan.findings import ignores
 from torchsan.findings.finding import Finding
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
+
+_MOST_FAULTS = 10
+_FRAME = re.compile(r'(?m)^  File ".*", line \d+, in .*$')
 
 # One lock for all reports, which leaves them picklable. Reentrant, since a finalizer may add a finding at any moment.
 _lock = threading.RLock()
@@ -45,10 +50,11 @@ class Report:
         self.problems: list[str] = []
         """One line for each file that could not be checked."""
         self.uncovered: list[str] = []
-        """One sentence for each thing that could not be watched under this PyTorch."""
+        """One sentence for each thing that was not watched."""
         self.protected: list[tuple[Location, int, int]] | None = None
         """After `run --protect`: each line whose writes were journalled, how many writes, and how many bytes."""
         self._seen: dict[tuple[str, Location], Finding | None] = {}
+        self._fault_origins: set[tuple[str, int]] = set()
 
     def add(self, finding: Finding) -> bool:
         """Record a finding, and say whether it is new: neither a repeat, which is counted, nor silenced."""
@@ -67,6 +73,14 @@ class Report:
         if self.on_finding:
             self.on_finding(finding)
         return True
+
+    def add_fault(self, error: BaseException) -> None:
+        """Record an error of torchsan's own, once for each line that raises, also after `clear`."""
+        origins = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)][-1:]
+        if self._fault_origins.isdisjoint(origins) and len(self.faults) < _MOST_FAULTS:
+            self._fault_origins.update(origins)
+            # What it happened during is the program's own error.
+            self.faults.append("".join(traceback.format_exception(error, chain=False)))
 
     def wants(self, kind: str, location: Location) -> bool:
         """Whether the settings and the ignore comments let such a finding through."""
@@ -89,7 +103,7 @@ class Report:
                 else:
                     whole._seen[finding.kind, finding.location] = copy = replace(finding)
                     whole.findings.append(copy)
-            whole.faults = list(dict.fromkeys(whole.faults + report.faults))
+            whole.faults = _one_for_each_origin(whole.faults + report.faults)
             whole.uncovered = list(dict.fromkeys(whole.uncovered + report.uncovered))
             whole.problems += report.problems
             if report.protected is not None:
@@ -113,6 +127,13 @@ class Report:
         from torchsan.findings.formats.html import render_report
 
         return render_report(self)
+
+
+def _one_for_each_origin(faults: list[str]) -> list[str]:
+    first: dict[str, str] = {}
+    for fault in faults:
+        first.setdefault([fault, *_FRAME.findall(fault)][-1], fault)
+    return list(first.values())
 
 
 def _count_repeat(first: Finding, repeat: Finding) -> None:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from torchsan.findings.finding import Finding
@@ -15,6 +14,26 @@ from torchsan.run.imports import after_torch_import
 
 if TYPE_CHECKING:
     from torchsan.checks.session import Session
+
+
+@contextmanager
+def _tracing_calls(report: Report) -> Iterator[None]:
+    from torchsan.trace.scope import Scope
+
+    scope = None
+    try:
+        scope = Scope(hears_calls=True)
+        scope.open()
+    except Exception as error:
+        report.add_fault(error)
+    try:
+        yield
+    finally:
+        try:
+            if scope:
+                scope.close()
+        except Exception as error:
+            report.add_fault(error)
 
 
 class Relay:
@@ -37,17 +56,14 @@ class Relay:
         last_report, last_session = self._report, self._session
         self._report, self._session, self._has_tried = report, None, False
         self._thread = threading.current_thread()
+        last_report = last_report or Report()
         with ExitStack() as between:
             if last_session:
-                from torchsan.trace.scope import Scope
-
                 # Our function mode must keep its place, under any that a fixture has pushed and will pop.
-                bridge = Scope(hears_calls=True)
-                bridge.open()
-                between.callback(bridge.close)
+                between.enter_context(_tracing_calls(last_report))
                 last_session.stop()
             self.resume()
-        return last_report or Report()
+        return last_report
 
     def resume(self) -> None:
         """Start, if that is due. A session belongs to a thread, so this does nothing when another imports torch."""
@@ -60,16 +76,13 @@ class Relay:
         from torchsan.trace.support import UnsupportedTorch
 
         try:
-            from torchsan.checks.session import Session
+            from torchsan.checks.session import start_session
 
-            session = Session(report, on_error=self._on_error)
-            session.start()
+            self._session = start_session(report, self._on_error)
         except UnsupportedTorch as error:
             self._on_refusal(str(error))
-        except Exception:
-            report.faults.append(traceback.format_exc())
-        else:
-            self._session = session
+        except Exception as error:
+            report.add_fault(error)
 
     def explain(self, error: BaseException) -> None:
         if self._session:

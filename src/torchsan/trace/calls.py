@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import events, hooks, nodes, threads, tracer
+from torchsan.trace import events, faults, hooks, nodes, threads, tracer
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import WRITES, Call, after, before, followed, tell, thread
 from torchsan.trace.memory import known_memory
@@ -70,38 +70,33 @@ class Observer(TorchFunctionMode):
             kwargs = {}
         if is_compiling():
             return func(*args, **kwargs)
-        name = _names.get(func)
-        if name is None:
-            name = _name(func)
-        if not name:
-            return func(*args, **kwargs)
-        caller = sys._getframe(CALLER)
-        if name in _GRADIENTS and not followed and owners[caller.f_code.co_filename] == LIBRARY:
-            return func(*args, **kwargs)  # optimizers ask for every gradient several times a step
-        if type(func) is FunctionType and len(args) + len(kwargs) < _arity(func):
-            _restore_arguments(func, len(args), kwargs, caller)
-        if _is_tracing():  # looking at a shape would leave a mark in the trace
+        try:
+            name = _names.get(func)
+            if name is None:
+                name = _name(func)
+            call = _begin(func, name, args, kwargs, sys._getframe(CALLER)) if name else None
+            if call is not None:
+                writes = (name[-1] == "_" or bool(kwargs)) and call.target is not None
+                if writes or name in before:
+                    _tell_before(call, writes)
+                given = None if get_ident() == nodes.home else nodes.nodes_in((args, kwargs))
+                is_traced = name not in _MAY_GO_UNTRACED or writes or _needs_tracing(name, types, self._own_modes)
+        except Exception as error:
+            faults.report(error)
+            call = None
+        if call is None:
             return func(*args, **kwargs)
 
-        call = Call(name, args, kwargs, here(caller))
-        writes = (name[-1] == "_" or bool(kwargs)) and call.target is not None
-        if followed and writes:
-            _tell_readers(call)
-        if name in before:
-            tell(before[name], "calling", call)
-        if writes and WRITES in before:
-            tell(before[WRITES], "calling", call)
         outer, thread.call = thread.call, call
         first = thread.horizon = sequence_number()
-        given = None
-        if get_ident() != nodes.home:
-            given = thread.given_nodes = nodes.nodes_in((args, kwargs))
+        if given:
+            thread.given_nodes = given
         try:
-            if name in _MAY_GO_UNTRACED and not writes and _needs_no_tracing(name, types, self._own_modes):
+            if is_traced:
+                result = call.result = func(*args, **kwargs)
+            else:
                 with self._untraced():
                     result = call.result = func(*args, **kwargs)
-            else:
-                result = call.result = func(*args, **kwargs)
         except Exception as error:
             events.broadcast("failed", call, error)
             raise
@@ -110,27 +105,50 @@ class Observer(TorchFunctionMode):
             end = thread.horizon = sequence_number()
             if given:
                 thread.given_nodes = ()
-        if end != first:
-            if given is None:
-                nodes.record_at_home(call, first, end)
-            else:
-                nodes.record_elsewhere(call, first, end, given)
-        if name in after:
-            tell(after[name], "called", call)
-        if followed and not writes:
-            _tell_readers(call)
+        try:
+            if end != first:
+                if given is None:
+                    nodes.record_at_home(call, first, end)
+                else:
+                    nodes.record_elsewhere(call, first, end, given)
+            if name in after:
+                tell(after[name], "called", call)
+            if followed and not writes:
+                _tell_readers(call)
+        except Exception as error:
+            faults.report(error)
         return result
 
 
-def _needs_no_tracing(name: str, types: Any, own_modes: int) -> bool:
-    """Whether only PyTorch's own code will run: no subclass, mode or tangent formula that might write elsewhere."""
+def _begin(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Call | None:
+    """The call that is about to be made; None if nobody is to be told of it."""
+    if name in _GRADIENTS and not followed and owners[caller.f_code.co_filename] == LIBRARY:
+        return None  # optimizers ask for every gradient several times a step
+    if type(func) is FunctionType and len(args) + len(kwargs) < _arity(func):
+        _restore_arguments(func, len(args), kwargs, caller)
+    if _is_tracing():  # looking at a shape would leave a mark in the trace
+        return None
+    return Call(name, args, kwargs, here(caller))
+
+
+def _tell_before(call: Call, writes: bool) -> None:
+    if followed and writes:
+        _tell_readers(call)
+    if call.name in before:
+        tell(before[call.name], "calling", call)
+    if writes and WRITES in before:
+        tell(before[WRITES], "calling", call)
+
+
+def _needs_tracing(name: str, types: Any, own_modes: int) -> bool:
+    """False if only PyTorch's own code will run: no subclass, mode or tangent formula that might write elsewhere."""
     if C._len_torch_function_stack() or C._len_torch_dispatch_stack() > own_modes:
-        return False
+        return True
     if types and tuple(types) != (Tensor,):
-        return False
+        return True
     if is_in_forward_mode():
-        return bool(own_modes) and name in MODE_SENSITIVE_TANGENTS and not hooks.is_protecting()
-    return name in _TIDY
+        return not own_modes or name not in MODE_SENSITIVE_TANGENTS or hooks.is_protecting()
+    return name not in _TIDY
 
 
 def _tell_readers(call: Call) -> None:
@@ -155,14 +173,17 @@ def _restore_arguments(function: FunctionType, positional: int, kwargs: dict[str
             kwargs[name] = frame.f_locals[name]
 
 
-def report_call(name: str, result: Any, *args: Any, **kwargs: Any) -> None:
+def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
     """Tell of a finished call that no mode sees."""
-    if (name in after or followed) and threads.scopes():
-        call = Call(name, args, kwargs, here())
-        call.result = result
-        tell(after.get(name, ()), "called", call)
-        if followed:
-            _tell_readers(call)
+    try:
+        if (name in after or followed) and threads.scopes():
+            call = Call(name, args, kwargs, here())
+            call.result = result
+            tell(after.get(name, ()), "called", call)
+            if followed:
+                _tell_readers(call)
+    except Exception as error:
+        faults.report(error)
 
 
 def stack() -> list[Any]:

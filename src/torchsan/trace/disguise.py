@@ -7,13 +7,14 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from types import FrameType
 from typing import Any, cast
 
 import torch
 from torch.compiler import is_dynamo_compiling
 from torch.jit._builtins import _register_builtin
 
-from torchsan.trace import calls, hook_stack, hooks, tracer
+from torchsan.trace import calls, faults, hook_stack, hooks, tracer
 from torchsan.trace.dispatch_mode import last_error
 from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.private import CALLER, never_compiled, uncompiled_wrapper
@@ -24,6 +25,7 @@ Function = Callable[..., Any]
 
 _OPERATORS, _TRACER = re.escape(OPERATOR_CALLS), re.escape(OUR_FOLDER + "trace")
 _QUOTED_FROM_US = re.compile(rf"(?s)(\nRuntimeError: )\w+: (.*?)\n\nAt:\n(  {_OPERATORS}.*?)?  {_TRACER}.*")
+_LAYERS = "torch.nn.modules."
 _handing_over = torch.overrides.handle_torch_function.__code__
 
 
@@ -32,7 +34,7 @@ def asking(original: Function) -> Function:
 
     @never_compiled
     def has_torch_function(relevant: Any) -> Any:
-        if is_dynamo_compiling() or not sys._getframe(CALLER).f_globals["__name__"].startswith("torch.nn.modules."):
+        if is_dynamo_compiling() or not sys._getframe(CALLER).f_globals.get("__name__", "").startswith(_LAYERS):
             return original(relevant)
         with calls.paused():
             return original(relevant)
@@ -91,24 +93,35 @@ def warning(original: Function) -> Function:
     """A warning names the caller of an operation, which is now our own frame. Give it back to the real caller."""
 
     def show(message: warnings.WarningMessage) -> None:
-        if not is_scaffolding(message.filename) and message.filename != OPERATOR_CALLS:
+        try:
+            frame = _real_caller(message.filename, sys._getframe(1))
+        except Exception as error:
+            faults.report(error)
+            frame = None
+        if frame is None:
             return original(message)  # type: ignore[no-any-return]
-        stack = list(frames(sys._getframe(1)))
-        at = next((at for at, frame in enumerate(stack) if frame.f_code.co_filename == message.filename), None)
-        if at is None or not any(is_scaffolding(frame.f_code.co_filename) for frame in stack[at : at + 2]):
-            return original(message)  # type: ignore[no-any-return]
-        stack[at].f_globals.get("__warningregistry__", {}).clear()
-        at += message.filename == OPERATOR_CALLS  # where our dispatch mode has passed an operator on
-        while at + 1 < len(stack) and is_scaffolding(stack[at].f_code.co_filename):
-            at += 1
-            if stack[at].f_code is _handing_over:
-                at = min(at + 2, len(stack) - 1)  # the function that handed over has been entered twice
-        frame, scope = stack[at], stack[at].f_globals
-        registry = scope.setdefault("__warningregistry__", {})
-        place = frame.f_code.co_filename, frame.f_lineno
-        return warnings.warn_explicit(message.message, message.category, *place, scope.get("__name__"), registry)
+        registry = frame.f_globals.setdefault("__warningregistry__", {})
+        place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__")
+        return warnings.warn_explicit(message.message, message.category, *place, registry)
 
     return show
+
+
+def _real_caller(filename: str, start: FrameType) -> FrameType | None:
+    """The frame that a warning would name if ours were not there; None if it names none of ours."""
+    if not is_scaffolding(filename) and filename != OPERATOR_CALLS:
+        return None
+    stack = list(frames(start))
+    at = next((at for at, frame in enumerate(stack) if frame.f_code.co_filename == filename), None)
+    if at is None or not any(is_scaffolding(frame.f_code.co_filename) for frame in stack[at : at + 2]):
+        return None
+    stack[at].f_globals.get("__warningregistry__", {}).clear()
+    at += filename == OPERATOR_CALLS  # where our dispatch mode has passed an operator on
+    while at + 1 < len(stack) and is_scaffolding(stack[at].f_code.co_filename):
+        at += 1
+        if stack[at].f_code is _handing_over:
+            at = min(at + 2, len(stack) - 1)  # the function that handed over has been entered twice
+    return stack[at]
 
 
 def dispatching(original: Function) -> Function:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
+from torchsan.trace import faults
 from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import UncompiledDispatchMode
 from torchsan.trace.private import (
@@ -67,9 +68,14 @@ class WriteMode(UncompiledDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        call, operator = _handlers.get(func) or _handlers.setdefault(func, _handler_for(func))
         kwargs = kwargs or {}
-        if types and _goes_to_a_subclass(func, args, kwargs):
+        try:
+            call, operator = _handlers.get(func) or _handlers.setdefault(func, _handler_for(func))
+            goes_to_a_subclass = types and _goes_to_a_subclass(func, args, kwargs)
+        except Exception as error:
+            faults.report_untraced(error)
+            call, operator, goes_to_a_subclass = func, None, False
+        if goes_to_a_subclass:
             # If a mode declines, the subclass's handler runs under it, and so shows what it does to plain tensors.
             if operator is None:
                 return NotImplemented

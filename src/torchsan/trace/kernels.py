@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
+from torchsan.trace import faults
 from torchsan.trace.dispatch_mode import WriteMode, call_under
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
@@ -78,7 +79,9 @@ class KernelTracer:
     def register_new(self) -> None:
         # Listing all operators takes longer than a small training step. One that was called has been looked up.
         for namespace in torch.ops:
-            names = getattr(torch.ops, namespace)._dir
+            names = getattr(vars(torch.ops).get(namespace), "_dir", None)
+            if not isinstance(names, list):  # unittest's `assertWarns` leaves a dictionary in each module, for one
+                continue
             for name in names[self._looked_up.get(namespace, 0) :]:
                 self.register(f"{namespace}::{name}")
             self._looked_up[namespace] = len(names)
@@ -125,18 +128,29 @@ class _Kernel:
     @never_compiled
     def below_autograd(self, *args: Any, **kwargs: Any) -> Any:
         with self._untraced(), no_torch_function():
-            if self.operator.writes_only_self and is_scratch(args[0]):  # as most writes of a training step are
+            try:
+                is_ignored = self.operator.writes_only_self and is_scratch(args[0])  # as most writes of a step are
+            except Exception as error:
+                faults.report(error)
+                is_ignored = False
+            if is_ignored:
                 return self._call(*args, **kwargs)
             return self.operator.run(self._call, args, kwargs, is_below_autograd=True)
 
     @never_compiled
     def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self._untraced(), no_torch_function():
-            is_recorded = is_grad_enabled() and (_requires_grad(args) or (kwargs and _requires_grad(kwargs.values())))
-            if is_recorded or is_in_forward_mode() or _has_wrappers(keys):
-                return call_under(_MODE, self._call, args, kwargs)
-            if self.operator.writes_only_self and is_scratch(args[0]):
+            try:
+                is_recorded = is_grad_enabled() and _requires_grad((*args, *kwargs.values()))
+                needs_mode = is_recorded or is_in_forward_mode() or _has_wrappers(keys)
+                is_ignored = not needs_mode and self.operator.writes_only_self and is_scratch(args[0])
+            except Exception as error:
+                faults.report(error)
+                needs_mode, is_ignored = True, False
+            if is_ignored:
                 return self._call(*args, **kwargs)
+            if needs_mode:
+                return call_under(_MODE, self._call, args, kwargs)
             return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
 
     @cached_property

@@ -16,7 +16,7 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls
+from torchsan.trace import calls, faults
 from torchsan.trace.events import listeners
 from torchsan.trace.private import CALLER, never_compiled
 from torchsan.trace.sites import USER, owners
@@ -57,6 +57,7 @@ class Lookups:
         raise AttributeError(f"module {self._module.__name__!r} has no attribute {name!r}")
 
 
+@faults.contained
 @lru_cache(maxsize=4096)
 def _is_about_to_call(code: CodeType, lasti: int, name: str) -> bool:
     node: Any = node_at(code, lasti) if owners[code.co_filename] == USER else None

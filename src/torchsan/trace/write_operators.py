@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.trace import events
+from torchsan.trace import events, faults
 from torchsan.trace.events import tensors_in
 from torchsan.trace.memory import memory_of, tie
 from torchsan.trace.writes import FLATTENING, Write, announce, concerned, conclude
@@ -79,6 +79,26 @@ class WritingOperator:
         self, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, is_below_autograd: bool
     ) -> Any:
         """Make the call, and tell of its writes before and after it. Function modes must be off."""
+        try:
+            writes = self._announce(args, kwargs, is_below_autograd)
+            moving = [(each, memory_of(each)) for each in tensors_in(args[0])] if self._moves_targets else ()
+        except Exception as error:
+            faults.report_untraced(error)
+            writes, moving = [], ()
+        result = call(*args, **kwargs)
+        try:
+            for write in writes:
+                moves_later = self.moves_version and not write.is_bookkeeping and not write.moved_version_first
+                conclude(write, is_below_autograd and moves_later)
+            for tensor, left in moving:
+                if left is not None:
+                    tie(left, memory_of(tensor))
+                    events.broadcast("moved", tensor, left)
+        except Exception as error:
+            faults.report_untraced(error)
+        return result
+
+    def _announce(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_below_autograd: bool) -> list[Write]:
         writes = []
         for at, name, is_out in self.targets:
             if name in self._bookkeeping and not self._is_training(name, args, kwargs):
@@ -90,16 +110,7 @@ class WritingOperator:
                     self._describe(write, name, is_out, is_below_autograd)
                     announce(write)
                     writes.append(write)
-        moving = [(each, memory_of(each)) for each in tensors_in(args[0])] if self._moves_targets else ()
-        result = call(*args, **kwargs)
-        for write in writes:
-            moves_later = self.moves_version and not write.is_bookkeeping and not write.moved_version_first
-            conclude(write, is_below_autograd and moves_later)
-        for tensor, left in moving:
-            if left is not None:
-                tie(left, memory_of(tensor))
-                events.broadcast("moved", tensor, left)
-        return result
+        return writes
 
     def _is_training(self, argument: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """In evaluation, an operator leaves the state that it keeps as it is."""

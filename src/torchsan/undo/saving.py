@@ -10,7 +10,7 @@ from torch.nn import Parameter
 
 from torchsan.regions.region import Region
 from torchsan.source.sites import locate
-from torchsan.trace import hooks, node_names
+from torchsan.trace import faults, hooks, node_names
 from torchsan.trace.devices import is_capturing, journal_syncs
 from torchsan.trace.introspection import version_counter
 from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of
@@ -25,7 +25,7 @@ from torchsan.trace.private import (
     unobserved,
     version_of,
 )
-from torchsan.undo import conflicts, faults
+from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.copies import copy_of, differences, differs_from, laid_out
 from torchsan.undo.guard import Guard, lock
