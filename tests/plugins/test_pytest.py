@@ -38,7 +38,7 @@ ignore = ["unused-result"]
 
 # Each test's name begins with the outcome that it must have.
 SUITE = """\
-import contextlib, copy, threading, unittest
+import contextlib, copy, subprocess, sys, threading, unittest, warnings
 import pytest, torch
 from model import drop, lose, overwrite, select
 
@@ -50,6 +50,14 @@ def test_failure_silent():
 
 def test_failure_at_the_same_line_again():
     lose()
+
+class Warns(unittest.TestCase):
+    def test_passed_leaving_a_dictionary_in_torch_ops(self):
+        with self.assertWarns(UserWarning):
+            warnings.warn("old")
+
+def test_passed_starting_a_python():
+    subprocess.run([sys.executable, "-c", ""], check=True)
 
 def test_passed_after_a_failure():
     pass
@@ -226,12 +234,14 @@ def test_error_positional(): pass
 
 
 class Run:
-    def __init__(self, folder, files, *words):
+    def __init__(self, folder, files, *words, **variables):
         for name, text in files.items():
             (folder / name).write_text(textwrap.dedent(text))
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
         command = [sys.executable, "-m", "pytest", "--strict-markers", "--junitxml=results.xml", *words]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=240)
+        done = subprocess.run(
+            command, cwd=folder, env=environment | variables, capture_output=True, text=True, timeout=240
+        )
         self.status, self.output = done.returncode, done.stdout + done.stderr
         self.outcomes, self.texts = {}, {}
         if (folder / "results.xml").exists():
@@ -279,7 +289,9 @@ def test_a_failure_shows_the_report_once_beside_the_tests_own_error(suite):
 
 
 def test_the_summary_counts_over_all_tests(suite):
-    assert "torchsan: 5 findings" in suite.output
+    called = SUITE.count("def test_") - 4  # the others fail in their set-up
+    assert f"torchsan: 5 findings (1 of {called} tests went unwatched)" in suite.output
+    assert suite.output.count("torchsan: not covered: the Python processes that tests started") == 1
     assert [line.split()[1:] for line in suite.output.splitlines() if line.startswith("  model.py:5:5")] == [
         ["lost-write", "11", "times"]
     ]
@@ -325,3 +337,30 @@ def test_it_waits_for_the_tests_own_import_and_lets_a_doctest_show_an_error(tmp_
     run = Run(tmp_path, {"model.py": MODEL, "test_it.py": test, "test_shown.txt": doctest}, "--torchsan")
     assert run.outcomes == {"first": "passed", "second": "failure", "shown.txt": "passed"}, run.output
     assert "warning[lost-write]" in run.texts["second"]
+
+
+def test_the_summary_says_if_no_test_imported_torch(tmp_path):
+    run = Run(tmp_path, {"test_it.py": "def test_it(): pass"}, "--torchsan")
+    assert "torchsan: no findings (no test that ran imported torch)" in run.output
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("packages", "complaint"),
+    [
+        (["pytest==7.3.2"], "needs pytest 7.4 or later, and this is 7.3.2"),
+        (["pytest==7.4.4", "pluggy==1.0.0"], "needs pluggy 1.2 or later, and this is 1.0.0"),
+        (["pytest==7.4.0", "pluggy==1.2.0"], None),
+    ],
+)
+def test_an_old_pytest_works_or_is_told_what_it_lacks(packages, complaint, tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", tmp_path / "old", *packages], check=True)
+    files = {"model.py": MODEL, "test_it.py": "import model\ndef test_it():\n    model.lose()"}
+    words = "-p", "torchsan.plugins.pytest_plugin", "test_it.py"
+    variables = {"PYTHONPATH": str(tmp_path / "old"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert Run(tmp_path, files, *words, **variables).outcomes == {"it": "passed"}
+    run = Run(tmp_path, files, *words, "--torchsan", **variables)
+    if complaint:
+        assert (run.status, complaint in run.output) == (pytest.ExitCode.USAGE_ERROR, True), run.output
+    else:
+        assert run.outcomes == {"it": "failure"} and "warning[lost-write]" in run.texts["it"], run.output

@@ -25,7 +25,7 @@ from torchsan.checks.stale_graph import StaleGraph
 from torchsan.checks.uninitialized import Uninitialized
 from torchsan.checks.unused import UnusedResult
 from torchsan.findings.report import Report
-from torchsan.findings.settings import Settings
+from torchsan.findings.settings import Settings, SettingsError
 from torchsan.source.location import Location
 from torchsan.trace import faults
 from torchsan.trace.devices import journal_syncs
@@ -194,7 +194,13 @@ class watch:
 
     @never_compiled
     def __enter__(self) -> Report:
-        report = Report(Settings.load(Path.cwd()))
+        report = Report()
+        try:
+            report.settings = Settings.load(Path.cwd())
+        except SettingsError:
+            raise
+        except Exception as error:
+            report.add_fault(error)
         self._blocks.append((report, start_session(report)))
         return report
 

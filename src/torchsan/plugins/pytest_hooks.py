@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +13,20 @@ import pytest
 
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats import render_text
-from torchsan.findings.formats.json import report_from_json, report_to_json
+from torchsan.findings.formats.json import report_to_json
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
+from torchsan.plugins.pytest_children import on_python_child
 from torchsan.plugins.pytest_marker import MarkerError, Wishes
 from torchsan.plugins.pytest_raises import on_expected_error, with_causes
+from torchsan.plugins.pytest_summary import NO_TORCH, UNWATCHED, WATCHED, Summary
 from torchsan.plugins.relay import Relay
-from torchsan.run.summary import summarize
 from torchsan.source.location import Location
+from torchsan.trace import faults
 from torchsan.trace.tracebacks import hide_scaffolding
 
 _EXPLAINED_BY = "_torchsan_findings"
+_CHILDREN = "the Python processes that tests started; `torchsan run -m pytest` watches those too"
 
 
 class Hooks:
@@ -35,22 +40,27 @@ class Hooks:
         self._is_in_test = False
         self._raised: Counter[tuple[str, Location]] = Counter()  # sightings that came with an error
         self._excused: Counter[tuple[str, Location]] = Counter()  # those whose errors the test expected
-        self._charged = Report()  # against the phase that has just ended
+        self._charged: Report | None = None  # against the phase that has just ended
         self._is_shown = False  # those findings, as the failure's own text
-        self._heard: list[Report] = []  # from this process, or from xdist's workers
+        self._coverage = ""  # of that phase, if it was a test's call
+        self._own = Report()  # for the faults of this class
+        config.pluginmanager.register(Summary(self._own), "torchsan-summary")
         patch = pytest.MonkeyPatch()
         on_expected_error(self._excuse, patch)
+        on_python_child(self._note_child, patch)
         config.add_cleanup(patch.undo)
-        config.add_cleanup(self._relay.close)
+        config.add_cleanup(self._close)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        problem = None
-        try:
-            self._wishes = Wishes.of(item.iter_markers("torchsan"))
-        except MarkerError as error:
-            self._wishes, problem = Wishes(), f"@pytest.mark.torchsan: {error}"
-        self._next_report()
+        problem, self._wishes = None, Wishes()
+        with self._contained():
+            try:
+                self._wishes = Wishes.of(item.iter_markers("torchsan"))
+            except MarkerError as error:
+                problem = f"@pytest.mark.torchsan: {error}"
+        with self._contained():
+            self._next_report()
         yield
         if problem:  # only now, since other plugins tear down what they expect to have set up
             pytest.fail(problem, pytrace=False)
@@ -66,9 +76,14 @@ class Hooks:
     @pytest.hookimpl(specname="pytest_runtest_makereport")
     def pytest_runtest_judge(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         """Runs after unittest's failure has been put into `call`, and before pytest makes its report from that."""
-        self._charged, self._is_shown = Report(), False
-        if not self._wishes.watch:
-            return
+        self._is_shown, self._charged, self._coverage = False, None, ""
+        if call.when == "call" and not self._is_in_test:
+            self._coverage = WATCHED if self._relay.session else UNWATCHED if "torch" in sys.modules else NO_TORCH
+        if self._wishes.watch:
+            with self._contained():
+                self._judge(item, call)
+
+    def _judge(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         error = call.excinfo.value if call.excinfo else None
         if isinstance(error, Exception):
             for each in with_causes(error):
@@ -81,12 +96,13 @@ class Hooks:
         # A doctest that passes has shown each of its errors.
         excused = self._raised if isinstance(item, pytest.DoctestItem) and error is None else self._excused
         report = self._next_report()
-        self._charged.faults, self._charged.uncovered = report.faults, report.uncovered
+        charged = self._charged = Report()
+        charged.faults, charged.uncovered = report.faults, report.uncovered
         for finding in report.findings:
             count = finding.count - excused[finding.kind, finding.location]
             if count > 0 and finding.kind not in self._wishes.expect:
-                self._charged.findings.append(replace(finding, count=count))
-        complaints = [render_text(finding) for finding in self._charged.findings]
+                charged.findings.append(replace(finding, count=count))
+        complaints = [render_text(finding) for finding in charged.findings]
         if call.when == "call" and error is None:
             missing = self._wishes.expect - {finding.kind for finding in report.findings}
             complaints += [f"torchsan found no {kind}, which the marker expects" for kind in sorted(missing)]
@@ -99,7 +115,14 @@ class Hooks:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
         result = yield
-        charged = self._charged
+        if self._charged is not None:
+            with self._contained():
+                self._attach(self._charged, result)
+        # xdist sends such attributes along.
+        result.torchsan_coverage, result.torchsan_faults = self._coverage, list(self._own.faults)
+        return result
+
+    def _attach(self, charged: Report, result: Any) -> None:
         if not result.failed:  # marked xfail
             charged.findings = []
         if charged.findings and not self._is_shown:
@@ -109,16 +132,27 @@ class Hooks:
             else:
                 result.sections.append(("torchsan", text))
         if charged.findings or charged.faults or charged.uncovered:
-            result.torchsan = report_to_json(charged, show=str)  # xdist sends it along
-        return result
+            result.torchsan = report_to_json(charged, show=str)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if document := getattr(report, "torchsan", None):
-            self._heard.append(report_from_json(document))
+    @contextmanager
+    def _contained(self) -> Iterator[None]:
+        """An error in a hook would end the whole session."""
+        try:
+            yield
+        except pytest.exit.Exception:
+            raise
+        except Exception as error:
+            faults.raise_if_the_programs(error)
+            self._own.add_fault(error)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if not terminalreporter.config.getoption("collectonly"):
-            terminalreporter.write_line(summarize(Report.merged(self._heard)))
+    def _close(self) -> None:
+        with self._contained():
+            self._relay.close()
+
+    def _note_child(self) -> None:
+        report = self._relay.report
+        if report is not None and _CHILDREN not in report.uncovered:
+            report.uncovered.append(_CHILDREN)
 
     def _next_report(self) -> Report:
         """Begin a new report, and give the last one, which is now complete."""
@@ -126,9 +160,10 @@ class Hooks:
         return self._relay.hand_over(Report(self._wishes.applied_to(self._settings)) if self._wishes.watch else None)
 
     def _excuse(self, expected: BaseException) -> None:
-        for error in with_causes(expected):
-            self._relay.explain(error)  # for a marker that expects its kind
-            self._excused.update(vars(error).pop(_EXPLAINED_BY, ()))
+        with self._contained():
+            for error in with_causes(expected):
+                self._relay.explain(error)  # for a marker that expects its kind
+                self._excused.update(vars(error).pop(_EXPLAINED_BY, ()))
 
     def _mark(self, finding: Finding, error: BaseException) -> None:
         """On the error, and not the other way round: to keep an error would keep the tensors in its frames."""

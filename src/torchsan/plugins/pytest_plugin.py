@@ -18,6 +18,18 @@ def pytest_configure(config: pytest.Config) -> None:
         "allow findings of these kinds, or with watch=False leave the test unwatched",
     )
     if config.getoption("torchsan"):
+        _require_recent_pytest()
         from torchsan.plugins.pytest_hooks import Hooks
 
         config.pluginmanager.register(Hooks(config), "torchsan-hooks")
+
+
+def _require_recent_pytest() -> None:
+    import inspect
+
+    import pluggy
+
+    if not hasattr(pytest, "ExceptionInfo") or not hasattr(pytest.ExceptionInfo, "from_exception"):
+        raise pytest.UsageError(f"--torchsan needs pytest 7.4 or later, and this is {pytest.__version__}")
+    if "wrapper" not in inspect.signature(pytest.hookimpl).parameters:
+        raise pytest.UsageError(f"--torchsan needs pluggy 1.2 or later, and this is {pluggy.__version__}")

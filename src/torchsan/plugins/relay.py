@@ -45,16 +45,16 @@ class Relay:
         on_error: Callable[[Finding, BaseException], object],
     ) -> None:
         self._on_refusal, self._on_error = on_refusal, on_error
-        self._report: Report | None = None
-        self._session: Session | None = None
+        self.report: Report | None = None
+        self.session: Session | None = None
         self._has_tried = False
         self._thread = threading.current_thread()
         self._stop_waiting = after_torch_import(self.resume)
 
     def hand_over(self, report: Report | None) -> Report:
         """File findings in this report from now on, or with None stop watching. Gives the last report, complete."""
-        last_report, last_session = self._report, self._session
-        self._report, self._session, self._has_tried = report, None, False
+        last_report, last_session = self.report, self.session
+        self.report, self.session, self._has_tried = report, None, False
         self._thread = threading.current_thread()
         last_report = last_report or Report()
         with ExitStack() as between:
@@ -67,7 +67,7 @@ class Relay:
 
     def resume(self) -> None:
         """Start, if that is due. A session belongs to a thread, so this does nothing when another imports torch."""
-        report = self._report
+        report = self.report
         if report is None or self._has_tried or "torch" not in sys.modules:
             return
         if threading.current_thread() is not self._thread:
@@ -78,19 +78,19 @@ class Relay:
         try:
             from torchsan.checks.session import start_session
 
-            self._session = start_session(report, self._on_error)
+            self.session = start_session(report, self._on_error)
         except UnsupportedTorch as error:
             self._on_refusal(str(error))
         except Exception as error:
             report.add_fault(error)
 
     def explain(self, error: BaseException) -> None:
-        if self._session:
-            self._session.explain(error)
+        if self.session:
+            self.session.explain(error)
 
     def settle(self) -> None:
-        if self._session:
-            self._session.settle()
+        if self.session:
+            self.session.settle()
 
     def close(self) -> None:
         self._stop_waiting()
