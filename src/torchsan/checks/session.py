@@ -145,11 +145,8 @@ class Session:
         return [check for check in self._checks if check.is_active]
 
     def _contained(self, function: Callable[..., object], *arguments: object) -> None:
-        try:
+        with faults.passed_to(self.report.add_fault):
             function(*arguments)
-        except Exception as error:
-            faults.raise_if_the_programs(error)
-            self.report.add_fault(error)
 
     @staticmethod
     def _each(checks: list[C], action: Callable[[C], object]) -> None:

@@ -21,6 +21,7 @@ from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
 from torchsan.plugins.cells import run_body
 from torchsan.plugins.relay import Relay
+from torchsan.trace import faults
 from torchsan.trace.tracebacks import hide_scaffolding
 
 _loaded: dict[Any, Extension] = {}
@@ -112,30 +113,36 @@ class Extension:
         def show(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
             error = (exc_tuple or sys.exc_info())[1]
             if isinstance(error, Exception) and not isinstance(error, SyntaxError):
-                self._relay.explain(error)
-                if exc_tuple is None:
-                    hide_scaffolding(error)
-                    exc_tuple = type(error), error, error.__traceback__
+                with faults.passed_to(self._report.add_fault):
+                    self._relay.explain(error)
+                    if exc_tuple is None:
+                        hide_scaffolding(error)
+                        exc_tuple = type(error), error, error.__traceback__
             show_traceback(exc_tuple, *args, **kwargs)
 
         return show
 
     def _before_cell(self, info: object = None) -> None:
-        self._relay.resume()
+        with faults.passed_to(self._report.add_fault):
+            self._relay.resume()
 
     def _after_cell(self, result: object = None) -> None:
-        self._relay.settle()
+        with faults.passed_to(self._report.add_fault):
+            self._relay.settle()
+            self._show_counts()
+        for fault in self._report.faults:
+            _say(render_fault(fault))
+        while self._report.uncovered:  # once is enough
+            _say(render_uncovered(self._report.uncovered.pop(0)))
+        self._report.clear()  # so that the next cell, or this one again, is told of what it does itself
+
+    def _show_counts(self) -> None:
         shown, self._shown = self._shown, []
         for finding, handle in shown:
             if finding.count > 1 and handle:
                 handle.update(_bundle(finding), raw=True)
             elif finding.count > 1:
                 _say(f"torchsan: {finding.kind} at {place(finding.location)} was seen {sightings(finding)}")
-        for fault in self._report.faults:
-            _say(render_fault(fault))
-        while self._report.uncovered:  # once is enough
-            _say(render_uncovered(self._report.uncovered.pop(0)))
-        self._report.clear()  # so that the next cell, or this one again, is told of what it does itself
 
     def _show(self, finding: Finding) -> None:
         """At once, since a cell may train for hours."""

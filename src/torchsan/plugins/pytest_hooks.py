@@ -160,10 +160,13 @@ class Hooks:
         return self._relay.hand_over(Report(self._wishes.applied_to(self._settings)) if self._wishes.watch else None)
 
     def _excuse(self, expected: BaseException) -> None:
-        with self._contained():
+        try:
             for error in with_causes(expected):
                 self._relay.explain(error)  # for a marker that expects its kind
                 self._excused.update(vars(error).pop(_EXPLAINED_BY, ()))
+        except Exception as fault:
+            self._own.add_fault(fault)
+            self._excused = self._raised.copy()  # rather than fail the test for it
 
     def _mark(self, finding: Finding, error: BaseException) -> None:
         """On the error, and not the other way round: to keep an error would keep the tensors in its frames."""

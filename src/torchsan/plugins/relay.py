@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from torchsan.findings.finding import Finding
 from torchsan.findings.report import Report
 from torchsan.run.imports import after_torch_import
+from torchsan.trace import faults
 
 if TYPE_CHECKING:
     from torchsan.checks.session import Session
@@ -21,19 +22,15 @@ def _tracing_calls(report: Report) -> Iterator[None]:
     from torchsan.trace.scope import Scope
 
     scope = None
-    try:
+    with faults.passed_to(report.add_fault):
         scope = Scope(hears_calls=True)
         scope.open()
-    except Exception as error:
-        report.add_fault(error)
     try:
         yield
     finally:
-        try:
+        with faults.passed_to(report.add_fault):
             if scope:
                 scope.close()
-        except Exception as error:
-            report.add_fault(error)
 
 
 class Relay:

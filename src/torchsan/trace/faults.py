@@ -10,7 +10,8 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -64,3 +65,13 @@ def warn(text: str, stacklevel: int) -> None:
         warnings.warn(text, RuntimeWarning, stacklevel + 1)
     except RuntimeWarning:
         print(text, file=sys.stderr)
+
+
+@contextmanager
+def passed_to(handler: Callable[[Exception], object]) -> Iterator[None]:
+    """A context whose fault goes to this handler alone."""
+    try:
+        yield
+    except Exception as error:
+        raise_if_the_programs(error)
+        handler(error)
