@@ -16,7 +16,7 @@ from torchsan.source.sites import locate
 from torchsan.trace import events
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Call, Listener
-from torchsan.trace.memory import Form, Memory, is_exposed, memory_of, parts_of
+from torchsan.trace.memory import Form, Memory, is_exposed, may_be_written_unseen, memory_of, parts_of
 from torchsan.trace.private import never_compiled, no_torch_function, unobserved, version_of
 from torchsan.trace.scope import Scope
 from torchsan.trace.sites import Site, here
@@ -125,7 +125,7 @@ class _Freezer(Listener):
     def _is_worth_comparing(self, each: _Frozen) -> bool:
         """On a device that means waiting, so a block in a loop does it ever more seldom, unless there is a reason."""
         tensor, memory = each.tensor, memory_of(each.tensor)
-        is_reachable = memory is not None and (memory.pointer_taken_at or is_exposed(memory, each.storage))
+        is_reachable = memory is not None and may_be_written_unseen(memory, each.storage)
         if is_reachable or version_of(tensor) != each.version:
             return not is_capturing(tensor.device)
         return _syncs.allows(tensor.device, (self._site.spot, each.name))
@@ -192,6 +192,9 @@ class frozen(ContextDecorator):
         self._things = tensors_or_modules
         self._open: list[tuple[_Freezer, Scope]] = []
         self._tensors()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), {"_things": self._things}  # as state, since a module may hold its own `frozen(self)`
 
     def _tensors(self) -> list[tuple[str, Tensor]]:
         with no_torch_function():

@@ -28,7 +28,7 @@ from torchsan.checks.syntax import (
 from torchsan.findings.finding import Related
 from torchsan.trace.events import Backward, Call, Step
 from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
-from torchsan.trace.memory import NUMPY, OTHER_LIBRARY, memory_of
+from torchsan.trace.memory import NUMPY, OTHER_LIBRARY, OTHER_PROCESS, memory_of
 from torchsan.trace.sites import Site
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
@@ -158,7 +158,8 @@ class Overwritten(Check):
         save, cause = conflict.save, conflict.cause
         exported = save.memory.exported_at if save.memory else None
         pointer = save.memory.pointer_taken_at if save.memory and not exported else None
-        shared_at = (_numpy_write(exported) or exported) if exported else pointer
+        sent = save.memory.shared_at if save.memory else None
+        shared_at = (_numpy_write(exported) or exported) if exported else pointer or sent
         place: Place = cause.site if cause else shared_at or save.site
         place = update.site if update and update.optimizer else place
         if self.desk.counts_repeat("untracked-write", place):
@@ -174,6 +175,10 @@ class Overwritten(Check):
             why = "a write through `data_ptr()`, as by a Triton kernel, moves no version"
             label = f"code that gets the address here changes {elements}"
             helps = ["give that code a `.clone()` to write to", advice.PROTECT]
+        elif sent is not None and exported is None:
+            why = f"{OTHER_PROCESS} shares this memory, and its writes move no version"
+            label = f"{OTHER_PROCESS} shares this memory, and later changes {elements}"
+            helps = [_keep_copy(conflict), advice.PROTECT]
         else:
             other = save.memory.exported_to if save.memory else NUMPY
             why = f"{other} shares this memory, and its writes move no version"

@@ -189,6 +189,9 @@ class watch:
     def __init__(self) -> None:
         self._blocks: list[tuple[Report, Session | None]] = []
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), ()  # a copy is not open
+
     @never_compiled
     def __enter__(self) -> Report:
         report = Report()

@@ -8,11 +8,12 @@ from threading import get_ident
 from types import FrameType, FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import events, faults, hooks, nodes, threads, tracer
+from torchsan.trace import events, faults, hooks, nodes, racing_saves, threads, tracer
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import WRITES, Call, after, before, followed, tell, thread
 from torchsan.trace.memory import known_memory
@@ -35,6 +36,7 @@ _TIDY = frozenset(
 )
 _MAY_GO_UNTRACED = _TIDY | MODE_SENSITIVE_TANGENTS
 _GRADIENTS = frozenset({"grad", "grad="})
+_BACKWARDS = frozenset({"backward", "grad"})
 
 _is_tracing = C._is_tracing
 _names: dict[Any, str] = {}
@@ -98,8 +100,10 @@ class Observer(TorchFunctionMode):
                 with self._untraced():
                     result = call.result = func(*args, **kwargs)
         except Exception as error:
-            events.broadcast("failed", call, error)
-            raise
+            if name in _BACKWARDS or not racing_saves.is_racing_save(error):
+                events.broadcast("failed", call, error)
+                raise
+            result = call.result = racing_saves.call_again(func, args, kwargs, call.target)
         finally:
             thread.call = outer
             end = thread.horizon = sequence_number()
@@ -198,12 +202,15 @@ def _set_stack(modes: list[Any]) -> None:
 
 
 @never_compiled
-def start() -> Observer | None:
-    """Hear this thread's calls; None if they are heard already."""
+def start(*, below_others: bool = False) -> Observer | None:
+    """Hear this thread's calls; None if they are heard already. `below_others` lets the program's modes end first."""
     if C._len_torch_function_stack() and any(isinstance(mode, Observer) for mode in stack()):
         return None
     observer = Observer()
-    C._push_on_torch_function_stack(observer)
+    modes = stack()
+    lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
+    at = modes[:1].count(lowest) if below_others else len(modes)
+    _set_stack([*modes[:at], observer, *modes[at:]])
     return observer
 
 

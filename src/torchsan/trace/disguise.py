@@ -54,7 +54,7 @@ def pushing(original: Function) -> Function:
 def popping(original: Function) -> Function:
     @never_compiled
     def pop() -> None:
-        (original if is_dynamo_compiling() else hook_stack.pop)()
+        (original if is_dynamo_compiling() else hooks.pop_foreign)()
 
     return pop
 

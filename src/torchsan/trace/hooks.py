@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import copy
 import re
 import threading
 import weakref
@@ -61,6 +62,8 @@ class Hooks(ABC):
     """Hooks that are ours."""
 
     inner: Pair | None = None
+    made_by: MakeHooks | None = None
+    """Set where a scope put them on the stack. The others stand for hooks that the program has pushed."""
 
     @property
     @abstractmethod
@@ -79,6 +82,10 @@ class Hooks(ABC):
     @abstractmethod
     def rehook(self, packed: Any, pair: Pair) -> bool:
         """Hand one save over to these hooks, and say whether that could be done."""
+
+
+MakeHooks = Callable[[Hooks | Pair | None], Hooks]
+"""Takes the hooks that are on top, and gives those to go above them."""
 
 
 class _ThreadState(threading.local):
@@ -112,15 +119,24 @@ def push(hooks: Hooks) -> None:
         _state.lifted.insert(0, hooks)
 
 
-def remove(hooks: Hooks) -> None:
-    """Take these off the stack, wherever they are in it."""
-    if hooks in _state.lifted:
-        _state.lifted.remove(hooks)
+def add(make: MakeHooks) -> None:
+    """Put a scope's hooks on the stack."""
+    below = top()
+    hooks = make(below)
+    hooks = copy.copy(hooks) if hooks is below else hooks
+    hooks.made_by = make
+    push(hooks)
+
+
+def remove(make: MakeHooks) -> None:
+    """Take them off again, wherever they are in it."""
+    if lifted := [each for each in _state.lifted if each.made_by is make]:
+        _state.lifted.remove(lifted[0])
         return
     above = []
     while (each := top()) is not None and hook_stack.top():
         hook_stack.pop()
-        if each is hooks:
+        if isinstance(each, Hooks) and each.made_by is make:
             break
         above.append(each)
     for each in reversed(above):
@@ -131,6 +147,19 @@ def push_foreign(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor])
     ours = top()
     hooks = ours.around(Pair(pack, unpack)) if isinstance(ours, Hooks) else Pair(pack, unpack)
     hook_stack.push(hooks.pack, hooks.unpack)
+
+
+def pop_foreign() -> None:
+    """Take the program's newest hooks off. A generator or a coroutine may do that inside a block that began later."""
+    above: list[MakeHooks] = []
+    while hook_stack.top() and isinstance(ours := top(), Hooks) and ours.made_by:
+        above.append(ours.made_by)
+        hook_stack.pop()
+    try:
+        hook_stack.pop()
+    finally:
+        for make in reversed(above):
+            add(make)
 
 
 def rehooking(original: Callable[..., None]) -> Callable[..., None]:

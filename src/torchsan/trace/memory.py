@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
 
 _RECORD = "_torchsan"
 _IS_PYTORCHS = "_torchsan_is_pytorchs"
-NUMPY, OTHER_LIBRARY = "NumPy", "another library"
+NUMPY, OTHER_LIBRARY, OTHER_PROCESS = "NumPy", "another library", "another process"
+_storage_address = torch._C.StorageBase.data_ptr  # type: ignore[attr-defined]
 
 
 class Guard(Protocol):
@@ -44,6 +47,8 @@ class Memory:
     exported_at: Site | None = None
     """Where another library got it, by NumPy's, DLPack's or CUDA's array interface."""
     exported_to = NUMPY
+    shared_at: Site | None = None
+    """Where it became shared memory, or was sent to another process."""
     pointer_taken_at: Site | None = None
     """Where `data_ptr()` last gave its address to code that may write through it."""
     has_kept_pointer = False
@@ -67,6 +72,20 @@ class Memory:
         if hasattr(storage, "_fix_weakref"):  # else, in older releases, the object would not keep its memory alive
             storage._fix_weakref()  # type: ignore[union-attr]
         return storage
+
+    def is_storage_held(self) -> bool:
+        """Whether the program has the storage object, through which it can write without any tensor."""
+        return self._storage_references() > _idle_references()
+
+    def _storage_references(self) -> int:
+        return sys.getrefcount(self.storage())
+
+
+@cache
+def _idle_references() -> int:
+    tensor = torch.empty(1, device="cpu")
+    memory = Memory(tensor.untyped_storage())
+    return memory._storage_references()
 
 
 def tie(old: Memory | None, new: Memory | None) -> None:
@@ -92,8 +111,8 @@ def memory_of(tensor: Tensor) -> Memory | None:
     try:
         storage = tensor.untyped_storage()
         memory: Memory | None = storage.__dict__.get(_RECORD)
-        if memory is None and storage.data_ptr():
-            memory = storage.__dict__[_RECORD] = Memory(storage)
+        if memory is None and _storage_address(storage):
+            memory = storage.__dict__.setdefault(_RECORD, Memory(storage))  # another thread may be here too
     except RuntimeError:
         return None
     return memory
@@ -110,9 +129,14 @@ def is_strided(tensor: Tensor) -> bool:
 
 def is_exposed(memory: Memory, storage: UntypedStorage) -> bool:
     """Whether something other than PyTorch can write to it: NumPy, CuPy, a mapped file, another process."""
-    if memory.exported_at is not None or memory.has_kept_pointer:
+    if memory.exported_at or memory.has_kept_pointer or memory.shared_at:
         return True
     return not storage.resizable() and _IS_PYTORCHS not in storage.__dict__
+
+
+def may_be_written_unseen(memory: Memory, storage: UntypedStorage) -> bool:
+    """Whether it is exposed, or its address was ever taken. Then no count of writes proves it unchanged."""
+    return memory.pointer_taken_at is not None or is_exposed(memory, storage)
 
 
 def mark_as_pytorchs(storage: UntypedStorage) -> None:
@@ -132,13 +156,32 @@ def parts_of(tensor: Tensor) -> list[Tensor]:
         names = {*vars(tensor), *(name for kind in type(tensor).__mro__ for name in vars(kind).get("__slots__", ()))}
         inner = tensors_in([getattr(tensor, name, None) for name in sorted(names)])
         return [part for each in inner if each is not tensor for part in parts_of(each)]
-    if tensor.is_sparse:
-        return [tensor._values(), tensor._indices()]
-    if tensor.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
-        return [tensor.detach().values()]
+    if parts := sparse_parts_of(tensor):
+        return parts
     if tensor.is_nested or tensor.is_quantized:
         return [bytes_of(tensor.untyped_storage())]
     return [tensor] if is_strided(tensor) else []
+
+
+def sparse_parts_of(tensor: Tensor) -> list[Tensor]:
+    """The values and indices of a sparse tensor; nothing for any other."""
+    if tensor.is_sparse:
+        return [tensor._values(), tensor._indices()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.detach().values(), tensor.crow_indices(), tensor.col_indices()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.detach().values(), tensor.ccol_indices(), tensor.row_indices()]
+    return []
+
+
+def address_of(tensor: Tensor) -> int:
+    """As `data_ptr()`, but it does not count as giving the address away."""
+    return int(torch._C.TensorBase.data_ptr(tensor))
+
+
+def take_memory_of(tensor: Tensor, other: Tensor) -> None:
+    """As `tensor.data = other`, for torchsan's own copies."""
+    vars(torch._C.TensorBase)["data"].__set__(tensor, other)
 
 
 def bytes_of(storage: UntypedStorage) -> Tensor:

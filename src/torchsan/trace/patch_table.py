@@ -15,6 +15,7 @@ from torchsan.trace import (
     hooks,
     legacy,
     side_doors,
+    thread_pools,
     threads,
     tracer,
     training,
@@ -22,6 +23,7 @@ from torchsan.trace import (
 from torchsan.trace.patching import IfMissing, Patch, Patches
 
 REQUIRED = IfMissing("torchsan cannot run", is_required=True)
+_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 
 
 def _falls_back(consequence: str) -> IfMissing:
@@ -40,10 +42,6 @@ def _uses_kernels() -> bool:
     return tracer.current().name == "fast"
 
 
-def _lists_hooks() -> bool:
-    return hook_stack.IS_LISTED
-
-
 def _optimizer_patches() -> Iterator[Patch]:
     """Whichever optimizers this PyTorch has. Each does its arithmetic in a function that is named like its module."""
     slower = _falls_back("that optimizer's steps are slower")
@@ -60,6 +58,18 @@ def _optimizer_patches() -> Iterator[Patch]:
 TABLE = (
     # Threads and backward passes
     Patch("threading:Thread.start", threads.starting, "to trace the threads that a block starts", REQUIRED),
+    *(
+        Patch(
+            target,
+            thread_pools.submitting,
+            "to trace a task as the code that submits it is traced",
+            _unprotected("writes by the tasks of an older thread pool"),
+        )
+        for target in (
+            "concurrent.futures:ThreadPoolExecutor.submit",
+            *(f"multiprocessing.pool:ThreadPool.{name}" for name in _POOL_METHODS),
+        )
+    ),
     Patch(
         "torch.autograd:_engine_run_backward", training.backward, "to know when backward runs, and for whom", REQUIRED
     ),
@@ -74,10 +84,9 @@ TABLE = (
     Patch(
         "torch._C:_autograd._pop_saved_tensors_default_hooks",
         disguise.popping,
-        "to know the top hooks, where PyTorch does not tell",
+        "the program means its own hooks, even where ours lie above them",
         REQUIRED,
-        when=_lists_hooks,
-        is_lasting=True,
+        is_lasting=hook_stack.IS_LISTED,
     ),
     Patch(
         "torch._C:_autograd._saved_tensors_hooks_disable",
@@ -155,6 +164,21 @@ TABLE = (
         side_doors.taking_pointer,
         "Triton and ctypes write through the address",
         _unprotected("writes by Triton and ctypes"),
+    ),
+    Patch(
+        "torch:UntypedStorage.data_ptr",
+        side_doors.taking_storage_pointer,
+        "the same, for the address of a storage",
+        _unprotected("writes through the address of a storage"),
+    ),
+    *(
+        Patch(
+            f"torch:UntypedStorage.{name}",
+            side_doors.sharing,
+            "another process gets the memory",
+            _unprotected("writes by other processes"),
+        )
+        for name in ("_share_fd_cpu_", "_share_filename_cpu_", "_share_cuda_")
     ),
     *(
         Patch(

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 
-from torchsan.trace import calls, events, hooks, nodes, tracer
+from torchsan.trace import calls, events, hooks, nodes, threads, tracer
 from torchsan.trace.events import thread
-from torchsan.trace.hooks import Hooks, Pair
+from torchsan.trace.hooks import MakeHooks
 from torchsan.trace.patch_table import patches
-
-MakeHooks = Callable[[Hooks | Pair | None], Hooks]
 
 
 class Scope:
@@ -51,26 +48,37 @@ class Scope:
         thread.scopes += (self,)
         undo.callback(self._detach)
         if self._make_hooks:
-            ours = self._make_hooks(hooks.top())
-            hooks.push(ours)
-            undo.callback(hooks.remove, ours)
+            hooks.add(self._make_hooks)
+            undo.callback(hooks.remove, self._make_hooks)
         if self.hears_calls:
             thread.observer = calls.start() or thread.observer
+        elif self._make_hooks and thread.observer is None and threads.others_may_compute():
+            _expect_racing_saves()
 
-    def before_new_thread(self, lasting: ExitStack | None) -> None:
-        """This thread is starting another, which keeps the patches until it closes `lasting`."""
+    def before_other_thread(self, *, may_compute: bool) -> None:
+        """This thread is starting another, or giving it work."""
         nodes.publish_position()
-        if lasting is not None:
-            patches.acquire()
-            lasting.callback(patches.release)
+        if may_compute and any(scope._make_hooks for scope in thread.scopes):
+            _expect_racing_saves()
+
+    def keep_patches(self, until: ExitStack) -> None:
+        """For a thread that may outlast the scope, since nobody else can take our hooks off it."""
+        patches.acquire()
+        until.callback(patches.release)
 
     def leave_thread(self) -> None:
         self._threads.pop(threading.get_ident(), ExitStack()).close()
 
     def _detach(self) -> None:
         thread.scopes = tuple(scope for scope in thread.scopes if scope is not self)
-        if thread.observer and not any(scope.hears_calls for scope in thread.scopes):
+        is_racing = any(scope._make_hooks for scope in thread.scopes) and threads.others_may_compute()
+        if thread.observer and not is_racing and not any(scope.hears_calls for scope in thread.scopes):
             calls.stop(thread.observer)
             thread.observer = None
         if not thread.scopes and not thread.was_on:
             tracer.current().stop()
+
+
+def _expect_racing_saves() -> None:
+    """Only the function mode can repeat a call that another thread's write has made fail; see `racing_saves.py`."""
+    thread.observer = calls.start(below_others=True) or thread.observer

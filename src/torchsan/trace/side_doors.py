@@ -23,6 +23,7 @@ from torchsan.trace.memory import (
     NUMPY,
     OTHER_LIBRARY,
     Form,
+    Memory,
     bytes_of,
     is_weight,
     known_memory,
@@ -123,15 +124,34 @@ def _pointer_taken(tensor: Tensor, caller: FrameType) -> None:
         if not may_keep and is_untouched(tensor):
             return
         memory = memory_of(tensor) if may_keep else known_memory(tensor)
-        guard = memory.guard() if memory else None
-        if memory is None or (guard is None and not may_keep):
-            return
-        if any(frame.f_code.co_filename.startswith(_INDUCTOR) for frame in islice(frames(caller), 8)):
-            return  # compiled code has declared its writes already
-        memory.pointer_taken_at = here(caller)
-        memory.has_kept_pointer |= may_keep
-        if guard is not None:
-            guard.before_export()
+        if memory is not None:
+            _give_address(memory, caller, may_keep=may_keep)
+
+
+def taking_storage_pointer(original: Function) -> Function:
+    @never_compiled
+    def data_ptr(self: UntypedStorage) -> Any:
+        memory = None if is_dynamo_compiling() else record_of(self)
+        if memory is not None and memory.guard() is not None:
+            caller = sys._getframe(CALLER)
+            is_ours = caller.f_code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER))
+            if not is_ours and not _is_only_compared(Spot(caller.f_code, caller.f_lasti)):
+                _give_address(memory, caller, may_keep=False)  # most programs take it to tell storages apart
+        return original(self)
+
+    return data_ptr
+
+
+def _give_address(memory: Memory, caller: FrameType, *, may_keep: bool) -> None:
+    guard = memory.guard()
+    if guard is None and not may_keep:
+        return
+    if any(frame.f_code.co_filename.startswith(_INDUCTOR) for frame in islice(frames(caller), 8)):
+        return  # compiled code has declared its writes already
+    memory.pointer_taken_at = here(caller)
+    memory.has_kept_pointer |= may_keep
+    if guard is not None:
+        guard.before_export()
 
 
 @lru_cache(maxsize=4096)
@@ -252,6 +272,23 @@ def resizing(original: Function) -> Function:
         return original(self, size)
 
     return resize_
+
+
+def sharing(original: Function) -> Function:
+    """`share_memory_` ends here, and so does sending a tensor to another process."""
+
+    @never_compiled
+    def share(self: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling():
+            with unobserved():
+                memory = memory_of(bytes_of(self))
+            if memory is not None and memory.shared_at is None:
+                memory.shared_at = here()
+                if (guard := memory.guard()) is not None:
+                    guard.before_export()
+        return original(self, *args, **kwargs)
+
+    return share
 
 
 def slicing(original: Function) -> Function:

@@ -6,6 +6,7 @@ thread that waits for it.
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -16,11 +17,18 @@ from typing import TYPE_CHECKING, Any
 
 from torch.nn.parallel import parallel_apply
 
+from torchsan.source.ownership import is_user_code
 from torchsan.trace.events import thread
 from torchsan.trace.private import is_in_backward
 
 if TYPE_CHECKING:
     from torchsan.trace.scope import Scope
+
+
+lock = threading.RLock()
+"""Held while anything that is known about saves changes."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @dataclass(slots=True, eq=False)
@@ -75,6 +83,18 @@ def scopes() -> tuple[Scope, ...]:
     return tuple(dict.fromkeys([scope for each in engine_callers()[:1] for scope in each.scopes] + [*thread.scopes]))
 
 
+def others_may_compute() -> bool:
+    """Whether another thread is alive that may use tensors."""
+    return any(each.ident != threading.get_ident() and _may_compute(each) for each in threading.enumerate())
+
+
+def _may_compute(other: Any) -> bool:
+    """False for a library's daemon, such as the monitor of a progress bar or the feeder of a queue."""
+    function = getattr(other, "_target", None) or other.run
+    code = getattr(getattr(function, "func", function), "__code__", None)
+    return not other.daemon or code is None or is_user_code(code.co_filename)
+
+
 def starting(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
     """Wraps `Thread.start`, so that a new thread is in the scopes of the one that starts it."""
 
@@ -82,10 +102,10 @@ def starting(original: Callable[[threading.Thread], None]) -> Callable[[threadin
         inherited = [scope for scope in scopes() if scope.is_open]
         if not inherited or self.ident is not None:
             return original(self)
-        # Nobody else can take our hooks off a thread, so one that outlives the scope needs the patches until it ends.
-        # A daemon may never end, and does without.
         lasting = ExitStack()
-        inherited[0].before_new_thread(None if self.daemon else lasting)
+        inherited[0].before_other_thread(may_compute=_may_compute(self))
+        if not self.daemon:  # which may never end
+            inherited[0].keep_patches(lasting)
         frame = sys._getframe(1)
         waiting = (Caller(frame, ()), *callers()) if frame.f_code is parallel_apply.__code__ else ()
         del frame

@@ -17,6 +17,7 @@ from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.memory import known_memory
 from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
 from torchsan.trace.sites import Site, here
+from torchsan.trace.threads import lock
 
 Function = Callable[..., Any]
 
@@ -32,8 +33,11 @@ def stake() -> Stake:
     global _stake
     held = _stake()
     if held is None:
-        held = Stake()
-        _stake = weakref.ref(held)
+        with lock:  # two threads must not each make their own
+            held = _stake()
+            if held is None:
+                held = Stake()
+                _stake = weakref.ref(held)
     return held
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.trace.memory import Form, Memory, is_exposed, known_memory, memory_of
+from torchsan.trace.memory import Form, Memory, known_memory, may_be_written_unseen, memory_of
 from torchsan.trace.private import root_of, unobserved, version_of
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
@@ -121,6 +121,6 @@ def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
 def _write_count(tensor: Tensor) -> tuple[Memory, int, int] | None:
     """Changes with every write to the tensor. None where others can write to it."""
     memory = memory_of(tensor)
-    if memory is None or memory.pointer_taken_at or is_exposed(memory, tensor.untyped_storage()):
+    if memory is None or may_be_written_unseen(memory, tensor.untyped_storage()):
         return None
     return memory, memory.writes, version_of(tensor)

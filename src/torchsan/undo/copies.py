@@ -59,6 +59,11 @@ def are_identical(a: Tensor, b: Tensor) -> bool:
     return (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) and torch.equal(_bits(a), _bits(b))
 
 
+def differ_in_any_bit(a: Tensor, b: Tensor) -> Tensor:
+    """For two tensors of one shape and type, as a boolean on their device."""
+    return (_bits(a) != _bits(b)).any()
+
+
 def fingerprint_of(tensor: Tensor) -> Tensor:
     """The row and column sums of its bits, laid out as a square: far smaller than a copy."""
     flat = _bits(tensor).reshape(-1)

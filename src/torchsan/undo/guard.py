@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -18,6 +16,7 @@ from torchsan.trace.devices import Streams, journal_syncs
 from torchsan.trace.memory import Form, Memory, bytes_of, known_memory
 from torchsan.trace.private import sequence_number, unobserved
 from torchsan.trace.sites import here
+from torchsan.trace.threads import lock
 from torchsan.trace.writes import Write
 from torchsan.undo.copies import are_identical, copy_of, fingerprint_of
 from torchsan.undo.cover import Cover
@@ -32,9 +31,6 @@ LARGEST_PRECAUTION = 2**20
 RESIZED = "an operator resized a target of the wrong shape over it"
 
 P = ParamSpec("P")
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def _guarding(method: Callable[Concatenate[Guard, P], None]) -> Callable[Concatenate[Guard, P], None]:
@@ -52,7 +48,7 @@ def _guarding(method: Callable[Concatenate[Guard, P], None]) -> Callable[Concate
                         method(self, *args, **kwargs)
             except Exception as error:
                 faults.report(error)
-                for save in self.live():
+                for save in list(self.live()):
                     self.lose(save, f"keeping it failed with {type(error).__name__}: {error}")
 
     return guarded
@@ -78,7 +74,8 @@ class _Pending:
 
 class Guard(Journal):
     _cover: Cover
-    _fresh: weakref.WeakSet[Save]
+    _fresh: weakref.WeakKeyDictionary[Save, None]
+    """The saves since the last event, oldest first."""
     _is_set_up = False
     _is_protecting = False
     _newest_at = -1
@@ -97,7 +94,7 @@ class Guard(Journal):
             guard.add(save)
             guard._newest_at = sequence_number()
             if guard._is_set_up:
-                guard._fresh.add(save)
+                guard._fresh[save] = None
             if save.ledger:
                 guard._is_protecting = True
                 save.ledger.guards.add(weakref.ref(guard, save.ledger.guards.discard))
@@ -106,11 +103,11 @@ class Guard(Journal):
     def _admit(self) -> None:
         """Take in the saves that were made since the last event."""
         if self._is_set_up and self._cover.pieces <= 2 * len(self._saves) + 8:
-            saves = list(self.live(most=len(self._fresh)))[::-1]
+            saves = [save for save in self._fresh if save.journal is self]
         else:
             saves, self._cover = list(self.live(oldest_first=True)), Cover()
         if not self._is_set_up:
-            self._counters, self._fresh, self._is_set_up = Counters(), weakref.WeakSet[Save](), True
+            self._counters, self._fresh, self._is_set_up = Counters(), weakref.WeakKeyDictionary(), True
         self._fresh.clear()
         storage = self.memory.storage()
         for save in saves:
@@ -196,7 +193,7 @@ class Guard(Journal):
     def _after_write(self, write: Write, pending: _Pending) -> None:
         if (own := pending.own_save) is not None:
             self.add(own)
-            self._fresh.add(own)
+            self._fresh[own] = None
             if own.snapshot is not None:
                 own.snapshot = copy_of(write.target)
             if own.lent is not None and (storage := own.lent[0].storage()) is not None:
@@ -204,7 +201,7 @@ class Guard(Journal):
         elif pending.beyond is not None:
             self.log(Entry(*pending.beyond, Cause.of(write)), pending.beyond[1].nbytes)
         else:
-            for save in self.live():
+            for save in list(self.live()):
                 is_kept = save.snapshot is not None or contains(write.form.region, save.region)
                 if not is_kept and overlaps(Region.of(write.target), save.region):
                     save.cause = self.cause_for(save) or Cause.of(write)
@@ -227,7 +224,7 @@ class Guard(Journal):
         saves = [save for save in self.live() if save.snapshot is None]
         saves = saves if saves and self._may_compare() else [save for save in saves if save.ledger]
         if saves:
-            charge(saves, here(), self.snapshot(saves))
+            charge(saves, here(), self.snapshot(saves, may_share=True))
 
     def _may_compare(self) -> bool:
         """Whether a copy that is made now for a report may be compared later, which on a device means waiting."""

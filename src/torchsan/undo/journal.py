@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
@@ -16,9 +16,10 @@ from torchsan.trace.memory import Form, Memory, bytes_of
 from torchsan.trace.private import tensors_on
 from torchsan.trace.sites import Site
 from torchsan.trace.writes import Write
-from torchsan.undo.copies import are_identical, copy_of, copy_size
+from torchsan.undo.copies import copy_of, copy_size, laid_out
 from torchsan.undo.log import Entry, Link, Shadow
 from torchsan.undo.save import Cause, Save
+from torchsan.undo.shared_copies import shared_copy_of
 from torchsan.undo.versions import Counter, missed_a_write
 
 ENTRY_OVERHEAD = 512
@@ -40,8 +41,7 @@ class Journal:
     streams: Streams | None = None
     """Set on a device that has streams."""
     _shadow: Shadow | None = None
-    _storage: UntypedStorage | None = None
-    _last_snapshot: Callable[[], Tensor | None] = staticmethod(lambda: None)
+    _private_bytes: Tensor | None = None
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
@@ -121,11 +121,13 @@ class Journal:
         """The values as they were saved."""
         if save.snapshot is not None:
             return save.snapshot
-        storage = self.memory.storage()
+        storage = self.memory.storage() if self._private_bytes is None else self._private_bytes.untyped_storage()
         if storage is None:
             raise ReferenceError("the saved memory has been freed")
-        if not self.is_private and not self.may_have_changed(save):
-            return save.form.on(bytes_of(storage))
+        if not self.may_have_changed(save):
+            values = save.form.on(bytes_of(storage))
+            # Backward may write to what it is given, and other journals may share the private copy.
+            return laid_out(values, save.region, at_any_price=True) if self.is_private else values
         shadow = self._shadow
         if shadow is None or shadow.position < save.cursor.position or not shadow.is_intact:
             shadow = self._shadow = None  # free the old one first
@@ -135,16 +137,15 @@ class Journal:
 
     def snapshot_new(self, save: Save, tensor: Tensor) -> None:
         """For a new save of memory that others can write unseen. A loop saves the same values again and again."""
-        snapshot = self._last_snapshot() if tensor.is_cpu else None  # on a device, a copy costs less than a wait
         if self.streams is not None:
             self.streams.add_current()
-        if snapshot is None or not are_identical(snapshot, tensor):
-            snapshot = copy_of(tensor)
-            self._last_snapshot = weakref.ref(snapshot)
-        save.snapshot = snapshot
+        save.snapshot = shared_copy_of(tensor)
 
-    def snapshot(self, saves: Iterable[Save]) -> int:
-        """Copy the values of these saves, and say how many bytes that took."""
+    def snapshot(self, saves: Iterable[Save], *, may_share: bool = False) -> int:
+        """Copy the values of these saves, and say how many bytes that took.
+
+        `may_share` looks for an older copy first, which is worth it where no write is about to change them.
+        """
         copies: dict[tuple[Form, int], Tensor] = {}
         for save in sorted(saves, key=lambda save: -save.cursor.position):
             if save.snapshot is not None or save.lent:
@@ -154,7 +155,7 @@ class Journal:
                 continue
             moment = save.form, save.cursor.position
             if moment not in copies:
-                copies[moment] = copy_of(self.recall(save))
+                copies[moment] = (shared_copy_of if may_share else copy_of)(self.recall(save))
             save.snapshot = copies[moment]
         self._shadow = None
         return sum(copy_size(form.region) for form, _ in copies)
@@ -171,21 +172,22 @@ class Journal:
 
     def evacuate(self, saves: list[Save]) -> None:
         """Put these saves where no write can reach them, at the cost of at most one copy of the storage."""
-        storage = self.memory.storage()
-        if storage is None or tensors_on(storage) <= sum(save.tensor is not None for save in saves):
+        is_held, storage = self.memory.is_storage_held(), self.memory.storage()
+        if storage is None or (not is_held and tensors_on(storage) <= sum(save.tensor is not None for save in saves)):
             return  # nothing but the graph has it
         copies = {(save.region, save.cursor.position) for save in saves if save.snapshot is None}
         if sum(copy_size(region) for region, _ in copies) <= storage.nbytes():
+            self.snapshot(saves, may_share=True)
             self.retire(saves, None)
             return
         self.retire([save for save in saves if save.snapshot is not None or missed_a_write(save)], None)
         saves = [save for save in saves if save.journal is self]
         if saves:
-            self._move(saves, bytes_of(storage).clone().untyped_storage())
+            self._move(saves, shared_copy_of(bytes_of(storage)))
 
-    def _move(self, saves: list[Save], private: UntypedStorage) -> None:
-        journal = Journal(Memory(private))
-        journal._storage, journal.is_private = private, True
+    def _move(self, saves: list[Save], private: Tensor) -> None:
+        journal = Journal(Memory(private.untyped_storage()))
+        journal._private_bytes, journal.is_private = private, True
         start = min((save.cursor for save in saves), key=lambda link: link.position)
         journal.tail = Link(start.position)
         links = [journal.tail]

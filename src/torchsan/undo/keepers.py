@@ -17,7 +17,7 @@ from torchsan.trace.scope import Scope
 from torchsan.undo import conflicts
 from torchsan.undo.checkpoints import FirstRun, SecondRun, leaving_inputs_alone
 from torchsan.undo.conflicts import Conflict
-from torchsan.undo.ledger import Ledger
+from torchsan.undo.ledger import Ledger, open_ledgers
 from torchsan.undo.save import Save
 from torchsan.undo.saving import lend, report_changes, require_same_tangent, save_of, value_of
 
@@ -31,7 +31,11 @@ class Keeper(Hooks):
 
     @property
     def ledger(self) -> Ledger | None:
-        return self._ledger if self._ledger and self._ledger.is_open else None
+        """A thread that has outlived its block works for the newest one that is open now."""
+        ledger = self._ledger
+        if ledger is None or ledger.is_open:
+            return ledger
+        return next(iter(open_ledgers[-1:]), None)
 
     @property
     def protects(self) -> bool:
@@ -39,8 +43,8 @@ class Keeper(Hooks):
 
     def around(self, inner: Pair, *, is_whole: bool = True) -> Hooks:
         if inner.role is Role.CHECKPOINT:
-            return _Checkpoint(self.ledger, inner, is_whole=is_whole)
-        return (_Recomputation if inner.role is Role.RECOMPUTATION else _Custom)(self.ledger, inner)
+            return _Checkpoint(self._ledger, inner, is_whole=is_whole)
+        return (_Recomputation if inner.role is Role.RECOMPUTATION else _Custom)(self._ledger, inner)
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
@@ -70,7 +74,7 @@ class Keeper(Hooks):
 
 def keeper_over(top: Hooks | Pair | None, ledger: Ledger | None) -> Hooks:
     """Hooks to go on top of these. They protect if these do, and run whatever foreign hooks these run."""
-    if isinstance(top, Keeper) and (ledger is None or top.ledger):
+    if isinstance(top, Keeper) and (ledger is None or top._ledger is ledger):
         return top
     inner = top.inner if isinstance(top, Hooks) else top
     return Keeper(ledger).around(inner, is_whole=False) if inner else Keeper(ledger)
@@ -80,7 +84,8 @@ def keeper_over(top: Hooks | Pair | None, ledger: Ledger | None) -> Hooks:
 def protecting() -> Iterator[None]:
     """Blocks that overlap in time share a ledger, which the last of them closes."""
     top = hooks.top()
-    ledger = (top.ledger if isinstance(top, Keeper) else None) or Ledger()
+    ledger = top._ledger if isinstance(top, Keeper) else None
+    ledger = ledger if ledger and ledger.is_open else Ledger()
     scope = Scope(lambda top: keeper_over(top, ledger))
     scope.open()
     ledger.enter()

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from torchsan.trace.sites import Site, Spot
+from torchsan.trace.threads import lock
 
 if TYPE_CHECKING:
     from torchsan.undo.guard import Guard
 
 
+open_ledgers: list[Ledger] = []
+"""Those that a block is open for, in any thread, oldest first."""
+
+
 class Ledger:
     def __init__(self) -> None:
         self.is_open = True
-        self._blocks = 0
+        self._first_thread = threading.get_ident()
+        self._blocks: Counter[int] = Counter()
         self.guards: set[weakref.ref[Guard]] = set()
         self.costs: dict[Spot, tuple[int, int]] = {}
         """For each line that would have spoilt a save: how often, and how many bytes were kept."""
@@ -24,15 +32,27 @@ class Ledger:
         self.costs[site.spot] = writes + 1, total + nbytes
 
     def enter(self) -> None:
-        self._blocks += 1
+        with lock:
+            if self not in open_ledgers:
+                open_ledgers.append(self)
+            self._blocks[threading.get_ident()] += 1
+            self.is_open = True  # another thread may have closed it since this one chose it
 
     def leave(self) -> None:
-        """Writes are no longer heard after the last block, so move the live saves out of their reach."""
-        self._blocks -= 1
-        if self._blocks:
-            return
-        self.is_open = False
-        for reference in list(self.guards):
-            if (guard := reference()) is not None:
+        """A thread's writes are not traced after its last block, so move the live saves out of their reach.
+
+        Other threads than the first have come here with its hooks, and stay traced.
+        """
+        with lock:
+            own = threading.get_ident()
+            ident = own if own in self._blocks else self._first_thread  # a session may be stopped from elsewhere
+            self._blocks -= Counter([ident])
+            if not self._blocks:
+                self.is_open = False
+                open_ledgers.remove(self)
+            elif ident != self._first_thread or ident in self._blocks:
+                return
+            guards = [reference() for reference in list(self.guards)]
+            self.guards.clear()
+            for guard in filter(None, guards):
                 guard.end_of(self)
-        self.guards.clear()

@@ -40,6 +40,9 @@ class protect:
             raise TypeError("protect() takes no arguments; to decorate a function, write @torchsan.protect()")
         self._blocks = _Blocks()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()  # a copy is not open
+
     @never_compiled
     def __enter__(self) -> None:
         block = protecting()

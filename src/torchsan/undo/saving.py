@@ -13,7 +13,7 @@ from torchsan.source.sites import locate
 from torchsan.trace import faults, hooks, node_names
 from torchsan.trace.devices import is_capturing, journal_syncs
 from torchsan.trace.introspection import version_counter
-from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of
+from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of, sparse_parts_of
 from torchsan.trace.private import (
     as_parameter,
     is_custom,
@@ -25,13 +25,15 @@ from torchsan.trace.private import (
     unobserved,
     version_of,
 )
+from torchsan.trace.threads import lock
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.copies import copy_of, differences, differs_from, laid_out
-from torchsan.undo.guard import Guard, lock
+from torchsan.undo.guard import Guard
 from torchsan.undo.journal import MISSED
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Cause, Save
+from torchsan.undo.shared_copies import shared_copy_of
 from torchsan.undo.verify import raise_if
 from torchsan.undo.versions import missed_a_write
 
@@ -78,13 +80,21 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
             save.is_newest = sequence_number_of(root_of(tensor).grad_fn) == sequence_number() - 1
     if memory is None:
         if ledger and not is_kept_by_others:  # sparse, nested, wrapped: no region says what a write touches
-            save.snapshot, save.tensor, save.original = tensor.detach().clone(), None, None
+            save.snapshot, save.tensor, save.original = _whole_copy_of(tensor), None, None
         return
     guard = Guard.take(memory, save, tensor)
     if is_exposed(memory, tensor.untyped_storage()) and (ledger or _is_worth_watching(save, tensor, memory)):
         save.form = Form.of(tensor)
-        with unobserved():
+        with lock, unobserved():
             guard.snapshot_new(save, tensor)
+
+
+def _whole_copy_of(tensor: Tensor) -> Tensor:
+    if type(tensor) in (Tensor, Parameter) and not tensor.is_meta:
+        with lock, unobserved():
+            if sparse_parts_of(tensor):
+                return shared_copy_of(tensor.detach())
+    return tensor.detach().clone()  # in sight of any mode, since a tracer's tensors have no memory either
 
 
 def _tangent_of(tensor: Tensor) -> tuple[Tensor, int] | None:
@@ -128,7 +138,7 @@ def _in_stream_order(save: Save) -> AbstractContextManager[None]:
 
 
 def cause_of(save: Save) -> Cause | None:
-    with unobserved():
+    with lock, unobserved():
         return save.journal.cause_for(save) if save.journal else save.cause
 
 
@@ -138,7 +148,9 @@ def saved_values(save: Save) -> Tensor | None:
 
 def may_differ(save: Save) -> bool:
     """Whether its saved values are kept apart from its memory."""
-    return not save.lost and (save.snapshot is not None or bool(save.journal and save.journal.may_have_changed(save)))
+    with lock:
+        is_logged = save.journal is not None and (save.journal.is_private or save.journal.may_have_changed(save))
+        return not save.lost and (save.snapshot is not None or is_logged)
 
 
 def differences_in(save: Save, now: Tensor) -> Tensor | None:
@@ -223,8 +235,8 @@ def _restored(save: Save) -> Tensor:
         conflicts.tell(Conflict(save, None))
         return save.snapshot.clone()  # in sight of any mode, since a tracer's tensors have no memory either
     with lock, unobserved(), _in_stream_order(save):
-        if save.snapshot is None and missed_a_write(save):
-            raise refusal(save, MISSED)
+        if save.lost or (save.snapshot is None and missed_a_write(save)):  # another thread may have lost it just now
+            raise refusal(save, save.lost or MISSED)
         if save.snapshot is not None:  # copied again, since backward may write to what it is given
             is_compiled = node_names.is_compiled(running_node())
             values = laid_out(save.snapshot, save.region, at_any_price=is_compiled)

@@ -6,7 +6,8 @@ import weakref
 
 from torch import Tensor
 
-from torchsan.trace.private import sequence_number, share_version, version_of
+from torchsan.trace.private import sequence_number, version_of
+from torchsan.trace.version_counters import share_version
 from torchsan.undo.save import Cause, Save
 
 

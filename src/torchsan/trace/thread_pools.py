@@ -1,0 +1,48 @@
+"""A pool's threads outlive any block, so each task is traced as the code that submitted it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from torchsan.trace import threads
+from torchsan.trace.events import thread
+
+if TYPE_CHECKING:
+    from torchsan.trace.scope import Scope
+
+Function = Callable[..., Any]
+
+
+class _Task:
+    def __init__(self, function: Function, scopes: list[Scope]) -> None:
+        self._function, self._scopes = function, scopes
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as entered:
+            for scope in self._scopes:
+                if scope.is_open and scope not in thread.scopes:
+                    scope.keep_patches(entered)
+                    scope.enter_thread()
+                    entered.callback(scope.leave_thread)
+            return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self._function,)  # a subclass may send its tasks to another interpreter
+
+
+def submitting(original: Function) -> Function:
+    """Wraps a pool's method whose first argument is the function to run."""
+
+    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if scopes := [scope for scope in threads.scopes() if scope.is_open]:
+            scopes[0].before_other_thread(may_compute=True)
+            if args:
+                args = (_Task(args[0], scopes), *args[1:])
+            elif "func" in kwargs:
+                kwargs["func"] = _Task(kwargs["func"], scopes)
+        return original(self, *args, **kwargs)
+
+    return submit
