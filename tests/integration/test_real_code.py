@@ -119,7 +119,7 @@ def test_transformers_as_the_users_own_code(device):
 )
 def test_pytorchs_own_module_samples(names, device):
     if device.type == "cuda":
-        names = names[:3]  # the attention layers have most of the samples, and are slow on the stand-in device
+        names = names[:3]  # the attention layers are slow on the stand-in device
     outcome = in_own_process("-m", "support.module_db", str(device), *names)
     assert not outcome["failures"], "\n".join(outcome["failures"][:5])
     assert sorted(outcome["compared"]) == outcome["modules"]

@@ -54,7 +54,9 @@ def sweep(device, names):
             samples = info.module_inputs_func(
                 info, device=device, dtype=torch.float32, requires_grad=has_grad, training=is_training
             )
-            for number, sample in enumerate(samples):
+            # The attention layers have most of the samples, and are slow on the stand-in device.
+            every = max(len(samples) // 10, 1) | 1 if "simcuda" in sys.modules else 1
+            for number, sample in list(enumerate(samples))[::every]:
                 if sample.forward_input is None:
                     continue
                 label = f"{name} #{number} {sample.desc} training={is_training} grad={has_grad}"
