@@ -1,10 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+from support.machines import MACHINES, is_offered
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +22,10 @@ class Project:
     def __init__(self, path, server):
         self.path, self._server = path / "project", server
         self.path.mkdir()
+        self.variables = {}
+        self.stdin = os.devnull
+        self.prelude = ""
+        """Code to run first, in the same process. It exits with status 77 if this machine lacks what it needs."""
 
     def write(self, name, *parts):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -31,13 +37,24 @@ class Project:
     def files(self):
         return {str(each.relative_to(self.path)): each.is_file() and each.read_bytes() for each in self.path.rglob("*")}
 
+    def contain_by(self, way):
+        """One of TORCHSAN_CONTAINMENT's values, or a key of `support.machines.MACHINES`."""
+        name, self.prelude = MACHINES.get(way, (way, ""))
+        self.variables["TORCHSAN_CONTAINMENT"] = name
+
     def fix(self, *words):
-        return self.python("fix", *words)
+        done = self.python("fix", *words)
+        if "does not work here" in done.stderr and not is_offered(self.variables["TORCHSAN_CONTAINMENT"]):
+            pytest.skip(done.stderr)
+        return done
 
     def python(self, *words):
         out, err = self.path.with_name("out"), self.path.with_name("err")
-        print(json.dumps([str(self.path), words, str(out), str(err)]), file=self._server.stdin, flush=True)
+        request = [str(self.path), words, str(out), str(err), str(self.stdin), self.variables, self.prelude]
+        print(json.dumps(request), file=self._server.stdin, flush=True)
         status = int(self._server.stdout.readline())
+        if status == 77:
+            pytest.skip(err.read_text())
         return subprocess.CompletedProcess(words, status, out.read_bytes().decode(errors="replace"), err.read_text())
 
 

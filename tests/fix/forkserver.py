@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import sys
+import tempfile
 import traceback
 
 import torch._dynamo  # noqa: F401
@@ -15,9 +16,14 @@ from torchsan.source import paths
 from torchsan.trace import tracer
 
 
-def serve(folder, words, out, err):
+def serve(folder, words, out, err, stdin, variables, prelude):
+    os.dup2(os.open(stdin, os.O_RDONLY), 0)
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    os.environ.update(variables)
+    tempfile.tempdir = None
     for number, path in ((1, out), (2, err)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+    exec(prelude, {})
     os.chdir(folder)
     paths.START = sys.path[0] = folder
     if words[0] == "fix":
@@ -30,6 +36,7 @@ def serve(folder, words, out, err):
 if __name__ == "__main__":
     import torchsan.checks.session  # noqa: F401
 
+    sys.path.insert(1, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))  # for `support`
     sys.dont_write_bytecode = True
     tracer.current()
     for line in sys.stdin:

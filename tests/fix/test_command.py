@@ -2,11 +2,8 @@
 
 import os
 import shutil
-import signal
 import stat
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -263,12 +260,21 @@ def test_mode_link_encoding_line_ends_and_comments_are_kept(project):
 
 @pytest.mark.parametrize("when", ["first run", "later"])
 def test_a_file_that_changed_meanwhile_is_refused(project, when):
-    condition = "" if when == "first run" else "test -e ran && "
-    project.write("train.py", LOST, f"import os\nos.system('{condition}echo \"# mine\" >> train.py; touch ran')\n")
+    project.write("train.py", LOST)
+    project.prelude = f"""if True:
+        from torchsan.fix.lab import Lab
+        run = Lab.run
+        def run_and_edit(lab, *args, **options):
+            result = run(lab, *args, **options)
+            if lab.count == {1 if when == "first run" else 2}:
+                with open("train.py", "a") as file:
+                    file.write("# mine\\n")
+            return result
+        Lab.run = run_and_edit
+    """
     done = project.fix("--write", "train.py")
     assert done.returncode == (1 if when == "first run" else 2)
     assert "changed since it was read" in done.stderr
-    assert "whose effects were not contained" in done.stderr
     assert project.read("train.py").startswith(LOST)
     assert project.read("train.py").endswith("# mine\n")
 
@@ -288,16 +294,83 @@ def test_a_wrong_call_gets_one_clear_line(project):
     assert (done.returncode, done.stderr.splitlines()[-1]) == (2, "torchsan: error: No module named no_such_module")
 
 
-def test_terminated_it_leaves_no_trace(project, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
-    project.write("train.py", LOST, "import os, time\nos.system(f'echo {os.getpid()} > ../pid')\ntime.sleep(600)\n")
-    before, note = project.files(), tmp_path / "pid"
-    command = [sys.executable, "-m", "torchsan", "fix", "--write", "train.py"]
-    environment = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen(command, cwd=project.path, env=environment, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (note.exists() and note.read_text()):
-            time.sleep(0.05)
-        process.terminate()
-    assert (process.returncode, project.files(), os.listdir(scratch)) == (128 + signal.SIGTERM, before, [])
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(note.read_text()), 0)
+def test_hard_links_stay_one_file(project):
+    project.write("train.py", LOST)
+    os.link(project.path / "train.py", project.path / "twin.py")
+    assert project.fix("--write", "train.py").returncode == 0
+    assert project.files() == {"train.py": MENDED.encode(), "twin.py": MENDED.encode()}
+    assert (project.path / "train.py").samefile(project.path / "twin.py")
+
+
+def test_one_patch_holds_files_of_several_encodings(project):
+    files = {
+        "train.py": ("# coding: latin-1\nimport gr\xf6\xdfe, marked\n", "latin-1", "\n"),
+        "gr\xf6\xdfe.py": ("", "utf-8", "\r\n"),
+        "marked.py": ("", "utf-8-sig", "\r\n"),
+    }
+
+    def saved(body):
+        texts = {name: (head + "# \xe9\n" + body).replace("\n", end) for name, (head, _, end) in files.items()}
+        return {name: text.encode(files[name][1]) for name, text in texts.items()}
+
+    for name, data in saved(LOST).items():
+        (project.path / name).write_bytes(data)
+    project.fix("train.py")
+    subprocess.run(["git", "apply", "../out"], cwd=project.path, check=True)
+    assert project.files() == saved(MENDED)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "x.new(8, 64).zero_()",
+        "torch.FloatTensor(8, 64).normal_()",
+        "torch.cat([torch.empty_like(x[:4]), x[4:]]).fill_(1)",
+        "torch.ones(64).resize_(8, 64).repeat(1, 1).copy_(x)",
+        "(torch.cat([x, x.new_empty(8, 64)]) * 2)[:8]",
+    ],
+)
+def test_uninitialised_memory_does_not_block_a_proof(project, start):
+    project.write(
+        "train.py",
+        f"""
+        import ctypes, os, torch
+        layer = torch.nn.Linear(64, 64)
+        for _ in range(3):
+            x = torch.randn(8, 64)
+            for freed in [torch.zeros(8, 64) for _ in range(8)]:
+                ctypes.memmove(freed.data_ptr(), bytes(each % 64 for each in os.urandom(2048)), 2048)
+            out = layer(x + {start}).relu()
+            out += x
+            out.sum().backward()
+        """,
+    )
+    done = project.fix("--write", "train.py")
+    assert "out = out + x" in project.read("train.py"), done.stderr
+
+
+def test_a_library_without_bytecode_is_compiled_once_and_costs_no_search_for_each_file(project):
+    for number in range(30):
+        project.write(f"site-packages/library/part{number}.py", "value = 1\n")
+    project.write(
+        "train.py",
+        LOST,
+        """
+        import os, sys
+        work = []
+        sys.addaudithook(lambda event, facts: event == "compile" and "library" in str(facts[1]) and work.append(1))
+        sys.setprofile(lambda at, event, _: event == "call" and at.f_code.co_name == "realpath" and work.append(0))
+        sys.dont_write_bytecode = False
+        sys.path.insert(0, "site-packages")
+        for number in range(30):
+            __import__(f"library.part{number}")
+        sys.setprofile(None)
+        with open(os.path.join(os.environ["TRITON_CACHE_DIR"], "work"), "a") as file:
+            print(work.count(1), work.count(0), file=file)
+        """,
+    )
+    project.variables["TRITON_CACHE_DIR"] = str(project.path.with_name("cache"))
+    project.fix("train.py")
+    work = [tuple(map(int, line.split())) for line in project.read("../cache/work").splitlines()]
+    assert [compiled for compiled, _ in work] == [30] + [0] * (len(work) - 1) != [30]
+    assert max(searches for _, searches in work) < 10

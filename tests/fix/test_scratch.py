@@ -1,6 +1,7 @@
 """A contained program must see what it would see on the real disk, and leave that disk as it was."""
 
 import pytest
+from support.machines import WAYS
 
 HEAD = """
 import glob, gzip, io, json, os, pathlib, shutil, sqlite3, tarfile, tempfile, zipfile
@@ -29,7 +30,10 @@ ACTIONS = {
         with open("runs/a/log.txt", "r+") as file:
             file.write("X")
         print(pathlib.Path("runs/a/log.txt").read_text())
-        os.truncate("runs/b.txt", 1)
+        with io.FileIO("runs/b.txt", "r+") as file:
+            file.truncate(1)
+        os.utime("runs/b.txt", (0, 0))
+        print(os.stat("runs/b.txt").st_mtime)
         os.chmod("runs/b.txt", 0o600)
         os.close(os.open("new.txt", os.O_CREAT | os.O_WRONLY))
         pathlib.Path("touched.txt").touch()
@@ -42,6 +46,10 @@ ACTIONS = {
         with tempfile.NamedTemporaryFile("w", dir=".", delete=False) as file:
             file.write("whole")
         os.replace(file.name, "runs/b.txt")
+        with tempfile.NamedTemporaryFile("w", delete=False) as file:
+            file.write("from afar")
+        os.replace(file.name, "moved.txt")
+        os.link("moved.txt", "runs/linked.txt")
         print(sorted(glob.glob("**/*.txt", recursive=True)))
     """,
     "folders": """
@@ -109,20 +117,16 @@ def prepare(project, actions):
     (project.path / "alias.txt").symlink_to("runs/a/log.txt")
 
 
+@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", ACTIONS)
-def test_the_program_sees_its_own_writes_and_the_disk_does_not(project, name):
+def test_the_program_sees_its_own_writes_and_the_disk_does_not(project, name, way):
     prepare(project, ACTIONS[name])
+    project.contain_by(way)
     before = project.files()
     contained = project.fix("train.py").stderr
     assert project.files() == before
+    project.prelude = ""
     plain = project.python("train.py").stderr.splitlines()[-1]
     assert plain.startswith("ValueError: (")
     assert f"  {plain}\n" in contained
     assert project.files() != before
-
-
-def test_a_write_that_cannot_be_redirected_fails_instead(project):
-    prepare(project, '\nio.FileIO("notes.txt", "w")\n')
-    before = project.files()
-    assert "cannot send this write to a scratch folder" in project.fix("train.py").stderr
-    assert project.files() == before

@@ -10,15 +10,20 @@ from torchsan.findings.formats.text import counted, render_text
 from torchsan.fix.comparison import place
 from torchsan.fix.draft import Draft, line_at
 from torchsan.fix.judge import Left, Mended
-from torchsan.source.edits import unified_diff
+from torchsan.source.edits import git_patch, unified_diff
 from torchsan.source.lines import remember
 
 _MOST_TRIED = 6
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
 
 
+def patch(draft: Draft) -> bytes:
+    """All of a draft's edits, as `git apply` takes them."""
+    return b"".join(git_patch(draft.originals.source(path), draft.texts[path]) for path in sorted(draft.texts))
+
+
 def diff(before: Draft, after: Draft) -> str:
-    """As `git apply` takes it."""
+    """To be read."""
     paths = sorted(before.texts.keys() | after.texts.keys())
     return "".join(unified_diff(before.source(path), after.source(path).text) for path in paths)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchsan.findings.formats.escape import inert, inert_lines
@@ -13,28 +15,28 @@ from torchsan.findings.formats.text import counted, render_fault, render_uncover
 from torchsan.findings.settings import Settings
 from torchsan.fix.draft import Draft
 from torchsan.fix.lab import Lab
+from torchsan.fix.trial.record import Run
 from torchsan.runner import Target, TargetError
-from torchsan.source.edits import check_writable, write_source
+from torchsan.source.edits import check_writable, uninterrupted, write_source
 from torchsan.source.files import SourceError
 
 if TYPE_CHECKING:
     from torchsan.fix.mending import Outcome
 
 WRONG_CALL = 2
-
-_NOTICE = """\
-torchsan: {name} will run several times, with fixed seeds and no standard input{steps}.
-torchsan: Its file writes go to a scratch folder. These effects are not contained: the network, other programs that it
-torchsan: starts, files that native code opens (beyond the usual savers), and PyTorch's and Hugging Face's caches."""
+_MOST_NAMED = 5
 
 
 def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -> int:
     """Gives the exit status: 0 when the files, as they are left, have nothing to report."""
     if target.name == "-":
         raise TargetError("fix needs a file to edit, and cannot take the program from standard input")
-    limit = f", for {counted(steps, 'step')} each" if steps else "; --steps N shortens the runs"
-    _say(_NOTICE.format(name=inert(target.name), steps=limit))
     with _unwinding_on_sigterm(), contextlib.closing(Lab(target, steps, _progress)) as lab:
+        given = "the same standard input" if lab.inputs.has_standard_input else "no standard input"
+        limit = f", for {counted(steps, 'step')} each" if steps else "; --steps N shortens the runs"
+        _progress(f"{target.name} will run several times, with fixed seeds and {given}{limit}.")
+        for sentence in lab.containment.notice():
+            _progress(sentence)
         try:
             from torchsan.fix.mending import Mender  # which imports torch
             from torchsan.trace.support import UnsupportedTorch
@@ -44,19 +46,20 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
             outcome = Mender(lab, settings).mend()
         except (UnsupportedTorch, SourceError) as error:
             raise TargetError(str(error)) from None
-    _tell(outcome)
+    _tell(outcome, lab.containment.why_denied())
     draft, run = outcome.final
     if write and not _write(draft):
         return WRONG_CALL
     _say(f"torchsan: {_summary(outcome, write)}")
-    for gap in run.uncovered:
+    for gap in (*run.uncovered, *lab.inputs.gaps(), *_unwatched_programs(run)):
         _say("", render_uncovered(gap))
     if run.error and not run.is_explained:
         return run.status
-    return int(bool(outcome.left or (outcome.edits and not write) or run.error))
+    is_unchecked = not run.called_torch and (run.imported_torch or bool(run.started_programs))
+    return int(bool(outcome.left or (outcome.edits and not write) or run.error or is_unchecked))
 
 
-def _tell(outcome: Outcome) -> None:
+def _tell(outcome: Outcome, why_denied: str | None) -> None:
     from torchsan.fix import account
 
     draft, run = outcome.final
@@ -65,35 +68,49 @@ def _tell(outcome: Outcome) -> None:
         _say("", *account.of_edit(edit))
     if outcome.edits:
         _say("")
-        patch = account.diff(Draft(draft.originals), draft)
-        # A patch must hold the file's very characters; a terminal must not obey them.
-        is_shown = sys.stdout.isatty()
-        _print("\n".join([*account.for_terminal(patch, wants_color(sys.stdout)), ""]) if is_shown else patch, draft)
+        # A patch must hold the file's very bytes; a terminal must not obey them.
+        if sys.stdout.isatty():
+            lines = account.for_terminal(account.diff(Draft(draft.originals), draft), wants_color(sys.stdout))
+            _print("\n".join([*lines, ""]).encode(sys.stdout.encoding, "backslashreplace"))
+        else:
+            _print(account.patch(draft))
     for left in outcome.left:
         _say("", *account.of_left(left, color))
     for fault in run.faults:
         _say("", render_fault(fault))
     if run.error and not run.is_explained:
-        _say("", "torchsan: the program fails for a reason of its own, so what follows that point is not checked:")
+        is_denied = why_denied and run.denied is not None and (not run.denied or any(map(_is_writable, run.denied)))
+        cause = "at a write that `fix` seems to have denied" if is_denied else "for a reason of its own"
+        _say("", f"torchsan: the program fails {cause}, so what follows that point is not checked:")
         _say(*_indented(inert_lines(run.traceback.rstrip() or run.error)))
-    if run.started_programs:
-        commands = list(dict.fromkeys(run.started_programs))[:5]
-        _say(
-            "",
-            "torchsan: each run started other programs, whose effects were not contained:",
-            *_indented(map(inert, commands)),
-        )
+        if is_denied:
+            _say(f"torchsan: {why_denied}")
     if outcome.edits or outcome.left or run.error:
         _say("")
+
+
+def _is_writable(path: str) -> bool:
+    """Whether the program, uncontained, could write there."""
+    return next((os.access(each, os.W_OK) for each in (Path(path), *Path(path).parents) if os.path.exists(each)), False)
+
+
+def _unwatched_programs(run: Run) -> list[str]:
+    commands = list(dict.fromkeys(run.started_programs))
+    if not commands:
+        return []
+    more = f"; and {len(commands) - _MOST_NAMED} more" if len(commands) > _MOST_NAMED else ""
+    return [f"other programs that it started were not watched: {'; '.join(commands[:_MOST_NAMED])}{more}"]
 
 
 def _write(draft: Draft) -> bool:
     """All files or none, as far as can be known beforehand."""
     files = [(draft.originals.source(path), text) for path, text in draft.texts.items()]
     try:
-        for act in (check_writable, write_source):
+        for source, text in files:
+            check_writable(source, text)
+        with uninterrupted():
             for source, text in files:
-                act(source, text)
+                write_source(source, text)
     except SourceError as error:
         _say(f"torchsan: error: {inert(str(error))}")
         return False
@@ -107,7 +124,16 @@ def _summary(outcome: Outcome, write: bool) -> str:
         parts.append(f"wrote {made}" if write else f"proved {made} (nothing is changed without --write)")
     if outcome.left:
         parts.append(f"{counted(len(outcome.left), 'finding')} left to you")
-    return "; ".join(parts) or f"no findings{' up to the failure' * bool(outcome.final.run.error)}"
+    if parts:
+        return "; ".join(parts)
+    run = outcome.final.run
+    if run.error:
+        return "no findings up to the failure"
+    if run.called_torch:
+        return "no findings"
+    if run.imported_torch:
+        return "nothing was checked, since the program made no call into PyTorch. Did it get its input?"
+    return "nothing was checked, since the program did not import torch"
 
 
 def _progress(text: str) -> None:
@@ -123,11 +149,9 @@ def _say(*lines: str) -> None:
         print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
-def _print(text: str, draft: Draft) -> None:
-    encodings = {draft.source(path).encoding.removesuffix("-sig") for path in draft.texts}
-    encoding = sys.stdout.encoding if sys.stdout.isatty() or len(encodings) > 1 else encodings.pop()
+def _print(data: bytes) -> None:
     with contextlib.suppress(OSError):
-        sys.stdout.buffer.write(text.encode(encoding, "backslashreplace"))
+        sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
 

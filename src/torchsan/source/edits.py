@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 import stat
+import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -44,24 +46,54 @@ def apply_edits(source: Source, edits: Iterable[Edit]) -> str:
 
 
 def unified_diff(source: Source, text: str) -> str:
-    """The change from the source to `text`, as `git apply` takes it. It holds the user's text unescaped."""
+    """The change from the source to `text`, for people to read. It holds the user's text unescaped."""
+    name = _name_in_diff(source.path)
+    return _diff(source.text, text, f"a/{name}", f"b/{name}")
+
+
+def git_patch(source: Source, text: str) -> bytes:
+    """The change from the source to `text`, as `git apply` takes it: in the file's own bytes, whatever they encode."""
+    name = os.fsencode(_name_in_diff(source.path)).decode("latin-1")
+    old, new = (each.encode(source.encoding).decode("latin-1") for each in (source.text, text))
+    return _diff(old, new, _quoted(f"a/{name}"), _quoted(f"b/{name}")).encode("latin-1")
+
+
+def _name_in_diff(path: str) -> str:
+    return shown(path).replace(os.sep, "/").lstrip("/")
+
+
+def _quoted(name: str) -> str:
+    """As git writes a name that has a quote, a backslash or a control character."""
+    escaped = re.sub(r'["\\\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", name)
+    return name if escaped == name else f'"{escaped}"'
+
+
+def _diff(old: str, new: str, old_name: str, new_name: str) -> str:
     import difflib
 
-    def lines(of: str) -> list[str]:
-        return re.findall(r"[^\n]*\n|[^\n]+", ("\ufeff" if source.encoding == "utf-8-sig" else "") + of)
-
-    name = shown(source.path).replace(os.sep, "/").lstrip("/")
-    diff = difflib.unified_diff(lines(source.text), lines(text), f"a/{name}", f"b/{name}")
+    old_lines, new_lines = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in (old, new))
+    diff = difflib.unified_diff(old_lines, new_lines, old_name, new_name)
     return "".join(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n" for line in diff)
 
 
 def write_source(source: Source, text: str) -> None:
-    """Replace the file by `text`, in the file's encoding. Raises SourceError, and changes nothing, if it cannot."""
+    """Put `text` in the file, in the file's encoding. Raises SourceError, and changes nothing, if it cannot."""
     data = check_writable(source, text)
+    write = write_atomically if _can_be_replaced(os.path.realpath(source.path)) else write_in_place
     try:
-        write_atomically(source.path, data, last_check=lambda: check_writable(source, text))
+        write(source.path, data, last_check=lambda: check_writable(source, text))
     except OSError as error:
         raise SourceError(source.path, f"cannot be written: {error.strerror}") from None
+
+
+def _can_be_replaced(path: str) -> bool:
+    """Whether a new file could stand in for this one: not if it has other names, is a mount, or is another user's."""
+    try:
+        file, folder = os.stat(path), os.stat(os.path.dirname(path))
+    except OSError:
+        return True  # the write will say what is wrong
+    is_own = not hasattr(os, "geteuid") or os.geteuid() in (0, file.st_uid)
+    return file.st_nlink <= 1 and is_own and file.st_dev == folder.st_dev
 
 
 def check_writable(source: Source, text: str) -> bytes:
@@ -112,12 +144,75 @@ def write_atomically(path: StrPath, data: bytes, *, last_check: Callable[[], obj
             if hasattr(os, "chown"):
                 with contextlib.suppress(OSError):  # only root may give a file away
                     os.chown(scratch, old.st_uid, old.st_gid)
+            _copy_extended_attributes(target, scratch)
             os.chmod(scratch, stat.S_IMODE(old.st_mode))
         retry_if_in_use(replace)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(scratch)
         raise
+
+
+def _copy_extended_attributes(old: str, new: str) -> None:
+    """Access control lists are among them."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            for name in os.listxattr(old):
+                with contextlib.suppress(OSError):
+                    os.setxattr(new, name, os.getxattr(old, name))
+
+
+def write_in_place(path: StrPath, data: bytes, *, last_check: Callable[[], object] = lambda: None) -> None:
+    """Overwrite the file itself, so that its hard links see the change.
+
+    That is not atomic. So the old contents are first saved beside it, and stay there if this is killed half-way.
+    """
+    backup = f"{os.path.realpath(path)}.torchsan-{os.urandom(3).hex()}.orig"
+    with uninterrupted(), open(path, "r+b", buffering=0) as file:
+
+        def put(contents: bytes) -> None:
+            file.seek(0)
+            rest = memoryview(contents)
+            while rest:
+                rest = rest[file.write(rest) :]
+            file.truncate()
+            os.fsync(file.fileno())
+
+        old = file.read()
+        is_whole = True
+        try:
+            with open(backup, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+                copy.write(old)
+                copy.flush()
+                os.fsync(copy.fileno())
+            last_check()
+            is_whole = False
+            try:
+                put(data)
+            except OSError:  # the disk is full, but the old contents still have their room
+                put(old)
+                is_whole = True
+                raise
+            is_whole = True
+        finally:
+            if is_whole:
+                with contextlib.suppress(OSError):
+                    os.unlink(backup)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and requests to terminate take effect when the block has ended. Only for the main thread."""
+    received: list[int] = []
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in received:
+            signal.raise_signal(number)
 
 
 def retry_if_in_use(action: Callable[[], _T]) -> _T:

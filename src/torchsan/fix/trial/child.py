@@ -6,20 +6,28 @@ import atexit
 import builtins
 import contextlib
 import multiprocessing
+import multiprocessing.spawn
 import os
 import pickle
 import random
 import signal
 import sys
+import tempfile
 import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from torchsan import runner
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
-from torchsan.fix.trial.containment import contain
+from torchsan.fix.trial import results
+from torchsan.fix.trial.denials import denied_paths
 from torchsan.fix.trial.record import Job, Run
+from torchsan.fix.trial.renames import rename_across_mounts
+from torchsan.fix.trial.sources import serve_sources
+from torchsan.run.imports import after_torch_import
 from torchsan.run.spool import Spool
 from torchsan.run.watcher import Plan, Watcher
 from torchsan.source import paths
@@ -29,19 +37,19 @@ from torchsan.trace.tracebacks import hide_scaffolding
 if TYPE_CHECKING:
     from torchsan.checks.base import Check
 
-JOB, RESULT, STDOUT, STDERR = "job.pickle", "run.pickle", "stdout", "stderr"
+JOB = "job.pickle"
 SEED = 0
+_CALLED_TORCH = "called torch"
 
 
 def carry_out(job: Job) -> NoReturn:
-    """Run the program in this process, leave a Run in the job's folder, and exit."""
+    """Run the program in this process, which is contained already, leave a Run in the job's folder, and exit."""
     try:
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)  # or Windows ends lines twice
-        for number, path in enumerate((os.devnull, os.path.join(job.folder, STDOUT), os.path.join(job.folder, STDERR))):
-            os.dup2(os.open(path, flags), number)
         atexit._clear()  # they are the parent's
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        tempfile.tempdir = None  # TMPDIR may have changed
         os.chdir(job.start)
+        sys.path[1:] = job.search_path
         paths.START = job.start
         _Trial(job).go()
     except BaseException:
@@ -53,20 +61,22 @@ def carry_out(job: Job) -> NoReturn:
 class _Trial(Watcher):
     def __init__(self, job: Job) -> None:
         # Every kind is looked for, since an edit must not cause even a finding that the settings would hide.
-        spool = Spool(Path(job.folder, "workers"))
+        spool = _spool_of(job)
         super().__init__(Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool))
         self._job, self._run = job, Run()
         self._checks: list[Check] = []
 
     def go(self) -> NoReturn:
         run = self._run
-        run.loaded = contain(self._job)
+        run.loaded = _adapt_process(self._job)
         sys.addaudithook(self._note_programs)
         _seed_python()
         was_imported = "torch" in sys.modules
         self.start()
         if was_imported:
             self._insist_on_same_environment()
+        else:
+            after_torch_import(lambda: setattr(run, "imported_torch", True))
         try:
             error = runner.execute(self._job.target)
         except runner.TargetError as wrong:
@@ -80,6 +90,7 @@ class _Trial(Watcher):
             hide_scaffolding(error)
             run.traceback = "".join(traceback.format_exception(error))
             run.is_explained = "\ntorchsan: " in run.traceback
+            run.denied = None if run.is_explained else denied_paths(error)
             run.error = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
         run.status = runner.conclude(error)
         if run.status and run.error is None:
@@ -111,15 +122,13 @@ class _Trial(Watcher):
         from torchsan.checks.base import Check
         from torchsan.fix.trial.clues import Effects, Origins
         from torchsan.fix.trial.recorder import Recorder
+        from torchsan.fix.trial.uninitialized import GarbageFiller
         from torchsan.trace import events
 
         # Before the session, whose count of steps may end the run: the last pass must be recorded by then.
-        for probe in (
-            Recorder(self._run),
-            Origins(self._run),
-            *[Effects(self._run, self._job)] * bool(self._job.edited),
-        ):
-            probe.start()
+        probes = [GarbageFiller, Recorder, Origins, *([Effects] if self._job.edited else [])]
+        for probe in probes:
+            probe(self._run, self._job).start()
         torch.manual_seed(SEED)
         super()._start_session()
         self._checks = [each for each in events.listeners if isinstance(each, Check)]
@@ -132,6 +141,7 @@ class _Trial(Watcher):
         def importing(name: str, *args: Any, **kwargs: Any) -> Any:
             if name.partition(".")[0] == "torch" and builtins.__import__ is importing:
                 builtins.__import__ = original
+                self._run.imported_torch = True
                 if dict(os.environ) != environment:
                     self._run.needs_fresh_process = True
                     self._finish()
@@ -152,21 +162,52 @@ class _Trial(Watcher):
     def _finish(self) -> NoReturn:
         run = self._run
         self.stop_session()
-        for child in multiprocessing.active_children():
-            child.terminate()
+        for worker in multiprocessing.active_children():
+            worker.terminate()
         with contextlib.suppress(Exception):
             sys.stdout.flush()
         report = Report.merged([self.report, *self.plan.workers.reports().values()])
         run.findings, run.faults = report.findings, run.faults + report.faults
         run.uncovered = report.uncovered
         run.used_compiler = compiler_is_loaded()
-        Path(self._job.folder, RESULT).write_bytes(pickle.dumps(run))
+        run.called_torch = self.plan.workers.is_claimed(_CALLED_TORCH)
+        results.save(run, self._job)
         os._exit(0)
+
+
+def _spool_of(job: Job) -> Spool:
+    return Spool(Path(job.folder, "workers"))
+
+
+def _adapt_process(job: Job) -> dict[str, bytes]:
+    """What each Python process of a run does first. Gives the hashes of the user's files, as they are loaded."""
+
+    def note_first_call() -> None:
+        from torchsan.fix.trial.recorder import FirstCall
+        from torchsan.trace import events
+
+        events.subscribe(FirstCall(lambda: _spool_of(job).claim(_CALLED_TORCH)))
+
+    rename_across_mounts()
+    after_torch_import(note_first_call)
+    prepare = multiprocessing.spawn.get_preparation_data
+    # A spawned process unpickles this data before it imports the script.
+    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | {"torchsan": _WorkerBootstrap(job)}
+    return serve_sources(job)
+
+
+@dataclass(frozen=True)
+class _WorkerBootstrap:
+    """Adapts the process that unpickles it."""
+
+    job: Job
+
+    def __reduce__(self) -> tuple[Callable[[Job], object], tuple[Job]]:
+        return _adapt_process, (self.job,)
 
 
 def _seed_python() -> None:
     """For a program that sets no seeds. NumPy is seeded when it is imported, by the program or by torch."""
-    from torchsan.run.imports import after_torch_import
 
     def seed_numpy() -> None:
         if "numpy" in sys.modules:
@@ -181,4 +222,6 @@ def _seed_python() -> None:
 
 
 if __name__ == "__main__":
-    carry_out(pickle.loads(Path(sys.argv[1], JOB).read_bytes()))
+    from torchsan.fix.trial import child  # under its own name, by which workers find what it pickles
+
+    child.carry_out(pickle.loads(Path(sys.argv[1], JOB).read_bytes()))

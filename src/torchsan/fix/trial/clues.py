@@ -9,7 +9,7 @@ from torchsan.checks.base import location_of
 from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import plain_name
 from torchsan.fix.trial.record import Job, Refusal, Run
-from torchsan.fix.trial.recorder import Probe, line_of, reads_nothing
+from torchsan.fix.trial.recorder import Probe, reads_nothing
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace.context import running_module
@@ -42,7 +42,7 @@ class Origins(Probe):
         for target in tensors_in(call.target):
             memory = known_memory(target)
             if memory is not None and self in memory.tags:
-                self.run.expanded_at[line_of(call.site)] = location_of(memory.tags[self])
+                self.run.expanded_at[self.line_of(call.site)] = location_of(memory.tags[self])
         if call.kwargs.get("inplace") and not call.site.is_direct and (module := _innermost_module()) is not None:
             # Only a module's first few calls are looked at, since naming it is slow.
             calls = vars(module)["_torchsan_calls"] = vars(module).get("_torchsan_calls", 0) + 1
@@ -54,7 +54,7 @@ class Origins(Probe):
             return
         has_graph = any(_depends_on_others(each, root_of(target)) for each in call.tensors() if each is not target)
         refusal = Refusal(plain_name(call.name), has_graph, _innermost_module() is not None, bool(self.run.passes))
-        self.run.refusals[line_of(call.site)] = refusal
+        self.run.refusals[self.line_of(call.site)] = refusal
 
 
 def _depends_on_others(tensor: Tensor, own: Tensor) -> bool:
@@ -73,14 +73,14 @@ class Effects(Probe):
     """Looks at the edited lines, and at who still reads a tensor that one of them no longer writes to."""
 
     def __init__(self, run: Run, job: Job) -> None:
-        super().__init__(run)
+        super().__init__(run, job)
         self._edited, self._displaced = job.edited, job.displaced
         self._detached: set[Memory | None] = set()
         self._cut_off: set[Memory | None] = set()
         """The weights behind what was detached: since the last backward, and for it."""
 
     def called(self, call: Call) -> None:
-        line, receiver = line_of(call.site), call.receiver
+        line, receiver = self.line_of(call.site), call.receiver
         if self.run.saw_displaced and self.run.missed_by is None:
             self._look_for_readers(call)
         if not isinstance(receiver, Tensor):
@@ -108,7 +108,7 @@ class Effects(Probe):
     def _look_for_readers(self, call: Call) -> None:
         if call.name == "grad" and isinstance(call.receiver, Tensor) and len(call.args) == 1:
             if call.result is None and not call.receiver.is_leaf:  # it was meant to be the leaf
-                self.run.missed_by = line_of(call.site)
+                self.run.missed_by = self.line_of(call.site)
         elif call.name != "requires_grad_" and not reads_nothing(call):
             self._check(call.site, list(call.tensors()))
 
@@ -126,4 +126,4 @@ class Effects(Probe):
         for tensor in tensors:
             memory = known_memory(tensor)
             if memory and any(overlaps(Region.of(tensor), old) for old in memory.tags.get(self, ())):
-                self.run.missed_by = self.run.missed_by or line_of(site)
+                self.run.missed_by = self.run.missed_by or self.line_of(site)

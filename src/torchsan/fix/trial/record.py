@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchsan.findings.finding import Finding
+from torchsan.fix.contain.base import PathMap
 from torchsan.runner import Target
 from torchsan.source.location import Location
 
@@ -62,9 +63,13 @@ class Refusal(NamedTuple):
 class Job:
     target: Target
     start: str
+    search_path: list[str]
+    """`sys.path` after its first entry. These three are as the run sees them; all else has real paths."""
+    paths: PathMap
     folder: str
-    """The run's own scratch folder."""
-    temporary: str
+    """Where the run leaves its results."""
+    bytecode: str
+    """A folder for compiled modules, which all runs share."""
     sources: dict[str, bytes]
     """What to run in place of these files."""
     steps: int | None = None
@@ -95,6 +100,11 @@ class Run:
     needs_fresh_process: bool = False
     used_compiler: bool = False
     started_programs: list[str] = field(default_factory=list)
+    imported_torch: bool = False
+    called_torch: bool = False
+    """Whether any watched process made a call into PyTorch."""
+    denied: list[str] | None = None
+    """If it seems to have failed for a write that was denied, the paths that this may have been to."""
 
     passes: list[Pass] = field(default_factory=list)
     values: dict[tuple[Line, str], list[Value]] = field(default_factory=dict)

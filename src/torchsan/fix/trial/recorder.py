@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
+import threading
 import traceback
 from collections import Counter
-from functools import cache
+from collections.abc import Callable
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -14,7 +16,8 @@ from torch import Tensor
 from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape
 from torchsan.fix.trial.digests import digest_of
-from torchsan.fix.trial.record import Gradient, Line, Pass, Run, Value
+from torchsan.fix.trial.record import Gradient, Job, Line, Pass, Run, Value
+from torchsan.source.ownership import is_user_code
 from torchsan.source.sites import locate
 from torchsan.trace import events, torch_frames
 from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
@@ -29,22 +32,14 @@ EVERY_CALL = frozenset(
     + ["Parameter", "data="]
 )
 
+ALLOCATING = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
+
 # They only pass elements on, which may be uninitialised. Whatever computes with those is recorded.
 _MOVES = CONVERSIONS | RESHAPES | {"clone", "__deepcopy__", "untyped_storage", "Tensor", "Parameter", "pin_memory"}
 _FILLING = frozenset({"Parameter", "tensor", "Tensor", "data=", "copy_", "__setitem__", "requires_grad_"})
 _SPLITTING = frozenset({"chunk", "split", "tensor_split"})
 _ALWAYS_UP_TO = 256
 """After this many visits, a line is recorded ever more seldom."""
-
-
-def line_of(site: Site) -> Line:
-    return _line_of(site.spot, site.code.co_filename)
-
-
-@cache
-def _line_of(spot: Spot, filename: str) -> Line:
-    location = locate(spot.code, spot.lasti)
-    return Line(os.path.realpath(location.path), location.line)
 
 
 def reads_nothing(call: Call) -> bool:
@@ -57,13 +52,29 @@ def reads_nothing(call: Call) -> bool:
     return memory is not None and bool(results) and all(known_memory(each) is memory for each in results)
 
 
+def is_uninitialized(call: Call) -> bool:
+    """Whether the call gives a new tensor whose elements have no values yet."""
+    if call.name in ("Tensor", "new"):  # they take either sizes or data
+        sizes = call.args[1:] if call.name == "new" else call.args
+        return bool(sizes or "size" in call.kwargs) and all(isinstance(each, Integral | torch.Size) for each in sizes)
+    return call.name in ALLOCATING
+
+
 class Probe(Listener):
     """Listens in the program's main process, and fills in a Run."""
 
     after = EVERY_CALL
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, job: Job) -> None:
+        self.run, self.job = run, job
+        self._lines: dict[tuple[Spot, str], Line] = {}
+
+    def line_of(self, site: Site) -> Line:
+        key = site.spot, site.code.co_filename  # equal code objects may come from different files
+        if key not in self._lines:
+            location = locate(site.spot.code, site.spot.lasti)
+            self._lines[key] = Line(self.job.paths.real(os.path.realpath(location.path)), location.line)
+        return self._lines[key]
 
     def start(self) -> None:
         events.subscribe(self)
@@ -77,8 +88,8 @@ class Probe(Listener):
 
 
 class Recorder(Probe):
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
+    def __init__(self, run: Run, job: Job) -> None:
+        super().__init__(run, job)
         self._visits: Counter[tuple[Line, str]] = Counter()
         self._order = itertools.count()
         self._leaves: dict[int, Tensor] = {}
@@ -90,12 +101,12 @@ class Recorder(Probe):
         if name in _FILLING and site.is_direct:
             filled = call.result if name in ("Parameter", "tensor", "Tensor") else call.receiver
             if isinstance(filled, Tensor) and (memory := memory_of(filled)) is not None:
-                memory.tags[self] = line_of(site)
+                memory.tags[self] = self.line_of(site)
         if name in _SPLITTING and site.is_direct and len(self.run.pieces) < _ALWAYS_UP_TO:
             self.run.pieces.append([tuple(each.shape) for each in tensors_in(call.result)])
         if "inplace" in call.kwargs:  # alike, whichever way the flag is set
             self._record(site, name, [call.result])
-        elif name in _MOVES or "empty" in name or reads_nothing(call):
+        elif name in _MOVES or is_uninitialized(call) or reads_nothing(call):
             return
         elif (target := call.target) is not None:
             self._record(site, name, [each for each in call.tensors() if each is not target])
@@ -106,7 +117,9 @@ class Recorder(Probe):
         self._record(step.site, "step", step.updated)
 
     def _record(self, site: Site, name: str, tensors: list[Tensor]) -> None:
-        key = line_of(site), name
+        if not is_user_code(site.code.co_filename) and threading.current_thread() is not threading.main_thread():
+            return  # a library's own threads, such as those that load a checkpoint, run in no fixed order
+        key = self.line_of(site), name
         visits = self._visits[key] = self._visits[key] + 1
         if tensors and (visits <= _ALWAYS_UP_TO or not visits % 2 ** (visits.bit_length() - 6)):
             value = Value(next(self._order), len(self.run.passes), tuple(map(digest_of, tensors)))
@@ -128,3 +141,19 @@ class Recorder(Probe):
     def _filled_at(self, leaf: Tensor) -> Line | None:
         memory = known_memory(leaf)
         return memory.tags.get(self) if memory else None
+
+
+class FirstCall(Listener):
+    """Calls back at the first call into PyTorch, in any process: until then, nothing has been checked."""
+
+    after = EVERY_CALL
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self._callback = callback
+
+    def called(self, call: Call) -> None:
+        events.unsubscribe(self)
+        self._callback()
+
+    def failed(self, call: Call, error: Exception) -> None:
+        self.called(call)

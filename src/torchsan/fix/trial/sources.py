@@ -1,0 +1,85 @@
+"""Makes a process import the edited sources, wherever they lie, and compile each module once for all trials.
+
+Python's own cache of bytecode is of little use here: what a trial writes to it is dropped, or denied.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.util
+import marshal
+import os
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+from torchsan.fix.trial.record import Job
+from torchsan.source.lines import remember
+from torchsan.source.ownership import is_user_code
+from torchsan.source.paths import absolute
+
+
+class _BytecodeCache:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._names = folder, set(os.listdir(folder))
+
+    def get(self, key: bytes) -> bytes | None:
+        if self._names and (name := hashlib.sha256(key).hexdigest()) in self._names:
+            with contextlib.suppress(OSError), open(os.path.join(self._folder, name), "rb") as file:
+                return file.read()
+        return None
+
+    def put(self, key: bytes, data: bytes) -> None:
+        path = os.path.join(self._folder, hashlib.sha256(key).hexdigest())
+        with contextlib.suppress(OSError):
+            with open(partial := f"{path}.{os.urandom(6).hex()}", "wb") as file:
+                file.write(data)
+            os.replace(partial, path)
+
+
+def serve_sources(job: Job) -> dict[str, bytes]:
+    """Gives the hashes of the user's files, by their real paths. They fill in as the files are loaded."""
+    loaded: dict[str, bytes] = {}
+    cache = _BytecodeCache(job.bytecode)
+    loader: Any = SourceFileLoader
+    get_data, get_code = loader.get_data, loader.get_code
+
+    def data_of(self: SourceFileLoader, path: str) -> bytes:
+        data: bytes
+        if path.endswith(".pyc"):
+            data = cache.get(os.fsencode(path)) or get_data(self, path)
+        elif path != self.path or not _is_users(self):
+            data = get_data(self, path)
+        else:
+            real = job.paths.real(os.path.realpath(path))
+            data = job.sources[real] if real in job.sources else get_data(self, path)
+            loaded[real] = hashlib.sha256(data).digest()
+            if real in job.sources:
+                for name in {path, absolute(path)}:
+                    remember(name, importlib.util.decode_source(data))
+        return data
+
+    def code_of(self: SourceFileLoader, name: str) -> Any:
+        if not _is_users(self):
+            return get_code(self, name)
+        # By its text, since the bytecode that Python has cached is of the unedited file.
+        source = self.get_data(self.path)
+        key = os.fsencode(self.path) + b"\0" + source
+        is_plain = type(self) is SourceFileLoader  # a subclass may transform the code
+        if is_plain and (compiled := cache.get(key)):
+            return marshal.loads(compiled)
+        code = self.source_to_code(source, self.path)
+        if is_plain:
+            cache.put(key, marshal.dumps(code))
+        return code
+
+    loader.get_data, loader.get_code = data_of, code_of
+    loader.set_data = lambda self, path, data, **_: cache.put(os.fsencode(path), bytes(data))
+    return loaded
+
+
+def _is_users(loader: SourceFileLoader) -> bool:
+    """Asked once for a folder, not for each of a library's thousand files."""
+    if loader.name == "__main__" or os.path.islink(loader.path):
+        return is_user_code(loader.path)
+    return is_user_code(os.path.join(os.path.dirname(loader.path), "__init__.py"))

@@ -1,0 +1,51 @@
+"""Gives uninitialised memory the same contents in every trial, so that two runs of a program can agree."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from torchsan.fix.trial.record import Job, Run
+from torchsan.fix.trial.recorder import ALLOCATING, Probe, is_uninitialized
+from torchsan.trace.devices import is_capturing
+from torchsan.trace.events import Call
+from torchsan.trace.memory import bytes_of, memory_of
+from torchsan.trace.private import unobserved
+
+_RESIZING = frozenset({"resize_", "resize_as_"})
+_MOST_BYTES = 2**28  # a larger buffer may count on its pages being handed out only when they are used
+_GARBAGE = -0.7310586
+"""Not 0, or an edit that reads garbage in place of zeros would pass."""
+
+
+class GarbageFiller(Probe):
+    """A program may carry garbage along, as in a half-filled buffer, and compute with it before a mask."""
+
+    before = _RESIZING
+    after = _RESIZING | ALLOCATING | {"Tensor", "new"}
+
+    def __init__(self, run: Run, job: Job) -> None:
+        super().__init__(run, job)
+        self._bytes_before = 0
+
+    def calling(self, call: Call) -> None:
+        self._bytes_before = call.receiver.untyped_storage().nbytes() if memory_of(call.receiver) else 0
+
+    def called(self, call: Call) -> None:
+        if call.name in _RESIZING:
+            _fill(call.result, self._bytes_before)
+        elif is_uninitialized(call) and call.target is None:
+            _fill(call.result, 0)
+
+
+def _fill(tensor: Tensor, first_byte: int) -> None:
+    if type(tensor) is not Tensor or memory_of(tensor) is None or tensor.is_quantized or is_capturing(tensor.device):
+        return
+    storage, size = tensor.untyped_storage(), tensor.element_size()
+    if not first_byte < storage.nbytes() <= _MOST_BYTES or first_byte % size or storage.nbytes() % size:
+        return
+    with unobserved():
+        garbage = bytes_of(storage)[first_byte:]
+        if size > 1 and (tensor.is_floating_point() or tensor.is_complex()):
+            garbage.view(tensor.dtype).fill_(_GARBAGE)
+        else:
+            garbage.fill_(1)
