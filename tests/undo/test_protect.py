@@ -593,7 +593,15 @@ def test_recomputation_from_a_changed_keyword_argument_is_refused():
     with torchsan.protect():
         y = checkpoint(lambda x, bias: (x + bias).sin(), w, bias=bias, use_reentrant=False)
     bias += 1
-    with pytest.raises(RuntimeError, match="got other values"):
+    with pytest.raises(RuntimeError, match="not one of its positional inputs"):
+        y.sum().backward()
+
+
+def test_recomputation_from_a_replaced_attribute_is_refused():
+    w, state = torch.ones(3, requires_grad=True), types.SimpleNamespace(bias=torch.ones(3))
+    with torchsan.protect(), pytest.raises(RuntimeError, match=r"got other values.*take that copy as an argument"):
+        y = checkpoint(lambda x: (x + state.bias).sin(), w, use_reentrant=False)
+        state.bias = state.bias + 1
         y.sum().backward()
 
 
@@ -644,7 +652,7 @@ def test_a_custom_function_gets_the_class_and_attributes_of_its_input():
 
 def test_recomputation_from_a_weight_with_new_data_is_refused():
     x, w = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
-    with torchsan.protect(), pytest.raises(RuntimeError, match="got other values"):
+    with torchsan.protect(), pytest.raises(RuntimeError, match="not one of its positional inputs"):
         loss = checkpoint(lambda x: x * w, x, use_reentrant=False).sum()
         w.data = w.data * 2
         loss.backward()

@@ -58,7 +58,20 @@ def writing_during_saves(weight, times):
     assert written
 
 
+class Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, w):
+        ctx.save_for_backward(x, w)
+        return x @ w.t()
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, w = ctx.saved_tensors
+        return grad @ w, grad.t() @ x
+
+
 FORWARDS = {
+    "custom Function": Linear.apply,
     "function": lambda x, w: F.linear(x, w),
     "in place": lambda x, w: x.clone().zero_().addmm_(x, w.t()),
     "list": lambda x, w: torch.einsum("ab,cb->ac", [x, w]),

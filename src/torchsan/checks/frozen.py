@@ -13,7 +13,7 @@ from torchsan.checks.elements import Elements
 from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.source.sites import locate
-from torchsan.trace import events
+from torchsan.trace import events, faults
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Call, Listener
 from torchsan.trace.memory import Form, Memory, is_exposed, may_be_written_unseen, memory_of, parts_of
@@ -131,7 +131,8 @@ class _Freezer(Listener):
         return _syncs.allows(tensor.device, (self._site.spot, each.name))
 
     def _error(self, each: _Frozen, what: str) -> RuntimeError:
-        return RuntimeError(f"{what} {each.name} ({each.form}), which was frozen at {_place(self._site)}")
+        text = f"{what} {each.name} ({each.form}), which was frozen at {_place(self._site)}"
+        return faults.meant(RuntimeError(text))
 
 
 def _keeps_values(write: Write) -> bool:

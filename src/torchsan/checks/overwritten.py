@@ -31,7 +31,7 @@ from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
 from torchsan.trace.memory import NUMPY, OTHER_LIBRARY, OTHER_PROCESS, memory_of
 from torchsan.trace.sites import Site
 from torchsan.undo import conflicts
-from torchsan.undo.conflicts import Conflict
+from torchsan.undo.conflicts import CHECKPOINT, Conflict, cures
 from torchsan.undo.save import Cause
 
 COMPILED = "the write is inside compiled code; to see its line, run once with TORCHDYNAMO_DISABLE=1"
@@ -102,7 +102,8 @@ class Overwritten(Check):
                 notes = ["writes to sparse, nested, quantized, meta and wrapped tensors are not traced"]
             label = _saved_label(conflict)
             also = related("saved", label, save.site) + related("needed", "needed here", conflict.needed_at)
-            details: dict[str, Any] = {"notes": notes, "help": [_keep_copy(conflict)], "error": conflict.error}
+            helps = cures(conflict.kept_in) if conflict.kept_in else [_keep_copy(conflict)]
+            details: dict[str, Any] = {"notes": notes, "help": helps, "error": conflict.error}
             self.found("saved-overwritten", save.site, message, label, also=also, **details)
             return
         elements = _elements(conflict, cause)
@@ -111,6 +112,8 @@ class Overwritten(Check):
             # An earlier write was taken to touch it, so the ones after that were not looked at.
             elements = Elements(save.form, None)
             label = f"may overwrite {elements}"
+        elif elements is None and conflict.kept_in:
+            label = f"replaces the values of {save.form}"
         elif elements is None or elements.amount == 0:
             elements = None
             message = "this write moves the version of a tensor that backward still needs"
@@ -119,6 +122,8 @@ class Overwritten(Check):
                 "no write changed what was saved, so PyTorch's check is only cautious: "
                 "all views of a tensor share one version"
             ]
+        out_of_place = advice.out_of_place(cause.site, cause.module)
+        helps = advice.alternatives(_keep_copy(conflict), out_of_place, None if save.ledger else advice.PROTECT)
         self.found(
             "saved-overwritten",
             cause.site,
@@ -126,11 +131,7 @@ class Overwritten(Check):
             label,
             also=_places(conflict),
             notes=notes + [COMPILED] * cause.is_compiled,
-            help=advice.alternatives(
-                _keep_copy(conflict),
-                advice.out_of_place(cause.site, cause.module),
-                None if save.ledger else advice.PROTECT,
-            ),
+            help=cures(conflict.kept_in) if conflict.kept_in else helps,
             module=cause.module,
             picture=elements and elements.picture,
             facts=_facts(conflict, cause) | {"touched": elements is not None},
@@ -187,6 +188,8 @@ class Overwritten(Check):
             else:
                 label = f"{other} shares this memory, and later changes {elements}"
             helps = [f"let {other} and PyTorch each have their own memory: `.copy()` or `.clone()`", advice.PROTECT]
+        if conflict.kept_in and not update:
+            helps = cures(conflict.kept_in)
         self.found(
             "untracked-write",
             place,
@@ -202,6 +205,10 @@ class Overwritten(Check):
 
 
 def _why_unchecked(conflict: Conflict, cause: Cause) -> str:
+    if conflict.kept_in == CHECKPOINT:
+        return "checkpointing checks only its positional inputs, and reads all else as it is during backward"
+    if conflict.kept_in:
+        return f"it checks only what `ctx.save_for_backward` is given, and not `{conflict.kept_in}`"
     if conflict.is_recomputed:
         return "checkpointing turns its version check off"
     if conflict.save.tensor is None:
@@ -220,6 +227,10 @@ def _elements(conflict: Conflict, cause: Cause) -> Elements | None:
 
 
 def _saved_label(conflict: Conflict, what: str | None = None) -> str:
+    if conflict.kept_in == CHECKPOINT:
+        return f"checkpointing runs this again in backward, and reads {what or 'the tensor'} anew"
+    if conflict.kept_in:
+        return f"{conflict.saver} keeps {what or 'it'} as `{conflict.kept_in}`"
     what = what or ("its result" if conflict.is_result else "its input")
     return f"{conflict.saver} saved {what} here"
 

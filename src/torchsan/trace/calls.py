@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from threading import get_ident
 from types import FrameType, FunctionType
 from typing import Any
@@ -13,11 +14,12 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import events, faults, hooks, nodes, racing_saves, threads, tracer
+from torchsan.trace import events, faults, hooks, nodes, racing_saves, reads, threads, tracer
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import WRITES, Call, after, before, followed, tell, thread
 from torchsan.trace.memory import known_memory
 from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
+from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, here, owners
 
 # Calls that look at no element and hand out no alias, besides most properties.
@@ -89,6 +91,8 @@ class Observer(TorchFunctionMode):
         if call is None:
             return func(*args, **kwargs)
 
+        if readers:
+            func = partial(reads.follow, call, func)
         outer, thread.call = thread.call, call
         first = thread.horizon = sequence_number()
         if given:

@@ -17,6 +17,8 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_IS_MEANT = "_torchsan_is_meant"
+
 handlers: list[Callable[[Exception], object]] = []
 """One for each open block."""
 precautions: list[Callable[[], object]] = []
@@ -50,8 +52,16 @@ def contained(function: Callable[P, R]) -> Callable[P, R | None]:
     return containing
 
 
+def meant(error: RuntimeError) -> RuntimeError:
+    """Mark an error that torchsan raises for the program on purpose, as `frozen` does."""
+    vars(error)[_IS_MEANT] = True
+    return error
+
+
 def raise_if_the_programs(error: Exception) -> None:
     """A signal handler, such as a timeout's, raises in whichever code is running, and that may be ours."""
+    if _IS_MEANT in vars(error):
+        raise error
     functions = [signal.getsignal(number) for number in signal.valid_signals()]
     functions = [getattr(each, "func", each) for each in functions if callable(each)]  # it may be a `partial`
     codes = {getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None) for each in functions}

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,6 +32,9 @@ from torchsan.trace.private import (
     type_in_messages,
     unobserved,
 )
+
+if TYPE_CHECKING:
+    from torchsan.trace.functions import Application
 
 Outfit = tuple[type[Tensor], dict[str, Any]]
 
@@ -82,6 +85,18 @@ class Hooks(ABC):
     @abstractmethod
     def rehook(self, packed: Any, pair: Pair) -> bool:
         """Hand one save over to these hooks, and say whether that could be done."""
+
+    @abstractmethod
+    def applying(self, function: type) -> Application | None:
+        """A custom Function's forward is about to run under these hooks."""
+
+    @abstractmethod
+    def pushed(self) -> None:
+        """The program has pushed the hooks that these run."""
+
+    @abstractmethod
+    def popped(self) -> None:
+        """It has popped them, or our block has ended first."""
 
 
 MakeHooks = Callable[[Hooks | Pair | None], Hooks]
@@ -141,12 +156,16 @@ def remove(make: MakeHooks) -> None:
         above.append(each)
     for each in reversed(above):
         hook_stack.push(each.pack, each.unpack)
+        if isinstance(each, Hooks) and not each.made_by:
+            each.popped()
 
 
 def push_foreign(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None:
     ours = top()
     hooks = ours.around(Pair(pack, unpack)) if isinstance(ours, Hooks) else Pair(pack, unpack)
     hook_stack.push(hooks.pack, hooks.unpack)
+    if isinstance(hooks, Hooks):
+        hooks.pushed()
 
 
 def pop_foreign() -> None:
@@ -156,7 +175,10 @@ def pop_foreign() -> None:
         above.append(ours.made_by)
         hook_stack.pop()
     try:
+        leaving = top()
         hook_stack.pop()
+        if isinstance(leaving, Hooks):
+            leaving.popped()
     finally:
         for make in reversed(above):
             add(make)

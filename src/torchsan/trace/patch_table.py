@@ -11,6 +11,7 @@ from torchsan.trace import (
     disguise,
     dispatch_handlers,
     events,
+    functions,
     hook_stack,
     hooks,
     legacy,
@@ -107,6 +108,12 @@ TABLE = (
         "to give a custom Function its very inputs back, also after the block",
         _unwatched("a custom Function's saved tensors lose their attributes"),
         is_lasting=True,
+    ),
+    Patch(
+        "torch.autograd.function:_SingleLevelFunction.apply",
+        functions.applying,
+        "to follow a reentrant checkpoint, and the tensors that a custom Function keeps on its ctx",
+        _unprotected("writes to the tensors of reentrant checkpoints and to `ctx` attributes"),
     ),
     Patch(
         "torch.autograd.function:FunctionCtx.mark_dirty",

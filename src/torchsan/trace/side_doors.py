@@ -16,7 +16,7 @@ from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, events, tracer
+from torchsan.trace import calls, events, functions, tracer
 from torchsan.trace.events import Call
 from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.memory import (
@@ -223,13 +223,14 @@ def marking(original: Function) -> Function:
     def mark_dirty(self: Any, *tensors: Tensor) -> None:
         original(self, *tensors)
         if not is_dynamo_compiling():
-            _tell_dirty(tensors)
+            _tell_dirty(self, tensors)
 
     return mark_dirty
 
 
 @never_compiled
-def _tell_dirty(tensors: Any) -> None:
+def _tell_dirty(ctx: Any, tensors: Any) -> None:
+    functions.note_dirty(ctx)
     with no_torch_function():
         for tensor in events.tensors_in(tensors):
             memory = known_memory(tensor)

@@ -12,15 +12,14 @@ from torch import Tensor
 
 from torchsan.trace.memory import Form, Memory, known_memory, may_be_written_unseen, memory_of
 from torchsan.trace.private import root_of, unobserved, version_of
-from torchsan.undo import conflicts
-from torchsan.undo.conflicts import Conflict
+from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
+from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import differs_from, fingerprint_of
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, changes_in, differences_in, may_differ, refusal, save_of
+from torchsan.undo.saving import refusal, save_of
 from torchsan.undo.verify import raise_if
 
-SHARED = "checkpointing computes its results again from this tensor, which is not one of its positional inputs"
 DIFFERENT = (
     "checkpointing computed it again and got other values, so a tensor that the function uses has changed since, "
     "other than its positional inputs, or the function is not repeatable"
@@ -34,7 +33,8 @@ CHANGED_INPUT = (
 class FirstRun:
     """The saves of a function under non-reentrant checkpointing. The second run makes the same, in the same order."""
 
-    def __init__(self, *, is_whole: bool) -> None:
+    def __init__(self, ledger: Ledger | None, *, is_whole: bool) -> None:
+        self.reads = FirstReads(ledger)
         self.is_whole = is_whole
         """False if our block began in the middle of the function."""
         self.saves: list[weakref.ref[Save]] = []
@@ -57,40 +57,20 @@ def _is_repeatable(tensor: Tensor) -> bool:
 
 
 class SecondRun:
-    def __init__(self, first: FirstRun) -> None:
+    def __init__(self, first: FirstRun, *, protects: bool) -> None:
         self._first, self._count = first, 0
         saves = (reference() for reference in first.saves)
-        self._disturbed = [save for save in saves if save is not None and not save.is_calm]
+        self.reads = SecondReads(first.reads, [save for save in saves if save is not None], protects=protects)
 
     def add(self, tensor: Tensor, *, is_protected: bool) -> None:
         index, self._count = self._count, self._count + 1
         earlier = self._first.saves[index]() if index < len(self._first.saves) else None
-        self._check_shared(tensor)
         if earlier is not None and not is_protected:
             self._first.again[index] = save_of(tensor, None, is_kept_by_others=True)
         elif earlier is not None and earlier.fingerprint is not None and earlier.region.shape == tensor.shape:
             has_changed = partial(differs_from, earlier.fingerprint, tensor)
             if tensor.is_cpu or not _is_surely_unchanged(earlier, tensor):
-                raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT))
-
-    def _check_shared(self, tensor: Tensor) -> None:
-        """Both runs save this very memory, as they do a weight."""
-        memory = known_memory(tensor) if self._disturbed else None
-        saves = [save for save in self._disturbed if memory and save.memory is memory and save.form == Form.of(tensor)]
-        if not saves or saves[0].is_bookkeeping or not all(map(may_differ, saves)):
-            return
-        if saves[0].ledger:
-            raise_if(partial(_differs_from_all, saves, tensor), tensor, partial(refusal, saves[0], SHARED))
-            return
-        changes = [changes_in(save, tensor) for save in saves]
-        if all(changed is not None for changed in changes):
-            conflicts.tell(Conflict(saves[0], cause_of(saves[0]), changed=changes[0], is_recomputed=True))
-
-
-def _differs_from_all(saves: list[Save], tensor: Tensor) -> Tensor:
-    masks = [differences_in(save, tensor) for save in saves]
-    no = torch.zeros((), dtype=torch.bool, device=tensor.device)
-    return torch.stack([no if mask is None else mask.any() for mask in masks]).all()
+                raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT, CHECKPOINT))
 
 
 def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
@@ -103,11 +83,11 @@ def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
 def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
     """Reentrant checkpointing saves its inputs after the first run, so the second starts from what the first left."""
 
-    def checked(*args: Any) -> Any:
+    def checked(*args: Any, **kwargs: Any) -> Any:
         with unobserved():
             inputs = [each for each in args if isinstance(each, Tensor) and not each.requires_grad and memory_of(each)]
             before = [(fingerprint_of(each), _write_count(each)) for each in inputs]
-        result = function(*args)
+        result = function(*args, **kwargs)
         for each, (fingerprint, writes) in zip(inputs, before, strict=True):
             with unobserved():
                 is_suspect = each.is_cpu or writes is None or writes != _write_count(each)

@@ -12,6 +12,8 @@ from torchsan.trace.private import operation_of, running_node
 from torchsan.trace.sites import Site, here
 from torchsan.undo.save import Cause, Save
 
+CHECKPOINT = "checkpoint"
+
 
 @dataclass(slots=True)
 class Conflict:
@@ -23,6 +25,8 @@ class Conflict:
     changed: Tensor | None = None
     """Which elements differ, where backward is about to use them regardless."""
     is_recomputed: bool = False
+    kept_in: str | None = None
+    """Where backward finds a tensor that autograd never saved: `CHECKPOINT`, or an expression such as `ctx.x`."""
 
     @property
     def saver(self) -> str:
@@ -40,6 +44,17 @@ class Conflict:
     def needed_at(self) -> Site:
         outermost = [backward for backward in events.backwards if backward.is_outermost]
         return outermost[-1].site if outermost else here()
+
+
+def cures(kept_in: str) -> list[str]:
+    """What to do about a change to a tensor that autograd never saved."""
+    if kept_in != CHECKPOINT:
+        return [f"keep a `.clone()` of the tensor in `{kept_in}`", "or move the write to after backward"]
+    return [
+        "clone the tensor outside the checkpointed function, and have the function take that copy as an argument: "
+        "`checkpoint(function, x, tensor.clone())`",
+        "or move the write to after backward, and out of the function",
+    ]
 
 
 _OPERATORS = {"getitem": "indexing", "setitem": "indexing", "rdiv": "div", "rpow": "pow", "ipow": "pow"}

@@ -234,6 +234,11 @@ class Guard(Journal):
     @_guarding
     def before_rebinding(self, tensor: Tensor, new: Tensor | None) -> None:
         """From now on, writes to other memory move this tensor's version, and plain backward reads that memory."""
+        for save in list(self.live()):
+            if save.holder() is tensor and (save.ledger or self._may_compare()):
+                save.rebound = fingerprint_of(self.recall(save))  # a copy would undo sharding
+                save.cause, save.snapshot = Cause(here(), ".data ="), None
+                self.drop(save)
         counter = self._counters.of(tensor)
         saves = [each for each in self.live() if each.tensor is tensor or (each.ledger and counter is each.counter)]
         if not saves or counter is None:
@@ -266,6 +271,11 @@ class Guard(Journal):
                 if save.ledger and save.tensor is not None:
                     save.fingerprint = fingerprint_of(save.tensor)
                 self.drop(save)
+
+    def give_up(self, ledger: Ledger, reason: str) -> None:
+        with lock:
+            for save in [save for save in self.live() if save.ledger is ledger and save.snapshot is None]:
+                self.lose(save, reason)
 
     @_guarding
     def end_of(self, ledger: Ledger) -> None:

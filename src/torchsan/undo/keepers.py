@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from torch import Tensor, is_grad_enabled, no_grad
 
-from torchsan.trace import hooks, node_names, tracer
+from torchsan.trace import functions, hooks, node_names, reads, tracer
+from torchsan.trace.events import Call
+from torchsan.trace.functions import Application
 from torchsan.trace.hooks import Hooks, Pair, Role
 from torchsan.trace.memory import known_memory
-from torchsan.trace.private import never_compiled, no_torch_function, running_node, uncompiled_wrapper
+from torchsan.trace.private import never_compiled, no_torch_function, uncompiled_wrapper
+from torchsan.trace.reads import readers
 from torchsan.trace.scope import Scope
+from torchsan.trace.sites import here
 from torchsan.undo import conflicts
+from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
 from torchsan.undo.checkpoints import FirstRun, SecondRun, leaving_inputs_alone
 from torchsan.undo.conflicts import Conflict
+from torchsan.undo.ctx_attributes import ForwardReads
 from torchsan.undo.ledger import Ledger, open_ledgers
 from torchsan.undo.save import Save
 from torchsan.undo.saving import lend, report_changes, require_same_tangent, save_of, value_of
@@ -48,18 +54,27 @@ class Keeper(Hooks):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
+        if readers:
+            reads.saving(tensor)
         with no_torch_function():
             return save_of(tensor, self.ledger)
 
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
-        if self._ledger and node_names.is_reentrant_checkpoint(node := running_node()):
-            _protect_reentry(node)
         with no_torch_function():
             tensor = value_of(packed)
         if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
             hooks.unpacked(self._ledger is not None)
         return tensor
+
+    def applying(self, function: type) -> Application:
+        return _Application(function, self.ledger)
+
+    def pushed(self) -> None:
+        """Only checkpointing's hooks need to know."""
+
+    def popped(self) -> None:
+        """Only checkpointing's hooks need to know."""
 
     def rehook(self, packed: Any, pair: Pair) -> bool:
         if not isinstance(packed, Save) or packed.rehooked is not None:
@@ -98,10 +113,51 @@ def protecting() -> Iterator[None]:
             scope.close()
 
 
-def _protect_reentry(node: Any) -> None:
-    """Reentrant checkpointing unpacks its inputs and then runs its function again, perhaps after the block."""
-    function = vars(node).setdefault("_torchsan_function", node.run_function)
-    node.run_function = protecting()(leaving_inputs_alone(function))
+class _Application(Application):
+    """One call of a custom Function, which may be that of a reentrant checkpoint."""
+
+    def __init__(self, function: type, ledger: Ledger | None) -> None:
+        self._name = function.__name__
+        self._attributes = None if functions.is_pytorchs(function) else ForwardReads(function, ledger)
+        self._checkpoint = FirstReads(ledger) if functions.is_checkpoint(function) else None
+        self._followers = [each for each in (self._attributes, self._checkpoint) if each is not None]
+        for follower in self._followers:
+            follower.start()
+
+    def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
+        for follower in reversed(self._followers):
+            follower.stop()
+        if readers:  # its forward may have used a kernel that no mode sees
+            call = Call(self._name, args, {}, here())
+            call.result = result
+            reads.report(call)
+        if ctx is not None and self._attributes is not None:
+            self._attributes.guard(ctx, args, result)
+        if self._checkpoint is not None and node_names.is_reentrant_checkpoint(ctx):
+            ctx.run_function = _following_second_run(ctx.run_function, self._checkpoint)
+            reads.keeping(result)
+
+
+def _following_second_run(function: Callable[..., Any], first: FirstReads) -> Callable[..., Any]:
+    """Reentrant checkpointing runs its function again in backward, perhaps after the block."""
+
+    @uncompiled_wrapper
+    def run_again(*args: Any, **kwargs: Any) -> Any:
+        with _second_reads(first, args):
+            return function(*args, **kwargs)
+
+    return protecting()(leaving_inputs_alone(run_again)) if first.protects else run_again
+
+
+@never_compiled
+def _second_reads(first: FirstReads, inputs: tuple[Any, ...]) -> SecondReads:
+    second = SecondReads(first, protects=first.protects, is_reentrant=True)
+    if first.protects:
+        with no_torch_function():
+            second.ignore(inputs)  # which have been restored, and are checked by `leaving_inputs_alone`
+    if not functions.keeps_graph():
+        first.release()
+    return second
 
 
 class _Custom(Keeper):
@@ -115,6 +171,11 @@ class _Custom(Keeper):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
+        if readers:
+            reads.saving(tensor)
+        return self._pack(tensor)
+
+    def _pack(self, tensor: Tensor) -> Any:
         with no_torch_function():
             save, given = lend(tensor) if self.ledger else (save_of(tensor, None, is_kept_by_others=True), tensor)
         return save, self.inner.pack(given)
@@ -122,8 +183,6 @@ class _Custom(Keeper):
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
         save, theirs = packed
-        if self._ledger and node_names.is_reentrant_checkpoint(node := running_node()):
-            _protect_reentry(node)
         if save is not None:
             require_same_tangent(save)
         tensor = self.inner.unpack(theirs)
@@ -144,10 +203,17 @@ def _compare(save: Save | None, tensor: object, *, is_recomputed: bool = False) 
 class _Checkpoint(_Custom):
     def __init__(self, ledger: Ledger | None, inner: Pair, *, is_whole: bool) -> None:
         super().__init__(ledger, inner)
-        self._run = FirstRun(is_whole=is_whole)
+        self._run = FirstRun(self.ledger, is_whole=is_whole)
+
+    def pushed(self) -> None:
+        self._run.reads.start()
+
+    def popped(self) -> None:
+        self._run.reads.stop()
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
+        reads.saving(tensor)
         with no_torch_function():
             save = self._run.add(tensor, self.ledger)
         return save, len(self._run.saves) - 1, self.inner.pack(tensor)
@@ -155,8 +221,6 @@ class _Checkpoint(_Custom):
     @uncompiled_wrapper
     def unpack(self, packed: Any) -> Tensor:
         save, index, theirs = packed
-        if save.ledger and node_names.is_reentrant_checkpoint(node := running_node()):
-            _protect_reentry(node)
         outer, _repeating.run = _repeating.run, self._run
         try:
             with protecting() if save.ledger and not hooks.is_protecting() else nullcontext():
@@ -178,11 +242,20 @@ _repeating = _Repeating()
 class _Recomputation(_Custom):
     def __init__(self, ledger: Ledger | None, inner: Pair) -> None:
         super().__init__(ledger, inner)
-        self._run = SecondRun(_repeating.run) if _repeating.run else None
+        self._run = SecondRun(_repeating.run, protects=self.protects) if _repeating.run else None
+
+    def pushed(self) -> None:
+        if self._run:
+            self._run.reads.start()
+
+    def popped(self) -> None:
+        if self._run:
+            self._run.reads.stop()
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
+        reads.saving(tensor)
         if self._run:
             with no_torch_function():
                 self._run.add(tensor, is_protected=self.ledger is not None)
-        return super().pack(tensor) if self.ledger else (None, self.inner.pack(tensor))
+        return self._pack(tensor) if self.ledger else (None, self.inner.pack(tensor))

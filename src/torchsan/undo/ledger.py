@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from torchsan.trace import faults
 from torchsan.trace.sites import Site, Spot
 from torchsan.trace.threads import lock
 
@@ -35,8 +36,14 @@ class Ledger:
         with lock:
             if self not in open_ledgers:
                 open_ledgers.append(self)
+                faults.precautions.append(self.give_up)
             self._blocks[threading.get_ident()] += 1
             self.is_open = True  # another thread may have closed it since this one chose it
+
+    def give_up(self, reason: str = "a fault in torchsan may have hidden a write to it") -> None:
+        """A write may have gone untraced, so refuse the live saves that have no copy yet."""
+        for guard in filter(None, [reference() for reference in list(self.guards)]):
+            guard.give_up(self, reason)
 
     def leave(self) -> None:
         """A thread's writes are not traced after its last block, so move the live saves out of their reach.
@@ -50,6 +57,7 @@ class Ledger:
             if not self._blocks:
                 self.is_open = False
                 open_ledgers.remove(self)
+                faults.precautions.remove(self.give_up)
             elif ident != self._first_thread or ident in self._blocks:
                 return
             guards = [reference() for reference in list(self.guards)]

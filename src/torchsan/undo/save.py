@@ -14,6 +14,7 @@ from torchsan.trace import events
 from torchsan.trace.context import running_module
 from torchsan.trace.devices import Streams
 from torchsan.trace.memory import Form, Memory
+from torchsan.trace.private import backward_id
 from torchsan.trace.selection import Selection
 from torchsan.trace.sites import Site, frames, here
 from torchsan.trace.training import Stake, stake
@@ -42,11 +43,14 @@ class Cause:
     """Whether it turned out to change no value."""
     is_exact: bool = True
     """False where it was taken to touch a save, since finding out would have meant waiting for a device."""
+    backward: int = -1
+    """The backward pass that made it, if one did."""
 
     @staticmethod
     def of(write: Write, *, with_elements: bool = True) -> Cause:
         selection = write.selection.kept() if with_elements and write.selection else None
         cause = Cause(write.site, write.operation, write.form, selection, is_compiled=write.is_compiled)
+        cause.backward = backward_id()
         if events.listeners:
             cause.module = running_module(frames())
             cause.is_exact = selection is None or write.may_sync
@@ -91,6 +95,10 @@ class Save:
     fingerprint: Tensor | None = None
     tangent: tuple[Tensor, int] | None = None
     """Its forward-mode tangent, and the version of that."""
+    holder: Callable[[], Tensor | None] = staticmethod(lambda: None)
+    """A weak reference to the program's own object, where backward will read that and not a saved tensor."""
+    rebound: Tensor | None = None
+    """The fingerprint of the saved values, once that object has been moved to other memory."""
     cause: Cause | None = None
     lost: str | None = None
     """Why the saved values cannot be had."""

@@ -43,7 +43,8 @@ REFILLED = "its storage was freed, and has not been refilled with the same value
 
 def save_of(tensor: Tensor, ledger: Ledger | None, *, is_kept_by_others: bool = False) -> Save:
     """Start to keep track of a tensor that autograd is saving."""
-    save = Save(version_counter(tensor))  # autograd saves no inference tensor
+    # Autograd saves no inference tensor, but a checkpointed function may read one.
+    save = Save(version_of(tensor) if is_kept_by_others else version_counter(tensor))
     save.ledger = ledger
     try:
         _track(save, tensor, is_kept_by_others)
@@ -180,13 +181,23 @@ def report_changes(save: Save, now: Tensor, *, is_recomputed: bool = False) -> N
             conflicts.tell(Conflict(save, cause_of(save), changed=changed, is_recomputed=is_recomputed))
 
 
-def refusal(save: Save, reason: str) -> RuntimeError:
-    place = locate(save.site.code, save.site.lasti)
+def old_values_are_zero(save: Save, changed: Tensor) -> bool:
+    """Whether only a part has changed, and that part held nothing but zeros. On a device this waits."""
+    with lock, unobserved(), _in_stream_order(save):
+        then = saved_values(save)
+        return then is not None and not changed.all() and not (changed & (then != 0)).any()
+
+
+def refusal(save: Save, reason: str, kept_in: str | None = None) -> RuntimeError:
+    place, cause = locate(save.site.code, save.site.lasti), cause_of(save)
+    write = locate(cause.site.code, cause.site.lasti) if cause and kept_in else None
+    where = f" at {write.path}:{write.line}" if write else ""
+    advice = "; ".join(conflicts.cures(kept_in)) if kept_in else "give that line a copy of the tensor, with .clone()"
     error = RuntimeError(
         f"torchsan.protect() cannot restore a tensor that was saved for backward at {place.path}:{place.line} and then "
-        f"modified by an inplace operation: {reason}. Give that line a copy of the tensor, with .clone()."
+        f"modified by an inplace operation{where}: {reason}. {advice[0].upper()}{advice[1:]}."
     )
-    conflicts.tell(Conflict(save, cause_of(save), error=error))
+    conflicts.tell(Conflict(save, cause, error=error, kept_in=kept_in))
     return error
 
 

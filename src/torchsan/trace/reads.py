@@ -1,0 +1,168 @@
+"""Which tensors each call reads, for the few stretches of a program where somebody needs to know.
+
+Autograd never sees the tensors that a checkpointed function finds by itself, or that a custom Function keeps on its
+`ctx`. Only the calls that use them show them. The function mode tells this thread's readers of each call.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchsan.trace import faults
+from torchsan.trace.events import Call, tensors_in
+from torchsan.trace.memory import Memory, memory_of
+from torchsan.trace.private import no_torch_function
+
+_READS_NO_ELEMENT = frozenset(
+    {f"{name}_like" for name in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")}
+    | {"backward", "grad", "grad=", "is_pinned", "record_stream", "register_hook", "requires_grad_", "retain_grad"}
+    | {"__format__", "__repr__", "is_shared", "storage", "untyped_storage"}
+)
+_READS_ONLY_ITS_RECEIVER = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
+_OVERWRITES = frozenset({"__setitem__", "bernoulli_", "copy_", "fill_", "normal_", "random_", "uniform_", "zero_"})
+_PICKS = frozenset({"gather", "index_select", "take", "take_along_dim"})
+
+
+class Operand(NamedTuple):
+    tensor: Tensor
+    memory: Memory
+    writes: int
+    """The storage's count of writes before the call."""
+
+
+class Reading:
+    """One call, with the plain tensors that it gets."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        targets = list(tensors_in(call.target))
+        self.targets = _operands(targets)
+        self.operands = _operands([each for each in _arguments(call) if not any(each is own for own in targets)])
+        self.results: list[Memory] = []
+        """The storages that it has made."""
+        self.reads: list[Operand] = []
+        """The operands, less those that it only took a view of, or keeps state in as batch norm does."""
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether the old values of its targets play no part."""
+        return self.call.name in _OVERWRITES or not self.call.is_in_place
+
+    @faults.contained
+    def finish(self) -> None:
+        results = [each.memory for each in _operands(list(tensors_in(self.call.result)))]
+        given = [each.memory for each in (*self.operands, *self.targets)]
+        self.results = [memory for memory in results if memory not in given]
+        self.reads = [each for each in self.operands if each.memory not in results]
+        self.reads = [each for each in self.reads if each.memory.writes == each.writes]
+
+    def picked(self, tensor: Tensor, flags: Tensor) -> Tensor:
+        """Of one flag for each element of an operand, those of the elements that the call uses."""
+        call = self.call
+        if call.name == "embedding" and tensor is call.argument(1, "weight"):
+            return flags[call.receiver]
+        if call.args and tensor is call.args[0]:
+            if call.name == "__getitem__":
+                return flags[call.args[1]]
+            if call.name in _PICKS and "out" not in call.kwargs:
+                picks: Tensor = getattr(torch, call.name)(flags, *call.args[1:], **call.kwargs)
+                return picks
+        return flags
+
+
+def _arguments(call: Call) -> list[Tensor]:
+    if call.name in _READS_NO_ELEMENT:
+        return []
+    if call.name in _READS_ONLY_ITS_RECEIVER:
+        return list(tensors_in(call.args[:1]))
+    is_factory = call.name == "new" or call.name.startswith("new_")
+    return list(tensors_in((call.args[1:], call.kwargs)) if is_factory else call.tensors())
+
+
+def _operands(tensors: list[Tensor]) -> list[Operand]:
+    return [Operand(each, memory, memory.writes) for each in tensors if (memory := memory_of(each)) is not None]
+
+
+class Reader:
+    """Override what you need. Its own calls are not traced."""
+
+    def calling(self, reading: Reading) -> None: ...
+    def called(self, reading: Reading) -> None: ...
+    def saving(self, tensor: Tensor, reading: Reading | None) -> None:
+        """Backward will use this tensor. `reading` is the call that saves it, if one was seen."""
+
+    def keeping(self, tensor: Tensor) -> None:
+        """A node keeps this tensor, or what it was computed from, where no hook sees it."""
+
+
+class _ThreadState(threading.local):
+    readers: tuple[Reader, ...] = ()
+    reading: Reading | None = None
+
+
+_state = _ThreadState()
+readers: list[Reader] = []
+"""Those of all threads, for a quick first test."""
+
+
+def add(reader: Reader) -> None:
+    _state.readers += (reader,)
+    readers.append(reader)
+
+
+def remove(reader: Reader) -> None:
+    _state.readers = tuple(each for each in _state.readers if each is not reader)
+    readers.remove(reader)
+
+
+def follow(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Make the call, and tell this thread's readers of it before and after."""
+    reading = _begin(call)
+    if reading is None:
+        return function(*args, **kwargs)
+    with no_torch_function():
+        for reader in _state.readers:
+            reader.calling(reading)
+    outer, _state.reading = _state.reading, reading
+    try:
+        call.result = function(*args, **kwargs)
+    finally:
+        _state.reading = outer
+    _conclude(reading)
+    return call.result
+
+
+def report(call: Call) -> None:
+    """Tell of a finished call that no mode sees."""
+    if (reading := _begin(call)) is not None:
+        _conclude(reading)
+
+
+@faults.contained
+def _begin(call: Call) -> Reading | None:
+    with no_torch_function():
+        return Reading(call) if _state.readers else None
+
+
+def _conclude(reading: Reading) -> None:
+    with no_torch_function():
+        reading.finish()
+        for reader in _state.readers:
+            reader.called(reading)
+
+
+def saving(tensor: Tensor) -> None:
+    with no_torch_function():
+        for reader in _state.readers:
+            reader.saving(tensor, _state.reading)
+
+
+def keeping(tensors: Any) -> None:
+    for reader in _state.readers:
+        for tensor in tensors_in(tensors):
+            reader.keeping(tensor)

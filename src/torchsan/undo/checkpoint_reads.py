@@ -1,0 +1,181 @@
+"""The tensors that a checkpointed function finds by itself: by keyword, in a container, a closure or a module.
+
+Checkpointing saves only positional tensors, and its second run reads the others as they are by then. So the first run
+remembers each tensor from outside that a call reads. The second compares it, and follows a change from call to call.
+It counts only once it reaches a tensor that is saved: a counter or a moving average changes no gradient.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from torchsan.trace.memory import Form, Memory, known_memory
+from torchsan.trace.private import no_torch_function, unobserved
+from torchsan.trace.reads import Reading
+from torchsan.trace.sites import TORCH_FOLDER
+from torchsan.undo.conflicts import CHECKPOINT
+from torchsan.undo.following import Change, Follower, changed_elements, contained, is_disturbed, remember
+from torchsan.undo.ledger import Ledger
+from torchsan.undo.save import Save
+from torchsan.undo.saving import cause_of, may_differ, old_values_are_zero
+
+SHARED = "checkpointing computes its results again from this tensor, which is not one of its positional inputs"
+
+_SUMS = {"add", "add_", "sub", "sub_", "__add__", "__iadd__", "__radd__", "__sub__", "__isub__", "__rsub__"}
+
+View = tuple[Memory | None, Form]
+
+
+class FirstReads(Follower):
+    def __init__(self, ledger: Ledger | None) -> None:
+        super().__init__(protects=ledger is not None)
+        self._ledger = ledger
+        self._made: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self.saves: dict[View, list[Save]] = {}
+        """For each view from outside, one save for each of its states that was read."""
+        self.written: set[Memory] = set()
+        """The storages from outside that the function itself writes to."""
+
+    @contained
+    def called(self, reading: Reading) -> None:
+        self._made.update(reading.results)
+        self.written.update(each.memory for each in reading.targets if each.memory not in self._made)
+        for tensor, memory, writes in reading.reads:
+            if memory not in self._made:
+                saves = self.saves.setdefault((memory, Form.of(tensor)), [])
+                if not saves or saves[-1].writes_before != writes:
+                    saves.append(remember(tensor, self._ledger))
+
+    def stop(self) -> None:
+        super().stop()
+        self._made.clear()
+
+    def release(self) -> None:
+        """No second run will follow, so an optimizer's step need not keep the old weights."""
+        self.saves.clear()
+
+
+class SecondReads(Follower):
+    """`saved` are the first run's own saves, which also show what compiled or scripted code has used."""
+
+    def __init__(
+        self, first: FirstReads, saved: Iterable[Save] = (), *, protects: bool, is_reentrant: bool = False
+    ) -> None:
+        super().__init__(protects=protects)
+        self._is_reentrant = is_reentrant
+        """Then backward uses this run's nodes. Otherwise it uses the first run's, with this run's saved tensors."""
+        self._written = first.written
+        self._saves: dict[View, list[Save]] = {}
+        for save in saved:
+            if save.memory is not None and not save.is_calm and not save.is_bookkeeping:
+                self._saves.setdefault((save.memory, save.form), []).append(save)
+        self._saves |= first.saves
+        self._rebound: dict[int, list[Save]] = {}
+        """For the objects that `.data =` has moved to other memory."""
+        with no_torch_function():
+            for save in (save for saves in first.saves.values() for save in saves):
+                if (holder := save.holder()) is not None and known_memory(holder) is not save.memory:
+                    self._rebound.setdefault(id(holder), []).append(save)
+        self._memories = {memory for memory, _ in self._saves}
+        self._reached: weakref.WeakKeyDictionary[Memory, dict[Save, Change]] = weakref.WeakKeyDictionary()
+        """The changes that have gone into each storage of this run."""
+        self._numbers: list[tuple[float, dict[Save, Change]]] = []
+        """The same for results of `item()`, which a later call gets as the very same object."""
+        self._judged: set[Save] = set()
+
+    def ignore(self, inputs: tuple[object, ...]) -> None:
+        for tensor in inputs:
+            if isinstance(tensor, Tensor) and (memory := known_memory(tensor)) is not None:
+                self._saves.pop((memory, Form.of(tensor)), None)
+
+    def start(self) -> None:
+        if self._written or any(is_disturbed(save) for each in self._saves.values() for save in each):
+            super().start()
+
+    @contained
+    def called(self, reading: Reading) -> None:
+        if not (reading.reads or reading.targets or reading.results):
+            return
+        changes = self._changes_in(reading, [each.tensor for each in reading.reads])
+        result = reading.call.result
+        by_number = self._changes_in_numbers(reading)
+        is_factor = self._is_reentrant and reading.call.name not in _SUMS
+        if by_number and is_factor and isinstance(result, Tensor) and result.requires_grad:
+            self._judge(by_number)  # autograd keeps a number without any hook
+        if changes := changes | by_number:
+            for memory in (*reading.results, *(each.memory for each in reading.targets)):
+                self._reached[memory] = self._reached.get(memory, {}) | changes
+            if isinstance(result, float):
+                self._numbers.append((result, changes))
+
+    @contained
+    def saving(self, tensor: Tensor, reading: Reading | None) -> None:
+        if reading is None:
+            self._judge(self._changes_in(None, [tensor]))
+            return
+        given, memory = [*reading.operands, *reading.targets], known_memory(tensor)
+        sources = [each for each in reading.operands if each.memory is memory] or given  # else it is made of them all
+        self._judge(self._changes_in(reading, [each.tensor for each in sources]))
+
+    @contained
+    def keeping(self, tensor: Tensor) -> None:
+        if self._is_reentrant:
+            self._judge(self._changes_in(None, [tensor]))
+
+    def _changes_in(self, reading: Reading | None, tensors: list[Tensor]) -> dict[Save, Change]:
+        changes: dict[Save, Change] = {}
+        for tensor in tensors:
+            memory = known_memory(tensor)
+            if memory is None:
+                continue
+            if change := self._change_of(tensor, memory, reading):
+                changes[change.save] = change
+            changes |= self._reached.get(memory, {})
+        return changes
+
+    def _changes_in_numbers(self, reading: Reading) -> dict[Save, Change]:
+        given = (*reading.call.args, *reading.call.kwargs.values())
+        used = [changes for number, changes in self._numbers if any(number is each for each in given)]
+        return {save: change for changes in used for save, change in changes.items()}
+
+    def _change_of(self, tensor: Tensor, memory: Memory, reading: Reading | None) -> Change | None:
+        """Unless it is in one of the states that the first run read."""
+        saves = [save for save in self._rebound.get(id(tensor), ()) if save.holder() is tensor]
+        if not saves and memory in self._memories:
+            saves = self._saves.get((memory, Form.of(tensor)), [])
+        if not saves or saves[0] in self._judged or not all(map(is_disturbed, saves)):
+            return None
+        masks = [mask for save in saves if (mask := changed_elements(save, tensor)) is not None]
+        if len(masks) < len(saves):
+            return None
+        with unobserved():
+            is_used = torch.stack([(reading.picked(tensor, each) if reading else each).any() for each in masks]).all()
+            if tensor.is_cpu and not is_used:
+                return None
+        return Change(saves[0], is_used, None if saves[0].ledger else masks[0])
+
+    def _judge(self, changes: dict[Save, Change]) -> None:
+        for save, change in changes.items():
+            if save not in self._judged:
+                self._judged.add(save)
+                if save.ledger or not self._is_meant(change):
+                    change.object_to(CHECKPOINT, SHARED)
+
+    def _is_meant(self, change: Change) -> bool:
+        """Whether it is state that the function writes itself, and that is no bug to read later.
+
+        PyTorch's own layers keep such state, as spectral norm does. So does a cache whose empty places are masked.
+        """
+        save = change.save
+        if save.memory not in self._written or change.changed is None or not may_differ(save):
+            return False
+        cause = cause_of(save)
+        library = cause.site.library if cause else None
+        if library is not None and library.code.co_filename.startswith(TORCH_FOLDER):
+            return True
+        is_partial = cause is not None and cause.form is not None
+        return is_partial and old_values_are_zero(save, change.changed)

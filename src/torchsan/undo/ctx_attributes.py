@@ -1,0 +1,202 @@
+"""The tensors that a custom Function keeps as `ctx.x`, where autograd neither sees nor checks them.
+
+A change to one counts if forward used the tensor, and backward then reads an element that has changed. What forward
+only passes along, such as a factor that a schedule sets later, is shared on purpose. So is what a backward writes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torchsan.regions.region import Region
+from torchsan.trace import functions, reads
+from torchsan.trace.events import Call, tensors_in
+from torchsan.trace.memory import Memory, bytes_of, known_memory, memory_of
+from torchsan.trace.private import backward_id, never_compiled, uncompiled_wrapper, unobserved, version_of
+from torchsan.trace.reads import Reading
+from torchsan.trace.sites import here
+from torchsan.undo.following import Change, Follower, changed_elements, contained, is_disturbed, remember
+from torchsan.undo.journal import MISSED
+from torchsan.undo.ledger import Ledger
+from torchsan.undo.save import Save
+from torchsan.undo.saving import cause_of
+
+UNSAVED = "backward reads it from the Function's ctx, where autograd does not keep it"
+_DEEPEST = 4
+
+_keep_nothing: weakref.WeakSet[type] = weakref.WeakSet()
+"""Functions whose last call left no tensor on its ctx. Their forward is not followed."""
+
+
+class _Kept(NamedTuple):
+    name: str
+    save: Save
+
+
+class ForwardReads(Follower):
+    def __init__(self, function: type, ledger: Ledger | None) -> None:
+        super().__init__(protects=ledger is not None)
+        self._function, self._ledger = function, ledger
+        self._is_followed = function not in _keep_nothing and not functions.wraps_custom_operator(function)
+        self._used: weakref.WeakSet[Memory] = weakref.WeakSet()
+
+    def start(self) -> None:
+        if self._is_followed:
+            super().start()
+
+    @contained
+    def called(self, reading: Reading) -> None:
+        self._used.update(each.memory for each in reading.reads)
+
+    @contained
+    def guard(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
+        """Remember what forward has left on the ctx."""
+        found = list(_tensors_on(ctx))
+        if not found:
+            _keep_nothing.add(self._function)
+            return
+        _keep_nothing.discard(self._function)
+        inputs = [each for each in tensors_in(args) if each.requires_grad or not self._is_followed]
+        used = {*self._used, *map(memory_of, (*inputs, *tensors_in(result)))} - {None}
+        found = [(name, tensor) for name, tensor in found if memory_of(tensor) in used and not tensor.is_inference()]
+        if kept := [_Kept(name, remember(tensor, self._ledger)) for name, tensor in found]:
+            for each in kept:
+                each.save.operation = self._function.__name__
+            functions.wrap_backward(ctx, _Backward(kept, protects=self.protects).run)
+        reads.keeping([tensor for _, tensor in found])
+
+
+def _tensors_on(ctx: Any) -> Iterator[tuple[str, Tensor]]:
+    for name, value in list(vars(ctx).items()):
+        if name != "run_function":  # a checkpoint's, which is followed when it runs
+            yield from _tensors_in(value, f"ctx.{name}", _DEEPEST)
+
+
+def _tensors_in(value: Any, name: str, depth: int) -> Iterator[tuple[str, Tensor]]:
+    """Each with the expression that gives it."""
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, nn.Module):
+        yield from ((f"{name}.{path}", each) for path, each in (*value.named_parameters(), *value.named_buffers()))
+        yield from ((f"{name}.{key}", each) for key, each in vars(value).items() if isinstance(each, Tensor))
+    elif depth and isinstance(value, list | tuple | dict):
+        for key, each in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if not isinstance(each, int | float | str):
+                yield from _tensors_in(each, f"{name}[{key!r}]", depth - 1)
+    elif depth and (isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))):
+        for key, each in list(getattr(value, "__dict__", {}).items()):
+            yield from _tensors_in(each, f"{name}.{key}", depth - 1)
+
+
+class _Backward:
+    def __init__(self, kept: list[_Kept], *, protects: bool) -> None:
+        self._kept, self.protects = kept, protects
+        self._made_in = backward_id()
+        """Checkpointing runs forward inside a backward pass."""
+
+    @uncompiled_wrapper
+    def run(self, ctx: Any, backward: Callable[[], Any]) -> Any:
+        follower = _BackwardReads(protects=self.protects)
+        self._find_disturbed(ctx, follower)
+        if not follower.disturbed:
+            return backward()
+        with follower:
+            gradients = backward()
+            _report_returned(gradients)
+        return gradients
+
+    @never_compiled
+    @contained
+    def _find_disturbed(self, ctx: Any, follower: _BackwardReads) -> None:
+        kept = self._kept
+        if not functions.keeps_graph():  # the ctx lives on, and an optimizer's step need not keep the old weights
+            self._kept = []
+        with unobserved():
+            now = dict(_tensors_on(ctx))
+            for name, save in kept:
+                tensor = now.get(name)
+                if tensor is None or save.holder() is not tensor or (memory := memory_of(tensor)) is None:
+                    continue  # the program has put another there, on purpose
+                is_missed = version_of(tensor) != save.version and memory.writes == save.writes_before
+                if save.ledger and save.journal and is_missed and save.form.region == Region.of(tensor):
+                    save.lost = MISSED
+                if is_disturbed(save) and not self._was_written_by_backward(save):
+                    follower.disturbed.setdefault(memory, []).append(_Disturbed(name, save, tensor))
+
+    def _was_written_by_backward(self, save: Save) -> bool:
+        cause = cause_of(save)
+        return cause is not None and cause.backward not in (-1, self._made_in)
+
+
+@never_compiled
+def _report_returned(gradients: Any) -> None:
+    reads.report(Call("return", (gradients,), {}, here()))
+
+
+@dataclasses.dataclass(slots=True)
+class _Disturbed:
+    name: str
+    save: Save
+    tensor: Tensor
+    changed: Tensor | None = None
+    is_compared: bool = False
+
+    def compare(self) -> None:
+        """Once, before backward itself can write to it."""
+        if not self.is_compared:
+            tensor, save = self.tensor, self.save
+            with unobserved():
+                is_reshaped = known_memory(tensor) is save.memory and Region.of(tensor) != save.region
+                storage = tensor.untyped_storage()
+                if is_reshaped and save.region.span[1] <= storage.nbytes():
+                    self.tensor = save.form.on(bytes_of(storage))
+            self.changed, self.is_compared = changed_elements(save, self.tensor), True
+
+    def changes_in(self, view: Tensor) -> Tensor | None:
+        """Which elements of a view of the same storage have changed."""
+        own, region = Region.of(self.tensor), Region.of(view)
+        if self.changed is None or own == region:
+            return self.changed
+        if own.itemsize != region.itemsize:
+            return self.changed.any().expand(view.shape)
+        flags = torch.zeros(max(own.span[1], region.span[1]) // own.itemsize, dtype=torch.bool, device=view.device)
+        once = tuple(slice(None) if stride else slice(1) for stride in own.strides)
+        flags.as_strided(own.shape, own.strides, own.offset)[once] = self.changed[once]
+        return flags.as_strided(region.shape, region.strides, region.offset)
+
+
+class _BackwardReads(Follower):
+    def __init__(self, *, protects: bool) -> None:
+        super().__init__(protects=protects)
+        self.disturbed: dict[Memory, list[_Disturbed]] = {}
+
+    @contained
+    def calling(self, reading: Reading) -> None:
+        for _, memory, _ in (*reading.operands, *reading.targets):
+            for each in self.disturbed.get(memory, ()):
+                each.compare()
+
+    @contained
+    def called(self, reading: Reading) -> None:
+        for tensor, memory, _ in reading.reads:
+            for each in self.disturbed.get(memory, ()):
+                each.compare()
+                with unobserved():
+                    flags = each.changes_in(tensor)
+                    is_used = None if flags is None else reading.picked(tensor, flags).any()
+                    if is_used is None or (tensor.is_cpu and not is_used):
+                        continue
+                changed = each.changed
+                if tensor.is_cpu:  # one finding is enough
+                    each.changed = None
+                Change(each.save, is_used, changed).object_to(each.name, each.save.lost or UNSAVED)
+        if reading.overwrites:  # it is scratch space
+            for _, memory, _ in reading.targets:
+                self.disturbed.pop(memory, None)

@@ -1,0 +1,111 @@
+"""What the readers of checkpoints and of `ctx` attributes have in common."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, NamedTuple, Self, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from torchsan.trace import calls, faults, reads
+from torchsan.trace.devices import is_capturing
+from torchsan.trace.private import unobserved
+from torchsan.undo import conflicts
+from torchsan.undo.conflicts import Conflict
+from torchsan.undo.copies import differs_from
+from torchsan.undo.ledger import Ledger
+from torchsan.undo.save import Save
+from torchsan.undo.saving import cause_of, differences_in, may_differ, refusal, save_of
+from torchsan.undo.verify import raise_if
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class Follower(reads.Reader):
+    """A reader that is on from `start` to `stop`, or inside `with`. Under `watch` the function mode is on already."""
+
+    def __init__(self, *, protects: bool) -> None:
+        self.protects = protects
+        self._observer: calls.Observer | None = None
+        self._is_on = False
+
+    def start(self) -> None:
+        self._is_on = True
+        reads.add(self)
+        self._observer = calls.start() if self.protects else None
+
+    def stop(self) -> None:
+        if self._is_on:
+            self._is_on = False
+            reads.remove(self)
+            if self._observer is not None:
+                calls.stop(self._observer)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def contained(method: F) -> F:
+    """A fault of ours ends the watching, and not the program. Under `protect` it must raise, like a refusal."""
+
+    @wraps(method)
+    def guarded(self: Any, *args: Any) -> None:
+        try:
+            method(self, *args)
+        except Exception as error:
+            if self.protects:
+                raise
+            faults.report(error)
+
+    return cast(F, guarded)
+
+
+def remember(tensor: Tensor, ledger: Ledger | None) -> Save:
+    """Keep the values of a tensor that backward will read from the program's own object."""
+    save = save_of(tensor, ledger, is_kept_by_others=True)
+    save.holder = weakref.ref(tensor)
+    return save
+
+
+def is_disturbed(save: Save) -> bool:
+    return may_differ(save) or save.rebound is not None or bool(save.ledger and save.lost)
+
+
+def changed_elements(save: Save, now: Tensor) -> Tensor | None:
+    """Which elements of `now` are not as they were saved. None if none can be, or nobody may look. It never waits."""
+    if is_capturing(now.device):
+        return None
+    with unobserved():
+        if save.ledger and save.lost:
+            return torch.ones((), dtype=torch.bool, device=now.device).expand(now.shape)
+        if save.rebound is not None and save.holder() is now:
+            return differs_from(save.rebound, now).expand(now.shape)
+    return differences_in(save, now) if may_differ(save) else None
+
+
+class Change(NamedTuple):
+    """A saved tensor that a call has read again, and that may not be what it was."""
+
+    save: Save
+    is_used: Tensor
+    """Whether the call used an element that has changed, as a boolean on the device."""
+    changed: Tensor | None
+    """Which of the saved elements have. Only a report needs that."""
+
+    def object_to(self, kept_in: str, reason: str) -> None:
+        """Backward depends on that call. Refuse or report, if the change is real."""
+        save = self.save
+        if save.ledger:
+            raise_if(lambda: self.is_used, self.is_used, partial(refusal, save, reason, kept_in))
+            return
+        with unobserved():
+            is_used = bool(self.is_used)
+        if is_used:
+            conflicts.tell(Conflict(save, cause_of(save), changed=self.changed, kept_in=kept_in))
