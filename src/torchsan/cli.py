@@ -17,6 +17,7 @@ from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.text import render_fault, wants_color
 from torchsan.findings.output import Output, OutputError, emit
 from torchsan.findings.settings import Settings, SettingsError
+from torchsan.source.files import is_notebook
 
 if TYPE_CHECKING:
     from torchsan.runner import Target
@@ -63,7 +64,8 @@ def _run_or_fix(name: str, options: argparse.Namespace, target: Target) -> int:
     from torchsan.runner import TargetError
 
     try:
-        target.check()
+        if name == "run" or not is_notebook(target.name):
+            target.check()
         settings = _settings(options, [] if target.is_module else [target.name])
         if name == "fix":
             from torchsan.fix.command import fix

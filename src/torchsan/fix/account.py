@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.text import counted, render_text
-from torchsan.fix.comparison import place
-from torchsan.fix.draft import Draft, line_at
+from torchsan.fix.draft import Draft, line_at, relocated
 from torchsan.fix.judge import Left, Mended
 from torchsan.source.edits import git_patch, unified_diff
-from torchsan.source.lines import remember
+from torchsan.source.lines import remember, remember_cell
 
 _MOST_TRIED = 6
 _DIFF_COLORS = {"+": "green", "-": "red", "@": "cyan"}
@@ -40,17 +39,22 @@ def for_terminal(patch: str, color: bool) -> list[str]:
 def of_edit(edit: Mended) -> Iterator[str]:
     original, line = Draft(edit.before.originals), line_at(edit.finding.location)
     line = next(iter(edit.before.lines_in(original, line)[0]), line)
-    yield inert(f"edit[{edit.finding.kind}]: {place(line)}: {edit.summary}")
+    yield inert(f"edit[{edit.finding.kind}]: {original.place(line)}: {edit.summary}")
     yield from (inert(f"  checked: {each}") for each in edit.checked)
 
 
 def of_left(left: Left, color: bool) -> Iterator[str]:
+    finding = left.finding
     for path in left.draft.originals.sources:  # the finding's lines count in the text that ran
         remember(path, left.draft.source(path).text)
+        if notebook := left.draft.notebook(path):
+            finding = relocated(finding, notebook.in_cell)
+            for cell in notebook.cells:
+                remember_cell(path, cell.cell or 0, cell.text)
     for location in (left.finding.location, *(each.location for each in left.finding.related)):
         if (path := line_at(location).path) in left.draft.originals.sources:
             remember(location.path, left.draft.source(path).text)
-    yield render_text(left.finding, color)
+    yield render_text(finding, color)
     yield from inert_lines(f"not edited: {left.reason}")
     tried = list(dict.fromkeys(left.tried))
     yield from (

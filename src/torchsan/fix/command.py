@@ -73,6 +73,8 @@ def _tell(outcome: Outcome, why_denied: str | None) -> None:
             lines = account.for_terminal(account.diff(Draft(draft.originals), draft), wants_color(sys.stdout))
             _print("\n".join([*lines, ""]).encode(sys.stdout.encoding, "backslashreplace"))
         else:
+            if any(map(draft.notebook, draft.texts)):  # whose patch is of its JSON
+                _say(*account.for_terminal(account.diff(Draft(draft.originals), draft), color), "")
             _print(account.patch(draft))
     for left in outcome.left:
         _say("", *account.of_left(left, color))

@@ -9,8 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torchsan.fix.draft import Draft
-from torchsan.fix.trial.record import Digest, Gradient, Line, Run
-from torchsan.source.paths import shown
+from torchsan.fix.trial.record import Digest, Gradient, Run
 
 _NUMBER = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?)")
 _GRAPH = re.compile(r",?\s*(grad_fn=<\w+>|requires_grad=True)")
@@ -28,10 +27,6 @@ class Extent(Enum):
 class Trial(NamedTuple):
     draft: Draft
     run: Run
-
-
-def place(line: Line) -> str:
-    return f"{shown(line.path)}:{line.number}"
 
 
 def difference(first: Trial, second: Trial, extent: Extent = Extent.WHOLE) -> str | None:
@@ -94,19 +89,18 @@ def _in_values(first: Trial, second: Trial, extent: Extent) -> tuple[int, str] |
         others = second.run.values.get((lines[0], name)) if is_same else None
         if others is None:
             continue
+        place = first.draft.place(line)
         for ours, theirs in zip(values, others, strict=False):
             if extent is Extent.FIRST_LOSS and ours.passes_before:
                 break
             if not _all_alike(ours.digests, theirs.digests):
                 is_shape = [each.shape for each in ours.digests] != [each.shape for each in theirs.digests]
-                what = f"the {'shapes' if is_shape else 'values'} differ at {place(line)}, in `{name.strip('_')}`"
+                what = f"the {'shapes' if is_shape else 'values'} differ at {place}, in `{name.strip('_')}`"
                 found.append((ours.order, ours.passes_before, what))
                 break
         else:
             if extent is Extent.WHOLE and len(values) != len(others) and first.run.error == second.run.error:
-                found.append(
-                    (values[-1].order, values[-1].passes_before, f"{place(line)} runs a different number of times")
-                )
+                found.append((values[-1].order, values[-1].passes_before, f"{place} runs a different number of times"))
     return min(found)[1:] if found else None
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import difflib
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from torchsan.findings.finding import Finding
 from torchsan.fix.trial.record import Line
-from torchsan.source.edits import Edit, apply_edits
-from torchsan.source.files import Source, SourceError, read_source
+from torchsan.source.edits import Edit, apply_edits, file_contents
+from torchsan.source.files import Source, SourceError, is_notebook, read_source
+from torchsan.source.joined_notebook import JoinedNotebook
 from torchsan.source.location import Location
+from torchsan.source.paths import shown
 
 
 class Change(NamedTuple):
@@ -31,8 +34,8 @@ class Originals:
 
     def source(self, path: str) -> Source:
         if path not in self.sources:
-            source = read_source(path)
-            if self.hashes.get(path) not in (None, hashlib.sha256(source.text.encode(source.encoding)).digest()):
+            source = JoinedNotebook.read(path) if is_notebook(path) else read_source(path)
+            if self.hashes.get(path) not in (None, hashlib.sha256(file_contents(source, source.text)).digest()):
                 raise SourceError(path, "changed since it was read, so it was left alone")
             self.sources[path] = source
         return self.sources[path]
@@ -53,7 +56,18 @@ class Draft:
         return replace(original, text=self.texts[path]) if path in self.texts else original
 
     def files(self) -> dict[str, bytes]:
-        return {path: (source := self.source(path)).text.encode(source.encoding) for path in self.originals.sources}
+        return {path: file_contents(source := self.source(path), source.text) for path in self.originals.sources}
+
+    def notebook(self, path: str) -> JoinedNotebook | None:
+        source = self.source(path) if path in self.originals.sources else None
+        return source if isinstance(source, JoinedNotebook) else None
+
+    def place(self, line: Line) -> str:
+        """`train.py:7`, or `train.ipynb:cell 3:2`."""
+        if notebook := self.notebook(line.path):
+            cell, number = notebook.cell_line(line.number)
+            return f"{shown(line.path)}:cell {cell}:{number}"
+        return f"{shown(line.path)}:{line.number}"
 
     def edited(self, changes: Iterable[Change]) -> Draft | None:
         """None if the changes collide, or do not give Python that the file's encoding can hold."""
@@ -111,6 +125,11 @@ class Draft:
 class Block(NamedTuple):
     old: range
     new: range
+
+
+def relocated(finding: Finding, move: Callable[[Location], Location]) -> Finding:
+    related = [replace(each, location=move(each.location)) for each in finding.related]
+    return replace(finding, location=move(finding.location), related=related)
 
 
 def line_at(location: Location) -> Line:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.text import counted
-from torchsan.fix.comparison import Extent, Trial, difference, difference_in_output, place, starved
+from torchsan.fix.comparison import Extent, Trial, difference, difference_in_output, starved
 from torchsan.fix.draft import Draft, line_at
 from torchsan.fix.lab import Lab
 from torchsan.fix.propose import PROPOSERS
@@ -56,7 +56,7 @@ class _Unverifiable(Exception):
 class Judge:
     def __init__(self, lab: Lab, base: Trial, finding: Finding) -> None:
         self._lab, self._base, self._finding = lab, base, finding
-        self._where = place(line_at(finding.location))
+        self._where = base.draft.place(line_at(finding.location))
         self._tried: list[str] = []
         self._had_reference = False
         self._moves: dict[Hashable, Move] = {}
@@ -81,7 +81,8 @@ class Judge:
                 return Left(finding, draft, f"no edit can be verified: {obstacle}")
         library = next((each.location for each in finding.related if each.role == "library"), finding.location)
         if not is_user_code(library.path):
-            reason = f"it happens in an installed package, at {place(line_at(library))}, and those are never edited"
+            place = draft.place(line_at(library))
+            reason = f"it happens in an installed package, at {place}, and those are never edited"
         else:
             reason = "no edit could be proved" if self._tried else "torchsan knows no edit for this spelling"
         if finding.kind in PROTECTED_KINDS:
@@ -192,7 +193,7 @@ class Judge:
             checked.append("all that was computed before the error is unchanged")
         if proposal.displaces:
             if full.run.missed_by:
-                raise _Rejected(f"the written values would no longer reach {place(full.run.missed_by)}")
+                raise _Rejected(f"the written values would no longer reach {full.draft.place(full.run.missed_by)}")
             if not full.run.saw_displaced:
                 raise _Rejected("it could not be seen who else reads the tensor")
             checked.append("no later line reads the tensor that is no longer written")
@@ -278,7 +279,8 @@ class Judge:
             # Under protect the original computes the same, so a further overwritten save was there before.
             is_known |= self._finding.kind in PROTECTED_KINDS and finding.kind in PROTECTED_KINDS
             if not is_known and (not base.run.error or move.wrote(finding.location)):
-                raise _Rejected(f"it causes a finding, {finding.kind} at {place(line_at(finding.location))}")
+                place = trial.draft.place(line_at(finding.location))
+                raise _Rejected(f"it causes a finding, {finding.kind} at {place}")
         expected = (None, base.run.error if not base.run.is_explained else None, like and like.run.error)
         if not may_fail and run.error not in expected and not (run.is_explained and base.run.error):
             raise _Rejected(f"the program then fails with {run.error}")

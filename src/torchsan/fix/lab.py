@@ -7,6 +7,7 @@ process: a fork could use neither its thread pools nor its CUDA context.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib
 import os
 import pickle
@@ -22,11 +23,15 @@ from torchsan.fix.contain.choice import choose
 from torchsan.fix.contain.places import Places
 from torchsan.fix.contain.processes import Spawned, Supervised, describe
 from torchsan.fix.contain.scratch import Scratch, remove
-from torchsan.fix.draft import Draft
+from torchsan.fix.draft import Draft, relocated
 from torchsan.fix.trial import child, results
 from torchsan.fix.trial.record import Job, Line, Run
+from torchsan.run.kernel import read_cells
 from torchsan.runner import Target, TargetError
 from torchsan.source import paths
+from torchsan.source.files import SourceError, is_notebook
+from torchsan.source.joined_notebook import JoinedNotebook
+from torchsan.source.location import Location
 from torchsan.trace.compiler_import import load_compiler
 
 _MOST_RETRIES = 20
@@ -45,6 +50,11 @@ class Lab:
         self._longest: float | None = None
         self._wants_compiler = False
         self.count = 0
+        self.original = Draft()
+        self._notebook = None
+        if is_notebook(target.name) and not target.is_module:
+            self._notebook = os.path.realpath(target.name)
+            self._read_notebook(self._notebook)
         with contextlib.ExitStack() as cleanup:
             try:
                 self._scratch = cleanup.enter_context(contextlib.closing(Scratch()))
@@ -55,6 +65,15 @@ class Lab:
                 raise TargetError(f"cannot contain the program's writes: {describe(error)}") from None
             self.inputs = inputs.Inputs(self._scratch.folder)
             self._cleanup = cleanup.pop_all()
+
+    def _read_notebook(self, path: str) -> None:
+        read_cells(self._target.name)  # which says if it is damaged, or if ipykernel is missing
+        if self._target.args:
+            raise TargetError("a notebook takes no arguments; torchsan's flags come before it")
+        try:
+            self.original.source(path)
+        except SourceError as error:
+            raise TargetError(str(error)) from None
 
     def close(self) -> None:
         self._cleanup.close()
@@ -86,20 +105,26 @@ class Lab:
                 run = self._carry_out(job)
             if run.wrong_call:
                 raise TargetError(run.wrong_call)
+            if notebook := draft.notebook(self._notebook or ""):
+                _count_lines_in(notebook, run)
             self._wants_compiler |= run.used_compiler
             self._runs[key] = run
         return self._runs[key]
 
     def _job(self, draft: Draft) -> Job:
         way, target = self.containment, self._target
+        notebook = draft.notebook(self._notebook or "")
+        if notebook:  # a kernel starts in the notebook's folder
+            target = replace(target, name=os.path.join(way.places.start, target.name))
         return Job(
             target=replace(target, name=way.as_seen(target.name), args=tuple(map(way.as_seen, target.args))),
             start=way.paths.in_trial(way.places.start),
-            search_path=list(map(way.as_seen, sys.path[1:])),
+            moved_folders={each: way.as_seen(each) for each in sys.path},
             paths=way.paths,
             folder=os.path.join(way.exchange, "run"),
             bytecode=self._scratch.subfolder(os.path.join(way.exchange, "bytecode")),
             sources=draft.files(),
+            notebook=notebook,
             steps=self._steps,
         )
 
@@ -148,7 +173,7 @@ class Lab:
         return self._forks
 
     def _start(self, job: Job) -> Supervised | Spawned:
-        is_fork = self._forks and self._warm_up()
+        is_fork = self._forks and (job.notebook is not None or self._warm_up())
         if not is_fork:
             Path(job.folder, child.JOB).write_bytes(pickle.dumps(job))
         command = self.containment.command([sys.executable, "-m", child.__name__, job.folder])
@@ -183,3 +208,17 @@ class Lab:
                 child.carry_out(job)
 
             return Supervised(body, set_up)
+
+
+def _count_lines_in(notebook: JoinedNotebook, run: Run) -> None:
+    """The kernel names cells. To be edited, they are one text."""
+
+    def in_text(location: Location) -> Location:
+        if location.cell is not None and os.path.realpath(location.path) == notebook.path:
+            return notebook.in_text(replace(location, path=notebook.path))
+        return location
+
+    run.findings = [relocated(each, in_text) for each in run.findings]
+    run.built_at = {name: in_text(each) for name, each in run.built_at.items()}
+    run.expanded_at = {line: in_text(each) for line, each in run.expanded_at.items()}
+    run.loaded = {notebook.path: hashlib.sha256(notebook.saved).digest(), **run.loaded}

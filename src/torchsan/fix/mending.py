@@ -28,7 +28,7 @@ class Outcome:
 class Mender:
     def __init__(self, lab: Lab, settings: Settings) -> None:
         self._lab, self._settings = lab, settings
-        self._original = Draft()
+        self._original = lab.original
         self._withdrawn: dict[Key, Left] = {}
 
     def mend(self) -> Outcome:

@@ -10,10 +10,11 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from torchsan.source.files import Source, SourceError, StrPath
+from torchsan.source.joined_notebook import JoinedNotebook
 from torchsan.source.paths import shown
 
 _T = TypeVar("_T")
@@ -48,13 +49,26 @@ def apply_edits(source: Source, edits: Iterable[Edit]) -> str:
 def unified_diff(source: Source, text: str) -> str:
     """The change from the source to `text`, for people to read. It holds the user's text unescaped."""
     name = _name_in_diff(source.path)
-    return _diff(source.text, text, f"a/{name}", f"b/{name}")
+    if not isinstance(source, JoinedNotebook):
+        return _diff(source.text, text, f"a/{name}", f"b/{name}")
+    pairs = zip(source.cells, replace(source, text=text).cells, strict=True)
+    return "".join(
+        _diff(old.text + "\n", new.text + "\n", f"a/{name}:cell {old.cell}", f"b/{name}:cell {old.cell}")
+        for old, new in pairs
+    )
+
+
+def file_contents(source: Source, text: str) -> bytes:
+    """What the source's file holds if it has this text."""
+    if isinstance(source, JoinedNotebook):
+        return replace(source, text=text).as_saved()
+    return text.encode(source.encoding)
 
 
 def git_patch(source: Source, text: str) -> bytes:
     """The change from the source to `text`, as `git apply` takes it: in the file's own bytes, whatever they encode."""
     name = os.fsencode(_name_in_diff(source.path)).decode("latin-1")
-    old, new = (each.encode(source.encoding).decode("latin-1") for each in (source.text, text))
+    old, new = (file_contents(source, each).decode("latin-1") for each in (source.text, text))
     return _diff(old, new, _quoted(f"a/{name}"), _quoted(f"b/{name}")).encode("latin-1")
 
 
@@ -99,16 +113,16 @@ def _can_be_replaced(path: str) -> bool:
 def check_writable(source: Source, text: str) -> bytes:
     """The bytes that `write_source` would write, or its SourceError: ask for every file before writing any."""
     if source.cell is not None:
-        raise SourceError(source.path, "notebooks are not edited")
+        raise SourceError(source.path, "a single cell cannot be written; edit the JoinedNotebook")
     try:
-        data = text.encode(source.encoding)
+        data = file_contents(source, text)
         with open(source.path, "rb") as file:
             present, mode = file.read(), os.fstat(file.fileno()).st_mode
     except UnicodeEncodeError as error:
         raise SourceError(source.path, f"{source.encoding} cannot hold {error.object[error.start]!r}") from None
     except OSError as error:
         raise SourceError(source.path, f"cannot be read again: {error.strerror}") from None
-    if present != source.text.encode(source.encoding):
+    if present != file_contents(source, source.text):
         # A few encodings have two spellings for one character.
         same = present.decode(source.encoding, "replace") == source.text
         reason = f"{source.encoding} would not keep its bytes" if same else "changed since it was read"
@@ -131,7 +145,7 @@ def write_atomically(path: StrPath, data: bytes, *, last_check: Callable[[], obj
     target = os.path.realpath(path)
     scratch = os.path.join(os.path.dirname(target), f".torchsan-{os.urandom(6).hex()}.tmp")
 
-    def replace() -> None:
+    def put_in_place() -> None:
         last_check()
         os.replace(scratch, target)
 
@@ -146,7 +160,7 @@ def write_atomically(path: StrPath, data: bytes, *, last_check: Callable[[], obj
                     os.chown(scratch, old.st_uid, old.st_gid)
             _copy_extended_attributes(target, scratch)
             os.chmod(scratch, stat.S_IMODE(old.st_mode))
-        retry_if_in_use(replace)
+        retry_if_in_use(put_in_place)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(scratch)

@@ -75,7 +75,8 @@ class Scene:
 
     def codes(self) -> list[Code]:
         """All of the user's files that ran."""
-        return [self._code(path) for path in self.run.loaded if path.endswith(".py") and os.path.exists(path)]
+        paths = (each for each in self.run.loaded if each.endswith((".py", ".ipynb")))
+        return [self._code(path) for path in paths if os.path.exists(path)]
 
     def _code(self, path: str) -> Code:
         if path not in self._codes:

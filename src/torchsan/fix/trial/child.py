@@ -49,25 +49,31 @@ def carry_out(job: Job) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         tempfile.tempdir = None  # TMPDIR may have changed
         os.chdir(job.start)
-        sys.path[1:] = job.search_path
-        paths.START = job.start
-        _Trial(job).go()
+        if job.notebook:
+            from torchsan.fix.trial.notebook import run_in_kernel
+
+            run_in_kernel(job)
+        TrialWatcher(job).run_script()
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
 
 
-class _Trial(Watcher):
+class TrialWatcher(Watcher):
+    """Watches the program's main process, and fills in `run`."""
+
     def __init__(self, job: Job) -> None:
         # Every kind is looked for, since an edit must not cause even a finding that the settings would hide.
         spool = _spool_of(job)
         super().__init__(Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool))
-        self._job, self._run = job, Run()
+        self._job, self.run = job, Run()
         self._checks: list[Check] = []
 
-    def go(self) -> NoReturn:
-        run = self._run
+    def begin(self) -> None:
+        run = self.run
+        paths.START = self._job.start
+        sys.path[:] = [self._job.moved_folders.get(each, each) for each in sys.path]
         run.loaded = _adapt_process(self._job)
         sys.addaudithook(self._note_programs)
         _seed_python()
@@ -77,26 +83,34 @@ class _Trial(Watcher):
             self._insist_on_same_environment()
         else:
             after_torch_import(lambda: setattr(run, "imported_torch", True))
+
+    def run_script(self) -> NoReturn:
+        run = self.run
+        self.begin()
         try:
             error = runner.execute(self._job.target)
         except runner.TargetError as wrong:
             run.wrong_call = str(wrong)
-            self._finish()
+            self.save_and_exit()
         if not self.in_main:  # a bare os.fork, whose child has run to the end of the script
             self.publish()
             os._exit(runner.conclude(error))
         if error is not None and not isinstance(error, SystemExit):
-            self.explain(error)
-            hide_scaffolding(error)
-            run.traceback = "".join(traceback.format_exception(error))
-            run.is_explained = "\ntorchsan: " in run.traceback
-            run.denied = None if run.is_explained else denied_paths(error)
-            run.error = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+            self.record_error(error)
         run.status = runner.conclude(error)
         if run.status and run.error is None:
             run.error = f"exit status {run.status}"
         runner.wind_down()
-        self._finish()
+        self.save_and_exit()
+
+    def record_error(self, error: BaseException) -> None:
+        run = self.run
+        self.explain(error)
+        hide_scaffolding(error)
+        run.traceback = "".join(traceback.format_exception(error))
+        run.is_explained = "\ntorchsan: " in run.traceback
+        run.denied = None if run.is_explained else denied_paths(error)
+        run.error = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
 
     def found(self) -> None:
         if not self.in_main:
@@ -104,17 +118,17 @@ class _Trial(Watcher):
 
     def stop_session(self) -> None:
         checks, self._checks = self._checks, []
-        self._run.unwatched.update(kind for check in checks if not check.is_active for kind in check.kinds)
+        self.run.unwatched.update(kind for check in checks if not check.is_active for kind in check.kinds)
         super().stop_session()
 
     def enough(self) -> None:
         if self.in_main:
-            self._finish()
+            self.save_and_exit()
         super().enough()
 
     def refuse(self, reason: str) -> None:
-        self._run.wrong_call = reason
-        self._finish()
+        self.run.wrong_call = reason
+        self.save_and_exit()
 
     def _start_session(self) -> None:
         import torch
@@ -128,11 +142,11 @@ class _Trial(Watcher):
         # Before the session, whose count of steps may end the run: the last pass must be recorded by then.
         probes = [GarbageFiller, Recorder, Origins, *([Effects] if self._job.edited else [])]
         for probe in probes:
-            probe(self._run, self._job).start()
+            probe(self.run, self._job).start()
         torch.manual_seed(SEED)
         super()._start_session()
         self._checks = [each for each in events.listeners if isinstance(each, Check)]
-        self._run.is_recorded = bool(self._checks)
+        self.run.is_recorded = bool(self._checks)
 
     def _insist_on_same_environment(self) -> None:
         """This process got torch ready-made. That is wrong if the program sets variables before it imports torch."""
@@ -141,10 +155,10 @@ class _Trial(Watcher):
         def importing(name: str, *args: Any, **kwargs: Any) -> Any:
             if name.partition(".")[0] == "torch" and builtins.__import__ is importing:
                 builtins.__import__ = original
-                self._run.imported_torch = True
+                self.run.imported_torch = True
                 if dict(os.environ) != environment:
-                    self._run.needs_fresh_process = True
-                    self._finish()
+                    self.run.needs_fresh_process = True
+                    self.save_and_exit()
             return original(name, *args, **kwargs)
 
         builtins.__import__ = importing
@@ -157,10 +171,10 @@ class _Trial(Watcher):
             if is_user_code(next((each for each in callers if not each.endswith("subprocess.py")), __file__)):
                 command = facts[0] if event == "os.system" else facts[1]
                 words = command if isinstance(command, list | tuple) else [command]
-                self._run.started_programs.append(" ".join(map(os.fsdecode, words)))
+                self.run.started_programs.append(" ".join(map(os.fsdecode, words)))
 
-    def _finish(self) -> NoReturn:
-        run = self._run
+    def save_and_exit(self) -> NoReturn:
+        run = self.run
         self.stop_session()
         for worker in multiprocessing.active_children():
             worker.terminate()

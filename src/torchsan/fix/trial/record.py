@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torchsan.findings.finding import Finding
 from torchsan.fix.contain.base import PathMap
 from torchsan.runner import Target
+from torchsan.source.joined_notebook import JoinedNotebook
 from torchsan.source.location import Location
 
 
@@ -15,6 +16,7 @@ class Line(NamedTuple):
     path: str
     """With symbolic links resolved."""
     number: int
+    """In a notebook, from the top of its `JoinedNotebook`."""
 
 
 class Digest(NamedTuple):
@@ -63,8 +65,9 @@ class Refusal(NamedTuple):
 class Job:
     target: Target
     start: str
-    search_path: list[str]
-    """`sys.path` after its first entry. These three are as the run sees them; all else has real paths."""
+    """The working directory. It and the target are named as the run sees them; all else has real paths."""
+    moved_folders: dict[str, str]
+    """What stands in for each entry of `sys.path`."""
     paths: PathMap
     folder: str
     """Where the run leaves its results."""
@@ -72,6 +75,8 @@ class Job:
     """A folder for compiled modules, which all runs share."""
     sources: dict[str, bytes]
     """What to run in place of these files."""
+    notebook: JoinedNotebook | None = None
+    """The cells to run, if the target is a notebook."""
     steps: int | None = None
     protect: bool = False
     edited: frozenset[Line] = frozenset()

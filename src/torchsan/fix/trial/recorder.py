@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 
 import torch
@@ -73,7 +74,10 @@ class Probe(Listener):
         key = site.spot, site.code.co_filename  # equal code objects may come from different files
         if key not in self._lines:
             location = locate(site.spot.code, site.spot.lasti)
-            self._lines[key] = Line(self.job.paths.real(os.path.realpath(location.path)), location.line)
+            location = replace(location, path=self.job.paths.real(os.path.realpath(location.path)))
+            if self.job.notebook:
+                location = self.job.notebook.in_text(location)
+            self._lines[key] = Line(location.path, location.line)
         return self._lines[key]
 
     def start(self) -> None:
