@@ -5,7 +5,6 @@ import inspect
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -123,14 +122,16 @@ def test_a_device_s_backward_gives_the_cpu_s_report_and_pytorch_s_error(program,
 @pytest.mark.cuda
 def test_a_refusal_on_a_device_s_thread_names_the_user_s_line():
     w, scale = torch.ones(3, device="cuda", requires_grad=True), torch.ones(3, device="cuda")
-    with ThreadPoolExecutor(1) as untraced:
-        untraced.submit(int).result()  # its thread starts before the block
-        with torchsan.protect():
-            line = inspect.currentframe().f_lineno + 1
-            (slope,) = torch.autograd.grad(w.exp(), w, scale, create_graph=True)
-            untraced.submit(scale.zero_).result()
-            with pytest.raises(RuntimeError, match=rf"test_threads\.py:{line} .* did not see"):
-                slope.sum().backward()
+    go = threading.Event()
+    untraced = threading.Thread(target=lambda: (go.wait(), scale.zero_()), daemon=True)
+    untraced.start()  # before the block
+    with torchsan.protect():
+        line = inspect.currentframe().f_lineno + 1
+        (slope,) = torch.autograd.grad(w.exp(), w, scale, create_graph=True)
+        go.set()
+        untraced.join()
+        with pytest.raises(RuntimeError, match=rf"test_threads\.py:{line} .* did not see"):
+            slope.sum().backward()
 
 
 @pytest.mark.cuda

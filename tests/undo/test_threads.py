@@ -16,7 +16,7 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
 import torchsan
-from torchsan.trace import calls, private, version_counters
+from torchsan.trace import calls, functions, private, version_counters
 from torchsan.undo import keepers
 
 BLOCKS = [torchsan.watch, torchsan.protect]
@@ -83,6 +83,8 @@ FORWARDS = {
 @pytest.mark.parametrize("forward", FORWARDS.values(), ids=FORWARDS)
 @pytest.mark.parametrize("block", BLOCKS)
 def test_a_write_by_another_thread_during_a_save_is_no_error(block, forward, is_writer_older, times):
+    if forward == Linear.apply and not functions.is_apply_in_python():
+        pytest.skip("this PyTorch has no place from which to repeat a custom Function")
     x, w = torch.randn(3, 3, requires_grad=True), torch.randn(3, 3, requires_grad=True)
     with contextlib.ExitStack() as stack:
         for context in (block(), writing_during_saves(w, times))[:: -1 if is_writer_older else 1]:

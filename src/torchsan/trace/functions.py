@@ -1,4 +1,8 @@
-"""Traces the forward and the backward of custom autograd Functions."""
+"""Traces the forward and the backward of custom autograd Functions.
+
+`apply` cannot be wrapped: programs take it before a block begins, and newer releases have it in C++. But it always
+makes a `ctx`, switches gradients off, and then looks up `forward`, and after that `setup_context` if there is one.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch import Tensor, is_grad_enabled
+import torch
+from torch import is_grad_enabled
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from torchsan.trace import faults, hooks, racing_saves
 from torchsan.trace.introspection import in_func_transform
-from torchsan.trace.private import C, never_compiled, no_torch_function, uncompiled_wrapper
+from torchsan.trace.private import C, never_compiled, uncompiled_wrapper
 
 Function = Callable[..., Any]
 
@@ -23,20 +28,28 @@ class Application(ABC):
     """Follows one call of a custom Function, from the moment that it is made."""
 
     @abstractmethod
+    def stop(self) -> None:
+        """Forward has returned or raised."""
+
+    @abstractmethod
     def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
-        """Forward has returned or raised. `ctx` is None if no backward will follow."""
+        """The ctx is complete. Autograd has yet to save its tensors, and to move the versions of the dirty ones."""
 
 
 class _ThreadState(threading.local):
-    dirty: weakref.ref[Any] | None = None
-    """The last `ctx` that marked an input dirty."""
+    new: weakref.ref[Any] | None = None
+    """The ctx whose `forward` is about to be looked up."""
+    unfinished: Callable[[], None] | None = None
+    """What is left to do after the `setup_context` that is about to be looked up."""
+    dirty_marks = 0
 
 
 _state = _ThreadState()
 
 
-def note_dirty(ctx: Any) -> None:
-    _state.dirty = weakref.ref(ctx)
+def note_dirty() -> None:
+    """A forward has written to its input, and so cannot be repeated."""
+    _state.dirty_marks += 1
 
 
 def is_checkpoint(function: type) -> bool:
@@ -59,51 +72,86 @@ def keeps_graph() -> bool:
     return bool(C._autograd._get_current_graph_task_keep_graph())
 
 
-def applying(original: Any) -> Any:
-    """`Function.apply` passes each call on to this, also where the program has taken `apply` before the block."""
+def constructing_ctx(original: Function) -> Function:
+    @never_compiled
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if is_grad_enabled() and not is_compiling():
+            _state.new = weakref.ref(self)
 
-    @uncompiled_wrapper
-    def apply(function: type, /, *args: Any, **kwargs: Any) -> Any:
-        run = original.__get__(None, function)
-        if is_dynamo_compiling() or not is_grad_enabled():
-            return run(*args, **kwargs)
-        application, dirty, result = _begin(function), _state.dirty, None
-        try:
-            result = run(*args, **kwargs)
-        except RuntimeError as error:
-            if _state.dirty is not dirty or not racing_saves.is_racing_save(error):
-                raise
-            result = racing_saves.call_again(run, args, kwargs)
-        finally:
-            if application is not None:
-                _finish(application, function, (*args, *kwargs.values()), result, dirty)
-        return result
+    return __init__
 
-    return classmethod(apply)
+
+def looking_up(original: Function) -> Function:
+    """Wraps `__getattribute__` of the Functions' metaclass. Only `apply` itself is given a wrapper."""
+
+    @never_compiled
+    def __getattribute__(function: type, name: str) -> Any:
+        found = original(function, name)
+        if name == "forward" and not is_dynamo_compiling() and _state.new is not None and not is_grad_enabled():
+            ctx, _state.new = _state.new(), None
+            if ctx is not None and type(ctx) is original(function, "_backward_cls") and any(ctx.needs_input_grad):
+                return partial(_run_forward, function, ctx, found)
+        elif name == "setup_context" and not is_dynamo_compiling() and _state.unfinished is not None:
+            finish, _state.unfinished = _state.unfinished, None
+            return partial(_run_setup, found, finish)
+        return found
+
+    return __getattribute__
+
+
+@uncompiled_wrapper
+def _run_forward(function: type, ctx: Any, forward: Function, /, *args: Any, **kwargs: Any) -> Any:
+    application = _begin(function)
+    if application is None:
+        return forward(*args, **kwargs)
+    try:
+        result = forward(*args, **kwargs)
+    finally:
+        application.stop()
+    if args and args[0] is ctx:
+        application.finish(ctx, args[1:], result)
+    else:
+        _state.unfinished = partial(application.finish, ctx, args, result)
+    return result
+
+
+@uncompiled_wrapper
+def _run_setup(setup_context: Function, finish: Callable[[], None], *args: Any) -> Any:
+    result = setup_context(*args)
+    finish()
+    return result
 
 
 @never_compiled
 def _begin(function: type) -> Application | None:
     try:
-        ours = None if is_compiling() or in_func_transform() else hooks.top()
+        ours = None if in_func_transform() else hooks.top()
         return ours.applying(function) if isinstance(ours, hooks.Hooks) else None
     except Exception as error:
         faults.report_untraced(error)
         return None
 
 
-@never_compiled
-def _finish(application: Application, function: Any, args: tuple[Any, ...], result: Any, dirty: object) -> None:
-    with no_torch_function():
-        application.finish(_ctx_of(function, result, dirty), args, result)
+def is_apply_in_python() -> bool:
+    """Then it passes each call on to its base class, also where the program has taken `apply` before the block."""
+    return isinstance(vars(torch.autograd.Function).get("apply"), classmethod)
 
 
-@faults.contained
-def _ctx_of(function: Any, result: Any, dirty: object) -> Any:
-    nodes = [each.grad_fn for each in (result if isinstance(result, tuple) else [result]) if isinstance(each, Tensor)]
-    if nodes and _state.dirty is not None and _state.dirty is not dirty:
-        nodes.append(_state.dirty())  # the node of a view that was written hides the Function's
-    return next((each for each in nodes if type(each) is function._backward_cls), None)
+def applying(original: Any) -> Any:
+    """No mode sees a Function's saves, so this repeats a call as `racing_saves.py` describes."""
+
+    @uncompiled_wrapper
+    def apply(function: type, /, *args: Any, **kwargs: Any) -> Any:
+        run, marks = original.__get__(None, function), _state.dirty_marks
+        try:
+            return run(*args, **kwargs)
+        except RuntimeError as error:
+            if _state.dirty_marks != marks or not racing_saves.is_racing_save(error):
+                raise
+        return racing_saves.call_again(run, args, kwargs)
+
+    return classmethod(apply)
 
 
 def wrap_backward(ctx: Any, wrapper: Callable[[Any, Callable[[], Any]], Any]) -> None:

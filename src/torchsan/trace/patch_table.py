@@ -109,11 +109,24 @@ TABLE = (
         _unwatched("a custom Function's saved tensors lose their attributes"),
         is_lasting=True,
     ),
+    *(
+        Patch(
+            f"torch.autograd.function:{name}",
+            wrap,
+            "to follow a reentrant checkpoint, and the tensors that a custom Function keeps on its ctx",
+            _unprotected("writes to the tensors of reentrant checkpoints and to `ctx` attributes"),
+        )
+        for name, wrap in (
+            ("BackwardCFunction.__init__", functions.constructing_ctx),
+            ("FunctionMeta.__getattribute__", functions.looking_up),
+        )
+    ),
     Patch(
         "torch.autograd.function:_SingleLevelFunction.apply",
         functions.applying,
-        "to follow a reentrant checkpoint, and the tensors that a custom Function keeps on its ctx",
-        _unprotected("writes to the tensors of reentrant checkpoints and to `ctx` attributes"),
+        "to repeat a custom Function whose save another thread's write has made fail",
+        _falls_back("a custom Function may raise while another thread writes to what it saves"),
+        when=functions.is_apply_in_python,
     ),
     Patch(
         "torch.autograd.function:FunctionCtx.mark_dirty",

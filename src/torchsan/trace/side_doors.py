@@ -223,14 +223,14 @@ def marking(original: Function) -> Function:
     def mark_dirty(self: Any, *tensors: Tensor) -> None:
         original(self, *tensors)
         if not is_dynamo_compiling():
-            _tell_dirty(self, tensors)
+            _tell_dirty(tensors)
 
     return mark_dirty
 
 
 @never_compiled
-def _tell_dirty(ctx: Any, tensors: Any) -> None:
-    functions.note_dirty(ctx)
+def _tell_dirty(tensors: Any) -> None:
+    functions.note_dirty()
     with no_torch_function():
         for tensor in events.tensors_in(tensors):
             memory = known_memory(tensor)

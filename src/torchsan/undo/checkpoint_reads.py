@@ -86,6 +86,8 @@ class SecondReads(Follower):
         self._numbers: list[tuple[float, dict[Save, Change]]] = []
         """The same for results of `item()`, which a later call gets as the very same object."""
         self._judged: set[Save] = set()
+        self.refused: list[Change] = []
+        """Raised when the run ends, since the function might catch an error, or leave hooks behind for it."""
 
     def ignore(self, inputs: tuple[object, ...]) -> None:
         for tensor in inputs:
@@ -95,6 +97,12 @@ class SecondReads(Follower):
     def start(self) -> None:
         if self._written or any(is_disturbed(save) for each in self._saves.values() for save in each):
             super().start()
+
+    def stop(self) -> None:
+        super().stop()
+        refused, self.refused = self.refused, []
+        for change in refused:
+            change.object_to(CHECKPOINT, SHARED)
 
     @contained
     def called(self, reading: Reading) -> None:
@@ -162,7 +170,9 @@ class SecondReads(Follower):
         for save, change in changes.items():
             if save not in self._judged:
                 self._judged.add(save)
-                if save.ledger or not self._is_meant(change):
+                if save.ledger:
+                    self.refused.append(change)
+                elif not self._is_meant(change):
                     change.object_to(CHECKPOINT, SHARED)
 
     def _is_meant(self, change: Change) -> bool:

@@ -69,7 +69,7 @@ class SecondRun:
             self._first.again[index] = save_of(tensor, None, is_kept_by_others=True)
         elif earlier is not None and earlier.fingerprint is not None and earlier.region.shape == tensor.shape:
             has_changed = partial(differs_from, earlier.fingerprint, tensor)
-            if tensor.is_cpu or not _is_surely_unchanged(earlier, tensor):
+            if not (self.reads.refused if tensor.is_cpu else _is_surely_unchanged(earlier, tensor)):
                 raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT, CHECKPOINT))
 
 

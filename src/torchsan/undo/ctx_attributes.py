@@ -67,8 +67,10 @@ class ForwardReads(Follower):
         used = {*self._used, *map(memory_of, (*inputs, *tensors_in(result)))} - {None}
         found = [(name, tensor) for name, tensor in found if memory_of(tensor) in used and not tensor.is_inference()]
         if kept := [_Kept(name, remember(tensor, self._ledger)) for name, tensor in found]:
-            for each in kept:
-                each.save.operation = self._function.__name__
+            dirty = [*map(known_memory, tensors_in(ctx.dirty_tensors))]
+            for _, save in kept:
+                save.operation = self._function.__name__
+                save.version += dirty.count(save.memory)
             functions.wrap_backward(ctx, _Backward(kept, protects=self.protects).run)
         reads.keeping([tensor for _, tensor in found])
 
@@ -124,7 +126,7 @@ class _Backward:
                 tensor = now.get(name)
                 if tensor is None or save.holder() is not tensor or (memory := memory_of(tensor)) is None:
                     continue  # the program has put another there, on purpose
-                is_missed = version_of(tensor) != save.version and memory.writes == save.writes_before
+                is_missed = version_of(tensor) > save.version and memory.writes == save.writes_before
                 if save.ledger and save.journal and is_missed and save.form.region == Region.of(tensor):
                     save.lost = MISSED
                 if is_disturbed(save) and not self._was_written_by_backward(save):

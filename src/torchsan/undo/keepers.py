@@ -124,14 +124,22 @@ class _Application(Application):
         for follower in self._followers:
             follower.start()
 
-    def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
+    @never_compiled
+    def stop(self) -> None:
         for follower in reversed(self._followers):
             follower.stop()
+
+    @never_compiled
+    def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
+        with no_torch_function():
+            self._finish(ctx, args, result)
+
+    def _finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
         if readers:  # its forward may have used a kernel that no mode sees
             call = Call(self._name, args, {}, here())
             call.result = result
             reads.report(call)
-        if ctx is not None and self._attributes is not None:
+        if self._attributes is not None:
             self._attributes.guard(ctx, args, result)
         if self._checkpoint is not None and node_names.is_reentrant_checkpoint(ctx):
             ctx.run_function = _following_second_run(ctx.run_function, self._checkpoint)
