@@ -38,7 +38,7 @@ class Project:
         return {str(each.relative_to(self.path)): each.is_file() and each.read_bytes() for each in self.path.rglob("*")}
 
     def contain_by(self, way):
-        """One of TORCHSAN_CONTAINMENT's values, or a key of `support.machines.MACHINES`."""
+        """One of TORCHSAN_CONTAINMENT's values, "" for the best, or a key of `support.machines.MACHINES`."""
         name, self.prelude = MACHINES.get(way, (way, ""))
         self.variables["TORCHSAN_CONTAINMENT"] = name
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.machines import DENYING, OVERLAYS, WAYS, is_offered
+from support.machines import DENYING, OVERLAYS, WAYS, is_offered, sampled
 
 from torchsan.fix.contain import project_copy
 
@@ -113,17 +113,27 @@ def test_devices_shared_memory_temporary_files_and_caches_work(project, way):
     assert os.listdir(home / "hf") == ["hub"]
 
 
-@pytest.mark.parametrize("way", [*OVERLAYS, *DENYING])
-def test_a_cache_that_holds_the_project_is_no_way_out(project, way):
-    project.write("train.py", f"open({str(project.path.with_name('notes'))!r}, 'w')")
-    project.write("../notes", "old")
+@pytest.mark.parametrize("way", ["overlay", "landlock"])
+def test_a_folder_that_is_more_than_a_cache_is_no_way_out(project, way):
+    project.write("train.py", f"open({str(project.path.with_name('disk') / 'datasets/notes')!r}, 'w')")
+    project.write("../disk/datasets/notes", "old")
     project.contain_by(way)
-    project.variables |= dict.fromkeys(("HF_HOME", "HF_HUB_CACHE"), str(project.path.parent))
+    project.variables |= dict.fromkeys(("HF_HOME", "HF_HUB_CACHE"), str(project.path.with_name("disk")))
+    project.variables["TRITON_CACHE_DIR"] = str(project.path.parent)
     project.fix("train.py")
-    assert project.read("../notes") == "old"
+    assert project.read("../disk/datasets/notes") == "old"
 
 
-@pytest.mark.parametrize("way", [*OVERLAYS, "landlock"])
+def test_a_write_denied_to_another_program_is_explained(project):
+    command = f"echo new > {project.path.with_name('notes')}"
+    project.write("train.py", f"import subprocess\nsubprocess.run({command!r}, shell=True, check=True)")
+    project.contain_by("landlock")
+    done = fix_and_compare(project, "train.py")
+    assert "seems to have denied" in done.stderr
+    assert "notes: Permission denied" in done.stderr
+
+
+@pytest.mark.parametrize("way", sampled([*OVERLAYS, "landlock"], "overlay"))
 def test_code_in_a_cache_is_not_edited_on_disk(project, way):
     project.write("../hub/hubconf.py", LOST)
     project.write("train.py", "import os, sys\nsys.path.insert(0, os.environ['HF_HUB_CACHE'])\nimport hubconf")
@@ -149,7 +159,7 @@ open(path, "w")
 """
 
 
-@pytest.mark.parametrize("way", [*OVERLAYS, *DENYING])
+@pytest.mark.parametrize("way", WAYS)
 def test_a_write_outside_the_project_goes_to_scratch_or_is_denied_and_explained(project, way):
     project.write("train.py", WRITES_ELSEWHERE, "assert not refused")
     project.write("../elsewhere/notes", "old")
@@ -163,7 +173,7 @@ def test_a_write_outside_the_project_goes_to_scratch_or_is_denied_and_explained(
         assert "relative to the working directory" in done.stderr
 
 
-@pytest.mark.parametrize("way", DENYING)
+@pytest.mark.parametrize("way", sampled(DENYING, "landlock", "sandbox-exec"))
 def test_large_data_is_linked_and_copied_only_where_the_program_overwrites_it(project, way):
     project.write(
         "train.py",
@@ -195,13 +205,13 @@ def test_with_nothing_to_deny_writes_large_data_is_left_out_and_the_risk_is_said
     project.contain_by("copy")
     before = (project.path / "last.pt").stat()
     notice, _, rest = project.fix("train.py").stderr.partition("run 1")
-    assert "NOT CONTAINED: a write by an absolute path" in notice
+    assert "NOT CONTAINED: what native code" in notice
     assert "found only by an absolute path: last.pt" in notice
     assert "fails" not in rest
     assert (project.path / "last.pt").stat() == before
 
 
-@pytest.mark.parametrize("way", ["overlay", "landlock", "copy"])
+@pytest.mark.parametrize("way", sampled(["overlay", "landlock", "copy"], "landlock"))
 @pytest.mark.parametrize("where", ["src", "../checkout"])
 def test_a_package_that_is_installed_editable_gets_its_edit(project, way, where):
     project.write(f"{where}/mine/__init__.py", LOST)
@@ -273,6 +283,37 @@ def test_a_folder_shared_with_other_users_takes_writes(project):
         os.chmod(project.path / name, 0o777)
     project.contain_by("overlay as a user")
     assert_is_proved(fix_and_compare(project, "train.py"))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files to another user")
+def test_a_containers_root_can_use_the_files_of_other_users(project):
+    project.write("train.py", "assert open('runs/log', 'r+').read() == 'old'\nopen('runs/new', 'w')\n", LOST)
+    project.write("runs/log", "old")
+    for name in ("runs", "runs/log"):
+        os.chown(project.path / name, 12345, 12345)
+        os.chmod(project.path / name, 0o700)
+    project.contain_by("overlay")
+    project.prelude = "from support.machines import lose_the_right_to_mount; lose_the_right_to_mount()"
+    assert_is_proved(fix_and_compare(project, "train.py"))
+
+
+def test_writes_go_to_memory_if_the_temporary_folder_is_itself_an_overlay(project, tmp_path_factory):
+    project.write("train.py", "open('log', 'w')")
+    layers = [str(tmp_path_factory.mktemp(name)) for name in ("lower", "upper", "work", "tmp")]
+    project.contain_by("overlay")
+    project.variables["TMPDIR"] = layers[-1]
+    project.prelude = f"""if True:
+        from support.machines import become_a_user, skip
+        from torchsan.fix.contain.mounts import mount_overlay
+        def set_up():
+            try:
+                mount_overlay(*{layers!r}, "userxattr,volatile")
+            except OSError as error:
+                skip(error)
+        become_a_user(set_up)
+    """
+    done = fix_and_compare(project, "train.py")
+    assert (done.returncode, "go to memory" in done.stderr) == (0, True), done.stderr
 
 
 @pytest.mark.parametrize("way", OVERLAYS)

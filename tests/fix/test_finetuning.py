@@ -1,6 +1,7 @@
 """`fix` on a transformers script that saves a tokenizer and checkpoints over those of an earlier run."""
 
 import pytest
+from support.machines import sampled
 
 SCRIPT = """
 import os, tokenizers, torch, transformers
@@ -30,10 +31,9 @@ trainer.save_model("out/final")
 transformers.BertForSequenceClassification.from_pretrained("out/final")
 assert {"model.safetensors", "tokenizer.json", "optimizer.pt"} <= set(os.listdir("out/checkpoint-2"))
 """
-OTHER_WAYS = [pytest.param(way, marks=pytest.mark.exhaustive) for way in ("overlay as a user", "landlock", "copy")]
 
 
-@pytest.mark.parametrize("way", ["", *OTHER_WAYS])
+@pytest.mark.parametrize("way", sampled(["", "overlay as a user", "landlock", "copy"], ""))
 def test_it_is_mended_and_the_old_checkpoints_stay(project, way):
     project.write("train.py", SCRIPT)
     for folder in ("tokenizer", "checkpoint-1", "final"):

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+from support.machines import sampled
 
 pytest.importorskip("ipykernel")
 
@@ -17,11 +18,7 @@ def notebook(*sources):
     return json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": cells}, indent=1) + "\n"
 
 
-def ways(*others):
-    return pytest.mark.parametrize("way", ["", *(pytest.param(each, marks=pytest.mark.exhaustive) for each in others)])
-
-
-@ways("overlay as a user", "landlock", "copy")
+@pytest.mark.parametrize("way", sampled(["", "overlay as a user", "landlock", "copy"], ""))
 def test_the_patch_changes_only_the_edited_cell_and_the_runs_change_nothing(project, way):
     cells = [
         "%env MINE=1\nimport torch\n!echo new > log\ntorch.save(1, 'model.pt')",
@@ -67,6 +64,7 @@ def test_steps_end_an_endless_cell(project):
     assert (done.returncode, "3 gradients" in done.stderr) == (0, True), done.stderr
 
 
+@pytest.mark.exhaustive
 def test_what_is_left_and_a_failure_are_shown_by_cell(project):
     project.write("train.ipynb", notebook("import torch", "\nprint(torch.empty(3) + 1)", "{}['key']"))
     done = project.fix("--write", "train.ipynb")

@@ -1,7 +1,7 @@
 """A contained program must see what it would see on the real disk, and leave that disk as it was."""
 
 import pytest
-from support.machines import WAYS
+from support.machines import WAYS, sampled
 
 HEAD = """
 import glob, gzip, io, json, os, pathlib, shutil, sqlite3, tarfile, tempfile, zipfile
@@ -117,7 +117,7 @@ def prepare(project, actions):
     (project.path / "alias.txt").symlink_to("runs/a/log.txt")
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", sampled(WAYS, "overlay as a user", "landlock 1"))
 @pytest.mark.parametrize("name", ACTIONS)
 def test_the_program_sees_its_own_writes_and_the_disk_does_not(project, name, way):
     prepare(project, ACTIONS[name])

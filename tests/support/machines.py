@@ -8,6 +8,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from torchsan.fix.contain import landlock
 from torchsan.fix.contain.linux import call, prctl
 
@@ -19,6 +21,11 @@ MACHINES = {
 OVERLAYS = ["overlay", "overlay as a user"]
 DENYING = ["landlock", "landlock 1", "sandbox-exec"] if sys.platform == "darwin" else ["landlock", "landlock 1"]
 WAYS = [*OVERLAYS, *DENYING, "copy"]
+
+
+def sampled(ways, *kept):
+    """Parameters for a test, of which `make test` takes only those that are kept."""
+    return [way if way in kept else pytest.param(way, marks=pytest.mark.exhaustive) for way in ways]
 
 
 def skip(reason):
@@ -59,6 +66,15 @@ def become_a_user(set_up=lambda: None, *, number=1000):
     set_up()
     prctl(38, 1)
     call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+
+
+def lose_the_right_to_mount():
+    """As root in a container, who keeps other capabilities."""
+    if sys.platform != "linux":
+        skip("no capabilities")
+    kept = int(Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0], 16) & ~(1 << 21)
+    low, high = kept % 2**32, kept >> 32
+    call("capset", struct.pack("Ii", 0x20080522, 0), struct.pack("6I", low, low, 0, high, high, 0))
 
 
 def forbid_namespaces():

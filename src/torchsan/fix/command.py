@@ -51,7 +51,7 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     if write and not _write(draft):
         return WRONG_CALL
     _say(f"torchsan: {_summary(outcome, write)}")
-    for gap in (*run.uncovered, *lab.inputs.gaps(), *_unwatched_programs(run)):
+    for gap in (*run.uncovered, *lab.inputs.gaps(is_missed=not run.called_torch), *_unwatched_programs(run)):
         _say("", render_uncovered(gap))
     if run.error and not run.is_explained:
         return run.status
@@ -59,7 +59,7 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     return int(bool(outcome.left or (outcome.edits and not write) or run.error or is_unchecked))
 
 
-def _tell(outcome: Outcome, why_denied: str | None) -> None:
+def _tell(outcome: Outcome, why_denied: str) -> None:
     from torchsan.fix import account
 
     draft, run = outcome.final
@@ -81,7 +81,7 @@ def _tell(outcome: Outcome, why_denied: str | None) -> None:
     for fault in run.faults:
         _say("", render_fault(fault))
     if run.error and not run.is_explained:
-        is_denied = why_denied and run.denied is not None and (not run.denied or any(map(_is_writable, run.denied)))
+        is_denied = run.denied is not None and (not run.denied or any(map(_is_writable, run.denied)))
         cause = "at a write that `fix` seems to have denied" if is_denied else "for a reason of its own"
         _say("", f"torchsan: the program fails {cause}, so what follows that point is not checked:")
         _say(*_indented(inert_lines(run.traceback.rstrip() or run.error)))

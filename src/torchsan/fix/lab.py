@@ -124,6 +124,7 @@ class Lab:
             folder=os.path.join(way.exchange, "run"),
             bytecode=self._scratch.subfolder(os.path.join(way.exchange, "bytecode")),
             sources=draft.files(),
+            python_may_write=way.python_may_write(),
             notebook=notebook,
             steps=self._steps,
         )

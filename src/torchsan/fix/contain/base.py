@@ -82,8 +82,12 @@ class Containment(ABC):
         """A trial was denied a write to one of these. Give later trials their own copies; False if that cannot help."""
 
     @abstractmethod
-    def why_denied(self) -> str | None:
-        """A sentence on the writes that this way denies, with advice. None if it denies none."""
+    def why_denied(self) -> str:
+        """Says which writes this way denies, and what to do about one."""
+
+    def python_may_write(self) -> list[str] | None:
+        """If the system denies nothing: the folders outside which Python itself is to refuse writes."""
+        return None
 
     def command(self, words: list[str]) -> list[str]:
         """On other systems, the command that runs this one contained."""

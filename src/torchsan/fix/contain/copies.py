@@ -20,7 +20,7 @@ from torchsan.source.paths import shown
 _MOST_NAMED = 5
 _SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _IN_A_COPY = "It runs in a scratch copy of the project"
-_CACHES = "the caches of PyTorch, Triton and Hugging Face"
+_CACHES = "model caches"
 
 
 class PlainCopy(Containment):
@@ -35,17 +35,24 @@ class PlainCopy(Containment):
     def _copy(self) -> ProjectCopy:
         return ProjectCopy(self.paths, self.places, self._is_protected)
 
+    @property
+    def _writable(self) -> list[str]:
+        return [self.paths.tree, self._temporary, self.exchange, *self.places.caches]
+
     def _is_protected(self, path: str) -> bool:
         return False
+
+    def python_may_write(self) -> list[str] | None:
+        return self._writable
 
     def probe(self) -> None:
         """A copy can be made anywhere."""
 
     def notice(self) -> list[str]:
         return [
-            f"{_IN_A_COPY}, but nothing here denies writes elsewhere.",
-            "NOT CONTAINED: a write by an absolute path, or by a path or link that leads out of the project, changes",
-            "the real file. Nor is the network contained. Press Ctrl-C now if the program could destroy something.",
+            f"{_IN_A_COPY}, but this system cannot deny it writes elsewhere.",
+            "NOT CONTAINED: what native code (torch.save too) or another program writes by an absolute path, or by",
+            f"a path or link that leads out of the project. Nor are the network, devices, and {_CACHES}.",
             *self._left_out(),
         ]
 
@@ -56,8 +63,11 @@ class PlainCopy(Containment):
         names = ", ".join(map(shown, paths[:_MOST_NAMED]))
         return [f"Too large for the copy, and so found only by an absolute path: {names}{more}."]
 
-    def why_denied(self) -> str | None:
-        return None
+    def why_denied(self) -> str:
+        return (
+            "The runs may write only to their copy of the project and to TMPDIR. "
+            "Give the program a path that is relative to the working directory."
+        )
 
     def prepare(self, sources: dict[str, bytes]) -> None:
         self._copy.restore(sources)
@@ -95,18 +105,11 @@ class PlainCopy(Containment):
 class _GuardedCopy(PlainCopy):
     """The system denies writes outside the copy, so large data is linked."""
 
-    @property
-    def _writable(self) -> list[str]:
-        return [self.paths.tree, self._temporary, self.exchange, *self.places.caches]
+    def python_may_write(self) -> None:
+        return None
 
     def _is_protected(self, path: str) -> bool:
         return not is_inside(path, "/dev", *self.places.caches)
-
-    def why_denied(self) -> str:
-        return (
-            "The runs may write only to their copy of the project and to TMPDIR. "
-            "Give the program a path that is relative to the working directory."
-        )
 
     def _canary(self) -> Path:
         canary = Path(self.scratch.subfolder("probe"), "file")
@@ -123,6 +126,8 @@ class LandlockCopy(_GuardedCopy):
         def attempt() -> None:
             self.enter()
             Path(self._temporary, "file").write_text("scratch")
+            if not self._is_protected(str(canary)):  # TMPDIR lies in /dev/shm
+                landlock.restrict_writes([], [], landlock.version())
             for write in (lambda: canary.write_text("scratch"), lambda: os.truncate(canary, 0)):
                 try:
                     write()

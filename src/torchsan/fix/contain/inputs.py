@@ -47,12 +47,15 @@ class Inputs:
     def has_standard_input(self) -> bool:
         return 0 not in self._nulled
 
-    def gaps(self) -> list[str]:
-        """A sentence for each input that the trials did not get in full."""
+    def gaps(self, *, is_missed: bool) -> list[str]:
+        """A sentence for each input that the trials may not have got in full.
+
+        CI and ssh leave a pipe open with nothing in it. That counts only if the program seems to have missed its input.
+        """
         advice = "To be sure of all of it, put it in a file, and redirect from that."
         gaps = [f"piped input is not passed on under Windows. {advice}"] if self._is_dropped else []
         for pipe in self._pipes:
-            if pipe.was_cut:
+            if pipe.was_cut and (is_missed or pipe.has_given_anything()):
                 name = f"descriptor {pipe.number}" if pipe.number else "standard input"
                 gaps.append(f"{name} was ended for the runs, after {IDLE_SECONDS:g} s in which nothing came. {advice}")
         return gaps
@@ -86,7 +89,7 @@ class _Replay:
     def __init__(self, number: int, path: str) -> None:
         self.number, self._path = number, path
         self.was_cut = False
-        self._has_ended = False
+        self._has_ended = self._has_passed_on = False
         self._is_wanted = False
         """Whether any trial has read from it. Until then, on Linux, the input stays for whoever comes after `fix`."""
         self._log: BinaryIO | None = None
@@ -105,9 +108,13 @@ class _Replay:
     def close(self) -> None:
         self._close_writer()
         if self._log is not None:
+            self._has_passed_on |= self._sent > 0
             os.close(self._reader)
             self._log.close()
             self._log = None
+
+    def has_given_anything(self) -> bool:
+        return self._has_passed_on or _bytes_in(self.number) > 0
 
     def _close_writer(self) -> None:
         if self._writer >= 0:

@@ -63,7 +63,7 @@ class Overlay(Containment):
         where = "memory" if self._is_in_memory else "a scratch folder"
         return [
             f"Its file writes, and those of the programs that it starts, go to {where}, by overlay mounts.",
-            "Not contained: the network, devices, and the caches of PyTorch, Triton and Hugging Face.",
+            "Not contained: the network, devices, and model caches.",
         ]
 
     def why_denied(self) -> str:

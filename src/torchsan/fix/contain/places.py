@@ -35,6 +35,7 @@ _CACHES_BELOW = {
     "TORCH_HOME": ("hub",),
     "TRITON_HOME": (".triton",),
 }
+_CACHE_NAME = re.compile(r"cache|hugging|triton|inductor|torch_?extensions|^hub$|^\.?hf($|[-_])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Places:
         named = [os.path.realpath(os.path.join(start, word.rpartition("=")[2])) for word in target.args]
         own = [*project, os.path.realpath(os.path.expanduser("~")), os.path.realpath(tempfile.gettempdir())]
         caches = [each for each in map(os.path.realpath, _default_caches()) if not any_inside(own, each)]
-        caches += [each for each in map(os.path.realpath, _named_caches()) if not any_inside(own + named, each)]
+        chosen = map(os.path.realpath, filter(_is_only_a_cache, _named_caches()))
+        caches += [each for each in chosen if not any_inside(own + named, each)]
         return cls(start, project, list(dict.fromkeys(caches)))
 
     @contextlib.contextmanager
@@ -126,6 +128,17 @@ def _named_caches() -> list[str]:
         if home := os.environ.get(name):
             folders += [os.path.join(home, each) for each in subfolders]
     return [os.path.expanduser(each) for each in folders if each]
+
+
+def _is_only_a_cache(folder: str) -> bool:
+    """Going by its name, unless it is empty. `TRANSFORMERS_CACHE=/scratch/me` may well hold checkpoints too."""
+    parent, name = os.path.split(os.path.normpath(folder))
+    is_below_a_home = any(name in subfolders for subfolders in _CACHES_BELOW.values())
+    if _CACHE_NAME.search(name) or (is_below_a_home and _CACHE_NAME.search(os.path.basename(parent))):
+        return True
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return next(entries, None) is None
+    return True
 
 
 def _repository_of(folder: str) -> str:

@@ -22,8 +22,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from torchsan import runner
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
+from torchsan.fix.contain.python_guard import deny_python_writes
 from torchsan.fix.trial import results
-from torchsan.fix.trial.denials import denied_paths
+from torchsan.fix.trial.denials import denied_paths, denied_paths_in
 from torchsan.fix.trial.record import Job, Run
 from torchsan.fix.trial.renames import rename_across_mounts
 from torchsan.fix.trial.sources import serve_sources
@@ -100,6 +101,7 @@ class TrialWatcher(Watcher):
         run.status = runner.conclude(error)
         if run.status and run.error is None:
             run.error = f"exit status {run.status}"
+            self._find_printed_denial()
         runner.wind_down()
         self.save_and_exit()
 
@@ -111,6 +113,16 @@ class TrialWatcher(Watcher):
         run.is_explained = "\ntorchsan: " in run.traceback
         run.denied = None if run.is_explained else denied_paths(error)
         run.error = f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"
+        if not run.is_explained and run.denied is None and (line := self._find_printed_denial()):
+            run.traceback = f"{line}\n{run.traceback}"
+
+    def _find_printed_denial(self) -> str | None:
+        """Another program may have been denied a write, or this one may have caught the error."""
+        for line in results.last_errors(self._job)[-3:]:
+            if (denied := denied_paths_in(line)) is not None:
+                self.run.denied = denied
+                return line
+        return None
 
     def found(self) -> None:
         if not self.in_main:
@@ -202,6 +214,8 @@ def _adapt_process(job: Job) -> dict[str, bytes]:
 
         events.subscribe(FirstCall(lambda: _spool_of(job).claim(_CALLED_TORCH)))
 
+    if job.python_may_write is not None:
+        deny_python_writes(job.python_may_write)
     rename_across_mounts()
     after_torch_import(note_first_call)
     prepare = multiprocessing.spawn.get_preparation_data

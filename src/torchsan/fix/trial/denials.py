@@ -10,8 +10,9 @@ from pathlib import PurePath
 
 # Native libraries raise errors of their own, so only the words are left to go by.
 _DENIAL = re.compile(
-    r"permission denied|not permitted|read-?only (file system|database)|too large for defined data type|resource busy"
-    r"|cross-device link|cannot be opened|unable to open database|rmtree on a symbolic link",
+    r"permission denied|operation not permitted|access is denied|read-?only (file system|database)|resource busy"
+    r"|too large for defined data type|cross-device link"
+    r"|cannot be opened|unable to open database|rmtree on a symbolic link",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"|([^\s'\",:()]*[./][^\s'\",:()]*[^\s'\",:().])")
@@ -31,12 +32,21 @@ def denied_paths(error: BaseException) -> list[str] | None:
     return None
 
 
+def denied_paths_in(line: str) -> list[str] | None:
+    """The same for a line that a program has printed."""
+    return _paths_named_in(line) if _DENIAL.search(line) else None
+
+
+def _paths_named_in(line: str) -> list[str]:
+    return _paths_among(["".join(groups) for groups in _WORD.findall(line)], must_exist=True)
+
+
 def _paths_of(error: BaseException) -> list[str]:
     """Those that the error names. Failing that, those in the variables of the functions that raised it."""
     if isinstance(error, OSError) and (named := _paths_among([error.filename, error.filename2])):
         return named
     last_line = str(error).strip().rpartition("\n")[2]  # a worker's error holds its whole traceback
-    if named := _paths_among(["".join(groups) for groups in _WORD.findall(last_line)], must_exist=True):
+    if named := _paths_named_in(last_line):
         return named
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for frame in frames[: -_FRAMES_SEARCHED - 1 : -1]:

@@ -75,6 +75,7 @@ class Job:
     """A folder for compiled modules, which all runs share."""
     sources: dict[str, bytes]
     """What to run in place of these files."""
+    python_may_write: list[str] | None = None
     notebook: JoinedNotebook | None = None
     """The cells to run, if the target is a notebook."""
     steps: int | None = None

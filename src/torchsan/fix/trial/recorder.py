@@ -33,8 +33,6 @@ EVERY_CALL = frozenset(
     + ["Parameter", "data="]
 )
 
-ALLOCATING = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
-
 # They only pass elements on, which may be uninitialised. Whatever computes with those is recorded.
 _MOVES = CONVERSIONS | RESHAPES | {"clone", "__deepcopy__", "untyped_storage", "Tensor", "Parameter", "pin_memory"}
 _FILLING = frozenset({"Parameter", "tensor", "Tensor", "data=", "copy_", "__setitem__", "requires_grad_"})
@@ -58,7 +56,7 @@ def is_uninitialized(call: Call) -> bool:
     if call.name in ("Tensor", "new"):  # they take either sizes or data
         sizes = call.args[1:] if call.name == "new" else call.args
         return bool(sizes or "size" in call.kwargs) and all(isinstance(each, Integral | torch.Size) for each in sizes)
-    return call.name in ALLOCATING
+    return "empty" in call.name
 
 
 class Probe(Listener):

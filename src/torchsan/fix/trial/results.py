@@ -33,13 +33,6 @@ class _Unpickler(pickle.Unpickler):
 
 def load(job: Job, status: int | None) -> Run:
     """`status` is that of the trial's process, or None if it had to be ended."""
-
-    def text(name: str) -> str:
-        with contextlib.suppress(OSError), open(Path(job.folder, name), "rb") as file:
-            file.seek(max(os.fstat(file.fileno()).st_size - _LONGEST_OUTPUT, 0) if name == STDERR else 0)
-            return job.paths.real(file.read(_LONGEST_OUTPUT).decode(errors="replace"))
-        return ""
-
     try:
         with open(Path(job.folder, _RESULT), "rb") as file:
             run: Run = _Unpickler(file).load()
@@ -51,9 +44,21 @@ def load(job: Job, status: int | None) -> Run:
         else:
             shown = f"0x{status:X}" if status >= 2**31 else status  # a crash on Windows, as people look it up
             run = Run(exit_status(status) or 1, f"it ended abruptly, with status {shown}")
-    if reason := text(SETUP_FAILURE):
+    if reason := _text(job, SETUP_FAILURE):
         run.wrong_call = f"the program was not run, since its writes could not be contained: {reason}"
-    run.output = text(STDOUT).splitlines()
+    run.output = _text(job, STDOUT).splitlines()
     if run.error and not run.traceback:
-        run.traceback = "\n".join(text(STDERR).splitlines()[-20:])
+        run.traceback = "\n".join(last_errors(job))
     return run
+
+
+def last_errors(job: Job) -> list[str]:
+    """The last lines on the trial's standard error."""
+    return _text(job, STDERR).splitlines()[-20:]
+
+
+def _text(job: Job, name: str) -> str:
+    with contextlib.suppress(OSError), open(Path(job.folder, name), "rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - _LONGEST_OUTPUT, 0) if name == STDERR else 0)
+        return job.paths.real(file.read(_LONGEST_OUTPUT).decode(errors="replace"))
+    return ""

@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
+import threading
+
+import torch
 from torch import Tensor
 
 from torchsan.fix.trial.record import Job, Run
-from torchsan.fix.trial.recorder import ALLOCATING, Probe, is_uninitialized
+from torchsan.fix.trial.recorder import Probe, is_uninitialized
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.events import Call
 from torchsan.trace.memory import bytes_of, memory_of
 from torchsan.trace.private import unobserved
 
+_ALLOCATING = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
 _RESIZING = frozenset({"resize_", "resize_as_"})
 _MOST_BYTES = 2**28  # a larger buffer may count on its pages being handed out only when they are used
-_GARBAGE = -0.7310586
-"""Not 0, or an edit that reads garbage in place of zeros would pass."""
+# Not 0, or an edit that reads garbage in place of zeros would pass. 1 is nearly always valid as an index.
+_GARBAGE = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32, torch.float64), -0.7310586)
+_GARBAGE |= dict.fromkeys((torch.int16, torch.int32, torch.int64), 1)
 
 
 class GarbageFiller(Probe):
     """A program may carry garbage along, as in a half-filled buffer, and compute with it before a mask."""
 
     before = _RESIZING
-    after = _RESIZING | ALLOCATING | {"Tensor", "new"}
+    after = _RESIZING | _ALLOCATING | {"Tensor", "new"}
 
     def __init__(self, run: Run, job: Job) -> None:
         super().__init__(run, job)
-        self._bytes_before = 0
+        self._thread = threading.local()
 
     def calling(self, call: Call) -> None:
-        self._bytes_before = call.receiver.untyped_storage().nbytes() if memory_of(call.receiver) else 0
+        self._thread.bytes_before = call.receiver.untyped_storage().nbytes() if memory_of(call.receiver) else 0
 
     def called(self, call: Call) -> None:
         if call.name in _RESIZING:
-            _fill(call.result, self._bytes_before)
+            _fill(call.result, self._thread.bytes_before)
         elif is_uninitialized(call) and call.target is None:
             _fill(call.result, 0)
 
@@ -45,7 +50,7 @@ def _fill(tensor: Tensor, first_byte: int) -> None:
         return
     with unobserved():
         garbage = bytes_of(storage)[first_byte:]
-        if size > 1 and (tensor.is_floating_point() or tensor.is_complex()):
-            garbage.view(tensor.dtype).fill_(_GARBAGE)
+        if tensor.dtype in _GARBAGE:
+            garbage.view(tensor.dtype).fill_(_GARBAGE[tensor.dtype])
         else:
             garbage.fill_(1)
