@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from torchsan import __version__
 from torchsan.findings import kinds
@@ -20,13 +20,18 @@ from torchsan.findings.settings import Settings, SettingsError
 from torchsan.source.files import is_notebook
 
 if TYPE_CHECKING:
+    from torchsan.run.command import Main
     from torchsan.runner import Target
+
+M = TypeVar("M", bound="Main")
 
 WRONG_CALL = 2
 
 _COMMANDS = ("run", "fix", "check", "explain", "doctor")
 _FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
+_MORE_TO_RUN = "       %(prog)s [FLAGS] NOTEBOOK.ipynb\n       %(prog)s [FLAGS] -- COMMAND [ARGS...]"
+_PYTHON_FILES = (".py", ".pyw", ".pyc", ".pyz", ".zip", ".ipynb")
 _FLAGS_FIRST = "torchsan's flags come before the script; what follows the script is its own."
 
 
@@ -44,8 +49,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.parse_args(words[:1])
     name, command = words[0], commands[words[0]]
     flags, program = _split_at_program(words[1:]) if name in ("run", "fix") else (words[1:], [])
+    follows_dashes = len(flags) + len(program) < len(words[1:])
     options = command.parse_intermixed_args(flags) if "--" not in flags else command.parse_args(flags)
     try:
+        if name == "run" and follows_dashes and program and _is_command(program[0]):
+            return _run_command(options, program)
+        if name in ("fix", "doctor") and (bootstrap := sys.modules.get("torchsan.run.bootstrap")):
+            bootstrap.leave()  # they do their own watching
         if name in ("run", "fix"):
             return _run_or_fix(name, options, _target(command, program))
         if name == "doctor":
@@ -64,21 +74,56 @@ def _run_or_fix(name: str, options: argparse.Namespace, target: Target) -> int:
     from torchsan.runner import TargetError
 
     try:
-        if name == "run" or not is_notebook(target.name):
+        names_notebook = not target.is_module and is_notebook(target.name)
+        if not names_notebook:
             target.check()
         settings = _settings(options, [] if target.is_module else [target.name])
         if name == "fix":
             from torchsan.fix.command import fix
 
             return fix(target, write=options.write, steps=options.steps, settings=settings)
-        from torchsan.run.command import run
+        from torchsan.run.command import Main
 
-        # Standard output is the script's.
-        path = "/dev/stderr" if options.output is None and options.format != "text" else options.output
-        output = None if path is None else Output.prepare(options.format, path)
-        return run(target, settings, output, protect=options.protect, fail_fast=options.fail_fast, steps=options.steps)
+        if names_notebook:
+            from torchsan.run.supervisor import Supervisor
+
+            return _main_process(Supervisor, options, settings).run_notebook(target)
+        return _main_process(Main, options, settings).run(target)
     except TargetError as error:
         return _fail(error)
+
+
+def _run_command(options: argparse.Namespace, words: list[str]) -> int:
+    from torchsan.run.command import Command
+    from torchsan.run.supervisor import Supervisor
+    from torchsan.runner import TargetError
+
+    scripts = [word for word in words if word.endswith((".py", ".sh")) and os.path.isfile(word)]
+    try:
+        return _main_process(Supervisor, options, _settings(options, scripts[:1])).run_command(Command(tuple(words)))
+    except TargetError as error:
+        return _fail(error)
+
+
+def _main_process(kind: type[M], options: argparse.Namespace, settings: Settings) -> M:
+    from torchsan.run.command import make_plan
+
+    # Standard output is the program's.
+    path = "/dev/stderr" if options.output is None and options.format != "text" else options.output
+    output = None if path is None else Output.prepare(options.format, path)
+    plan, rank = make_plan(settings, protect=options.protect, fail_fast=options.fail_fast, steps=options.steps)
+    return kind(plan, output, rank)
+
+
+def _is_command(word: str) -> bool:
+    """Whether the first word after `--` names a command, and not something that Python is to run."""
+    import shutil
+
+    if word.startswith("-m") or word == "-" or word.lower().endswith(_PYTHON_FILES):
+        return False
+    if os.path.isdir(word) and not shutil.which(word):
+        return False
+    return bool(shutil.which(word)) or not os.path.exists(word) or word.endswith(".sh")
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -189,7 +234,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             allow_abbrev=False,
         )
 
-    run = command("run", "run a program and report its bugs", f"[FLAGS] {_PROGRAM}")
+    run = command("run", "run a program and report its bugs", f"[FLAGS] {_PROGRAM}\n{_MORE_TO_RUN}")
     fix = command("fix", "find bugs, edit them away, and prove each edit by running again", f"[FLAGS] {_PROGRAM}")
     check = command("check", "report the bugs that source alone shows", "[FLAGS] [PATH...]")
     explain = command("explain", "show the manual page of a kind of finding", "[KIND]")

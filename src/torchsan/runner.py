@@ -16,6 +16,7 @@ import importlib.util
 import os
 import pkgutil
 import runpy
+import shutil
 import signal
 import sys
 import threading
@@ -57,7 +58,8 @@ class Target:
         if self.is_module or self.name == "-":
             return
         if not os.path.exists(self.name):
-            raise TargetError(f"cannot open {self.name!r}: no such file")
+            hint = "; to run a command, put `--` before it" if shutil.which(self.name) else ""
+            raise TargetError(f"cannot open {self.name!r}: no such file{hint}")
         if not os.access(self.name, os.R_OK):
             raise TargetError(f"cannot open {self.name!r}: permission denied")
         if is_notebook(self.name):
@@ -79,7 +81,7 @@ def execute(target: Target, text: str | None = None) -> BaseException | None:
     try:
         if target.is_module:
             _set_first_path(os.getcwd())
-            _claim_package(target.name)
+            claim_package(target.name)
             _run_module(target.name, alter_argv=True)
         elif target.name == "-":
             _set_first_path("")
@@ -172,7 +174,8 @@ def _set_first_path(path: str, *, always: bool = False) -> None:
         sys.path.insert(0, path)
 
 
-def _claim_package(module: str) -> None:
+def claim_package(module: str) -> None:
+    """Count the package of this module as the user's own code, even if it is installed."""
     top = module.partition(".")[0]
     if not top or top in {"torch", "torchsan", "__main__", *sys.stdlib_module_names}:
         return

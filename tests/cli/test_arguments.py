@@ -21,7 +21,14 @@ from torchsan.findings.kinds import KINDS
         ("run python main.py", "leave out 'python'"),
         ("run gone.py", "cannot open 'gone.py'"),
         ("fix gone.py", "cannot open 'gone.py'"),
-        ("run notes.ipynb", "%load_ext torchsan"),
+        ("run notes.ipynb", "notes.ipynb:1: not a notebook"),
+        ("run gone.ipynb", "gone.ipynb: cannot be read"),
+        ("run r.ipynb", "a notebook in R, not in Python"),
+        ("run empty.ipynb --steps 2", "a notebook takes no arguments"),
+        ("run sh train.sh", "to run a command, put `--` before it"),
+        ("run -- gone", "cannot run 'gone': no such command"),
+        ("run -- gone.py", "cannot open 'gone.py'"),
+        ("run -- train.sh", "try `-- sh train.sh`"),
         ("run --protekt main.py", "did you mean '--protect'"),
         ("run --steps 0 main.py", "at least 1"),
         ("run --format xml main.py", "invalid choice"),
@@ -35,8 +42,10 @@ from torchsan.findings.kinds import KINDS
     ],
 )
 def test_a_wrong_call_is_refused_before_anything_runs(folder, monkeypatch, capsys, words, said):
-    for name in ("main.py", "bad/main.py", "notes.ipynb"):
+    for name in ("main.py", "bad/main.py", "notes.ipynb", "train.sh"):
         folder.write(name, "import os; os.abort()")
+    folder.write("r.ipynb", '{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}')
+    folder.write("empty.ipynb", '{"cells": []}')
     folder.write("bad/pyproject.toml", "[tool.torchsan]\nselct = []")
     monkeypatch.chdir(folder.path)
     with pytest.raises(SystemExit) as leaving:

@@ -14,9 +14,9 @@ HEAD = """
 import ctypes, multiprocessing, signal, sys, time
 def work():
     from torchsan.findings.finding import Finding
-    from torchsan.run.watcher import spawned
+    from torchsan.run.worker import watcher
     from torchsan.source.location import Location
-    spawned().report.add(Finding("lost-write", "made up", Location(__file__, 1, 1, 1, 2)))
+    watcher().report.add(Finding("lost-write", "made up", Location(__file__, 1, 1, 1, 2)))
 def start_worker():
     multiprocessing.get_context("spawn").Process(target=work, daemon=True).start()
 def spin():

@@ -199,17 +199,15 @@ def test_the_ranks_that_lightning_starts_are_watched_and_protected(tmp_path):
 
 
 @pytest.mark.parametrize("program", [["main.py"], ["-m", "main"]], ids=" ".join)
-def test_only_copies_of_the_program_are_watched_and_they_run_as_before(tmp_path, program):
+def test_copies_of_the_program_run_as_before(tmp_path, program):
     script = """
         import os, subprocess, sys
         if sys.argv[1] == "copy":
-            print(__name__, sys.argv[1:], sys.path[0] == os.getcwd(), input(), "torchsan" in sys.modules)
+            print(__name__, sys.argv[1:], sys.path[0] == os.getcwd(), input())
             sys.exit(7)
         command = [sys.executable, *sys.argv[1:], "copy", "--steps"]
         done = subprocess.run(command, input="typed", text=True)
         print(done.returncode, done.args == command, flush=True)
-        subprocess.run([sys.executable, "other.py"])
     """
-    files = {"main.py": script, "other.py": "import sys; print('torchsan' in sys.modules)"}
-    done, _ = run(tmp_path, files, *program, *program)
-    assert done.stdout.splitlines() == ["__main__ ['copy', '--steps'] True typed True", "7 True", "False"], done.stderr
+    done, _ = run(tmp_path, {"main.py": script}, *program, *program)
+    assert done.stdout.splitlines() == ["__main__ ['copy', '--steps'] True typed", "7 True"], done.stderr

@@ -2,86 +2,92 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
-import multiprocessing
 import os
+import pickle
 import sys
 import threading
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from torchsan import runner
-from torchsan.findings.formats.text import counted
+from torchsan.findings.formats.text import tally
 from torchsan.findings.output import Output, OutputError
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
-from torchsan.run.ending import Stop, Termination, exit_now
+from torchsan.run import environment
+from torchsan.run.ending import exit_now
 from torchsan.run.ranks import Rank
-from torchsan.run.relaunch import Relaunches
 from torchsan.run.spool import Spool
 from torchsan.run.summary import summarize
-from torchsan.run.watcher import STOP_REQUEST, Plan, Watcher
+from torchsan.run.watcher import FAILED_FAST, HAS_WATCHED, Handover, Plan, Watcher
 
 WRONG_CALL = 2
-_FAILED_FAST = "stopped at the first, by --fail-fast"
-_POLL_SECONDS = 0.05
 
 
-def run(
-    target: runner.Target,
-    settings: Settings,
-    output: Output | None = None,
-    *,
-    protect: bool = False,
-    fail_fast: bool = False,
-    steps: int | None = None,
-) -> int:
-    """Run the program under watch and give the exit status. This process is good for nothing else afterwards."""
-    target.check()
-    rank = Rank.from_environment()
-    workers = Spool.private()
-    plan = Plan(settings, protect, fail_fast, steps, os.getpid(), workers, (rank and rank.spool) or workers)
-    return _Main(plan, output, rank).run(target)
+@dataclass(frozen=True, slots=True)
+class Command:
+    """Any program with its arguments, which runs as a child process."""
+
+    words: tuple[str, ...]
+    file: str | None = None
+    """By default it is looked for by the first word."""
+    variables: dict[str, str] | None = None
 
 
-class _Main(Watcher):
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """What a main process leaves for the one that takes its place when the program calls `exec`."""
+
+    handover: Handover
+    output: Output | None
+    rank: Rank | None
+    outer_run: str | None
+    command: Command
+
+
+def make_plan(settings: Settings, *, protect: bool, fail_fast: bool, steps: int | None) -> tuple[Plan, Rank | None]:
+    rank, workers = Rank.from_environment(), Spool.private()
+    return Plan(settings, protect, fail_fast, steps, os.getpid(), workers, (rank and rank.spool) or workers), rank
+
+
+class Main(Watcher):
+    """Writes the report and the summary. `run` runs a Python program in this very process."""
+
     def __init__(self, plan: Plan, output: Output | None, rank: Rank | None) -> None:
         super().__init__(plan)
         self._rank = rank
         self._output = output
         self._own_output = output.tagged(f"rank{rank.number}") if output and rank else output
-        self._stopped = ""  # why we ended the program, if we did
-        self._running = True
         self._status: int | None = None  # set by the last word
         self._closing = threading.RLock()
-        self._termination = Termination(self._on_sigterm)
+        self._first_environment, self._first_path = dict(os.environ), list(sys.path)
+
+    def start(self) -> None:
+        if self._own_output and os.path.isfile(self._own_output.path):
+            with self.guarded():
+                self._checkpoint()  # if this run is killed, an earlier one's report must not pass for its own
+        super().start()
 
     def run(self, target: runner.Target) -> int:
-        if self._own_output and os.path.isfile(self._own_output.path):
-            self._checkpoint()  # if this run is killed, an earlier one's report must not pass for its own
+        """Give the exit status. This process is good for nothing else afterwards."""
         self.start()
-        if self.plan.fail_fast:
-            with self.guarded():
-                _thread.start_new_thread(self._await_stop_request, ())  # `threading` would list it to the program
-        copies = Relaunches(target, self.plan)
-        error = runner.execute(target)
-        self._running = False
-        status = 0
-        if not self._stopped:
-            if error is not None and not isinstance(error, SystemExit):
-                self.explain(error)
-            status = runner.conclude(error)
-        if not self.in_main:  # a bare os.fork, whose child has run to the end of the script
-            runner.wind_down()
-            self.publish()
-            return status
-        if self._stopped:
-            return self._wind_down_stopped()
+        try:
+            error = runner.execute(target)
+        except runner.TargetError:
+            self.plan.workers.remove()
+            raise
+        self.is_running = False
+        if self.stopped:
+            return self.wind_down_stopped()
+        if error is not None and not isinstance(error, SystemExit):
+            self.explain(error)
+        status = runner.conclude(error)
         runner.wind_down()
         interrupted = isinstance(error, KeyboardInterrupt)
-        if not status:
-            copies.wait()
-        status = self._close(status, "interrupted" if interrupted else "")
+        status = self.finish(status, "interrupted" if interrupted else "")
         if interrupted and status == runner.INTERRUPTED:
             # Python dies of the signal, after cleaning up, only if the exception reaches it. It has been shown.
             sys.excepthook = lambda *_: None
@@ -89,128 +95,123 @@ class _Main(Watcher):
         return status
 
     def found(self) -> None:
-        if not self.in_main:
+        if self.in_main:
+            self._checkpoint()
+        else:
             super().found()
-            return
-        self._checkpoint()
-        if self.plan.fail_fast:
-            self._stop(_FAILED_FAST)
 
-    def enough(self) -> None:
-        if not self.in_main:
-            super().enough()
-        self._stop(f"stopped after {counted(self.plan.steps or 0, 'step')}")
+    def on_workers_finding(self, text: str) -> None:
+        super().on_workers_finding(text)
+        self._checkpoint()
 
     def refuse(self, reason: str) -> None:
         if not self.in_main:
             super().refuse(reason)
+            return
         self.console.say(f"torchsan: error: {reason}")
+        self._status = WRONG_CALL
+        self.plan.workers.remove()
         exit_now(WRONG_CALL)
 
-    def _start_session(self) -> None:
-        if self.in_main:
-            with self.guarded():
-                self._termination.start_thread()
-        super()._start_session()
-
-    def _on_backward(self) -> None:
-        if self._stopped and self.in_main:  # the program has caught our Stop, kept it, and gone on
-            self._stop(self._stopped)
-        super()._on_backward()
-
-    def _stop(self, why: str) -> None:
-        """End the program: by unwinding it if it lets us, and else on the spot."""
-        in_main_thread = _reaches_main_thread()
-        if self._status is not None or (in_main_thread and not self._running):
-            return  # it is ending by itself
-        again, self._stopped = bool(self._stopped), self._stopped or why
-        if again or not in_main_thread:
-            self._abandon()
-        raise Stop(self._on_stop_dropped)
-
-    def _on_stop_dropped(self) -> None:
-        if self._running and self.in_main:
-            self._abandon()
-
-    def _abandon(self) -> NoReturn:
-        self._running = False
-        exit_now(self._wind_down_stopped())
-
-    def _wind_down_stopped(self) -> int:
-        # Threads and children may be waiting for a word from the code that was cut off, so none is joined as it is.
-        for child in multiprocessing.active_children():
-            if not child.daemon:
-                child.terminate()
-        runner.wind_down(join_threads=False)
-        status = self._close(0, self._stopped)
+    def wind_down_stopped(self) -> int:
+        status = super().wind_down_stopped()
         if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.main_thread()):
             exit_now(status)
         return status
 
-    def _await_stop_request(self) -> None:
-        pause = threading.Event().wait  # not time.sleep, which the program's tests may mock
-        while self._status is None:
-            if self.plan.workers.is_claimed(STOP_REQUEST):
-                self._termination.interrupt(self._on_stop_request)
-                return
-            pause(_POLL_SECONDS)
-
-    def _on_stop_request(self) -> None:
-        if not self._stopped:
-            self._stop(_FAILED_FAST)
-
-    def _on_sigterm(self, session_is_idle: bool) -> None:
-        self._running = False
-        self._close(1, "terminated", stop_session=session_is_idle)
-
-    def _gathered(self) -> Report:
-        """This process's findings and its workers'."""
-        return Report.merged([self.report, *self.plan.workers.reports().values()])
-
-    def _checkpoint(self) -> None:
-        """Keep the file current, since SIGKILL leaves no time."""
-        if self._own_output and self._own_output.is_file and self._status is None:
-            with contextlib.suppress(OutputError):  # said at the end, if it lasts
-                self._own_output.write(self._gathered())
-
-    def _close(self, status: int, remark: str, *, stop_session: bool = True) -> int:
+    def finish(self, status: int, remark: str = "", *, stop_session: bool = True, abruptly: bool = False) -> int:
         """Write the report and the summary, once, and give the exit status."""
+        if not self.in_main:
+            return super().finish(status, remark, stop_session=stop_session)
         with self._closing, self._termination.postponed():
             if self._status is not None:
                 return self._status
-            self._status = status
+            self._status, self.is_running = status, False
             if stop_session:
                 self.stop_session()
-            with contextlib.suppress(Exception):
-                sys.stdout.flush()  # so that the summary comes last in a shared log
-            self._status = status or int(bool(self.report.findings))
+            if not abruptly:
+                with contextlib.suppress(Exception):
+                    sys.stdout.flush()  # so that the summary comes last in a shared log
             with self.guarded():
-                self._status = self._last_word(status, remark)
+                self.job.close(wait=remark != "terminated")
+            report, self._has_watched = self.gathered(), self.has_watched()
+            self._status = status or int(bool(report.findings))
+            with self.guarded():
+                self._status = self._last_word(report, status, remark or self._remark(report))
                 return self._status
-            self.console.say(summarize(self.report, remark=remark))
+            self.plan.workers.remove()
+            self._summarize(report, remark, None)
             return self._status
 
-    def _last_word(self, status: int, remark: str) -> int:
-        report = self._gathered()
+    def _before_exec(self, file: str, arguments: Sequence[Any], variables: Mapping[Any, Any]) -> None:
+        """The report must still be written. So a supervisor takes our place, and runs the new program as its child."""
+        if not self.in_main:
+            super()._before_exec(file, arguments, variables)
+            return
+        self.is_running = False
+        self.stop_session()
+        self.job.read_mail()
+        self.plan.workers.publish(self._name, Report.merged([self.report, self.job.notes]))
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
+        command = Command(tuple(map(os.fsdecode, arguments)), os.path.abspath(file), decoded)
+        path = self.plan.workers.folder / "resumption.pickle"
+        path.write_bytes(pickle.dumps(Resumption(self.handover(), self._output, self._rank, self.outer_run, command)))
+        code = f"import sys; sys.path[:] = {self._first_path!a}; from torchsan.run.supervisor import resume; "
+        code += f"sys.exit(resume({str(path)!a}))"
+        if sys.platform == "win32":  # where `exec` does not quote
+            code = f'"{code}"'
+        environment.join(None)
+        os.execve(sys.executable, [sys.executable, "-c", code], self._first_environment)
+
+    def _checkpoint(self) -> None:
+        """Keep the file current, since SIGKILL leaves no time."""
+        if self._own_output and self._own_output.is_file and self._closing.acquire(blocking=False):
+            try:
+                if self._status is None:
+                    with contextlib.suppress(OutputError):  # said at the end, if it lasts
+                        self._own_output.write(self.gathered())
+            finally:
+                self._closing.release()
+
+    def _remark(self, report: Report) -> str:
+        """What the count of findings alone would not say."""
+        if self._request.is_granted and self.reason_to_stop() != FAILED_FAST:
+            return self.reason_to_stop()
+        if self.has_watched() or report.findings or report.faults:
+            return ""
+        return "nothing was watched" if report.uncovered else "the program did not import torch"
+
+    def _last_word(self, report: Report, status: int, remark: str) -> int:
         self.plan.workers.remove()
-        if self.plan.protect and report.protected is None and "torch" not in sys.modules:
+        if self.plan.protect and report.protected is None and not report.faults:
             report.protected = []
-        if "torch" not in sys.modules and not report.findings and not remark and not status:
-            remark = "the program did not import torch"
+        if self.outer_run:
+            Spool(Path(self.outer_run)).publish(self._name, report)
+            if self._has_watched:
+                Spool(Path(self.outer_run)).claim(HAS_WATCHED)
         rank, trouble = self._rank, self._write(self._own_output, report)
         if rank and rank.spool and rank.spool.publish(f"rank{rank.number}", report):
             report, is_last = self._merge_ranks(rank, rank.spool)
             if not is_last:
                 # torchrun kills the other ranks when one fails, perhaps while they save the model.
                 # So the last to finish speaks for all, and carries the status.
-                return status or trouble or int(self._stopped == _FAILED_FAST)
+                return status or trouble or int(self.stopped == FAILED_FAST)
             if not rank.spool.claim("summary"):
                 return status or trouble or int(bool(report.findings))
             rank = None
-        if report.findings or report.faults or rank is None or rank.number == 0:
-            gap = "\n" if report.findings or status else ""
-            self.console.say(gap + summarize(report, remark=remark, rank=rank.number if rank else None))
+        if report.findings or report.faults or report.uncovered or rank is None or rank.number == 0:
+            self._summarize(report, remark, rank.number if rank else None, gap=bool(report.findings or status))
         return status or trouble or int(bool(report.findings))
+
+    def _summarize(self, report: Report, remark: str, rank: int | None, *, gap: bool = False) -> None:
+        """With the faults that have come since the report was gathered, and in plain words after one in this."""
+        with self.guarded():
+            report.faults = Report.merged([report, self.report]).faults
+            self.console.say(("\n" if gap else "") + summarize(report, remark=remark, rank=rank))
+            return
+        faults = dict.fromkeys(report.faults + self.report.faults)
+        lines = [f"torchsan: a fault in torchsan itself, not in your program:\n{fault.rstrip()}" for fault in faults]
+        self.console.say("\n".join([*lines, f"torchsan: {tally(report.findings)}"]))
 
     def _merge_ranks(self, rank: Rank, spool: Spool) -> tuple[Report, bool]:
         """The findings of the ranks of this machine that have finished, and whether those are all."""
@@ -225,19 +226,11 @@ class _Main(Watcher):
         return merged, written >= rank.on_machine
 
     def _write(self, output: Output | None, report: Report) -> int:
-        try:
-            if output:
-                output.write(report)
-        except OutputError as error:
-            self.console.say(f"torchsan: error: {error}")
-            return WRONG_CALL
+        with self.guarded():
+            try:
+                if output:
+                    output.write(report)
+            except OutputError as error:
+                self.console.say(f"torchsan: error: {error}")
+                return WRONG_CALL
         return 0
-
-
-def _reaches_main_thread() -> bool:
-    """Whether an exception raised here comes out in the main thread, as it does from a device's backward thread."""
-    main = threading.main_thread().ident
-    if threading.get_ident() == main:
-        return True
-    threads = sys.modules.get("torchsan.trace.threads")  # which imports torch
-    return threads is not None and any(caller.ident == main for caller in threads.callers())

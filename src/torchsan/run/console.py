@@ -3,21 +3,49 @@
 import contextlib
 import os
 import sys
+from dataclasses import dataclass
 
 from torchsan.findings.formats.text import wants_color
 from torchsan.findings.output import unbuffered, write_all
 
 
+@dataclass(frozen=True, slots=True)
+class Stream:
+    """The main process's standard error, as another process can know it again."""
+
+    identity: tuple[int, int] | None
+    color: bool
+
+
 class Console:
-    """Writes past whatever the program makes of `sys.stderr`. Unbuffered, so a signal handler may use it."""
+    """Writes past whatever the program makes of `sys.stderr`. Unbuffered, so a signal handler may use it.
 
-    def __init__(self) -> None:
-        self.color = wants_color(sys.__stderr__)
+    A worker's console is given the main process's stream as `only_to`. It writes nothing if the worker's standard
+    error leads elsewhere, since its parent may be reading that as data.
+    """
+
+    def __init__(self, only_to: Stream | None = None) -> None:
+        self._only_to = only_to
+        self.stream = only_to or Stream(_identity(), wants_color(sys.__stderr__))
         self._encoding = sys.__stderr__.encoding if sys.__stderr__ else "utf-8"
-        # A copy, since pytest and others point descriptor 2 elsewhere.
-        self._file = unbuffered(os.dup(2)) if sys.__stderr__ else None
+        self._file = None
+        with contextlib.suppress(OSError):
+            # A copy, since pytest and others point descriptor 2 elsewhere.
+            self._file = unbuffered(2 if only_to else os.dup(2)) if sys.__stderr__ else None
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, *, insist: bool = False) -> bool:
+        """False if the text is for the main process to show. With `insist`, it goes to any standard error."""
+        if self._only_to and not insist and (self._only_to.identity is None or self._only_to.identity != _identity()):
+            return False
         if self._file:
             with contextlib.suppress(OSError):  # a closed pipe must not stop the program
                 write_all(self._file, f"{text}\n".encode(self._encoding, "backslashreplace"))
+        return True
+
+
+def _identity() -> tuple[int, int] | None:
+    try:
+        status = os.fstat(2)
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if status.st_ino else None  # Windows numbers no pipe and no console

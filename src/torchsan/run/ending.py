@@ -18,13 +18,22 @@ from typing import NoReturn
 
 GRACE_SECONDS = 2  # for the main thread to notice SIGTERM
 
+_exit = os._exit  # before a watcher has wrapped it
+
 
 class Stop(SystemExit):
-    """Unwinds the program, so that its `finally` blocks run. If the program drops it instead, `dropped` is called."""
+    """Unwinds the program, so that its `finally` blocks run. If the program drops it instead, `dropped` is called.
 
-    def __init__(self, dropped: Callable[[], object]) -> None:
+    `pickled` is called if a pool's worker catches it, to send it to its parent.
+    """
+
+    def __init__(self, dropped: Callable[[], object], pickled: Callable[[], object]) -> None:
         super().__init__(0)
-        self._dropped = dropped
+        self._dropped, self._pickled = dropped, pickled
+
+    def __reduce__(self) -> tuple[type[SystemExit], tuple[int]]:
+        self._pickled()
+        return SystemExit, (0,)
 
     def __del__(self) -> None:
         self._dropped()
@@ -36,7 +45,7 @@ def exit_now(status: int) -> NoReturn:
         if issubclass(type(thing), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
             with contextlib.suppress(Exception):
                 thing.flush()
-    os._exit(status)
+    _exit(status)
 
 
 class Termination:
@@ -55,13 +64,17 @@ class Termination:
         self._action: Callable[[], None] | None = None  # what the next signal means, if `interrupt` sent it
         self._has_interrupted = False
         self._reader = self._writer = -1
-        if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+
+    def install(self) -> None:
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
             return
         signal.signal(signal.SIGTERM, self._handler)
         if sys.platform != "win32":  # where no other process can send the signal, and nothing forks
             self._reader, self._writer = os.pipe()
             os.set_blocking(self._writer, False)
-            signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
+            if (theirs := signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)) != -1:
+                signal.set_wakeup_fd(theirs)  # an event loop's
             os.register_at_fork(after_in_child=self._leave_child_alone)
 
     def start_thread(self) -> None:
@@ -80,7 +93,7 @@ class Termination:
             threading.Event().wait(GRACE_SECONDS)
             if self._action is not None:
                 action()
-        elif callable(signal.getsignal(signal.SIGTERM)):
+        elif self.has_other_handler():
             _signal_main_thread()
         else:
             action()
@@ -95,6 +108,9 @@ class Termination:
             self._postponing = False
             if self._noticed > before:
                 signal.raise_signal(signal.SIGTERM)
+
+    def has_other_handler(self) -> bool:
+        return callable(signal.getsignal(signal.SIGTERM)) and not self._is_ours()
 
     def _is_ours(self) -> bool:
         return signal.getsignal(signal.SIGTERM) is self._handler
@@ -113,7 +129,7 @@ class Termination:
         self._last_words(not _is_inside_session(frame))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
-        os._exit(128 + signal.SIGTERM)  # process 1 of a container is immune to its own signal
+        _exit(128 + signal.SIGTERM)  # process 1 of a container is immune to its own signal
 
     def _stand_by(self) -> None:
         with contextlib.suppress(OSError):
@@ -125,9 +141,10 @@ class Termination:
                     time.sleep(GRACE_SECONDS)
                     if not self._noticed and self._is_ours():
                         self._last_words(False)
-                        os._exit(128 + signal.SIGTERM)
+                        _exit(128 + signal.SIGTERM)
 
     def _leave_child_alone(self) -> None:
+        self._reader = -1
         if self._is_ours():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if (theirs := signal.set_wakeup_fd(-1)) != self._writer:

@@ -1,42 +1,55 @@
 """Waits for the program's own `import torch`.
 
 Scripts set OMP_NUM_THREADS, CUDA_VISIBLE_DEVICES and the like before that line, so importing torch for them would
-change what they do.
+change what they do. Like `registry.py`, this imports nothing slow.
 """
 
 from __future__ import annotations
 
+import _thread
 import sys
-import threading
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 
-def after_torch_import(callback: Callable[[], object]) -> Callable[[], None]:
-    """Call back once, as soon as torch has been imported: now, if it has been. Its exception ends that import.
+def after_torch_import(callback: Callable[[], object], before: Callable[[], object] = bool) -> Callable[[], None]:
+    """As `after_import`; `before` is called as the import begins.
+
+    When one of torchsan's own modules is what imports torch, the callback waits until that is whole too.
+    """
+    return _Finder("torch", callback, before, also=("torchsan.",)).install()
+
+
+def after_import(name: str, callback: Callable[[], object]) -> Callable[[], None]:
+    """Call back once, as soon as the module has been imported: now, if it has been. Its exception ends that import.
 
     Gives a function that calls the wait off.
     """
-    finder = _Finder(callback)
-    if "torch" in sys.modules:
-        callback()
-    else:
-        sys.meta_path.insert(0, finder)
-    return finder.withdraw
+    return _Finder(name, callback, bool, also=()).install()
 
 
 class _Finder:
-    """Follows torchsan's own modules too: when one of them is what imports torch, it must be whole before we start."""
+    def __init__(
+        self, name: str, callback: Callable[[], object], before: Callable[[], object], also: tuple[str, ...]
+    ) -> None:
+        self._name, self._callback, self._before, self._also = name, callback, before, also
+        self._thread = _thread._local()
+        self._is_loaded = False
 
-    def __init__(self, callback: Callable[[], object]) -> None:
-        self._callback = callback
-        self._thread = threading.local()
-        self._torch_loaded = False
+    def install(self) -> Callable[[], None]:
+        if self._name in sys.modules:
+            self._callback()
+        else:
+            sys.meta_path.insert(0, self)
+        return self.withdraw
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "torch" and not name.startswith("torchsan."):
+        if name != self._name and not name.startswith(self._also):
             return None
         if getattr(self._thread, "searching", False):  # another hook of this sort is asking the others in turn
             return None
@@ -51,14 +64,17 @@ class _Finder:
         return spec
 
     def load(self, loader: Any, module: ModuleType) -> None:
+        is_awaited = module.__name__ == self._name
+        if is_awaited and self in sys.meta_path:
+            self._before()
         outermost = not getattr(self._thread, "loading", False)
         self._thread.loading = True
         try:
             loader.exec_module(module)
         finally:
             self._thread.loading = not outermost
-        self._torch_loaded |= module.__name__ == "torch"
-        if outermost and self._torch_loaded and self in sys.meta_path:
+        self._is_loaded |= is_awaited
+        if outermost and self._is_loaded and self in sys.meta_path:
             self.withdraw()
             self._callback()
 

@@ -120,6 +120,10 @@ class Kernel:
                 deadline = time.monotonic() + _SHUTDOWN_SECONDS
                 while self.process.poll() is None and time.monotonic() < deadline:
                     self._receive()
+            if self.process.poll() is None:
+                self.send_signal(signal.SIGTERM)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(_SHUTDOWN_SECONDS / 2)
 
     def run(self, cells: Iterable[Source], *, startup: str = "", go_on: Callable[[], bool] = lambda: True) -> Outcome:
         """Run `startup`, and then the cells until one fails or `go_on` says no. Ctrl-C interrupts the running cell."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Rank:
         error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
         if on_machine and error_file.is_absolute() and error_file.parent.name == os.environ.get("LOCAL_RANK"):
             spool = Spool(error_file.parent.parent / "torchsan")
+            with contextlib.suppress(OSError):
+                spool.folder.mkdir(mode=0o700, exist_ok=True)
             # A second run inside one rank, as a shell script may start, would read the first one's files.
             if spool.claim(("rank", number)) and spool.folder.is_dir():
                 return cls(number, on_machine, None if on_machine == world else _number("GROUP_RANK") or 0, spool)

@@ -15,10 +15,12 @@ from torchsan.findings.formats.json import report_from_json, report_to_json
 from torchsan.findings.report import Report
 from torchsan.source.edits import retry_if_in_use
 
+_WRITE_FAILED = "a report could not be written"
+
 
 @dataclass(frozen=True, slots=True)
 class Spool:
-    """The folder is made at the first use. If it cannot be, each process is on its own, and shows all that it finds."""
+    """If the folder is missing, each process is on its own, and shows all that it finds."""
 
     folder: Path
 
@@ -30,12 +32,11 @@ class Spool:
         except OSError:
             parent = os.getcwd()
         tempfile.tempdir = cached  # the program may yet set TMPDIR
-        return cls(Path(parent, f"torchsan-{os.urandom(12).hex()}"))
+        return cls(Path(os.path.abspath(parent), f"torchsan-{os.urandom(12).hex()}"))
 
     def claim(self, key: object) -> bool:
         """True for the first process that asks with this key."""
         try:
-            self.folder.mkdir(mode=0o700, exist_ok=True)
             self._claim_file(key).touch(exist_ok=False)
         except FileExistsError:
             return False
@@ -53,19 +54,32 @@ class Spool:
         """Put this report in place of the last one of that name, and say whether that worked."""
         scratch = self.folder / f"{os.urandom(6).hex()}.tmp"
         try:
-            self.folder.mkdir(mode=0o700, exist_ok=True)
             scratch.write_text(json.dumps(report_to_json(report, show=str)), encoding="ascii")
             retry_if_in_use(lambda: scratch.replace(self.folder / f"{name}.json"))
         except OSError:
+            self.claim(_WRITE_FAILED)  # an empty file may still fit on a full disk
             return False
         return True
 
+    def trouble(self) -> str | None:
+        """Why a report may be missing from the folder, if one may."""
+        if not (self.folder / "sitecustomize.py").exists():
+            return f"the folder {self.folder} could not be made, or was removed"
+        if self.is_claimed(_WRITE_FAILED) or not self.publish("probe", Report()):
+            return f"the folder {self.folder} was full or could not be written"
+        return None
+
     def reports(self) -> dict[str, Report]:
-        """What has been published, by name."""
-        reports = {}
+        """What has been published, by name. A damaged report is one with a fault."""
+        reports, paths = {}, []
         with contextlib.suppress(OSError):
-            for path in sorted(self.folder.glob("*.json")):
+            paths = sorted(self.folder.glob("*.json"))
+        for path in paths:
+            try:
                 reports[path.stem] = report_from_json(json.loads(retry_if_in_use(path.read_bytes)))
+            except Exception as error:
+                reports[path.stem] = damaged = Report()
+                damaged.add_fault(error)
         return reports
 
     def remove(self) -> None:

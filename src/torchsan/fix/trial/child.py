@@ -67,7 +67,9 @@ class TrialWatcher(Watcher):
     def __init__(self, job: Job) -> None:
         # Every kind is looked for, since an edit must not cause even a finding that the settings would hide.
         spool = _spool_of(job)
-        super().__init__(Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool))
+        # Any other Python would run the sources without the edits.
+        plan = Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool, only_multiprocessing=True)
+        super().__init__(plan)
         self._job, self.run = job, Run()
         self._checks: list[Check] = []
 

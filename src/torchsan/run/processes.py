@@ -1,0 +1,138 @@
+"""The operating system's view of a run: which processes belong to it, and whether one is alive."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchsan.run import environment, registry
+
+HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
+
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
+_STILL_ACTIVE, _QUERY_LIMITED_INFORMATION = 259, 0x1000
+_PS = ["ps", "-A", "-ww", "-o", "pid=", "-o", "ppid=", "-o", "lstart=", "-o", "command="]
+_WINDOWS_PS = "Get-CimInstance Win32_Process | ForEach-Object { '{0} {1} {2:yyyy MM dd HH mmssffff} {3}' -f "
+_WINDOWS_PS += "$_.ProcessId, $_.ParentProcessId, $_.CreationDate, $_.CommandLine }"
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    parent: int
+    birth: str
+    """When it started, which tells it from a later process with the same number."""
+    command: str
+    is_fork: bool = False
+
+    def has_loaded_torch(self) -> bool:
+        return b"/libtorch_python." in _read(self.pid, "maps")
+
+    def send_signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.kill(self.pid, number)
+
+
+class ProcessTree:
+    """The processes that this one starts from now on, at any depth. One stays a member when its parent has gone."""
+
+    def __init__(self, folder: str) -> None:
+        self._variable = os.fsencode(f"{environment.RUN}={folder}")
+        self._members: dict[int, str] = {}
+        self._outsiders = set(_pids() if HAS_PROC else _listed())  # such as the `tee` of `torchsan run 2> >(tee log)`
+        self._lock = threading.Lock()
+
+    def members(self) -> list[Process]:
+        """Those that are alive, parents before their children."""
+        with self._lock:
+            listed = {} if HAS_PROC else _listed()
+            pids = set(_pids() if HAS_PROC else listed)
+            self._outsiders &= pids
+            others = [found for pid in pids - self._outsiders if (found := listed.get(pid) or _described(pid))]
+            members = {each.pid: each for each in others if self._members.get(each.pid) == each.birth}
+            members |= {each.pid: each for each in others if self._variable in _read(each.pid, "environ").split(b"\0")}
+            while new := [each for each in others if each.pid not in members and _is_child(each, members)]:
+                members |= {each.pid: each for each in new}
+            self._members = {pid: each.birth for pid, each in members.items()}
+            self._outsiders |= {each.pid for each in others} - set(members)
+        return sorted(members.values(), key=lambda each: len(ancestors(each, members)))
+
+
+def ancestors(process: Process, among: dict[int, Process]) -> list[Process]:
+    found: list[Process] = []
+    while (parent := among.get(process.parent)) and parent not in found:
+        found.append(process := parent)
+    return found
+
+
+def without_services(members: list[Process]) -> list[Process]:
+    """A fork server's children have its command line, but are workers."""
+    servers = {each.pid: each.command for each in members if registry.is_service(each.command)}
+    return [each for each in members if each.pid not in servers or servers.get(each.parent) == each.command]
+
+
+def is_alive(pid: int) -> bool:
+    if HAS_PROC:
+        return bool(_status(pid))
+    if sys.platform == "win32":  # where `os.kill` would end it
+        import ctypes
+
+        kernel, code = ctypes.WinDLL("kernel32"), ctypes.c_ulong()
+        if handle := kernel.OpenProcess(_QUERY_LIMITED_INFORMATION, False, pid):
+            kernel.GetExitCodeProcess(handle, ctypes.byref(code))
+            kernel.CloseHandle(handle)
+        return code.value == _STILL_ACTIVE
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _is_child(process: Process, members: dict[int, Process]) -> bool:
+    if parent := members.get(process.parent):
+        return sys.platform != "win32" or parent.birth <= process.birth  # Windows keeps the number of a dead parent
+    return process.parent == os.getpid()
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]
+
+
+def _read(pid: int, name: str) -> bytes:
+    try:
+        return Path("/proc", str(pid), name).read_bytes() if HAS_PROC else b""
+    except OSError:
+        return b""
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat that follow the name. None for a process that has ended."""
+    fields = _read(pid, "stat").rpartition(b")")[2].split()
+    return [] if fields[:1] in ([b"Z"], [b"X"]) else fields
+
+
+def _described(pid: int) -> Process | None:
+    if not (fields := _status(pid)):
+        return None
+    command = os.fsdecode(_read(pid, "cmdline").replace(b"\0", b" ").strip())
+    return Process(pid, int(fields[1]), fields[19].decode(), command, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC))
+
+
+def _listed() -> dict[int, Process]:
+    """All processes, where there is no /proc. Either command gives the time of birth in five words."""
+    command = ["powershell", "-NoProfile", "-Command", _WINDOWS_PS] if sys.platform == "win32" else _PS
+    try:
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(command, env=os.environ | {"LC_ALL": "C"}, **pipes) as lister:  # type: ignore[call-overload]
+            rows = [line.split(None, 7) for line in os.fsdecode(lister.communicate()[0]).splitlines()]
+    except OSError:
+        return {}
+    rows = [row for row in rows if len(row) == 8 and (row[0] + row[1]).isdecimal() and "<defunct>" not in row[7]]
+    listed = {int(row[0]): Process(int(row[0]), int(row[1]), " ".join(row[2:7]), row[7]) for row in rows}
+    return {pid: each for pid, each in listed.items() if lister.pid not in (pid, each.parent)}

@@ -1,0 +1,196 @@
+"""The main process of `torchsan run -- COMMAND` and `torchsan run NOTEBOOK`. The program runs in other processes."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torchsan import runner
+from torchsan.findings.report import Report
+from torchsan.run.command import WRONG_CALL, Command, Main, Resumption
+from torchsan.run.kernel import Kernel, Outcome, read_cells
+from torchsan.source import cells
+
+_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_PR_SET_PDEATHSIG = 1
+_WITNESS_SECONDS = 0.2
+_NO_PYTHON = "the command started no Python that torchsan could reach"
+_KERNEL_STARTUP = "from torchsan.run import kernel_setup, worker; kernel_setup.on_error.append(worker.explain)"
+
+
+class Supervisor(Main):
+    """Each `run_` method gives the exit status, or dies of the signal that the program has died of."""
+
+    _expects_python = False
+
+    def run_command(self, command: Command) -> int:
+        self._expects_python = command.file is None  # else a Python has called `exec`
+        file = command.file or _find(command.words[0])
+        self.start()
+        try:
+            status = _run_child(file, command)
+        except OSError as error:
+            self.plan.workers.remove()
+            raise runner.TargetError(f"cannot run {command.words[0]!r}: {error.strerror}") from None
+        return self._conclude(status)
+
+    def run_notebook(self, target: runner.Target) -> int:
+        notebook = read_cells(target.name)
+        if target.args:
+            raise runner.TargetError("a notebook takes no arguments; torchsan's flags come before it")
+        cells.notebook = os.path.abspath(target.name)
+        self.start()
+        outcome = Outcome(WRONG_CALL, "torchsan could not run it")
+        try:
+            # It has a session of its own, which no signal for our group reaches. It sees to Ctrl-C by itself.
+            with self.guarded(), Kernel(target.name) as kernel, _handling(_PASSED_ON[1:], kernel.send_signal):
+                outcome = kernel.run(notebook, startup=_KERNEL_STARTUP, go_on=lambda: not self._request.is_granted)
+        except KeyboardInterrupt:
+            outcome = Outcome(runner.INTERRUPTED)
+        if outcome.error and not outcome.traceback and not self._request.is_granted:
+            where = f" in cell {outcome.cell}" if outcome.cell else ""
+            cause = f" ({signal.strsignal(-outcome.status)})" if outcome.status < 0 else ""
+            self.console.say(f"torchsan: the notebook ended{where}: {outcome.error}{cause}")
+        is_interrupted = outcome.status == runner.INTERRUPTED and sys.platform != "win32"
+        return self._conclude(-signal.SIGINT if is_interrupted else outcome.status)
+
+    def _listen(self) -> None:
+        """No program runs here that a signal or a stop would have to unwind."""
+
+    def _remark(self, report: Report) -> str:
+        if self._expects_python and not self.job.has_seen_python() and not report.faults:
+            report.uncovered.append(_NO_PYTHON)
+        return super()._remark(report)
+
+    def _conclude(self, status: int) -> int:
+        if self._request.is_granted:  # the status is then of our making
+            self.stopped = self.reason_to_stop()
+            return self.finish(0, self.stopped)
+        if status >= 0 or sys.platform == "win32":
+            return self.finish(runner.exit_status(status))
+        remarks = {signal.SIGINT.value: "interrupted", signal.SIGTERM.value: "terminated"}
+        self.finish(128 - status, remarks.get(-status, f"killed by signal {-status}"))
+        _die_of(-status)
+        return 128 - status  # process 1 of a container is immune to its own signal
+
+
+def resume(path: str) -> int:
+    """Take the place of a main process whose program has called `exec`."""
+    left: Resumption = pickle.loads(Path(path).read_bytes())
+    left.handover.apply()
+    supervisor = Supervisor(replace(left.handover.plan, main_pid=os.getpid()), left.output, left.rank)
+    supervisor.outer_run = left.outer_run
+    try:
+        return supervisor.run_command(left.command)
+    except runner.TargetError as error:
+        supervisor.console.say(f"torchsan: error: {error}")
+        return WRONG_CALL
+
+
+def _find(name: str) -> str:
+    if file := shutil.which(name):
+        return file
+    if os.path.isfile(name):
+        raise runner.TargetError(f"cannot run {name!r}: it is not an executable on PATH; try `-- sh {name}`")
+    raise runner.TargetError(f"cannot run {name!r}: no such command or file")
+
+
+def _run_child(file: str, command: Command) -> int:
+    """Run it with our terminal, streams and process group, as a shell's `exec` would. Signals are passed on to it."""
+    started: list[subprocess.Popen[bytes]] = []
+    early: list[int] = []
+
+    def pass_on(number: int) -> None:
+        if not started:
+            early.append(number)
+        elif not witness.has_had_it_too():
+            started[0].send_signal(number)
+
+    with contextlib.closing(_GroupWitness()) as witness, _handling(_PASSED_ON, pass_on):
+        options: dict[str, Any] = {"env": command.variables, "close_fds": False, "preexec_fn": _dying_with_us()}
+        try:
+            started.append(subprocess.Popen(command.words, executable=file, **options))
+        except OSError as error:
+            if error.errno != errno.ENOEXEC or sys.platform == "win32":
+                raise
+            words = ["/bin/sh", file, *command.words[1:]]  # a script without `#!`, as a shell would run it
+            started.append(subprocess.Popen(words, **options))
+        for number in early:
+            started[0].send_signal(number)
+        return started[0].wait()
+
+
+class _GroupWitness:
+    """An idle process in our group, which tells a signal for the whole group from one for us alone.
+
+    Ctrl-C and job schedulers signal the command too, and a second signal might cut off the saving of a checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self._process = self._start()
+
+    def has_had_it_too(self) -> bool:
+        if self._process is None:
+            return sys.platform == "win32"  # where only the console sends signals, to all its processes
+        try:
+            self._process.wait(_WITNESS_SECONDS)
+        except subprocess.TimeoutExpired:
+            return False
+        self.close()
+        self._process = self._start()
+        return True
+
+    def close(self) -> None:
+        if self._process:
+            self._process.communicate()
+
+    @staticmethod
+    def _start() -> subprocess.Popen[bytes] | None:
+        with contextlib.suppress(OSError):
+            quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            return subprocess.Popen(["/bin/sh", "-c", "ulimit -c 0; exec cat"], stdin=subprocess.PIPE, **quiet)
+        return None
+
+
+@contextlib.contextmanager
+def _handling(names: tuple[str, ...], handler: Callable[[int], object]) -> Iterator[None]:
+    """One that is ignored, as under `nohup`, stays so for the children."""
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def _dying_with_us() -> Callable[[], object] | None:
+    """SIGKILL cannot be passed on, but Linux does that for us if the child asks for it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            prctl = ctypes.CDLL(None).prctl
+            return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    return None
+
+
+def _die_of(number: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the command's
+        with contextlib.suppress(OSError):  # SIGKILL has no handler
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)

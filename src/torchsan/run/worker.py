@@ -1,0 +1,75 @@
+"""The watcher of a Python that has started below `torchsan run`, from its `import torch` on."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import pickle
+import re
+import sys
+import sysconfig
+from pathlib import Path
+from types import TracebackType
+
+from torchsan import runner
+from torchsan.run import environment, registry
+from torchsan.run.console import Console
+from torchsan.run.job import HANDOVER
+from torchsan.run.watcher import Handover, Watcher
+from torchsan.source import ownership
+
+
+@functools.cache
+def watcher() -> Watcher | None:
+    """Started at the first call. None if the run is over, or cannot be joined."""
+    folder = environment.folder or ""
+    try:
+        handover: Handover = pickle.loads(Path(folder, HANDOVER).read_bytes())
+    except FileNotFoundError:
+        return None
+    if handover.plan.only_multiprocessing and "from multiprocessing." not in " ".join(sys.orig_argv):
+        registry.set_state(folder, registry.FOREIGN, environment.depth)
+        return None
+    if not importlib.util.find_spec("executing"):  # torchsan is on its PYTHONPATH, but not installed
+        registry.set_state(folder, registry.FOREIGN, environment.depth)
+        registry.post(folder, registry.GAP, f"{sys.executable} ran unwatched: it lacks torchsan's dependencies")
+        return None
+    handover.apply()
+    started = Watcher(handover.plan, Console(only_to=handover.stderr))
+    with started.guarded():
+        _claim_program()
+        _explain_errors(started)
+    started.start()
+    return started
+
+
+def explain(error: BaseException) -> None:
+    """For a host that catches the program's errors, as a notebook's kernel does."""
+    if "torch" in sys.modules and (started := watcher()):
+        started.explain(error)
+
+
+def _claim_program() -> None:
+    """As under `torchsan run -m`, an installed package is the user's own code if it is the program."""
+    program = sys.argv[0] if sys.argv else ""
+    if program == "-m":  # its package is still being imported
+        module = sys.orig_argv[len(sys.orig_argv) - len(sys.argv)]
+        runner.claim_package(module.removeprefix("-m"))
+    elif os.path.dirname(os.path.abspath(program)) == sysconfig.get_path("scripts") and os.path.isfile(program):
+        if entry_point := re.search(rb"^from (\w+)[\w.]* import \w+\r?\n", Path(program).read_bytes(), re.MULTILINE):
+            runner.claim_package(entry_point[1].decode())
+    elif installed := re.search(r"(?:site|dist)-packages[\\/](\w+)[\\/]", program):
+        runner.claim_package(installed[1])
+    elif os.path.isfile(program) and "ipykernel" not in sys.modules:
+        ownership.claim(os.path.abspath(program))
+
+
+def _explain_errors(watcher: Watcher) -> None:
+    show = sys.excepthook
+
+    def explain_and_show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        watcher.explain(error)
+        show(kind, error, error.__traceback__)
+
+    sys.excepthook = explain_and_show

@@ -1,0 +1,102 @@
+"""`--steps` and `--fail-fast` end the whole job. `run` also checks that no process is left."""
+
+import os
+import subprocess
+
+import pytest
+from support.launching import FIND, LOST_LINE, TORCH, lines, run
+
+from torchsan.run import processes
+
+WORKERS = """
+    import multiprocessing, signal
+    def learn(queue, delay):
+        try:
+            for n in range(999):
+                time.sleep(delay)
+                if n == 1:
+                    bug()
+                queue.put(bytes(99_999))  # more than the pipe holds
+                step()
+        finally:
+            print("saved", n, flush=True)
+    def evaluate(*_):
+        time.sleep(999)
+    def main(method):
+        context = multiprocessing.get_context(method)
+        queue, silent = context.Queue(), context.Queue()
+        tasks = [(learn, 0), (learn, 0.5), (evaluate, 0)]
+        workers = [context.Process(target=f, args=(queue, delay)) for f, delay in tasks]
+        try:
+            [worker.start() for worker in workers]
+            silent.get()
+        finally:
+            [worker.join() for worker in workers]
+            print("main")
+"""
+
+
+@pytest.mark.parametrize(
+    "method", ["fork", *(pytest.param(m, marks=pytest.mark.exhaustive) for m in ("spawn", "forkserver"))]
+)
+def test_steps_ends_learners_an_evaluator_and_the_parent_that_waits_for_them(folder, method):
+    folder.write("main.py", TORCH, WORKERS, f"if __name__ == '__main__': main({method!r})")
+    done, report = run(folder, "--steps=2", "main.py")
+    assert (done.returncode, done.stdout, lines(report)) == (1, "saved 1\nsaved 1\nmain\n", {LOST_LINE: 2}), done.stderr
+    assert "(stopped after 2 steps)" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_steps_ends_a_shell_script_before_its_next_command(folder):
+    folder.write("train.py", TORCH, "try:\n    while True: step()\nfinally: time.sleep(0.5); print('saved')")
+    done, report = run(folder, "--steps=2", "--", "sh", "-c", "(sleep 999 &); python train.py | cat; echo next")
+    assert (done.returncode, done.stdout, lines(report)) == (0, "saved\n", {})
+    assert done.stderr == "torchsan: no findings (stopped after 2 steps)\n"
+
+
+def test_a_sweep_does_not_kill_the_child_that_is_saving_its_work(folder):
+    folder.write("child.py", FIND, "try: find(1); time.sleep(999)\nfinally: time.sleep(1); print('saved')")
+    sweep = "try: [subprocess.run([sys.executable, 'child.py']) for _ in range(9)]\nfinally: print('sweep')"
+    folder.write("sweep.py", FIND, sweep)
+    done, report = run(folder, "--fail-fast", "sweep.py")
+    assert (done.returncode, done.stdout, lines(report)) == (1, "saved\nsweep\n", {1: 1})
+
+
+@pytest.mark.exhaustive
+def test_a_process_that_ignores_sigterm_is_killed(folder):
+    folder.write("child.py", FIND, "find(1)")
+    done, _ = run(folder, "--fail-fast", "--", "sh", "-c", "trap '' TERM; sleep 999 & python child.py; wait")
+    assert done.returncode == 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "with multiprocessing.get_context('fork').Pool(2) as pool: pool.map(train, range(9))",
+        "with concurrent.futures.ProcessPoolExecutor(2) as pool: list(pool.map(train, range(9)))",
+        "joblib.Parallel(2)(joblib.delayed(train)(n) for n in range(9))",
+        "os.system(f'{sys.executable} -c \"import main; main.train(0)\"; echo next')",
+        "[step() for _ in torch.utils.data.DataLoader(range(999), num_workers=1, multiprocessing_context='spawn')]",
+    ],
+)
+def test_steps_ends_a_pool_quietly(folder, pool):
+    head = "import concurrent.futures, joblib, multiprocessing\ndef train(_):\n    while True: step()\n"
+    folder.write("main.py", TORCH, head, f"if __name__ == '__main__':\n    {pool}\n    print('next')")
+    done, _ = run(folder, "--steps=2", "main.py")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "torchsan: no findings (stopped after 2 steps)\n")
+
+
+def test_the_process_tree_is_the_same_through_ps(tmp_path, monkeypatch):
+    """As on macOS."""
+    monkeypatch.setattr(processes, "HAS_PROC", False)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+        tree = processes.ProcessTree(str(tmp_path))
+        with subprocess.Popen(["sh", "-c", "cat; true"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+            os.write(shell.stdin.fileno(), b"up\n")
+            shell.stdout.readline()
+            assert [(each.command, processes.is_alive(each.pid)) for each in tree.members()] == [
+                ("sh -c cat; true", True),
+                ("cat", True),
+            ]
+        assert (tree.members(), processes.is_alive(shell.pid)) == ([], False)
