@@ -279,6 +279,22 @@ def test_a_checkpoint_whose_backward_follows_the_block_is_verified_at_the_end(is
         assert syncs(loss.backward) == 1
 
 
+def test_blocks_share_the_copy_of_an_unchanged_weight_without_waiting():
+    weight, x = torch.eye(256, device="cuda"), torch.ones(256, device="cuda", requires_grad=True)
+    cell, terms = torchsan.protect()(lambda: (weight @ x).sum()), []
+
+    def step():
+        terms.append(cell())
+        weight.data.mul_(2 if len(terms) == 10 else 1)
+
+    before = torch.cuda.memory_allocated()
+    with simcuda.busy():
+        assert syncs(step, times=4) == 0
+    assert syncs(step, times=16) == 0
+    assert torch.cuda.memory_allocated() - before < 4 * weight.nbytes  # two versions, and the newest copy
+    assert torch.autograd.grad(sum(terms), x)[0].unique().tolist() == [10 + 2 * 10]
+
+
 def test_a_storage_that_is_refilled_with_other_values_is_refused():
     full, w = torch.arange(50.0, device="cuda"), torch.ones(50, device="cuda", requires_grad=True)
     with torchsan.protect(), simcuda.busy():

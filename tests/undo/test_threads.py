@@ -265,6 +265,29 @@ def test_hooks_and_blocks_in_every_order(names):
         assert follow(order, with_ours=True) == follow(order, with_ours=False), order
 
 
+@pytest.mark.parametrize("is_backward_inside", [False, True])
+def test_inference_mode_that_a_generator_leaves_inside_the_block(is_backward_inside):
+    def stream():
+        with torch.inference_mode():
+            yield
+
+    w, x, items = torch.ones(1, requires_grad=True), torch.ones(1), stream()
+    next(items)
+    try:
+        with contextlib.ExitStack() as block:
+            block.enter_context(torchsan.protect())
+            list(items)
+            loss = w * x
+            x.data.zero_()
+            if not is_backward_inside:
+                block.close()
+            loss.backward()
+    except RuntimeError as error:
+        assert "switched the tracing of writes off" in str(error)
+    else:
+        assert w.grad == 1
+
+
 def test_coroutines_whose_hooks_and_blocks_overlap():
     async def offload():
         with torch.autograd.graph.save_on_cpu():

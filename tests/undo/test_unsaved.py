@@ -204,6 +204,18 @@ def test_writes_that_bypass_the_dispatcher(name, write):
             gradient(WAYS[name], write, torchsan.protect, inside=inside)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_sparse_tensor_in_a_closure(reentrant):
+    def way(x, shift):
+        matrix = torch.sparse_coo_tensor(torch.arange(3).expand(2, 3), shift, (3, 3), check_invariants=True)
+        return checkpoint(lambda x: (matrix @ x[:, None]).tanh(), x, use_reentrant=reentrant)
+
+    gradient(way, WRITES["counted"], torchsan.watch)
+    assert [text_at(each.location) for each in gradient.report.findings] == ["shift.add_(1)"]
+    with pytest.raises(RuntimeError, match="cannot restore"):
+        gradient(way, WRITES["counted"], torchsan.protect)
+
+
 class Stateful(nn.Module):
     """Each call changes state that the gradient does not depend on."""
 

@@ -21,8 +21,8 @@ _IS_MEANT = "_torchsan_is_meant"
 
 handlers: list[Callable[[Exception], object]] = []
 """One for each open block."""
-precautions: list[Callable[[], object]] = []
-"""One for each open `protect`, which can no longer count on being told of every write."""
+precautions: list[Callable[..., object]] = []
+"""One for each open `protect`, which can no longer count on being told of every write. It may be told why."""
 
 
 def report(error: Exception) -> None:

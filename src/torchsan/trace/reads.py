@@ -15,8 +15,8 @@ from torch import Tensor
 
 from torchsan.trace import faults
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.memory import Memory, memory_of
-from torchsan.trace.private import no_torch_function
+from torchsan.trace.memory import Memory, is_strided, memory_of, parts_of
+from torchsan.trace.private import no_torch_function, unobserved
 
 _READS_NO_ELEMENT = frozenset(
     {f"{name}_like" for name in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")}
@@ -85,7 +85,15 @@ def _arguments(call: Call) -> list[Tensor]:
 
 
 def _operands(tensors: list[Tensor]) -> list[Operand]:
-    return [Operand(each, memory, memory.writes) for each in tensors if (memory := memory_of(each)) is not None]
+    parts = [part for each in tensors for part in _plain_parts(each)]
+    return [Operand(each, memory, memory.writes) for each in parts if (memory := memory_of(each)) is not None]
+
+
+def _plain_parts(tensor: Tensor) -> list[Tensor]:
+    if tensor.layout is torch.strided and is_strided(tensor):
+        return [tensor]
+    with unobserved():
+        return parts_of(tensor)
 
 
 class Reader:

@@ -71,12 +71,17 @@ class Scope:
 
     def _detach(self) -> None:
         thread.scopes = tuple(scope for scope in thread.scopes if scope is not self)
-        is_racing = any(scope._make_hooks for scope in thread.scopes) and threads.others_may_compute()
-        if thread.observer and not is_racing and not any(scope.hears_calls for scope in thread.scopes):
+        if thread.observer and not _needs_calls():
             calls.stop(thread.observer)
             thread.observer = None
         if not thread.scopes and not thread.was_on:
             tracer.current().stop()
+
+
+def _needs_calls() -> bool:
+    if any(scope.hears_calls for scope in thread.scopes):
+        return True
+    return any(scope._make_hooks for scope in thread.scopes) and threads.others_may_compute()
 
 
 def _expect_racing_saves() -> None:

@@ -12,7 +12,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from torchsan.trace import calls, events, hook_stack, node_names, nodes, threads, tracer
+from torchsan.trace import calls, events, faults, hook_stack, node_names, nodes, threads, tracer
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.memory import known_memory
 from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
@@ -20,6 +20,8 @@ from torchsan.trace.sites import Site, here
 from torchsan.trace.threads import lock
 
 Function = Callable[..., Any]
+
+SWITCHED_OFF = "a mode that began before the block ended inside it, which switched the tracing of writes off"
 
 
 class Stake:
@@ -65,6 +67,9 @@ class _BackwardPass:
     @never_compiled
     def __enter__(self) -> _BackwardPass:
         caller = self._caller
+        if caller.is_outermost and thread.scopes and faults.precautions and _is_switched_off():
+            for precaution in tuple(faults.precautions):
+                precaution(SWITCHED_OFF)
         if events.listeners and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
             horizon = nodes.begin_backward(is_outermost=caller.is_outermost)
@@ -109,6 +114,11 @@ class _BackwardPass:
         with no_torch_function():
             gradients = self.result or [each.variable.grad for each in older if node_names.is_accumulator(each)]
         nodes.record_backward(gradients, older, self._call.name if self._call else "backward", site)
+
+
+def _is_switched_off() -> bool:
+    """Leaving `inference_mode` restores the dispatch keys that it found. A dispatch mode is often off for a moment."""
+    return not tracer.current().own_modes and not tracer.current().is_on() and not torch.compiler.is_compiling()
 
 
 def updating(original: Function) -> Function:

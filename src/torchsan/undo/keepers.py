@@ -18,6 +18,7 @@ from torchsan.trace.private import never_compiled, no_torch_function, uncompiled
 from torchsan.trace.reads import readers
 from torchsan.trace.scope import Scope
 from torchsan.trace.sites import here
+from torchsan.trace.training import SWITCHED_OFF
 from torchsan.undo import conflicts
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
 from torchsan.undo.checkpoints import FirstRun, SecondRun, leaving_inputs_alone
@@ -104,10 +105,13 @@ def protecting() -> Iterator[None]:
     scope = Scope(lambda top: keeper_over(top, ledger))
     scope.open()
     ledger.enter()
+    was_traced = tracer.current().is_on()
     try:
         yield
     finally:
         try:
+            if was_traced and not tracer.current().is_on():
+                ledger.give_up(SWITCHED_OFF)
             ledger.leave()
         finally:
             scope.close()

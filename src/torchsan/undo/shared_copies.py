@@ -33,7 +33,7 @@ def shared_copy_of(tensor: Tensor) -> Tensor:
             return older
         older = None
     _free_duplicates()
-    copy = _newest[key] = copy_of(tensor)
+    copy = _newest[key] = copy_of(tensor).detach()  # the base of a view would keep a duplicate's memory
     if older is not None:  # not to wait for the device, the new copy is given up later
         differs = torch.stack(list(map(differ_in_any_bit, _parts(older), _parts(copy)))).any()
         _pending.append((PendingFlag(differs), weakref.ref(copy), weakref.ref(older)))
