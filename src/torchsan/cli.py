@@ -32,6 +32,10 @@ _FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
 _MORE_TO_RUN = "       %(prog)s [FLAGS] NOTEBOOK.ipynb\n       %(prog)s [FLAGS] -- COMMAND [ARGS...]"
 _PYTHON_FILES = (".py", ".pyw", ".pyc", ".pyz", ".zip", ".ipynb")
+_FIX_TAKES_NO_COMMAND = (
+    "fix cannot take a command such as {!r}, since it compares runs of one Python process. "
+    "Name the script or module that the command starts, or watch all of it with `torchsan run -- COMMAND`"
+)
 _FLAGS_FIRST = "torchsan's flags come before the script; what follows the script is its own."
 
 
@@ -56,6 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run_command(options, program)
         if name in ("fix", "doctor") and (bootstrap := sys.modules.get("torchsan.run.bootstrap")):
             bootstrap.leave()  # they do their own watching
+        if name == "fix" and program and _is_surely_a_command(program[0]):
+            return _fail(_FIX_TAKES_NO_COMMAND.format(program[0]))
         if name in ("run", "fix"):
             return _run_or_fix(name, options, _target(command, program))
         if name == "doctor":
@@ -124,6 +130,13 @@ def _is_command(word: str) -> bool:
     if os.path.isdir(word) and not shutil.which(word):
         return False
     return bool(shutil.which(word)) or not os.path.exists(word) or word.endswith(".sh")
+
+
+def _is_surely_a_command(word: str) -> bool:
+    import shutil
+
+    is_found = bool(shutil.which(word)) and not os.path.exists(word)
+    return word.endswith(".sh") or (is_found and word not in ("python", "python3"))
 
 
 def _check(options: argparse.Namespace) -> int:

@@ -15,7 +15,6 @@ from torchsan.findings.formats.text import counted, render_fault, render_uncover
 from torchsan.findings.settings import Settings
 from torchsan.fix.draft import Draft
 from torchsan.fix.lab import Lab
-from torchsan.fix.trial.record import Run
 from torchsan.runner import Target, TargetError
 from torchsan.source.edits import check_writable, uninterrupted, write_source
 from torchsan.source.files import SourceError
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from torchsan.fix.mending import Outcome
 
 WRONG_CALL = 2
-_MOST_NAMED = 5
 
 
 def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -> int:
@@ -51,11 +49,11 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     if write and not _write(draft):
         return WRONG_CALL
     _say(f"torchsan: {_summary(outcome, write)}")
-    for gap in (*run.uncovered, *lab.inputs.gaps(is_missed=not run.called_torch), *_unwatched_programs(run)):
+    for gap in (*run.uncovered, *lab.inputs.gaps(is_missed=not run.called_torch)):
         _say("", render_uncovered(gap))
     if run.error and not run.is_explained:
         return run.status
-    is_unchecked = not run.called_torch and (run.imported_torch or bool(run.started_programs))
+    is_unchecked = not run.called_torch and (run.imported_torch or bool(run.uncovered))
     return int(bool(outcome.left or (outcome.edits and not write) or run.error or is_unchecked))
 
 
@@ -96,14 +94,6 @@ def _is_writable(path: str) -> bool:
     return next((os.access(each, os.W_OK) for each in (Path(path), *Path(path).parents) if os.path.exists(each)), False)
 
 
-def _unwatched_programs(run: Run) -> list[str]:
-    commands = list(dict.fromkeys(run.started_programs))
-    if not commands:
-        return []
-    more = f"; and {len(commands) - _MOST_NAMED} more" if len(commands) > _MOST_NAMED else ""
-    return [f"other programs that it started were not watched: {'; '.join(commands[:_MOST_NAMED])}{more}"]
-
-
 def _write(draft: Draft) -> bool:
     """All files or none, as far as can be known beforehand."""
     files = [(draft.originals.source(path), text) for path, text in draft.texts.items()]
@@ -132,7 +122,9 @@ def _summary(outcome: Outcome, write: bool) -> str:
     if run.error:
         return "no findings up to the failure"
     if run.called_torch:
-        return "no findings"
+        return "no findings in what was watched" if run.uncovered else "no findings"
+    if run.uncovered:
+        return "nothing was checked, since no watched process made a call into PyTorch"
     if run.imported_torch:
         return "nothing was checked, since the program made no call into PyTorch. Did it get its input?"
     return "nothing was checked, since the program did not import torch"

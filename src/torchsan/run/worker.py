@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 import os
 import pickle
 import re
@@ -30,6 +31,7 @@ def watcher() -> Watcher | None:
         return None
     if handover.plan.only_multiprocessing and "from multiprocessing." not in " ".join(sys.orig_argv):
         registry.set_state(folder, registry.FOREIGN, environment.depth)
+        registry.post(folder, registry.GAP, f"{_short_command()} uses torch in another Python, which was not watched")
         return None
     if not importlib.util.find_spec("executing"):  # torchsan is on its PYTHONPATH, but not installed
         registry.set_state(folder, registry.FOREIGN, environment.depth)
@@ -48,6 +50,16 @@ def explain(error: BaseException) -> None:
     """For a host that catches the program's errors, as a notebook's kernel does."""
     if "torch" in sys.modules and (started := watcher()):
         started.explain(error)
+
+
+def _short_command() -> str:
+    """The script or module, without arguments, so that the processes of a sweep are named once."""
+    for flag, word in itertools.pairwise(sys.orig_argv):
+        if word == "-c":
+            return "`python -c`"
+        if not word.startswith("-") and flag not in ("-X", "-W"):
+            return f"`python -m {word}`" if flag == "-m" else f"`python {word}`"
+    return "`python`"
 
 
 def _claim_program() -> None:

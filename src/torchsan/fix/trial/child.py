@@ -13,14 +13,14 @@ import random
 import signal
 import sys
 import tempfile
+import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from torchsan import runner
-from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.fix.contain.python_guard import deny_python_writes
 from torchsan.fix.trial import results
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 JOB = "job.pickle"
 SEED = 0
+_SECONDS_FOR_A_WORKER = 2
 _CALLED_TORCH = "called torch"
 
 
@@ -67,18 +68,19 @@ class TrialWatcher(Watcher):
     def __init__(self, job: Job) -> None:
         # Every kind is looked for, since an edit must not cause even a finding that the settings would hide.
         spool = _spool_of(job)
-        # Any other Python would run the sources without the edits.
+        # What any other Python computes is out of sight, so no edit of its code could be proved.
         plan = Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool, only_multiprocessing=True)
         super().__init__(plan)
         self._job, self.run = job, Run()
         self._checks: list[Check] = []
+        self._saving = threading.RLock()
+        self._has_begun_saving = False
 
     def begin(self) -> None:
         run = self.run
         paths.START = self._job.start
         sys.path[:] = [self._job.moved_folders.get(each, each) for each in sys.path]
         run.loaded = _adapt_process(self._job)
-        sys.addaudithook(self._note_programs)
         _seed_python()
         was_imported = "torch" in sys.modules
         self.start()
@@ -140,6 +142,19 @@ class TrialWatcher(Watcher):
             self.save_and_exit()
         super().enough()
 
+    def finish(self, status: int, remark: str = "", *, stop_session: bool = True, abruptly: bool = False) -> int:
+        if self.in_main and abruptly and not self._has_begun_saving:  # the program has called os._exit
+            self.run.status = runner.exit_status(status)
+            self.run.error = f"exit status {self.run.status}" if self.run.status else None
+            self.save_and_exit()
+        return super().finish(status, remark, stop_session=stop_session, abruptly=abruptly)
+
+    def _before_exec(self, file: str, arguments: Sequence[Any], variables: Mapping[Any, Any]) -> None:
+        if self.in_main:
+            self.report.uncovered.append(f"the program replaces itself by {file}, which was not run")
+            self.save_and_exit()
+        super()._before_exec(file, arguments, variables)
+
     def refuse(self, reason: str) -> None:
         self.run.wrong_call = reason
         self.save_and_exit()
@@ -177,24 +192,21 @@ class TrialWatcher(Watcher):
 
         builtins.__import__ = importing
 
-    def _note_programs(self, event: str, facts: tuple[Any, ...]) -> None:
-        if event in ("os.system", "subprocess.Popen"):
-            from torchsan.source.ownership import is_user_code
-
-            callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
-            if is_user_code(next((each for each in callers if not each.endswith("subprocess.py")), __file__)):
-                command = facts[0] if event == "os.system" else facts[1]
-                words = command if isinstance(command, list | tuple) else [command]
-                self.run.started_programs.append(" ".join(map(os.fsdecode, words)))
-
     def save_and_exit(self) -> NoReturn:
+        self._saving.acquire()  # a second thread that comes here waits for the exit
+        self._has_begun_saving, self.is_running = True, False
         run = self.run
         self.stop_session()
-        for worker in multiprocessing.active_children():
+        workers = multiprocessing.active_children()
+        for worker in workers:
             worker.terminate()
+        for worker in workers:  # each hands in its findings as it goes
+            worker.join(_SECONDS_FOR_A_WORKER)
         with contextlib.suppress(Exception):
             sys.stdout.flush()
-        report = Report.merged([self.report, *self.plan.workers.reports().values()])
+        with self.guarded():
+            self.job.close(wait=False)
+        report = self.gathered()
         run.findings, run.faults = report.findings, run.faults + report.faults
         run.uncovered = report.uncovered
         run.used_compiler = compiler_is_loaded()

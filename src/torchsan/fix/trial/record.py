@@ -105,7 +105,6 @@ class Run:
     wrong_call: str | None = None
     needs_fresh_process: bool = False
     used_compiler: bool = False
-    started_programs: list[str] = field(default_factory=list)
     imported_torch: bool = False
     called_torch: bool = False
     """Whether any watched process made a call into PyTorch."""
