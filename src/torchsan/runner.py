@@ -25,7 +25,6 @@ from importlib.machinery import BuiltinImporter, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from torchsan.source.files import is_notebook
 from torchsan.source.lines import remember
 from torchsan.source.ownership import claim
 from torchsan.source.paths import absolute
@@ -62,8 +61,6 @@ class Target:
             raise TargetError(f"cannot open {self.name!r}: no such file{hint}")
         if not os.access(self.name, os.R_OK):
             raise TargetError(f"cannot open {self.name!r}: permission denied")
-        if is_notebook(self.name):
-            raise TargetError(f"{self.name!r} is a notebook; run `%load_ext torchsan` in its first cell")
 
 
 def execute(target: Target, text: str | None = None) -> BaseException | None:
@@ -105,7 +102,8 @@ def conclude(error: BaseException | None) -> int:
         with contextlib.suppress(Exception):
             print(error.code, file=sys.stderr or sys.__stderr__)
         return 1
-    hide_scaffolding(error)
+    with contextlib.suppress(Exception):  # a longer traceback is better than none
+        hide_scaffolding(error)
     details = type(error), error, error.__traceback__
     sys.last_type, sys.last_value, sys.last_traceback = details
     try:

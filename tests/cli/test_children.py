@@ -115,6 +115,17 @@ def test_a_python_sees_its_own_path_variables_and_sitecustomize(folder, path, is
     )
 
 
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_variables_that_have_outlived_their_run_do_nothing(folder, is_installed):
+    python = make_python(folder.path / "venv", with_torchsan=True) if is_installed else sys.executable
+    done, _ = run(folder, "--", "sh", "-c", 'echo "PYTHONPATH=$PYTHONPATH TORCHSAN_RUN=$TORCHSAN_RUN"')
+    program = (
+        "import sys; print([name for name in [*sys.modules, *sys.path] if 'torchsan.run' in name.replace('/', '.')])"
+    )
+    later = subprocess.run(["env", *done.stdout.split(), python, "-c", program], capture_output=True, text=True)
+    assert (later.stdout, later.stderr) == ("[]\n", "")
+
+
 def test_a_python_that_does_not_import_torch_loads_next_to_nothing(folder):
     program = "import sys; print(*sys.modules)"
     added = set(run(folder, "--", "python", "-c", program)[0].stdout.split())
@@ -127,6 +138,7 @@ def test_a_python_that_does_not_import_torch_loads_next_to_nothing(folder):
     }
     assert added - ours <= {
         "__future__",
+        "atexit",
         "_posixsubprocess",
         "importlib",
         "warnings",

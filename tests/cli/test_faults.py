@@ -3,6 +3,8 @@
 Each fault is put into the real code by a `sitecustomize`, as the module is imported, in every process of the run.
 """
 
+import json
+
 import pytest
 from support.launching import FIND, TORCH, lines, run
 
@@ -85,11 +87,11 @@ def test_a_fault_while_a_finding_is_passed_on(folder, target, where):
     "target",
     [
         "run.worker:watcher",
-        "run.watcher:Handover.apply",
+        "run.plan:Handover.apply",
         "run.watcher:Watcher._start_session",
         "run.watcher:Watcher._listen",
         "run.watcher:Watcher.finish",
-        "run.watcher:Watcher._set_state",
+        "run.stopper:Stopper.set_state",
         "run.stopping:StopRequest._file",
     ],
 )
@@ -119,6 +121,13 @@ def test_fail_fast_does_not_wait_for_a_folder_that_has_gone(folder):
     folder.write("main.py", (folder.path / "main.py").read_text(), "shutil.rmtree('tmp'); find(1); print('on')")
     done, report = run(folder, "--fail-fast", "--", "python", "main.py")
     assert (done.stdout, "warning[lost-write]" in done.stderr, len(report["faults"])) == ("", True, 1)
+
+
+def test_a_fault_in_a_notebooks_kernel(folder):
+    folder.write("faulty/sitecustomize.py", INJECTOR.format(target="source.cells:aligned", where="all"))
+    folder.write("n.ipynb", json.dumps({"cells": [{"cell_type": "code", "source": "print(1)"}] * 2}))
+    done, report = run(folder, "n.ipynb", env={"PYTHONPATH": "faulty"})
+    assert (done.returncode, done.stdout, len(report["faults"])) == (0, "1\n1\n", 1)
 
 
 def test_a_run_without_a_fault_has_none(folder):

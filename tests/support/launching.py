@@ -67,7 +67,7 @@ def finish(folder, process, *, leaves_processes=False):
     finally:
         for pid in working_in(folder):
             os.kill(pid, signal.SIGKILL)
-    assert not list((folder.path / "tmp").glob("torchsan-*"))
+    assert leaves_processes or not list((folder.path / "tmp").glob("torchsan-*"))
     out, err = ((folder.path / name).read_text() for name in ("stdout", "stderr"))
     report = folder.path / "report.json"
     done = subprocess.CompletedProcess(process.args, process.returncode, out, err)

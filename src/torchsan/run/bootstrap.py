@@ -5,6 +5,7 @@ Nearly all of torchsan is imported only then, so a Python that never imports tor
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
@@ -19,16 +20,18 @@ _call_off: list[Callable[[], object]] = []
 _service_pid: int | None = None
 
 
-def start(folder: str) -> None:
-    """Join the run that has this folder."""
+def start(folder: str, site: str) -> None:
+    """Join the run that has this folder. `site` is its entry in PYTHONPATH."""
     global _service_pid
+    environment.site = site
     environment.join(folder, environment.inherited_depth() + 1)
     if registry.is_service(" ".join(sys.orig_argv)):
         _service_pid = os.getpid()
     set_state(registry.STARTED)
+    atexit.register(_guarded, lambda: set_state(registry.ENDED))  # until its parent waits for it, it may seem alive
     _call_off.append(after_import("threading", lambda: _guarded(_adopt_threads)))
     follow_cloudpickle()
-    _call_off.append(after_torch_import(lambda: _guarded(_watch), lambda: set_state(registry.IMPORTING)))
+    _call_off.append(after_torch_import(lambda: _guarded(_watch), lambda: _guarded(_begin_import)))
 
 
 def follow_cloudpickle() -> None:
@@ -70,6 +73,10 @@ def _patch_cloudpickle() -> None:
     from torchsan.run.pickled_code import patch_cloudpickle
 
     patch_cloudpickle()
+
+
+def _begin_import() -> None:
+    set_state(registry.IMPORTING)
 
 
 def _watch() -> None:

@@ -19,10 +19,12 @@ from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.run import environment
 from torchsan.run.ending import exit_now
+from torchsan.run.plan import Handover, Plan
 from torchsan.run.ranks import Rank
 from torchsan.run.spool import Spool
+from torchsan.run.stopper import FAILED_FAST
 from torchsan.run.summary import summarize
-from torchsan.run.watcher import FAILED_FAST, HAS_WATCHED, Handover, Plan, Watcher
+from torchsan.run.watcher import HAS_WATCHED, Watcher
 
 WRONG_CALL = 2
 
@@ -80,7 +82,7 @@ class Main(Watcher):
             self.plan.workers.remove()
             raise
         self.is_running = False
-        if self.stopped:
+        if self.stopper.stopped:
             return self.wind_down_stopped()
         if error is not None and not isinstance(error, SystemExit):
             self.explain(error)
@@ -123,7 +125,7 @@ class Main(Watcher):
         """Write the report and the summary, once, and give the exit status."""
         if not self.in_main:
             return super().finish(status, remark, stop_session=stop_session)
-        with self._closing, self._termination.postponed():
+        with self._closing, self.termination.postponed():
             if self._status is not None:
                 return self._status
             self._status, self.is_running = status, False
@@ -175,15 +177,15 @@ class Main(Watcher):
 
     def _remark(self, report: Report) -> str:
         """What the count of findings alone would not say."""
-        if self._request.is_granted and self.reason_to_stop() != FAILED_FAST:
-            return self.reason_to_stop()
+        if self.stopper.request.is_granted and self.stopper.reason() != FAILED_FAST:
+            return self.stopper.reason()
         if self.has_watched() or report.findings or report.faults:
             return ""
         return "nothing was watched" if report.uncovered else "the program did not import torch"
 
     def _last_word(self, report: Report, status: int, remark: str) -> int:
-        self.plan.workers.remove()
-        if self.plan.protect and report.protected is None and not report.faults:
+        self.job.remove_folder()
+        if self.plan.protect and report.protected is None and "torch" not in sys.modules:
             report.protected = []
         if self.outer_run:
             Spool(Path(self.outer_run)).publish(self._name, report)
@@ -195,7 +197,7 @@ class Main(Watcher):
             if not is_last:
                 # torchrun kills the other ranks when one fails, perhaps while they save the model.
                 # So the last to finish speaks for all, and carries the status.
-                return status or trouble or int(self.stopped == FAILED_FAST)
+                return status or trouble or int(self.stopper.stopped == FAILED_FAST)
             if not rank.spool.claim("summary"):
                 return status or trouble or int(bool(report.findings))
             rank = None

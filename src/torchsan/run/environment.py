@@ -1,7 +1,7 @@
 """Passes a run's variables on to every process that this one starts, and hides them from the program.
 
 `os.environ` shows what it would under plain python. The real environment, which children inherit, has the run's folder
-in TORCHSAN_RUN and at the front of PYTHONPATH. Where a child is given an environment of its own, they are added to it.
+in TORCHSAN_RUN, and `site/` at the front of PYTHONPATH. They are added to an environment that is made for a child.
 Like `registry.py`, this imports nothing slow.
 """
 
@@ -35,6 +35,8 @@ _LAUNCHERS = (
 
 folder: str | None = None
 """That of the run to which this process belongs."""
+site = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+"""The folder with sitecustomize.py. Below a run it is the main process's, which may be another installation's."""
 depth = 0
 is_fork = False
 on_launch: Callable[[], object] | None = None
@@ -51,7 +53,7 @@ def join(run: str | None, own_depth: int = 0) -> None:
     """Pass on the variables of the run that has this folder. With None, pass on none."""
     global folder, depth, is_fork, on_launch, on_exec
     _patch()
-    own_path = _without(os.environ.get(PATH), run)
+    own_path = _without_site(os.environ.get(PATH))
     folder, depth, is_fork, on_launch, on_exec = run, own_depth, False, None, None
     for name in (RUN, DEPTH):
         os.environ.pop(name, None)
@@ -75,18 +77,17 @@ def is_about_to_exec() -> bool:
 def _variables(own_path: str | None) -> dict[str, str | None]:
     if folder is None:
         return {RUN: None, DEPTH: None, PATH: own_path}
-    own_path = _without(own_path, folder)
+    own_path = _without_site(own_path)
     # The separator at the end tells sitecustomize.py that there was no PYTHONPATH.
-    return {RUN: folder, DEPTH: str(depth), PATH: folder + (os.pathsep + own_path if own_path else os.sep)}
+    return {RUN: folder, DEPTH: str(depth), PATH: site + (os.pathsep + own_path if own_path else os.sep)}
 
 
-def _without(path: str | None, run: str | None) -> str | None:
+def _without_site(path: str | None) -> str | None:
     """What PYTHONPATH would be without the run."""
-    if path is None or run is None:
-        return path
-    if path == run + os.sep:
+    if path is None or path == site + os.sep:
         return None
-    return os.pathsep.join("" if entry == run + os.sep else entry for entry in path.split(os.pathsep) if entry != run)
+    entries = [entry for entry in path.split(os.pathsep) if entry != site]
+    return os.pathsep.join("" if entry == site + os.sep else entry for entry in entries)
 
 
 def _export(own_path: str | None) -> None:

@@ -5,12 +5,10 @@ from __future__ import annotations
 import _thread
 import contextlib
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from pathlib import Path
 
 from torchsan import __version__
 from torchsan.findings.formats.text import counted
@@ -49,6 +47,7 @@ class Job:
         self._unwatched: set[str] = set()
         self._is_released = threading.Event()
         self._is_closed = self._is_serving = self._has_launched = self._has_forked = self._has_pruned = False
+        self._has_left_some = False
         self._reading = threading.RLock()
 
     def open(self, handover: bytes, *, can_stop: bool) -> None:
@@ -61,9 +60,9 @@ class Job:
             for part in ("mail", "processes"):
                 (folder / part).mkdir(exist_ok=True)
             (folder / HANDOVER).write_bytes(handover)
-            (folder / "version").write_text(__version__)
-            shutil.copyfile(Path(__file__).with_name("sitecustomize.py"), folder / "new")
-            (folder / "new").replace(folder / "sitecustomize.py")  # last, and whole or not at all
+            (folder / "site").write_bytes(os.fsencode(environment.site))
+            (folder / "new").write_text(__version__)
+            (folder / "new").replace(folder / "version")  # last, and whole or not at all
         environment.join(self._folder)
         environment.on_launch = self._on_launch
         if can_stop:
@@ -109,10 +108,15 @@ class Job:
         if self._request.phase:
             stopping.terminate(self._remaining, PATIENCE_SECONDS)
         elif running := self._running():
+            self._has_left_some = True
             self._note(f"the rest of {counted(len(running), 'Python')} that the program has left running")
         self.read_mail()
         if (self._has_launched or self._has_forked) and (trouble := self._spool.trouble()):
             self.notes.faults.append(f"{trouble}, so other processes could not be watched, or could not report")
+
+    def remove_folder(self) -> None:
+        """While a Python of the run lives on, the folder stays, empty: no other user may make one of that name."""
+        self._spool.remove(keep_empty=self._has_left_some)
 
     def report(self) -> Report:
         """What the other processes have found, and which went unwatched."""

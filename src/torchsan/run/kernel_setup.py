@@ -13,10 +13,12 @@ from typing import Any
 from ipykernel.compiler import XCachingCompiler
 from IPython.core.getipython import get_ipython
 
+from torchsan.run import environment, registry
 from torchsan.source import cells
 from torchsan.source.files import split_lines
 from torchsan.source.lines import remember_cell
 from torchsan.source.paths import shown
+from torchsan.trace import faults
 from torchsan.trace.tracebacks import hide_scaffolding
 
 on_error: list[Callable[[BaseException], object]] = []
@@ -28,6 +30,17 @@ _TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
 
 def install(notebook: str) -> None:
     """From now on, locations name this notebook and its cells, and errors go to `on_error`."""
+    with faults.passed_to(_on_fault):
+        _install(notebook)
+
+
+def _on_fault(error: Exception) -> None:
+    """The cell runs on. Findings may then name the kernel's own file in place of the cell."""
+    if environment.folder:
+        registry.post_fault(environment.folder)
+
+
+def _install(notebook: str) -> None:
     shell: Any = get_ipython()
     cells.notebook = notebook
     compiler = _CellCompiler(notebook)
@@ -43,11 +56,12 @@ def install(notebook: str) -> None:
             warnings.filterwarnings("ignore", "To exit: use")
             return
         if error is not None and not isinstance(error, SyntaxError):
-            for callback in on_error:
-                callback(error)
-            if exc_tuple is None:
-                hide_scaffolding(error)
-                exc_tuple = type(error), error, error.__traceback__
+            with faults.passed_to(_on_fault):
+                for callback in on_error:
+                    callback(error)
+                if exc_tuple is None:
+                    hide_scaffolding(error)
+                    exc_tuple = type(error), error, error.__traceback__
         show_traceback(exc_tuple, *args, **kwargs)
 
     shell.showtraceback = show
@@ -106,7 +120,9 @@ class _CellCompiler(XCachingCompiler):
             if caller := cells.cell_of(frame.f_code.co_filename):  # a magic has been called from there
                 cell, first_line = caller, line
                 break
-        moved = cells.aligned(code, self._cells.get(cell, ()), first_line)
+        moved = None
+        with faults.passed_to(_on_fault):
+            moved = cells.aligned(code, self._cells.get(cell, ()), first_line)
         if cell and (moved is not None or caller is None):  # the cell itself may have been transformed past knowing
             return cell, code if moved is None else moved
         return None, code

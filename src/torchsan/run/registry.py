@@ -75,7 +75,7 @@ def post_fault(folder: str) -> None:
     """Tell the main process of the exception that is being handled."""
     import traceback
 
-    post(folder, FAULT, "".join(traceback.format_exception(sys.exception())))
+    post(folder, FAULT, "".join(traceback.format_exception(sys.exception(), chain=False)))
 
 
 def collect(folder: str) -> list[tuple[str, str]]:

@@ -63,7 +63,7 @@ class Spool:
 
     def trouble(self) -> str | None:
         """Why a report may be missing from the folder, if one may."""
-        if not (self.folder / "sitecustomize.py").exists():
+        if not (self.folder / "version").exists():
             return f"the folder {self.folder} could not be made, or was removed"
         if self.is_claimed(_WRITE_FAILED) or not self.publish("probe", Report()):
             return f"the folder {self.folder} was full or could not be written"
@@ -82,5 +82,13 @@ class Spool:
                 damaged.add_fault(error)
         return reports
 
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def remove(self, *, keep_empty: bool = False) -> None:
+        if not keep_empty:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            return
+        with contextlib.suppress(OSError):
+            for entry in list(self.folder.iterdir()):
+                if entry.is_dir():
+                    shutil.rmtree(entry, ignore_errors=True)
+                else:
+                    entry.unlink()

@@ -7,8 +7,8 @@ other ranks would fail in a collective. So the job ends in phases, which are the
     holding     Every watched process holds its main thread. Shells and other unwatched parents are terminated.
     released    The processes unwind, the deepest first, so that no parent kills a child that is saving its work.
 
-Whatever is left after that gets SIGTERM, and in the end SIGKILL. `StopRequest` is each process's part in this, and
-the rest is the main process's.
+Whatever is left after that gets SIGTERM, and in the end SIGKILL. `StopRequest` is what all processes share. The
+functions after it are the main process's part, and `stopper.py` is that of each process.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 from torchsan.run import environment, registry
 from torchsan.run.processes import Process, is_alive, without_services
+from torchsan.source.edits import retry_if_in_use
 
 REQUESTED, HOLDING, RELEASED = "requested", "holding", "released"
 
@@ -88,7 +89,7 @@ class StopRequest:
     def advance(self, phase: str) -> None:
         """By renaming, which works on a full disk too."""
         with contextlib.suppress(OSError):
-            os.replace(self._file(self.phase or REQUESTED), self._file(phase))
+            retry_if_in_use(lambda: os.replace(self._file(self.phase or REQUESTED), self._file(phase)))
 
     def _file(self, phase: str) -> str:
         return os.path.join(self.folder, f"stop.{phase}")

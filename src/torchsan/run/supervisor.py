@@ -54,10 +54,12 @@ class Supervisor(Main):
         try:
             # It has a session of its own, which no signal for our group reaches. It sees to Ctrl-C by itself.
             with self.guarded(), Kernel(target.name) as kernel, _handling(_PASSED_ON[1:], kernel.send_signal):
-                outcome = kernel.run(notebook, startup=_KERNEL_STARTUP, go_on=lambda: not self._request.is_granted)
+                outcome = kernel.run(
+                    notebook, startup=_KERNEL_STARTUP, go_on=lambda: not self.stopper.request.is_granted
+                )
         except KeyboardInterrupt:
             outcome = Outcome(runner.INTERRUPTED)
-        if outcome.error and not outcome.traceback and not self._request.is_granted:
+        if outcome.error and not outcome.traceback and not self.stopper.request.is_granted:
             where = f" in cell {outcome.cell}" if outcome.cell else ""
             cause = f" ({signal.strsignal(-outcome.status)})" if outcome.status < 0 else ""
             self.console.say(f"torchsan: the notebook ended{where}: {outcome.error}{cause}")
@@ -73,9 +75,9 @@ class Supervisor(Main):
         return super()._remark(report)
 
     def _conclude(self, status: int) -> int:
-        if self._request.is_granted:  # the status is then of our making
-            self.stopped = self.reason_to_stop()
-            return self.finish(0, self.stopped)
+        if self.stopper.request.is_granted:  # the status is then of our making
+            self.stopper.stopped = self.stopper.reason()
+            return self.finish(0, self.stopper.stopped)
         if status >= 0 or sys.platform == "win32":
             return self.finish(runner.exit_status(status))
         remarks = {signal.SIGINT.value: "interrupted", signal.SIGTERM.value: "terminated"}

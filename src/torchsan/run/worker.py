@@ -17,7 +17,8 @@ from torchsan import runner
 from torchsan.run import environment, registry
 from torchsan.run.console import Console
 from torchsan.run.job import HANDOVER
-from torchsan.run.watcher import Handover, Watcher
+from torchsan.run.plan import Handover
+from torchsan.run.watcher import Watcher
 from torchsan.source import ownership
 
 

@@ -29,8 +29,9 @@ from torchsan.fix.trial.record import Job, Run
 from torchsan.fix.trial.renames import rename_across_mounts
 from torchsan.fix.trial.sources import serve_sources
 from torchsan.run.imports import after_torch_import
+from torchsan.run.plan import Plan
 from torchsan.run.spool import Spool
-from torchsan.run.watcher import Plan, Watcher
+from torchsan.run.watcher import Watcher
 from torchsan.source import paths
 from torchsan.trace.compiler_import import compiler_is_loaded
 from torchsan.trace.tracebacks import hide_scaffolding

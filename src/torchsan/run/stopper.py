@@ -1,0 +1,178 @@
+"""One process's part in `--steps` and `--fail-fast`: it counts, asks for the job to end, and unwinds in its turn.
+
+`stopping.py` explains the phases.
+"""
+
+from __future__ import annotations
+
+import _thread
+import multiprocessing
+import multiprocessing.util
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
+
+from torchsan.findings.formats.text import counted
+from torchsan.run import bootstrap, environment, registry
+from torchsan.run.ending import Stop, exit_now
+from torchsan.run.ranks import current_rank
+from torchsan.run.stopping import GRACE_SECONDS, REQUESTED, MainState, StopRequest, pause, wait_until
+
+if TYPE_CHECKING:
+    from torchsan.run.watcher import Watcher
+
+FAILED_FAST = "stopped at the first, by --fail-fast"
+_HAS_FOUND = "some process has a finding"  # a claim in the run's folder
+
+
+class Stopper:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher, self._plan = watcher, watcher.plan
+        self.request = StopRequest(str(self._plan.workers.folder))
+        self.stopped = ""
+        """Why we ended the program, if we did."""
+        self._steps = 0
+        self._state = registry.ENDED, 0.0
+
+    def reset(self) -> None:
+        """In a fork, which counts for itself."""
+        self._steps, self.stopped = 0, ""
+
+    def listen(self) -> None:
+        """Follow when another process ends the job."""
+        if self._plan.can_stop:
+            _thread.start_new_thread(self._await_job_end, ())  # `threading` would list it to the program
+
+    def set_state(self, state: str) -> None:
+        self._state = state, time.time()
+        if not self._watcher.in_main:
+            bootstrap.set_state(state)
+
+    def reason(self) -> str:
+        """Why the job ends, if it does."""
+        has_found = self._watcher.report.findings or self._plan.workers.is_claimed(_HAS_FOUND)
+        if self._plan.steps is None or (self._plan.fail_fast and has_found):
+            return FAILED_FAST
+        return f"stopped after {counted(self._plan.steps, 'step')}"
+
+    def on_finding(self) -> None:
+        if self._plan.fail_fast:
+            self._plan.workers.claim(_HAS_FOUND)
+            self._ask_to_stop()
+
+    def on_backward(self) -> None:
+        self._steps += 1
+        if self.stopped:  # the program has caught our Stop, kept it, and gone on
+            self.stop(self.stopped)
+        elif (self._plan.steps and self._steps >= self._plan.steps) or self.request.is_granted:
+            self._ask_to_stop()
+        elif self._plan.steps or self._steps == 1:
+            self.set_state(registry.TRAINING)
+            if self._plan.steps and environment.is_fork:  # a fork may be terminated without a last word
+                self._watcher.publish()
+
+    def main_state(self) -> MainState:
+        state, said = self._state if self._watcher.is_running else (registry.ENDED, 0.0)
+        is_alone = state == registry.WAITING and current_rank() is None
+        return MainState(state, said, expects_peers=not is_alone, is_urgent=self.reason() == FAILED_FAST)
+
+    def _ask_to_stop(self) -> None:
+        is_ending = not self._watcher.is_running and _reaches_main_thread()
+        if self._watcher.in_main and is_ending:
+            return
+        if not self.stopped:
+            with self._watcher.guarded():
+                self.set_state(registry.WAITING)
+                if not self._watcher.in_main:
+                    self._watcher.publish()
+                self.request.make()
+                self.request.await_turn()
+        if not is_ending:
+            self._watcher.enough()
+
+    def _await_job_end(self) -> None:
+        with self._watcher.guarded():
+            while (phase := self.request.phase) in (None, REQUESTED):
+                if not (self._plan.workers.folder / "version").exists():
+                    return
+                if phase and self._state[0] == registry.WATCHED and self._is_rank():
+                    self.set_state(registry.TRAINING)
+                pause()
+            self._interrupt_program()
+
+    def _is_rank(self) -> bool:
+        # A DataLoader's workers inherit the variables of their rank.
+        return current_rank() is not None and not multiprocessing.current_process().daemon
+
+    def _interrupt_program(self) -> None:
+        """From a thread of ours: the job ends, so have the main thread take its turn."""
+        if self._state[0] in (registry.WAITING, registry.UNWINDING) or not self._watcher.is_running:
+            return
+        has_handler = self._watcher.termination.has_other_handler()
+        if not self._watcher.in_main and (has_handler or multiprocessing.current_process().daemon):
+            return  # it may be a launcher, which ends quietly once its workers have; or it is its parent's to end
+        if has_handler:
+            self.request.await_turn()
+            if self.reason() != FAILED_FAST:
+                wait_until(lambda: not self._watcher.is_running, GRACE_SECONDS)
+        else:
+            self.set_state(registry.WAITING)
+        if self._watcher.is_running:
+            self._watcher.termination.interrupt(self._on_interrupt)
+
+    def _on_interrupt(self) -> None:
+        """It may be called twice: on the main thread, and on ours if the main thread was stuck."""
+        with self._watcher.guarded():
+            if 0 < self._steps < (self._plan.steps or 0) and self.reason() != FAILED_FAST:
+                rank = current_rank()
+                who = "a process" if rank is None else f"rank {rank}"
+                gap = f"the last steps of {who}, which had made {self._steps} when the job ended"
+                self._watcher.report.uncovered += [] if gap in self._watcher.report.uncovered else [gap]
+            self.request.await_turn()
+        if not self.stopped and self._watcher.is_running:
+            self._watcher.enough()
+
+    def stop(self, why: str) -> None:
+        """End the program: by unwinding it if it lets us, and else on the spot."""
+        in_main_thread = _reaches_main_thread()
+        if in_main_thread and not self._watcher.is_running:
+            return  # it is ending by itself
+        again, self.stopped = bool(self.stopped), self.stopped or why
+        if again or not in_main_thread:
+            self._abandon()
+        self.set_state(registry.UNWINDING)
+        if multiprocessing.parent_process():
+            # After the target function, multiprocessing waits for its queues, and so perhaps for the held parent.
+            multiprocessing.util.Finalize(None, self._on_unwound, exitpriority=sys.maxsize)
+        raise Stop(self._on_stop_dropped, self._on_unwound)
+
+    def _on_unwound(self) -> None:
+        with self._watcher.guarded():
+            if not self._watcher.in_main:
+                for stream in (sys.stdout, sys.stderr):  # the parent may now terminate this process
+                    with suppress(Exception):
+                        stream.flush()
+                self._watcher.finish(0)
+
+    def _on_stop_dropped(self) -> None:
+        if self._watcher.is_running and self.stopped:
+            self._abandon()
+
+    def _abandon(self) -> NoReturn:
+        self._watcher.is_running = False
+        status = 0
+        try:
+            status = self._watcher.wind_down_stopped()
+        finally:
+            exit_now(status)
+
+
+def _reaches_main_thread() -> bool:
+    """Whether an exception raised here comes out in the main thread, as it does from a device's backward thread."""
+    main = threading.main_thread().ident
+    if threading.get_ident() == main:
+        return True
+    threads = sys.modules.get("torchsan.trace.threads")  # which imports torch
+    return threads is not None and any(caller.ident == main for caller in threads.callers())
