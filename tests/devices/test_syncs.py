@@ -270,13 +270,25 @@ def test_the_unfilled_input_of_a_warm_up_is_a_finding_only_if_no_capture_follows
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
-def test_a_checkpoint_whose_backward_follows_the_block_is_verified_at_the_end(is_changed):
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_whose_backward_follows_the_block_does_not_wait(is_changed, reentrant):
     layers, x = nn.Sequential(*(nn.Linear(4, 4) for _ in range(5))).cuda(), torch.ones(2, 4, device="cuda")
+    expected = torch.autograd.grad(layers(x.requires_grad_()).sum(), x)[0]
     with torchsan.protect():
-        loss = checkpoint(layers, x, use_reentrant=False).sum()
+        loss = checkpoint(layers, x, use_reentrant=reentrant).sum()
     layers[2].weight.data.mul_(2 if is_changed else 1)
-    with simcuda.busy(), pytest.raises(RuntimeError, match="checkpointing") if is_changed else contextlib.nullcontext():
-        assert syncs(loss.backward) == 1
+    with simcuda.busy():
+        assert syncs(loss.backward) == 0
+    torch.testing.assert_close(x.grad, expected)
+
+
+def test_a_replaced_weight_is_refused_when_backward_ends():
+    layer, x = nn.Linear(4, 4).cuda(), torch.ones(2, 4, device="cuda", requires_grad=True)
+    with torchsan.protect():
+        loss = checkpoint(layer, x, use_reentrant=False).sum()
+    layer.weight = nn.Parameter(layer.weight * 2)
+    with simcuda.busy(), pytest.raises(RuntimeError, match="checkpointing"):
+        loss.backward()
 
 
 def test_blocks_share_the_copy_of_an_unchanged_weight_without_waiting():

@@ -320,16 +320,16 @@ def test_protect_inside_a_checkpointed_function():
 
 
 @pytest.mark.parametrize("inside", [True, False])
-def test_a_weight_that_changes_before_recomputation_is_refused(inside):
+def test_a_weight_that_changes_before_recomputation(inside):
     layer, x = nn.Linear(4, 4), torch.randn(3, 4, requires_grad=True)
     with contextlib.ExitStack() as block:
         block.enter_context(torchsan.protect())
         loss = checkpoint(lambda x: layer(x).tanh(), x, use_reentrant=False).sum()
         if not inside:
             block.close()
+        expected = torch.autograd.grad(layer(x).tanh().sum(), (x, layer.weight))
         layer.weight.data.mul_(2)
-        with pytest.raises(RuntimeError, match="not one of its positional inputs"):
-            loss.backward()
+        torch.testing.assert_close(torch.autograd.grad(loss, (x, layer.weight)), expected)
 
 
 def test_batch_norm_in_a_checkpointed_function_used_twice():
@@ -588,13 +588,12 @@ def test_selective_checkpointing():
     )
 
 
-def test_recomputation_from_a_changed_keyword_argument_is_refused():
+def test_recomputation_from_a_changed_keyword_argument():
     w, bias = torch.ones(3, requires_grad=True), torch.ones(3)
     with torchsan.protect():
         y = checkpoint(lambda x, bias: (x + bias).sin(), w, bias=bias, use_reentrant=False)
     bias += 1
-    with pytest.raises(RuntimeError, match="not one of its positional inputs"):
-        y.sum().backward()
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), w)[0], (w + 1).cos())
 
 
 def test_recomputation_from_a_replaced_attribute_is_refused():

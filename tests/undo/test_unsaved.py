@@ -156,10 +156,12 @@ def test_the_write_is_named(way, write, device):
 
 
 @pytest.mark.parametrize("inside", [True, False])
-@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
-def test_protect_refuses(way, inside, device):
-    with pytest.raises(RuntimeError, match=r"protect\(\) cannot restore.*(checkpoint\(function|`.clone\(\)` of the)"):
-        gradient(way, WRITES["data"], torchsan.protect, inside=inside, device=device)
+@pytest.mark.parametrize("name", WAYS)
+def test_protect_restores_it_or_refuses(name, inside, device):
+    is_nested = name.startswith("around") and name.endswith("reentrant=True")
+    refusal = pytest.raises(RuntimeError, match=r"protect\(\) cannot restore.*checkpoint\(function, x, tensor.clone")
+    with refusal if is_nested else contextlib.nullcontext():
+        assert_close_to_plain(gradient(WAYS[name], WRITES["data"], torchsan.protect, inside=inside, device=device))
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
@@ -200,8 +202,9 @@ def test_writes_that_bypass_the_dispatcher(name, write):
     [finding] = gradient.report.findings
     assert finding.location.line == write.__code__.co_firstlineno + 1
     for inside in True, False:
-        with pytest.raises(RuntimeError, match="cannot restore"):
-            gradient(WAYS[name], write, torchsan.protect, inside=inside)
+        is_refused = write is assign_data and (inside or name == "ctx")  # only a fingerprint is kept
+        with pytest.raises(RuntimeError, match="cannot restore") if is_refused else contextlib.nullcontext():
+            assert_close_to_plain(gradient(WAYS[name], write, torchsan.protect, inside=inside))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -214,6 +217,22 @@ def test_a_sparse_tensor_in_a_closure(reentrant):
     assert [text_at(each.location) for each in gradient.report.findings] == ["shift.add_(1)"]
     with pytest.raises(RuntimeError, match="cannot restore"):
         gradient(way, WRITES["counted"], torchsan.protect)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_view_or_an_address_in_the_second_run_is_of_the_programs_own_tensor(reentrant):
+    seen = []
+
+    def way(x, shift):
+        def function(x):
+            seen.append((shift.detach(), shift.data, shift.float(), shift._typed_storage()._untyped_storage))
+            return layer(x, shift)
+
+        return checkpoint(function, x, use_reentrant=reentrant)
+
+    assert_close_to_plain(gradient(way, WRITES["counted"], torchsan.protect))
+    first, (*views, storage) = seen
+    assert all(each is first[-1] for each in (storage, *(view.untyped_storage() for view in views)))
 
 
 class Stateful(nn.Module):
@@ -375,6 +394,11 @@ def test_a_result_on_the_ctx_that_a_layer_overwrites():
     assert finding.related[0].message == "Exp keeps it as `ctx.y`"
 
 
+def test_protect_refuses_what_backward_overwrites_as_it_reads():
+    with torchsan.protect(), pytest.raises(RuntimeError, match=r"\.clone\(\)` of the tensor in `ctx\.y`"):
+        Exp.apply(torch.ones(2, requires_grad=True)).add_(1).sum().backward()
+
+
 def test_the_ctx_of_a_custom_operator():
     @torch.library.custom_op("torchsan_tests::scale", mutates_args=())
     def scale(x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
@@ -386,8 +410,7 @@ def test_the_ctx_of_a_custom_operator():
     )
     gradient(scale, WRITES["counted"], torchsan.watch)
     assert [each.kind for each in gradient.report.findings] == ["untracked-write"]
-    with pytest.raises(RuntimeError, match=r"ctx\.factor"):
-        gradient(scale, WRITES["counted"], torchsan.protect)
+    assert gradient(scale, WRITES["counted"], torchsan.protect).tolist() == [0.25] * 3
 
 
 class Linear(Function):
@@ -417,6 +440,54 @@ def test_a_step_after_backward_keeps_nothing(linear, block):
         loss.backward()
         assert peak_bytes(torch.optim.SGD([w]).step) < w.nbytes
     assert report is None or report.findings == []
+
+
+@pytest.mark.parametrize("inside", [True, False])
+@pytest.mark.parametrize("name", LINEARS)
+def test_the_gradients_of_a_weight_that_changes_between_two_uses(name, inside, device):
+    def gradients(linear, write, block):
+        torch.manual_seed(0)
+        leaves = [torch.randn(3, 3, device=device, requires_grad=True) for _ in range(2)]
+        x, w = leaves
+        with block as stack:
+            loss = linear(linear(x, w).tanh(), write(w)).sin().sum()
+            w.data.zero_()
+            if not inside:
+                stack.close()
+            loss.backward()
+        return [each.grad for each in leaves]
+
+    def raise_a_row(w):
+        w.data[0] += 1
+        return w
+
+    def protected():
+        stack = contextlib.ExitStack()
+        stack.enter_context(torchsan.protect())
+        return stack
+
+    expected = gradients(lambda x, w: F.linear(x, w.clone()), raise_a_row, contextlib.ExitStack())
+    torch.testing.assert_close(gradients(LINEARS[name], raise_a_row, protected()), expected)
+
+
+def test_second_derivatives_through_a_restored_ctx_attribute():
+    def curvature(way, write):
+        x, shift = torch.ones(3, requires_grad=True), torch.full((3,), 0.25, requires_grad=True)
+        y = way(x, shift).sum()
+        write(shift)
+        return torch.autograd.grad(torch.autograd.grad(y, x, create_graph=True)[0].sum(), (x, shift))
+
+    torch.testing.assert_close(torchsan.protect()(curvature)(WithSetup.apply, WRITES["data"]), curvature(layer, id))
+
+
+@pytest.mark.parametrize("linear", LINEARS.values(), ids=LINEARS)
+def test_protect_still_reports_a_step_before_backward(linear):
+    w, x = nn.Parameter(torch.ones(2, 2)), torch.ones(1, 2, requires_grad=True)
+    with torchsan.watch() as report, torchsan.protect():
+        loss, w.grad = linear(x, w).sum(), torch.ones(2, 2)
+        torch.optim.SGD([w]).step()
+        loss.backward()
+    assert ([each.kind for each in report.findings], x.grad.tolist()) == (["stale-weights"], [[2, 2]])
 
 
 @pytest.mark.parametrize("linear", LINEARS.values(), ids=LINEARS)

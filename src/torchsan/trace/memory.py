@@ -53,6 +53,8 @@ class Memory:
     """Where `data_ptr()` last gave its address to code that may write through it."""
     has_kept_pointer = False
     """Whether such code may also write after a later save."""
+    is_restored = False
+    """Whether `protect` has made it, to hold values as they were saved."""
     guard: Any = staticmethod(_nothing)
     """A weak reference to its `Guard`."""
     followers: tuple[Listener, ...] = ()

@@ -25,6 +25,11 @@ _READS_NO_ELEMENT = frozenset(
 )
 _READS_ONLY_ITS_RECEIVER = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
 _OVERWRITES = frozenset({"__setitem__", "bernoulli_", "copy_", "fill_", "normal_", "random_", "uniform_", "zero_"})
+_EXPORTS = frozenset({"__array__", "__cuda_array_interface__", "__dlpack__", "data=", "data_ptr", "numpy"})
+_GIVES_VALUES = frozenset(
+    {"__bool__", "__complex__", "__contains__", "__float__", "__index__", "__int__"}
+    | {"allclose", "equal", "is_nonzero", "item", "tolist"}
+)
 _PICKS = frozenset({"gather", "index_select", "take", "take_along_dim"})
 
 
@@ -99,6 +104,12 @@ def _plain_parts(tensor: Tensor) -> list[Tensor]:
 class Reader:
     """Override what you need. Its own calls are not traced."""
 
+    protects = False
+
+    def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
+        """A tensor that the call is to read in place of this one. Asked only of a reader that protects."""
+        return None
+
     def calling(self, reading: Reading) -> None: ...
     def called(self, reading: Reading) -> None: ...
     def saving(self, tensor: Tensor, reading: Reading | None) -> None:
@@ -136,13 +147,66 @@ def follow(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: An
     with no_torch_function():
         for reader in _state.readers:
             reader.calling(reading)
+        stand_ins = _stand_ins(reading) if _takes_stand_ins(call, function) else {}
+    if stand_ins:
+        with no_torch_function():
+            other = Reading(Call(call.name, _replaced(args, stand_ins), _replaced(kwargs, stand_ins), call.site))
+        result = _run(other, function, other.call.args, other.call.kwargs)
+        if _has_only_read(other, stand_ins):
+            _conclude(other)
+            return result
+    result = _run(reading, function, args, kwargs)
+    _conclude(reading)
+    return result
+
+
+def _run(reading: Reading, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outer, _state.reading = _state.reading, reading
     try:
-        call.result = function(*args, **kwargs)
+        reading.call.result = function(*args, **kwargs)
     finally:
         _state.reading = outer
-    _conclude(reading)
-    return call.result
+    return reading.call.result
+
+
+def _takes_stand_ins(call: Call, function: Callable[..., Any]) -> bool:
+    """False where the call may write to an operand, or hand its memory to code that may."""
+    module = getattr(function, "__module__", None) or ""
+    return call.name not in _EXPORTS and not module.startswith(("torch._ops", "torch.distributed"))
+
+
+def _stand_ins(reading: Reading) -> dict[int, Tensor]:
+    """Only the innermost reader may give them, since a checkpoint inside it would run again without them."""
+    reader = _state.readers[-1]
+    if not reader.protects:
+        return {}
+    given = {id(each) for each in reading.call.tensors() if type(each) in (Tensor, torch.nn.Parameter)}
+    offers = (
+        (id(each.tensor), reader.stand_in(each, reading)) for each in reading.operands if id(each.tensor) in given
+    )
+    return {key: tensor for key, tensor in offers if tensor is not None}
+
+
+def _has_only_read(reading: Reading, stand_ins: dict[int, Tensor]) -> bool:
+    """False if the call took a view of a stand-in, or asked about the object. It must then get the program's own."""
+    call = reading.call
+    given = [each for each in reading.operands if any(each.tensor is own for own in stand_ins.values())]
+    if any(each.memory.writes != each.writes for each in given):
+        raise RuntimeError(f"torchsan.protect() gave `{call.name}` old values to read, and it wrote to them")
+    results = list(tensors_in(call.result))
+    if not results:
+        return call.target is not None or call.name in _GIVES_VALUES
+    with no_torch_function():
+        memories = [each.memory for each in _operands(results)]
+    return not any(each.memory in memories for each in given)
+
+
+def _replaced(value: Any, stand_ins: dict[int, Tensor]) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(each, stand_ins) for each in value)
+    if type(value) is dict:
+        return {key: _replaced(each, stand_ins) for key, each in value.items()}
+    return stand_ins.get(id(value), value)
 
 
 def report(call: Call) -> None:

@@ -1,8 +1,9 @@
 """The tensors that a checkpointed function finds by itself: by keyword, in a container, a closure or a module.
 
 Checkpointing saves only positional tensors, and its second run reads the others as they are by then. So the first run
-remembers each tensor from outside that a call reads. The second compares it, and follows a change from call to call.
-It counts only once it reaches a tensor that is saved: a counter or a moving average changes no gradient.
+remembers each tensor from outside that a call reads. Under `protect`, the second run's calls get the old values.
+Where they cannot, and under `watch`, it follows a change from call to call. That counts only once it reaches a tensor
+that is saved: a counter or a moving average changes no gradient.
 """
 
 from __future__ import annotations
@@ -15,13 +16,23 @@ from torch import Tensor
 
 from torchsan.trace.memory import Form, Memory, known_memory
 from torchsan.trace.private import no_torch_function, unobserved
-from torchsan.trace.reads import Reading
+from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import TORCH_FOLDER
 from torchsan.undo.conflicts import CHECKPOINT
-from torchsan.undo.following import Change, Follower, changed_elements, contained, is_disturbed, remember
+from torchsan.undo.copies import are_identical
+from torchsan.undo.following import (
+    Change,
+    Follower,
+    can_restore,
+    changed_elements,
+    contained,
+    is_disturbed,
+    remember,
+    stand_in_for,
+)
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, may_differ, old_values_are_zero
+from torchsan.undo.saving import cause_of, may_differ, old_values, old_values_are_zero
 
 SHARED = "checkpointing computes its results again from this tensor, which is not one of its positional inputs"
 
@@ -44,6 +55,11 @@ class FirstReads(Follower):
     def called(self, reading: Reading) -> None:
         self._made.update(reading.results)
         self.written.update(each.memory for each in reading.targets if each.memory not in self._made)
+        self.written.update(
+            each.memory
+            for each in reading.operands
+            if each.memory.writes != each.writes and each.memory not in self._made
+        )
         for tensor, memory, writes in reading.reads:
             if memory not in self._made:
                 saves = self.saves.setdefault((memory, Form.of(tensor)), [])
@@ -98,6 +114,18 @@ class SecondReads(Follower):
         if self._written or any(is_disturbed(save) for each in self._saves.values() for save in each):
             super().start()
 
+    def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
+        """Not for what the function writes itself. On a device it is given without asking whether it differs."""
+        tensor, memory, _ = operand
+        saves = self._saves_of(tensor, memory)
+        if len(saves) != 1 or not can_restore(saves[0]) or saves[0].memory in self._written:
+            return None
+        with old_values(saves[0]) as values:
+            is_alike = (values.shape, values.dtype, values.device) == (tensor.shape, tensor.dtype, tensor.device)
+            if not is_alike or (tensor.is_cpu and are_identical(values, tensor)):
+                return None
+            return stand_in_for(tensor, saves, values)
+
     def stop(self) -> None:
         super().stop()
         refused, self.refused = self.refused, []
@@ -150,11 +178,15 @@ class SecondReads(Follower):
         used = [changes for number, changes in self._numbers if any(number is each for each in given)]
         return {save: change for changes in used for save, change in changes.items()}
 
-    def _change_of(self, tensor: Tensor, memory: Memory, reading: Reading | None) -> Change | None:
-        """Unless it is in one of the states that the first run read."""
+    def _saves_of(self, tensor: Tensor, memory: Memory) -> list[Save]:
         saves = [save for save in self._rebound.get(id(tensor), ()) if save.holder() is tensor]
         if not saves and memory in self._memories:
             saves = self._saves.get((memory, Form.of(tensor)), [])
+        return saves
+
+    def _change_of(self, tensor: Tensor, memory: Memory, reading: Reading | None) -> Change | None:
+        """Unless it is in one of the states that the first run read."""
+        saves = self._saves_of(tensor, memory)
         if not saves or saves[0] in self._judged or not all(map(is_disturbed, saves)):
             return None
         masks = [mask for save in saves if (mask := changed_elements(save, tensor)) is not None]

@@ -74,9 +74,15 @@ class SecondRun:
 
 
 def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
-    """Whether this is the very memory that was saved, and every write since was traced and left it alone."""
+    """Whether this is the very memory that was saved, and every write since was traced and left it alone.
+
+    Or else it is a copy of the old values that we have made ourselves.
+    """
+    memory = known_memory(tensor)
+    if memory is not None and memory.is_restored and not memory.writes:
+        return True
     is_traced = save.journal is not None and save.ledger is not None and save.ledger.is_open
-    is_same = save.memory is known_memory(tensor) and save.form == Form.of(tensor)
+    is_same = save.memory is memory and save.form == Form.of(tensor)
     return is_traced and is_same and save.is_calm and save.version == version_of(tensor)
 
 

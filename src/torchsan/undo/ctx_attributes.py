@@ -2,6 +2,7 @@
 
 A change to one counts if forward used the tensor, and backward then reads an element that has changed. What forward
 only passes along, such as a factor that a schedule sets later, is shared on purpose. So is what a backward writes.
+Under `protect`, the calls of backward get the old values, unless it has written to that storage itself.
 """
 
 from __future__ import annotations
@@ -18,15 +19,25 @@ from torch import Tensor, nn
 from torchsan.regions.region import Region
 from torchsan.trace import functions, reads
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.memory import Memory, bytes_of, known_memory, memory_of
+from torchsan.trace.memory import Form, Memory, bytes_of, known_memory, memory_of
 from torchsan.trace.private import backward_id, never_compiled, uncompiled_wrapper, unobserved, version_of
-from torchsan.trace.reads import Reading
+from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import here
-from torchsan.undo.following import Change, Follower, changed_elements, contained, is_disturbed, remember
+from torchsan.undo.copies import are_identical
+from torchsan.undo.following import (
+    Change,
+    Follower,
+    can_restore,
+    changed_elements,
+    contained,
+    is_disturbed,
+    remember,
+    stand_in_for,
+)
 from torchsan.undo.journal import MISSED
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of
+from torchsan.undo.saving import cause_of, old_values
 
 UNSAVED = "backward reads it from the Function's ctx, where autograd does not keep it"
 _DEEPEST = 4
@@ -169,18 +180,59 @@ class _Disturbed:
         if own.itemsize != region.itemsize:
             return self.changed.any().expand(view.shape)
         flags = torch.zeros(max(own.span[1], region.span[1]) // own.itemsize, dtype=torch.bool, device=view.device)
-        once = tuple(slice(None) if stride else slice(1) for stride in own.strides)
+        once = _without_repeats(own)
         flags.as_strided(own.shape, own.strides, own.offset)[once] = self.changed[once]
         return flags.as_strided(region.shape, region.strides, region.offset)
+
+
+def _old_values_of(view: Tensor, saves: list[Save]) -> Tensor | None:
+    """A view of the saved storage, with each saved element as it was. None if the storage has been freed."""
+    data, form = bytes_of(view.untyped_storage()), Form.of(view)
+    spans = [each.region.span for each in (form, *(save.form for save in saves))]
+    first, end = min(span[0] for span in spans) // 16 * 16, max(span[1] for span in spans)  # aligned for any type
+    if end > len(data):
+        return None
+    copy = data[first:end].clone()
+
+    def moved(form: Form) -> Tensor:
+        offset = form.region.offset - first // form.region.itemsize
+        return form._replace(region=form.region._replace(offset=offset)).on(copy)
+
+    for save in saves:
+        with old_values(save) as values:
+            moved(save.form)[_without_repeats(save.region)] = values[_without_repeats(save.region)]
+    return moved(form)
+
+
+def _without_repeats(region: Region) -> tuple[slice, ...]:
+    """An index that takes the expanded dimensions once."""
+    return tuple(slice(None) if stride else slice(1) for stride in region.strides)
 
 
 class _BackwardReads(Follower):
     def __init__(self, *, protects: bool) -> None:
         super().__init__(protects=protects)
         self.disturbed: dict[Memory, list[_Disturbed]] = {}
+        self._written: set[Memory] = set()
+
+    def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
+        tensor, memory, _ = operand
+        saves = [each.save for each in self.disturbed.get(memory, ())]
+        if (
+            not saves
+            or memory in self._written
+            or not all(can_restore(each) and each.memory is memory for each in saves)
+        ):
+            return None
+        with unobserved():
+            values = _old_values_of(tensor, saves)
+            if values is None or (tensor.is_cpu and are_identical(values, tensor)):
+                return None
+        return stand_in_for(tensor, saves, values)
 
     @contained
     def calling(self, reading: Reading) -> None:
+        self._written.update(each.memory for each in reading.targets)
         for _, memory, _ in (*reading.operands, *reading.targets):
             for each in self.disturbed.get(memory, ()):
                 each.compare()

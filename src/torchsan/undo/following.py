@@ -10,15 +10,16 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import torch
 from torch import Tensor
 
+from torchsan.regions.region import Region
 from torchsan.trace import calls, faults, reads
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.private import unobserved
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
-from torchsan.undo.copies import differs_from
+from torchsan.undo.copies import differs_from, laid_out
 from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, differences_in, may_differ, refusal, save_of
+from torchsan.undo.saving import cause_of, differences_in, mark_as_restored, may_differ, refusal, save_of
 from torchsan.undo.verify import raise_if
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -88,6 +89,25 @@ def changed_elements(save: Save, now: Tensor) -> Tensor | None:
         if save.rebound is not None and save.holder() is now:
             return differs_from(save.rebound, now).expand(now.shape)
     return differences_in(save, now) if may_differ(save) else None
+
+
+def can_restore(save: Save) -> bool:
+    return save.ledger is not None and may_differ(save)
+
+
+def stand_in_for(tensor: Tensor, saves: list[Save], values: Tensor) -> Tensor:
+    """A tensor with these values, which passes its gradient on to the program's own."""
+    with unobserved():
+        if tensor.requires_grad:
+            with torch.enable_grad():
+                copy = tensor.clone()
+            copy.data.copy_(values)
+        else:
+            copy = laid_out(values, Region.of(tensor))  # an expanded mask stays small
+        mark_as_restored(copy)
+    for save in saves:
+        conflicts.tell(Conflict(save, None))
+    return copy
 
 
 class Change(NamedTuple):

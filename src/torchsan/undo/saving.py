@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -251,6 +252,8 @@ def _restored(save: Save) -> Tensor:
         if save.snapshot is not None:  # copied again, since backward may write to what it is given
             is_compiled = node_names.is_compiled(running_node())
             values = laid_out(save.snapshot, save.region, at_any_price=is_compiled)
+            if save.streams:  # on a device, this spares a checkpoint the comparison of its input
+                mark_as_restored(values)
         elif save.tensor is not None and not (save.journal and save.journal.may_have_changed(save)):
             values = (
                 laid_out(save.tensor, Region.of(save.tensor), at_any_price=True) if _is_unguarded(save) else save.tensor
@@ -262,6 +265,22 @@ def _restored(save: Save) -> Tensor:
             save.streams.record_use(save.snapshot, values)
     conflicts.tell(Conflict(save, None))
     return values
+
+
+def mark_as_restored(tensor: Tensor) -> None:
+    if (memory := memory_of(tensor)) is not None:
+        memory.is_restored = True
+
+
+@contextmanager
+def old_values(save: Save) -> Iterator[Tensor]:
+    """The saved values, for a context that only reads them. The save must be one that `may_differ`."""
+    with lock, unobserved(), _in_stream_order(save):
+        values = saved_values(save)
+        assert values is not None
+        if save.streams:
+            save.streams.record_use(values)
+        yield values
 
 
 def _refilled(save: Save, tensor: Tensor, fingerprint: Tensor) -> Tensor:
