@@ -269,6 +269,8 @@ def _saved_argument(conflict: Conflict) -> ast.expr | None:
 
 def _facts(conflict: Conflict, cause: Cause | None, update: Update | None = None) -> dict[str, str | int | bool]:
     facts: dict[str, str | int | bool] = {"saver": conflict.saver, "saved_result": conflict.is_result}
+    if conflict.kept_in:
+        facts["kept_in"] = conflict.kept_in
     return facts | {"is_step": update is not None} | ({"operation": cause.operation} if cause else {})
 
 

@@ -42,7 +42,8 @@ def overwritten(scene: Scene) -> Iterator[Plan | Choice]:
             is_local = not isinstance(holder, ast.Attribute) and not isinstance(target, ast.Subscript)
             if isinstance(holder, ast.Name) and (definition := definition_of(holder, node)):
                 defined = [Proposal(f"give `{holder.id}` memory of its own", code.append(definition.value, copy))]
-    kept = list(_copies_for_the_saver(scene))
+    is_recomputed = finding.facts.get("kept_in") == "checkpoint"  # a copy inside the function would be made again
+    kept = [] if is_recomputed else list(_copies_for_the_saver(scene))
     if finding.kind == "untracked-write":  # the fault is in the side door, not in the saver
         kept = defined + kept
     else:
