@@ -16,7 +16,7 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
 import torchsan
-from torchsan.trace import calls, functions, private, version_counters
+from torchsan.trace import calls, functions, private, threads, version_counters
 from torchsan.undo import keepers
 
 BLOCKS = [torchsan.watch, torchsan.protect]
@@ -152,6 +152,8 @@ def test_shared_versions_are_found_without_moving_them():
 
 
 def test_a_librarys_daemon_does_not_make_protect_trace_calls():
+    if threads.others_may_compute():
+        pytest.skip("an earlier test has left a thread behind")
     stop = threading.Event()
     with torchsan.protect():
         monitor = threading.Thread(target=stop.wait, daemon=True)
@@ -159,6 +161,19 @@ def test_a_librarys_daemon_does_not_make_protect_trace_calls():
         assert calls.stack() == []
     stop.set()
     monitor.join()
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_a_thread_that_starts_inside_a_call_leaves_no_mode_behind(block):
+    class Starting(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(int).result()
+
+    with block():
+        torch.sin(torch.ones(1).as_subclass(Starting))
+    assert calls.stack() == []
 
 
 def test_a_thread_that_starts_under_the_programs_own_modes():

@@ -248,8 +248,8 @@ class Stateful(nn.Module):
         self.calls += 1
         with torch.no_grad():
             self.average.copy_(0.9 * self.average + 0.1 * x.mean(0))
-            self.peak.copy_(torch.maximum(self.peak, x.max()) + self.calls.item())
             self.table.weight[2] += 1
+        self.peak.copy_(torch.maximum(self.peak, x.max()).detach() + self.calls.item())  # its graph dies at once
         x = self.norm(x) + self.instances(x.t()[None])[0].t() + self.table(torch.tensor(0))
         return (x + torch.zeros_like(self.average)).type_as(self.average).tanh()
 

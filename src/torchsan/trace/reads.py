@@ -112,8 +112,8 @@ class Reader:
 
     def calling(self, reading: Reading) -> None: ...
     def called(self, reading: Reading) -> None: ...
-    def saving(self, tensor: Tensor, reading: Reading | None) -> None:
-        """Backward will use this tensor. `reading` is the call that saves it, if one was seen."""
+    def saving(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
+        """Backward may use this tensor for as long as `save` lives. `reading` is the saving call, if one was seen."""
 
     def keeping(self, tensor: Tensor) -> None:
         """A node keeps this tensor, or what it was computed from, where no hook sees it."""
@@ -228,10 +228,10 @@ def _conclude(reading: Reading) -> None:
             reader.called(reading)
 
 
-def saving(tensor: Tensor) -> None:
+def saving(tensor: Tensor, save: object) -> None:
     with no_torch_function():
         for reader in _state.readers:
-            reader.saving(tensor, _state.reading)
+            reader.saving(tensor, save, _state.reading)
 
 
 def keeping(tensors: Any) -> None:

@@ -58,7 +58,7 @@ class Scope:
     def before_other_thread(self, *, may_compute: bool) -> None:
         """This thread is starting another, or giving it work."""
         nodes.publish_position()
-        if may_compute and any(scope._make_hooks for scope in thread.scopes):
+        if may_compute and thread.observer is None and any(scope._make_hooks for scope in thread.scopes):
             _expect_racing_saves()
 
     def keep_patches(self, until: ExitStack) -> None:
@@ -86,4 +86,4 @@ def _needs_calls() -> bool:
 
 def _expect_racing_saves() -> None:
     """Only the function mode can repeat a call that another thread's write has made fail; see `racing_saves.py`."""
-    thread.observer = calls.start(below_others=True) or thread.observer
+    thread.observer = calls.start(below_others=True)

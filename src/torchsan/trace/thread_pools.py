@@ -38,7 +38,7 @@ def submitting(original: Function) -> Function:
 
     def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if scopes := [scope for scope in threads.scopes() if scope.is_open]:
-            scopes[0].before_other_thread(may_compute=True)
+            scopes[0].before_other_thread(may_compute=not threads.is_pytorchs_request())
             if args:
                 args = (_Task(args[0], scopes), *args[1:])
             elif "func" in kwargs:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class _ThreadState(threading.local):
 
 
 _state = _ThreadState()
+_pytorchs: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 in_backward: list[Caller] = []
 """The backward calls under way, oldest first."""
 
@@ -84,12 +86,24 @@ def scopes() -> tuple[Scope, ...]:
 
 
 def others_may_compute() -> bool:
-    """Whether another thread is alive that may use tensors."""
+    """Whether another thread is alive that may write to the tensors that this one saves."""
     return any(each.ident != threading.get_ident() and _may_compute(each) for each in threading.enumerate())
 
 
+def is_pytorchs_request() -> bool:
+    """Whether PyTorch itself is starting a thread or giving it work, as the compiler and DataParallel do."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_user_code(frame.f_code.co_filename):
+        if frame.f_globals.get("__name__", "").startswith("torch."):
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _may_compute(other: Any) -> bool:
-    """False for a library's daemon, such as the monitor of a progress bar or the feeder of a queue."""
+    """False for PyTorch's threads, and for a library's daemon, such as the monitor of a progress bar."""
+    if other in _pytorchs:
+        return False
     function = getattr(other, "_target", None) or other.run
     code = getattr(getattr(function, "func", function), "__code__", None)
     return not other.daemon or code is None or is_user_code(code.co_filename)
@@ -102,6 +116,8 @@ def starting(original: Callable[[threading.Thread], None]) -> Callable[[threadin
         inherited = [scope for scope in scopes() if scope.is_open]
         if not inherited or self.ident is not None:
             return original(self)
+        if is_pytorchs_request():
+            _pytorchs.add(self)
         lasting = ExitStack()
         inherited[0].before_other_thread(may_compute=_may_compute(self))
         if not self.daemon:  # which may never end

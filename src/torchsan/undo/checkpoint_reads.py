@@ -101,9 +101,12 @@ class SecondReads(Follower):
         """The changes that have gone into each storage of this run."""
         self._numbers: list[tuple[float, dict[Save, Change]]] = []
         """The same for results of `item()`, which a later call gets as the very same object."""
-        self._judged: set[Save] = set()
-        self.refused: list[Change] = []
-        """Raised when the run ends, since the function might catch an error, or leave hooks behind for it."""
+        self._used: list[tuple[weakref.ref[object], dict[Save, Change]]] = []
+        """The changes that have reached a save. Judged when the run ends, since the function might catch an error."""
+
+    @property
+    def has_met_a_change(self) -> bool:
+        return bool(self._used)
 
     def ignore(self, inputs: tuple[object, ...]) -> None:
         for tensor in inputs:
@@ -128,9 +131,8 @@ class SecondReads(Follower):
 
     def stop(self) -> None:
         super().stop()
-        refused, self.refused = self.refused, []
-        for change in refused:
-            change.object_to(CHECKPOINT, SHARED)
+        with no_torch_function():
+            self._judge()
 
     @contained
     def called(self, reading: Reading) -> None:
@@ -141,7 +143,7 @@ class SecondReads(Follower):
         by_number = self._changes_in_numbers(reading)
         is_factor = self._is_reentrant and reading.call.name not in _SUMS
         if by_number and is_factor and isinstance(result, Tensor) and result.requires_grad:
-            self._judge(by_number)  # autograd keeps a number without any hook
+            self._note(by_number)  # autograd keeps a number without any hook
         if changes := changes | by_number:
             for memory in (*reading.results, *(each.memory for each in reading.targets)):
                 self._reached[memory] = self._reached.get(memory, {}) | changes
@@ -149,18 +151,18 @@ class SecondReads(Follower):
                 self._numbers.append((result, changes))
 
     @contained
-    def saving(self, tensor: Tensor, reading: Reading | None) -> None:
+    def saving(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
         if reading is None:
-            self._judge(self._changes_in(None, [tensor]))
+            self._note(self._changes_in(None, [tensor]), save)
             return
         given, memory = [*reading.operands, *reading.targets], known_memory(tensor)
         sources = [each for each in reading.operands if each.memory is memory] or given  # else it is made of them all
-        self._judge(self._changes_in(reading, [each.tensor for each in sources]))
+        self._note(self._changes_in(reading, [each.tensor for each in sources]), save)
 
     @contained
     def keeping(self, tensor: Tensor) -> None:
         if self._is_reentrant:
-            self._judge(self._changes_in(None, [tensor]))
+            self._note(self._changes_in(None, [tensor]))
 
     def _changes_in(self, reading: Reading | None, tensors: list[Tensor]) -> dict[Save, Change]:
         changes: dict[Save, Change] = {}
@@ -187,7 +189,7 @@ class SecondReads(Follower):
     def _change_of(self, tensor: Tensor, memory: Memory, reading: Reading | None) -> Change | None:
         """Unless it is in one of the states that the first run read."""
         saves = self._saves_of(tensor, memory)
-        if not saves or saves[0] in self._judged or not all(map(is_disturbed, saves)):
+        if not saves or not all(map(is_disturbed, saves)):
             return None
         masks = [mask for save in saves if (mask := changed_elements(save, tensor)) is not None]
         if len(masks) < len(saves):
@@ -198,14 +200,18 @@ class SecondReads(Follower):
                 return None
         return Change(saves[0], is_used, None if saves[0].ledger else masks[0])
 
-    def _judge(self, changes: dict[Save, Change]) -> None:
-        for save, change in changes.items():
-            if save not in self._judged:
-                self._judged.add(save)
-                if save.ledger:
-                    self.refused.append(change)
-                elif not self._is_meant(change):
-                    change.object_to(CHECKPOINT, SHARED)
+    def _note(self, changes: dict[Save, Change], save: object = None) -> None:
+        if changes:
+            self._used.append((weakref.ref(self if save is None else save), changes))
+
+    @contained
+    def _judge(self) -> None:
+        """A graph that has died meanwhile, as that of a logged statistic does, gives no gradient."""
+        used, self._used = self._used, []
+        changes = {save: change for user, each in used if user() is not None for save, change in each.items()}
+        for change in changes.values():
+            if change.save.ledger or not self._is_meant(change):
+                change.object_to(CHECKPOINT, SHARED)
 
     def _is_meant(self, change: Change) -> bool:
         """Whether it is state that the function writes itself, and that is no bug to read later.

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsan.trace import reads
 from torchsan.trace.memory import Form, Memory, known_memory, may_be_written_unseen, memory_of
 from torchsan.trace.private import root_of, unobserved, version_of
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
@@ -65,11 +66,13 @@ class SecondRun:
     def add(self, tensor: Tensor, *, is_protected: bool) -> None:
         index, self._count = self._count, self._count + 1
         earlier = self._first.saves[index]() if index < len(self._first.saves) else None
+        if earlier is not None:
+            reads.saving(tensor, earlier)
         if earlier is not None and not is_protected:
             self._first.again[index] = save_of(tensor, None, is_kept_by_others=True)
         elif earlier is not None and earlier.fingerprint is not None and earlier.region.shape == tensor.shape:
             has_changed = partial(differs_from, earlier.fingerprint, tensor)
-            if not (self.reads.refused if tensor.is_cpu else _is_surely_unchanged(earlier, tensor)):
+            if not (self.reads.has_met_a_change if tensor.is_cpu else _is_surely_unchanged(earlier, tensor)):
                 raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT, CHECKPOINT))
 
 

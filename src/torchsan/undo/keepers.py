@@ -55,10 +55,11 @@ class Keeper(Hooks):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
-        if readers:
-            reads.saving(tensor)
         with no_torch_function():
-            return save_of(tensor, self.ledger)
+            save = save_of(tensor, self.ledger)
+        if readers:
+            reads.saving(tensor, save)
+        return save
 
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
@@ -183,11 +184,12 @@ class _Custom(Keeper):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
+        packed = self._pack(tensor)
         if readers:
-            reads.saving(tensor)
-        return self._pack(tensor)
+            reads.saving(tensor, packed[0])
+        return packed
 
-    def _pack(self, tensor: Tensor) -> Any:
+    def _pack(self, tensor: Tensor) -> tuple[Save, Any]:
         with no_torch_function():
             save, given = lend(tensor) if self.ledger else (save_of(tensor, None, is_kept_by_others=True), tensor)
         return save, self.inner.pack(given)
@@ -225,9 +227,9 @@ class _Checkpoint(_Custom):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
-        reads.saving(tensor)
         with no_torch_function():
             save = self._run.add(tensor, self.ledger)
+        reads.saving(tensor, save)
         return save, len(self._run.saves) - 1, self.inner.pack(tensor)
 
     @uncompiled_wrapper
@@ -266,7 +268,6 @@ class _Recomputation(_Custom):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
-        reads.saving(tensor)
         if self._run:
             with no_torch_function():
                 self._run.add(tensor, is_protected=self.ledger is not None)
