@@ -86,7 +86,7 @@ def test_writes_from_python_c_rust_and_a_child_leave_the_tree_as_it_was(project,
     assert "torchsan-" not in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", sampled(WAYS, "overlay as a user", "landlock", "sandbox-exec"))
 def test_devices_shared_memory_temporary_files_and_caches_work(project, way):
     project.write(
         "train.py",
@@ -170,6 +170,7 @@ def test_a_write_outside_the_project_goes_to_scratch_or_is_denied_and_explained(
     else:
         assert "fails at a write that `fix` seems to have denied" in done.stderr
         assert "elsewhere/notes" in done.stderr
+        assert "again, with a copy" not in done.stderr
         assert "relative to the working directory" in done.stderr
 
 
@@ -222,7 +223,7 @@ def test_a_package_that_is_installed_editable_gets_its_edit(project, way, where)
     assert (done.returncode, project.read(f"{where}/mine/__init__.py")) == (0, MENDED), done.stderr
 
 
-@pytest.mark.parametrize("way", ["overlay", "landlock"])
+@pytest.mark.parametrize("way", sampled(["overlay", "landlock"], "overlay"))
 def test_source_that_is_read_without_an_import_is_the_edited_one(project, way):
     project.write("part.py", LOST)
     project.write("train.py", "import runpy\nrunpy.run_path('part.py')")

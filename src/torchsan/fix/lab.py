@@ -99,9 +99,10 @@ class Lab:
                 self._forks = False
                 run = self._carry_out(job)
             for _ in range(_MOST_RETRIES):
-                if not run.denied or not self.containment.make_writable(run.denied):
+                if not self.containment.make_writable(run.worth_copying):
                     break
-                self._progress(f"run {self.count} again, with a copy of {paths.shown(run.denied[0])} to write to")
+                name = paths.shown(run.worth_copying[0])
+                self._progress(f"run {self.count} again, with a copy of {name} to write to")
                 run = self._carry_out(job)
             if run.wrong_call:
                 raise TargetError(run.wrong_call)

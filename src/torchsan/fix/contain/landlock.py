@@ -10,7 +10,7 @@ import platform
 import struct
 from collections.abc import Iterable
 
-from torchsan.fix.contain.linux import call, prctl
+from torchsan.fix.contain.linux import O_PATH, call, prctl
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # on all architectures
 _ASK_FOR_VERSION = _PATH_BENEATH = 1
@@ -35,7 +35,7 @@ def restrict_writes(folders: Iterable[str], devices: Iterable[str], abi: int) ->
     allowed = dict.fromkeys(devices, rights & (_WRITE_FILE | _TRUNCATE)) | dict.fromkeys(folders, rights)
     for folder, access in allowed.items():
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+            descriptor = os.open(folder, O_PATH | os.O_DIRECTORY)
             call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", access, descriptor), 0)
             os.close(descriptor)
     prctl(_PR_SET_NO_NEW_PRIVS, 1)

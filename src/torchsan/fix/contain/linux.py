@@ -6,6 +6,8 @@ import ctypes
 import os
 from functools import cache
 
+O_PATH = getattr(os, "O_PATH", 0)  # other systems import this file too
+
 
 @cache
 def _libc() -> ctypes.CDLL:

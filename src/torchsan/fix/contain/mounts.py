@@ -9,10 +9,11 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchsan.fix.contain.linux import call
+from torchsan.fix.contain.linux import O_PATH, call
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_RDONLY, _REMOUNT, _BIND, _MOVE, _REC, _PRIVATE = 1, 32, 4096, 8192, 16384, 1 << 18
+_RDONLY, _NOSUID, _NODEV, _NOEXEC = 1, 2, 4, 8
+_REMOUNT, _BIND, _MOVE, _REC, _PRIVATE = 32, 4096, 8192, 16384, 1 << 18
 _CAPABILITY_VERSION = 0x20080522
 
 
@@ -91,7 +92,7 @@ def bind(source: str, target: str, *, recursive: bool = False) -> None:
 
 def make_read_only(target: str) -> None:
     # A user namespace may not clear these flags. They have the same values in statvfs and in mount.
-    kept = os.statvfs(target).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+    kept = os.statvfs(target).f_flag & (_NOSUID | _NODEV | _NOEXEC)
     call("mount", None, target, None, _REMOUNT | _BIND | _RDONLY | kept, None)
 
 
@@ -103,7 +104,7 @@ def mount_overlay(lower: str, upper: str, work: str, target: str, options: str) 
     with contextlib.ExitStack() as opened:
         names = []
         for path in (lower, upper, work):  # by descriptor, since a comma or a colon in a path would end it
-            descriptor = os.open(path, os.O_PATH)
+            descriptor = os.open(path, O_PATH)
             opened.callback(os.close, descriptor)
             names.append(f"/proc/self/fd/{descriptor}")
         call("mount", "overlay", target, "overlay", 0, "lowerdir={},upperdir={},workdir={},".format(*names) + options)

@@ -167,11 +167,18 @@ class OverlayTree:
             elif stat.S_ISDIR(mode):
                 if not self._copy_folder(path, target):
                     os.makedirs(target, exist_ok=True)
-                    self._cover(path)
+                    self._cover_unless_gone(path)
             elif not (stat.S_ISREG(mode) and self._copy_file(path, target)):
                 Path(target).touch()
-                self._cover(path)
+                self._cover_unless_gone(path)
         _copy_attributes(folder, self._target(folder))
+
+    def _cover_unless_gone(self, path: str) -> None:
+        try:
+            self._cover(path)
+        except FileNotFoundError:  # in /tmp, other programs remove things at any moment
+            if os.path.lexists(path):
+                raise
 
     def _copy_file(self, path: str, copy: str) -> bool:
         with contextlib.suppress(OSError):

@@ -110,8 +110,8 @@ def inductor_cache() -> str:
     """Where torch.compile keeps its kernels. By default that follows TMPDIR, which a trial may get anew."""
     try:
         user = re.sub(r'[\\/:*?"<>|]', "_", getpass.getuser())
-    except (KeyError, OSError):  # a container's user, who has no name
-        user = f"uid_{os.getuid()}"
+    except (KeyError, OSError, ImportError):  # a container's user, who has no name
+        user = "unknown_user" if sys.platform == "win32" else f"uid_{os.getuid()}"
     return os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), f"torchinductor_{user}")
 
 

@@ -55,7 +55,7 @@ class ProjectCopy:
 
     def copy_too(self, paths: Collection[str]) -> bool:
         """Put copies in place of the links that lead to these files. Says whether there were any."""
-        before = dict(self._plan)
+        has_changed = False
         for path in paths:
             for each in map(str, (*reversed(Path(path).parents), Path(path))):
                 if self._plan.get(each) is not _Entry.LINK:
@@ -64,8 +64,11 @@ class ProjectCopy:
                     self._plan_links_in(each)
                 elif os.path.isfile(each):
                     self._plan[each] = _Entry.COPY
+                else:
+                    continue
                 self._made.pop(each, None)
-        return self._plan != before
+                has_changed = True
+        return has_changed
 
     def restore(self, sources: dict[str, bytes]) -> None:
         """Undo what the last trial did, copying only what it changed. Then give these files these contents."""

@@ -43,6 +43,7 @@ def remove(path: str) -> None:
     """Remove a file or a tree, whatever its modes, as far as the system allows. Links are never followed."""
     with contextlib.suppress(OSError):
         if not _is_real_folder(path):
+            _unlock_file(path)
             os.unlink(path)
             return
         shutil.rmtree(path, ignore_errors=True)
@@ -62,8 +63,14 @@ def _unlock(folder: str) -> None:
         with contextlib.suppress(OSError):
             if _is_real_folder(entry.path):
                 _unlock(entry.path)
-            elif sys.platform == "win32" and entry.is_file(follow_symlinks=False):  # it keeps read-only files
-                os.chmod(entry.path, stat.S_IWRITE)
+            else:
+                _unlock_file(entry.path)
+
+
+def _unlock_file(path: str) -> None:
+    """Windows does not remove a read-only file."""
+    if sys.platform == "win32" and stat.S_ISREG(os.lstat(path).st_mode):
+        os.chmod(path, stat.S_IWRITE)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from torchsan import runner
 from torchsan.findings.settings import Settings
+from torchsan.fix.contain.places import is_inside
 from torchsan.fix.contain.python_guard import deny_python_writes
 from torchsan.fix.trial import results
 from torchsan.fix.trial.denials import denied_paths, denied_paths_in
@@ -212,6 +213,8 @@ class TrialWatcher(Watcher):
         run.uncovered = report.uncovered
         run.used_compiler = compiler_is_loaded()
         run.called_torch = self.plan.workers.is_claimed(_CALLED_TORCH)
+        tree = self._job.paths.tree
+        run.worth_copying = [each for each in run.denied or () if not tree or is_inside(each, tree)]
         results.save(run, self._job)
         os._exit(0)
 

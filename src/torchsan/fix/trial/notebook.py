@@ -25,7 +25,7 @@ def run_in_kernel(job: Job) -> NoReturn:
     variables = {"PYTHONHASHSEED": str(child.SEED), **os.environ}
     if job.paths.tree:
         variables["IPYTHONDIR"] = _copy_of_ipython_settings()
-    with Kernel(os.path.realpath(job.target.name), env=variables) as kernel:
+    with Kernel(os.path.realpath(job.target.name), env=variables, cwd=os.path.dirname(job.target.name)) as kernel:
         outcome = kernel.run(job.notebook.cells, startup=f"{_IN_KERNEL}begin({job.folder!r})")
         kernel.execute(f"{_IN_KERNEL}finish(trial.{outcome!r})")
     status = kernel.process.returncode

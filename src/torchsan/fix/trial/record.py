@@ -110,6 +110,8 @@ class Run:
     """Whether any watched process made a call into PyTorch."""
     denied: list[str] | None = None
     """If it seems to have failed for a write that was denied, the paths that this may have been to."""
+    worth_copying: list[str] = field(default_factory=list)
+    """Those of them that it would reach in scratch. A path that leads past a scratch copy stays denied."""
 
     passes: list[Pass] = field(default_factory=list)
     values: dict[tuple[Line, str], list[Value]] = field(default_factory=dict)
