@@ -62,6 +62,15 @@ def test_a_sweep_does_not_kill_the_child_that_is_saving_its_work(folder):
     assert (done.returncode, done.stdout, lines(report)) == (1, "saved\nsweep\n", {1: 1})
 
 
+def test_an_error_that_the_stop_has_caused_is_not_the_programs(folder):
+    """As in Lightning, whose handler of SIGTERM only sets a flag, while the first rank waits in a collective."""
+    folder.write("child.py", FIND, "find(1)")
+    wait = "subprocess.run([sys.executable, 'child.py']); raise RuntimeError('closed by peer')"
+    folder.write("main.py", FIND, f"import signal; signal.signal(15, lambda *_: None); {wait}")
+    done, _ = run(folder, "--fail-fast", "main.py")
+    assert ("closed by peer" in done.stderr, "by --fail-fast" in done.stderr) == (False, True)
+
+
 @pytest.mark.exhaustive
 def test_a_process_that_ignores_sigterm_is_killed(folder):
     folder.write("child.py", FIND, "find(1)")

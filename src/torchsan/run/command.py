@@ -82,6 +82,8 @@ class Main(Watcher):
             self.plan.workers.remove()
             raise
         self.is_running = False
+        if isinstance(error, Exception):
+            self.stopper.excuse_error()
         if self.stopper.stopped:
             return self.wind_down_stopped()
         if error is not None and not isinstance(error, SystemExit):

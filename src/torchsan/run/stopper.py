@@ -57,6 +57,13 @@ class Stopper:
             return FAILED_FAST
         return f"stopped after {counted(self._plan.steps, 'step')}"
 
+    def excuse_error(self) -> bool:
+        """Whether the error that ends the program is of our making, as when a stopped rank has left a collective."""
+        with self._watcher.guarded():
+            if self._plan.can_stop and self.request.is_granted:
+                self.stopped = self.stopped or self.reason()
+        return bool(self.stopped)
+
     def on_finding(self) -> None:
         if self._plan.fail_fast:
             self._plan.workers.claim(_HAS_FOUND)

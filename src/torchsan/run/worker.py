@@ -82,6 +82,8 @@ def _explain_errors(watcher: Watcher) -> None:
     show = sys.excepthook
 
     def explain_and_show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        if watcher.stopper.excuse_error():
+            raise SystemExit(0)
         watcher.explain(error)
         show(kind, error, error.__traceback__)
 
