@@ -159,8 +159,9 @@ def test_the_write_is_named(way, write, device):
 @pytest.mark.parametrize("name", WAYS)
 def test_protect_restores_it_or_refuses(name, inside, device):
     is_nested = name.startswith("around") and name.endswith("reentrant=True")
-    refusal = pytest.raises(RuntimeError, match=r"protect\(\) cannot restore.*checkpoint\(function, x, tensor.clone")
-    with refusal if is_nested else contextlib.nullcontext():
+    is_late_buffer = name in FUNCTIONS and not inside
+    cure = r"checkpoint\(function, x, tensor.clone" if is_nested else r"Keep a `.clone\(\)` of the tensor in `ctx"
+    with pytest.raises(RuntimeError, match=cure) if is_nested or is_late_buffer else contextlib.nullcontext():
         assert_close_to_plain(gradient(WAYS[name], WRITES["data"], torchsan.protect, inside=inside, device=device))
 
 
@@ -202,7 +203,7 @@ def test_writes_that_bypass_the_dispatcher(name, write):
     [finding] = gradient.report.findings
     assert finding.location.line == write.__code__.co_firstlineno + 1
     for inside in True, False:
-        is_refused = write is assign_data and (inside or name == "ctx")  # only a fingerprint is kept
+        is_refused = write is assign_data if inside else name == "ctx"
         with pytest.raises(RuntimeError, match="cannot restore") if is_refused else contextlib.nullcontext():
             assert_close_to_plain(gradient(WAYS[name], write, torchsan.protect, inside=inside))
 
@@ -372,6 +373,11 @@ def test_a_buffer_that_a_function_shares_on_purpose(name, block, device):
     assert torch.equal(gradient(way, write, block, device=device), gradient(way, write, device=device))
     gradient(way, write, block, device=device)
     assert gradient.report is None or (gradient.report.findings, gradient.report.faults) == ([], [])
+
+
+def test_a_value_that_is_handed_over_after_the_block_is_not_undone():
+    with pytest.raises(RuntimeError, match=r"ctx\.buffer"):
+        gradient(handing_over, id, torchsan.protect, inside=False)
 
 
 class Exp(Function):

@@ -49,6 +49,8 @@ _keep_nothing: weakref.WeakSet[type] = weakref.WeakSet()
 class _Kept(NamedTuple):
     name: str
     save: Save
+    is_buffer: bool
+    """It came from outside and has no gradient, so another backward might leave a value in it."""
 
 
 class ForwardReads(Follower):
@@ -57,6 +59,7 @@ class ForwardReads(Follower):
         self._function, self._ledger = function, ledger
         self._is_followed = function not in _keep_nothing and not functions.wraps_custom_operator(function)
         self._used: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self._made: weakref.WeakSet[Memory] = weakref.WeakSet()
 
     def start(self) -> None:
         if self._is_followed:
@@ -65,6 +68,7 @@ class ForwardReads(Follower):
     @contained
     def called(self, reading: Reading) -> None:
         self._used.update(each.memory for each in reading.reads)
+        self._made.update(reading.results)
 
     @contained
     def guard(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
@@ -77,9 +81,11 @@ class ForwardReads(Follower):
         inputs = [each for each in tensors_in(args) if each.requires_grad or not self._is_followed]
         used = {*self._used, *map(memory_of, (*inputs, *tensors_in(result)))} - {None}
         found = [(name, tensor) for name, tensor in found if memory_of(tensor) in used and not tensor.is_inference()]
-        if kept := [_Kept(name, remember(tensor, self._ledger)) for name, tensor in found]:
+        own = {*self._made, *map(memory_of, tensors_in(result))}
+        own |= {memory_of(each) for each in tensors_in(args) if each.requires_grad}
+        if kept := [_Kept(name, remember(each, self._ledger), memory_of(each) not in own) for name, each in found]:
             dirty = [*map(known_memory, tensors_in(ctx.dirty_tensors))]
-            for _, save in kept:
+            for _, save, _ in kept:
                 save.operation = self._function.__name__
                 save.version += dirty.count(save.memory)
             functions.wrap_backward(ctx, _Backward(kept, protects=self.protects).run)
@@ -133,7 +139,7 @@ class _Backward:
             self._kept = []
         with unobserved():
             now = dict(_tensors_on(ctx))
-            for name, save in kept:
+            for name, save, is_buffer in kept:
                 tensor = now.get(name)
                 if tensor is None or save.holder() is not tensor or (memory := memory_of(tensor)) is None:
                     continue  # the program has put another there, on purpose
@@ -142,6 +148,8 @@ class _Backward:
                     save.lost = MISSED
                 if is_disturbed(save) and not self._was_written_by_backward(save):
                     follower.disturbed.setdefault(memory, []).append(_Disturbed(name, save, tensor))
+                    if is_buffer and save.ledger and not save.ledger.is_open and cause_of(save) is None:
+                        follower.not_restored.add(memory)  # after the block, nothing tells whether a backward wrote it
 
     def _was_written_by_backward(self, save: Save) -> bool:
         cause = cause_of(save)
@@ -213,14 +221,15 @@ class _BackwardReads(Follower):
     def __init__(self, *, protects: bool) -> None:
         super().__init__(protects=protects)
         self.disturbed: dict[Memory, list[_Disturbed]] = {}
-        self._written: set[Memory] = set()
+        self.not_restored: set[Memory] = set()
+        """The storages whose new values may be meant. A call that reads one is refused."""
 
     def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
         tensor, memory, _ = operand
         saves = [each.save for each in self.disturbed.get(memory, ())]
         if (
             not saves
-            or memory in self._written
+            or memory in self.not_restored
             or not all(can_restore(each) and each.memory is memory for each in saves)
         ):
             return None
@@ -232,7 +241,7 @@ class _BackwardReads(Follower):
 
     @contained
     def calling(self, reading: Reading) -> None:
-        self._written.update(each.memory for each in reading.targets)
+        self.not_restored.update(each.memory for each in reading.targets)
         for _, memory, _ in (*reading.operands, *reading.targets):
             for each in self.disturbed.get(memory, ()):
                 each.compare()
