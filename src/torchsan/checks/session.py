@@ -130,7 +130,7 @@ class Session:
         self._each(self._active(), lambda check: check.settle(is_final=False))
 
     def stop(self) -> None:
-        with self._on_stop:
+        with self._on_stop, faults.caught(self.report.add_fault):
             self._each(self._active(), lambda check: check.settle(is_final=True))
 
     def protected(self) -> list[tuple[Location, int, int]]:
@@ -145,7 +145,7 @@ class Session:
         return [check for check in self._checks if check.is_active]
 
     def _contained(self, function: Callable[..., object], *arguments: object) -> None:
-        with faults.passed_to(self.report.add_fault):
+        with faults.caught(self.report.add_fault):
             function(*arguments)
 
     @staticmethod

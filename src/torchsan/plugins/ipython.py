@@ -113,7 +113,7 @@ class Extension:
         def show(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
             error = (exc_tuple or sys.exc_info())[1]
             if isinstance(error, Exception) and not isinstance(error, SyntaxError):
-                with faults.passed_to(self._report.add_fault):
+                with faults.caught(self._report.add_fault):
                     self._relay.explain(error)
                     if exc_tuple is None:
                         hide_scaffolding(error)
@@ -123,11 +123,11 @@ class Extension:
         return show
 
     def _before_cell(self, info: object = None) -> None:
-        with faults.passed_to(self._report.add_fault):
+        with faults.caught(self._report.add_fault):
             self._relay.resume()
 
     def _after_cell(self, result: object = None) -> None:
-        with faults.passed_to(self._report.add_fault):
+        with faults.caught(self._report.add_fault):
             self._relay.settle()
             self._show_counts()
         for fault in self._report.faults:

@@ -22,13 +22,13 @@ def _tracing_calls(report: Report) -> Iterator[None]:
     from torchsan.trace.scope import Scope
 
     scope = None
-    with faults.passed_to(report.add_fault):
+    with faults.caught(report.add_fault):
         scope = Scope(hears_calls=True)
         scope.open()
     try:
         yield
     finally:
-        with faults.passed_to(report.add_fault):
+        with faults.caught(report.add_fault):
             if scope:
                 scope.close()
 

@@ -30,7 +30,7 @@ _TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
 
 def install(notebook: str) -> None:
     """From now on, locations name this notebook and its cells, and errors go to `on_error`."""
-    with faults.passed_to(_on_fault):
+    with faults.caught(_on_fault):
         _install(notebook)
 
 
@@ -56,7 +56,7 @@ def _install(notebook: str) -> None:
             warnings.filterwarnings("ignore", "To exit: use")
             return
         if error is not None and not isinstance(error, SyntaxError):
-            with faults.passed_to(_on_fault):
+            with faults.caught(_on_fault):
                 for callback in on_error:
                     callback(error)
                 if exc_tuple is None:
@@ -121,7 +121,7 @@ class _CellCompiler(XCachingCompiler):
                 cell, first_line = caller, line
                 break
         moved = None
-        with faults.passed_to(_on_fault):
+        with faults.caught(_on_fault):
             moved = cells.aligned(code, self._cells.get(cell, ()), first_line)
         if cell and (moved is not None or caller is None):  # the cell itself may have been transformed past knowing
             return cell, code if moved is None else moved

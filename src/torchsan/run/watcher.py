@@ -146,7 +146,7 @@ class Watcher:
 
     def guarded(self) -> AbstractContextManager[None]:
         """A fault of ours must not become the program's."""
-        return faults.passed_to(self._on_fault)
+        return faults.caught(self._on_fault)
 
     def _on_fault(self, error: Exception) -> None:
         known = len(self.report.faults)

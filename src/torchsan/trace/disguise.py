@@ -121,7 +121,7 @@ def _real_caller(filename: str, start: FrameType) -> FrameType | None:
         at += 1
         if stack[at].f_code is _handing_over:
             at = min(at + 2, len(stack) - 1)  # the function that handed over has been entered twice
-    return stack[at]
+    return None if is_scaffolding(stack[at].f_code.co_filename) else stack[at]
 
 
 def dispatching(original: Function) -> Function:

@@ -10,17 +10,17 @@ import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _IS_MEANT = "_torchsan_is_meant"
+_warned_of: set[str] = set()
 
 handlers: list[Callable[[Exception], object]] = []
-"""One for each open block."""
+"""One for each open watch."""
 precautions: list[Callable[..., object]] = []
 """One for each open `protect`, which can no longer count on being told of every write. It may be told why."""
 
@@ -29,6 +29,8 @@ def report(error: Exception) -> None:
     raise_if_the_programs(error)
     for handler in tuple(handlers):
         handler(error)
+    if not handlers:
+        _warn_once(error)
 
 
 def report_untraced(error: Exception) -> None:
@@ -36,6 +38,13 @@ def report_untraced(error: Exception) -> None:
     report(error)
     for precaution in tuple(precautions):
         precaution()
+
+
+def report_or_raise(error: Exception) -> None:
+    """For a fault after which `protect` could not even refuse. Under it, this is the program's error."""
+    report(error)
+    if precautions:
+        raise error
 
 
 def contained(function: Callable[P, R]) -> Callable[P, R | None]:
@@ -58,14 +67,18 @@ def meant(error: RuntimeError) -> RuntimeError:
     return error
 
 
-def raise_if_the_programs(error: Exception) -> None:
-    """A signal handler, such as a timeout's, raises in whichever code is running, and that may be ours."""
+def is_the_programs(error: Exception) -> bool:
+    """Whether it is `meant`, or from a signal handler, as a timeout's, which raises in any running code."""
     if _IS_MEANT in vars(error):
-        raise error
+        return True
     functions = [signal.getsignal(number) for number in signal.valid_signals()]
     functions = [getattr(each, "func", each) for each in functions if callable(each)]  # it may be a `partial`
     codes = {getattr(each, "__code__", None) or getattr(type(each).__call__, "__code__", None) for each in functions}
-    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def raise_if_the_programs(error: Exception) -> None:
+    if is_the_programs(error):
         raise error
 
 
@@ -77,11 +90,27 @@ def warn(text: str, stacklevel: int) -> None:
         print(text, file=sys.stderr)
 
 
-@contextmanager
-def passed_to(handler: Callable[[Exception], object]) -> Iterator[None]:
-    """A context whose fault goes to this handler alone."""
-    try:
-        yield
-    except Exception as error:
-        raise_if_the_programs(error)
-        handler(error)
+def _warn_once(error: Exception) -> None:
+    """`protect` alone has no report."""
+    origin = "".join(traceback.format_tb(error.__traceback__, limit=-1))
+    if origin not in _warned_of:
+        _warned_of.add(origin)
+        warn(f"torchsan itself failed:\n{''.join(traceback.format_exception(error, chain=False))}", 1)
+
+
+class caught:
+    """A context that a fault ends early. The fault goes to `handler`, and the code after the context goes on."""
+
+    __slots__ = ("_handler",)
+
+    def __init__(self, handler: Callable[[Exception], object] = report_untraced) -> None:
+        self._handler = handler
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception) or is_the_programs(error):
+            return False
+        self._handler(error)
+        return True

@@ -108,12 +108,18 @@ def _run_forward(function: type, ctx: Any, forward: Function, /, *args: Any, **k
     try:
         result = forward(*args, **kwargs)
     finally:
-        application.stop()
+        _contained(application.stop)
     if args and args[0] is ctx:
-        application.finish(ctx, args[1:], result)
+        _contained(application.finish, ctx, args[1:], result)
     else:
-        _state.unfinished = partial(application.finish, ctx, args, result)
+        _state.unfinished = partial(_contained, application.finish, ctx, args, result)
     return result
+
+
+@never_compiled
+def _contained(method: Function, *args: Any) -> None:
+    with faults.caught(faults.report_or_raise):
+        method(*args)
 
 
 @uncompiled_wrapper
@@ -129,7 +135,7 @@ def _begin(function: type) -> Application | None:
         ours = None if in_func_transform() else hooks.top()
         return ours.applying(function) if isinstance(ours, hooks.Hooks) else None
     except Exception as error:
-        faults.report_untraced(error)
+        faults.report_or_raise(error)
         return None
 
 

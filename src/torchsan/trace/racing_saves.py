@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchsan.trace import hooks
+from torchsan.trace import faults, hooks
 from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import tree_map_only
 from torchsan.trace.private import no_torch_function, version_of
@@ -21,6 +21,7 @@ _TEXT = "pack hook is modifying its input in place"
 _MOST_ATTEMPTS = 100
 
 
+@faults.contained
 def is_racing_save(error: BaseException) -> bool:
     """Whether it is that error, and the program has no hooks of its own that would have raised it too."""
     if not isinstance(error, RuntimeError) or _TEXT not in str(error):

@@ -58,7 +58,6 @@ class Reading:
         """Whether the old values of its targets play no part."""
         return self.call.name in _OVERWRITES or not self.call.is_in_place
 
-    @faults.contained
     def finish(self) -> None:
         results = [each.memory for each in _operands(list(tensors_in(self.call.result)))]
         given = [each.memory for each in (*self.operands, *self.targets)]
@@ -144,10 +143,12 @@ def follow(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: An
     reading = _begin(call)
     if reading is None:
         return function(*args, **kwargs)
-    with no_torch_function():
+    stand_ins: dict[int, Tensor] = {}
+    with faults.caught(faults.report_or_raise), no_torch_function():
         for reader in _state.readers:
             reader.calling(reading)
-        stand_ins = _stand_ins(reading) if _takes_stand_ins(call, function) else {}
+        is_protected = _state.readers[-1].protects
+        stand_ins = _stand_ins(reading) if is_protected and _takes_stand_ins(call, function) else {}
     if stand_ins:
         with no_torch_function():
             other = Reading(Call(call.name, _replaced(args, stand_ins), _replaced(kwargs, stand_ins), call.site))
@@ -178,8 +179,6 @@ def _takes_stand_ins(call: Call, function: Callable[..., Any]) -> bool:
 def _stand_ins(reading: Reading) -> dict[int, Tensor]:
     """Only the innermost reader may give them, since a checkpoint inside it would run again without them."""
     reader = _state.readers[-1]
-    if not reader.protects:
-        return {}
     given = {id(each) for each in reading.call.tensors() if type(each) in (Tensor, torch.nn.Parameter)}
     offers = (
         (id(each.tensor), reader.stand_in(each, reading)) for each in reading.operands if id(each.tensor) in given
@@ -222,14 +221,14 @@ def _begin(call: Call) -> Reading | None:
 
 
 def _conclude(reading: Reading) -> None:
-    with no_torch_function():
+    with faults.caught(faults.report_or_raise), no_torch_function():
         reading.finish()
         for reader in _state.readers:
             reader.called(reading)
 
 
 def saving(tensor: Tensor, save: object) -> None:
-    with no_torch_function():
+    with faults.caught(faults.report_or_raise), no_torch_function():
         for reader in _state.readers:
             reader.saving(tensor, save, _state.reading)
 

@@ -16,7 +16,7 @@ from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, events, functions, tracer
+from torchsan.trace import calls, events, faults, functions, tracer
 from torchsan.trace.events import Call
 from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.memory import (
@@ -49,6 +49,7 @@ _INDUCTOR = os.path.join(TORCH_FOLDER, "_inductor", "")
 
 
 @never_compiled
+@faults.contained
 def _export(tensor: object, to: str = OTHER_LIBRARY) -> None:
     with no_torch_function():
         memory = memory_of(tensor) if isinstance(tensor, Tensor) else None
@@ -62,7 +63,8 @@ def exporting(original: Function) -> Function:
     def export(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if not is_dynamo_compiling():
-            result = _exported(args[0] if args else None, result)
+            with faults.caught():
+                result = _exported(args[0] if args else None, result)
         return result
 
     return export
@@ -108,6 +110,7 @@ def taking_pointer(original: Function) -> Function:
 
 
 @never_compiled
+@faults.contained
 def _pointer_taken(tensor: Tensor, caller: FrameType) -> None:
     """Triton takes the address for each launch, so that threatens only the saves that are alive now.
 
@@ -131,15 +134,20 @@ def _pointer_taken(tensor: Tensor, caller: FrameType) -> None:
 def taking_storage_pointer(original: Function) -> Function:
     @never_compiled
     def data_ptr(self: UntypedStorage) -> Any:
-        memory = None if is_dynamo_compiling() else record_of(self)
-        if memory is not None and memory.guard() is not None:
-            caller = sys._getframe(CALLER)
-            is_ours = caller.f_code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER))
-            if not is_ours and not _is_only_compared(Spot(caller.f_code, caller.f_lasti)):
-                _give_address(memory, caller, may_keep=False)  # most programs take it to tell storages apart
+        if not is_dynamo_compiling():
+            _storage_pointer_taken(self, sys._getframe(CALLER))
         return original(self)
 
     return data_ptr
+
+
+@faults.contained
+def _storage_pointer_taken(storage: UntypedStorage, caller: FrameType) -> None:
+    memory = record_of(storage)
+    if memory is not None and memory.guard() is not None:
+        is_ours = caller.f_code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER))
+        if not is_ours and not _is_only_compared(Spot(caller.f_code, caller.f_lasti)):
+            _give_address(memory, caller, may_keep=False)  # most programs take it to tell storages apart
 
 
 def _give_address(memory: Memory, caller: FrameType, *, may_keep: bool) -> None:
@@ -172,6 +180,7 @@ def constructing_storage(original: Function) -> Function:
 
 
 @never_compiled
+@faults.contained
 def _announce(operation: str, tensors: Any, *, is_compiled: bool = False) -> list[Write]:
     with no_torch_function():
         writes = [Write(operation, *each) for tensor in events.tensors_in(tensors) for each in concerned(tensor)]
@@ -182,6 +191,7 @@ def _announce(operation: str, tensors: Any, *, is_compiled: bool = False) -> lis
 
 
 @never_compiled
+@faults.contained
 def _conclude(writes: list[Write]) -> None:
     with no_torch_function():
         for write in writes:
@@ -194,7 +204,7 @@ def mapping(original: Function) -> Function:
             return original(self, *args)
         writes = _announce(original.__name__, self)
         result = original(self, *args)
-        _conclude(writes)
+        _conclude(writes or [])
         return result
 
     return map_elements
@@ -213,7 +223,7 @@ def incrementing(original: Function) -> Function:
         tensors = tuple(tensors)
         writes = _announce("compiled code", tensors, is_compiled=True)
         original(tensors)
-        _conclude(writes)
+        _conclude(writes or [])
         return None
 
     return increment_version
@@ -229,6 +239,7 @@ def marking(original: Function) -> Function:
 
 
 @never_compiled
+@faults.contained
 def _tell_dirty(tensors: Any) -> None:
     functions.note_dirty()
     with no_torch_function():
@@ -239,6 +250,7 @@ def _tell_dirty(tensors: Any) -> None:
                     guard.marked_dirty(tensor)
 
 
+@faults.contained
 def _announce_rebinding(tensor: Tensor, value: Tensor) -> None:
     with no_torch_function():
         old, new = memory_of(tensor), memory_of(value)
@@ -267,9 +279,11 @@ def rebinding(original: Any) -> property:
 def resizing(original: Function) -> Function:
     @never_compiled
     def resize_(self: UntypedStorage, size: int) -> Any:
-        memory = None if is_dynamo_compiling() else record_of(self)
-        if memory is not None and size < self.nbytes() and (guard := memory.guard()) is not None:
-            guard.before_release()
+        if not is_dynamo_compiling():
+            with faults.caught():
+                memory = record_of(self)
+                if memory is not None and size < self.nbytes() and (guard := memory.guard()) is not None:
+                    guard.before_release()
         return original(self, size)
 
     return resize_
@@ -281,15 +295,20 @@ def sharing(original: Function) -> Function:
     @never_compiled
     def share(self: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
-            with unobserved():
-                memory = memory_of(bytes_of(self))
-            if memory is not None and memory.shared_at is None:
-                memory.shared_at = here()
-                if (guard := memory.guard()) is not None:
-                    guard.before_export()
+            _shared(self)
         return original(self, *args, **kwargs)
 
     return share
+
+
+@faults.contained
+def _shared(storage: UntypedStorage) -> None:
+    with unobserved():
+        memory = memory_of(bytes_of(storage))
+    if memory is not None and memory.shared_at is None:
+        memory.shared_at = here()
+        if (guard := memory.guard()) is not None:
+            guard.before_export()
 
 
 def slicing(original: Function) -> Function:
@@ -298,7 +317,7 @@ def slicing(original: Function) -> Function:
     @never_compiled
     def reach(self: UntypedStorage, how: Any) -> Any:
         if not is_dynamo_compiling() and (isinstance(how, slice) or original.__name__ == "_byteswap"):
-            with unobserved():
+            with faults.caught(), unobserved():
                 _export(bytes_of(self))
         return original(self, how)
 
@@ -326,7 +345,8 @@ def looking_up(original: Function) -> Function:
 
     @never_compiled
     def get_packet(name: str, *args: Any) -> Any:
-        kernels.register(name)
+        with faults.caught(faults.report_or_raise):
+            kernels.register(name)
         return original(name, *args)
 
     return get_packet

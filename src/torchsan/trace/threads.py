@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from torch.nn.parallel import parallel_apply
 
 from torchsan.source.ownership import is_user_code
+from torchsan.trace import faults
 from torchsan.trace.events import thread
 from torchsan.trace.private import is_in_backward
 
@@ -113,32 +114,10 @@ def starting(original: Callable[[threading.Thread], None]) -> Callable[[threadin
     """Wraps `Thread.start`, so that a new thread is in the scopes of the one that starts it."""
 
     def start(self: Any) -> None:
-        inherited = [scope for scope in scopes() if scope.is_open]
-        if not inherited or self.ident is not None:
-            return original(self)
-        if is_pytorchs_request():
-            _pytorchs.add(self)
         lasting = ExitStack()
-        inherited[0].before_other_thread(may_compute=_may_compute(self))
-        if not self.daemon:  # which may never end
-            inherited[0].keep_patches(lasting)
-        frame = sys._getframe(1)
-        waiting = (Caller(frame, ()), *callers()) if frame.f_code is parallel_apply.__code__ else ()
-        del frame
-        if waiting:
-            _pass_on_exit(self)
-
-        def bootstrap() -> None:
-            del self._bootstrap_inner
-            _state.callers = waiting
-            with lasting:
-                lasting.callback(vars(_state).clear)
-                for scope in inherited:
-                    scope.enter_thread()
-                    lasting.callback(scope.leave_thread)
-                self._bootstrap_inner()
-
-        self._bootstrap_inner = bootstrap
+        with faults.caught(faults.report_or_raise):
+            if self.ident is None and (inherited := [scope for scope in scopes() if scope.is_open]):
+                _inherit(self, inherited, lasting, sys._getframe(1))
         try:
             return original(self)
         except RuntimeError:
@@ -146,6 +125,34 @@ def starting(original: Callable[[threading.Thread], None]) -> Callable[[threadin
             raise
 
     return start
+
+
+def _inherit(new: Any, inherited: list[Scope], lasting: ExitStack, starter: FrameType) -> None:
+    """Have the thread enter these scopes before it runs, and close `lasting` at its end."""
+    if is_pytorchs_request():
+        _pytorchs.add(new)
+    inherited[0].before_other_thread(may_compute=_may_compute(new))
+    if not new.daemon:  # which may never end
+        inherited[0].keep_patches(lasting)
+    waiting = (Caller(starter, ()), *callers()) if starter.f_code is parallel_apply.__code__ else ()
+    if waiting:
+        _pass_on_exit(new)
+
+    def bootstrap() -> None:
+        del new._bootstrap_inner
+        _state.callers = waiting
+        lasting.callback(vars(_state).clear)
+        try:
+            with faults.caught():  # or `start` would wait for ever
+                for scope in inherited:
+                    lasting.callback(scope.leave_thread)
+                    scope.enter_thread()
+            new._bootstrap_inner()
+        finally:
+            with faults.caught(faults.report):
+                lasting.close()
+
+    new._bootstrap_inner = bootstrap
 
 
 def _pass_on_exit(worker: Any) -> None:

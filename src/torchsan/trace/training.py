@@ -59,14 +59,37 @@ class _BackwardPass:
 
     @never_compiled
     def __init__(self, roots: Any, args: tuple[Any, ...], frame: FrameType) -> None:
-        self._roots, self._args = tuple(roots), args
-        self._caller = threads.Caller(frame, threads.scopes(), not is_in_backward(), hooks=hook_stack.listed())
+        self._roots, self._args, self._frame = tuple(roots), args, frame
+        self._caller: threads.Caller | None = None
         self._backward: Backward | None = None
+        self._observer: calls.Observer | None = None
+        self._call = thread.call
         self.result: Any = None
 
     @never_compiled
     def __enter__(self) -> _BackwardPass:
-        caller = self._caller
+        try:
+            self._begin()
+        except Exception as error:
+            faults.report_untraced(error)
+        finally:
+            del self._frame  # which holds this object
+        if self._caller is not None:
+            threads.in_backward.append(self._caller)
+        return self
+
+    @never_compiled
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._caller is not None:
+            threads.in_backward.remove(self._caller)
+            try:
+                self._end(self._caller, error)
+            except Exception as fault:
+                faults.report(fault)
+
+    def _begin(self) -> None:
+        caller = threads.Caller(self._frame, threads.scopes(), not is_in_backward(), hooks=hook_stack.listed())
+        self._caller = caller
         if caller.is_outermost and thread.scopes and faults.precautions and _is_switched_off():
             for precaution in tuple(faults.precautions):
                 precaution(SWITCHED_OFF)
@@ -77,16 +100,12 @@ class _BackwardPass:
             if creates_graph:
                 caller.older_nodes = self._graph_on_devices()
             events.broadcast("backward_starting", self._backward)
-            self._call, thread.call = thread.call, None
+            thread.call = None
             events.backwards.append(self._backward)
             # Handing this call to the function mode has taken the mode off.
             self._observer = calls.start() if any(scope.hears_calls for scope in caller.scopes) else None
-        threads.in_backward.append(caller)
-        return self
 
-    @never_compiled
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        threads.in_backward.remove(self._caller)
+    def _end(self, caller: threads.Caller, error: BaseException | None) -> None:
         backward = self._backward
         if backward is None:
             return
@@ -94,13 +113,13 @@ class _BackwardPass:
             if isinstance(error, Exception):
                 events.broadcast("backward_failed", backward, error)
         finally:
-            if self._observer:
-                calls.stop(self._observer)
             thread.call = self._call
             events.backwards[:] = [each for each in events.backwards if each is not backward]
+            if self._observer:
+                calls.stop(self._observer)
         if error is None:
-            if older := self._caller.older_nodes:
-                self._number_new_nodes(older, backward.site)
+            if caller.older_nodes:
+                self._number_new_nodes(caller.older_nodes, backward.site)
             events.broadcast("backward_finished", backward)
 
     def _graph_on_devices(self) -> set[nodes.Node]:
@@ -169,15 +188,16 @@ def stepping(original: Function) -> Function:
 
     def step_code(self: Optimizer) -> None:
         original(self)
-        if not is_dynamo_compiling() and threads.scopes():
+        if not is_dynamo_compiling():
             _stepped(self)
 
     return step_code
 
 
 @never_compiled
+@faults.contained
 def _stepped(optimizer: Optimizer) -> None:
-    if not events.hearing["stepped"]:
+    if not events.hearing["stepped"] or not threads.scopes():
         return
     step = Step(here(), type(optimizer).__name__)
     with no_torch_function():

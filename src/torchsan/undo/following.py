@@ -34,8 +34,8 @@ class Follower(reads.Reader):
         self._is_on = False
 
     def start(self) -> None:
-        self._is_on = True
         reads.add(self)
+        self._is_on = True
         self._observer = calls.start() if self.protects else None
 
     def stop(self) -> None:

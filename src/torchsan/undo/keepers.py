@@ -5,16 +5,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, is_grad_enabled, no_grad
 
-from torchsan.trace import functions, hooks, node_names, reads, tracer
+from torchsan.trace import faults, functions, hooks, node_names, reads, tracer
 from torchsan.trace.events import Call
 from torchsan.trace.functions import Application
 from torchsan.trace.hooks import Hooks, Pair, Role
 from torchsan.trace.memory import known_memory
-from torchsan.trace.private import never_compiled, no_torch_function, uncompiled_wrapper
+from torchsan.trace.private import never_compiled, no_torch_function, uncompiled_wrapper, version_of
 from torchsan.trace.reads import readers
 from torchsan.trace.scope import Scope
 from torchsan.trace.sites import here
@@ -27,6 +27,20 @@ from torchsan.undo.ctx_attributes import ForwardReads
 from torchsan.undo.ledger import Ledger, open_ledgers
 from torchsan.undo.save import Save
 from torchsan.undo.saving import lend, report_changes, require_same_tangent, save_of, value_of
+
+
+class _Untracked(NamedTuple):
+    """A save as plain PyTorch keeps it, for when our own keeping has failed."""
+
+    tensor: Tensor
+    version: int
+
+    def unpack(self) -> Tensor:
+        with no_torch_function():
+            version = version_of(self.tensor)
+        if version != self.version:
+            raise RuntimeError(f"{hooks.VERSION_ERROR}: it is at version {version}; expected {self.version} instead.")
+        return self.tensor
 
 
 class Keeper(Hooks):
@@ -55,19 +69,38 @@ class Keeper(Hooks):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
+        try:
+            with no_torch_function():
+                save = save_of(tensor, self.ledger)
+            if readers:
+                reads.saving(tensor, save)
+            return save
+        except Exception as error:
+            self._after_fault(error)
         with no_torch_function():
-            save = save_of(tensor, self.ledger)
-        if readers:
-            reads.saving(tensor, save)
-        return save
+            return _Untracked(tensor if tensor.is_leaf else tensor.detach(), version_of(tensor))
 
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
-        with no_torch_function():
-            tensor = value_of(packed)
-        if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
-            hooks.unpacked(self._ledger is not None)
+        if type(packed) is _Untracked:
+            return packed.unpack()
+        try:
+            with no_torch_function():
+                tensor = value_of(packed)
+            if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
+                hooks.unpacked(self._ledger is not None)
+        except Exception as error:
+            if packed.rehooked is not None or faults.is_the_programs(error):
+                raise
+            self._after_fault(error)
+            return _Untracked(packed.tensor, packed.version).unpack()
         return tensor
+
+    def _after_fault(self, error: Exception) -> None:
+        """Watching goes on as plain PyTorch would. Protecting cannot."""
+        faults.report(error)
+        if self._ledger is not None:
+            raise error
 
     def applying(self, function: type) -> Application:
         return _Application(function, self.ledger)
@@ -156,8 +189,16 @@ def _following_second_run(function: Callable[..., Any], first: FirstReads) -> Ca
 
     @uncompiled_wrapper
     def run_again(*args: Any, **kwargs: Any) -> Any:
-        with _second_reads(first, args):
+        second = None
+        with faults.caught(faults.report_or_raise):
+            second = _second_reads(first, args)
+            second.start()
+        try:
             return function(*args, **kwargs)
+        finally:
+            with faults.caught(faults.report_or_raise):
+                if second is not None:
+                    second.stop()
 
     return protecting()(leaving_inputs_alone(run_again)) if first.protects else run_again
 
@@ -184,24 +225,28 @@ class _Custom(Keeper):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
-        packed = self._pack(tensor)
-        if readers:
-            reads.saving(tensor, packed[0])
-        return packed
+        save, given = None, tensor
+        with faults.caught(self._after_fault):
+            save, given = self._track(tensor)
+        return save, self.inner.pack(given)
 
-    def _pack(self, tensor: Tensor) -> tuple[Save, Any]:
+    def _track(self, tensor: Tensor) -> tuple[Save | None, Tensor]:
+        """Our save, and what the other hooks get."""
         with no_torch_function():
             save, given = lend(tensor) if self.ledger else (save_of(tensor, None, is_kept_by_others=True), tensor)
-        return save, self.inner.pack(given)
+        if readers:
+            reads.saving(tensor, save)
+        return save, given
 
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
         save, theirs = packed
-        if save is not None:
+        if save is not None and save.tangent is not None:
             require_same_tangent(save)
         tensor = self.inner.unpack(theirs)
-        _compare(save, tensor)
-        hooks.unpacked(self._ledger is not None)
+        with faults.caught(self._after_fault):
+            _compare(save, tensor)
+            hooks.unpacked(self._ledger is not None)
         return tensor
 
 
@@ -227,9 +272,10 @@ class _Checkpoint(_Custom):
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
-        with no_torch_function():
+        save = None
+        with faults.caught(self._after_fault), no_torch_function():
             save = self._run.add(tensor, self.ledger)
-        reads.saving(tensor, save)
+            reads.saving(tensor, save)
         return save, len(self._run.saves) - 1, self.inner.pack(tensor)
 
     @uncompiled_wrapper
@@ -237,12 +283,13 @@ class _Checkpoint(_Custom):
         save, index, theirs = packed
         outer, _repeating.run = _repeating.run, self._run
         try:
-            with protecting() if save.ledger and not hooks.is_protecting() else nullcontext():
+            with protecting() if save and save.ledger and not hooks.is_protecting() else nullcontext():
                 tensor = self.inner.unpack(theirs)
         finally:
             _repeating.run = outer
-        _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
-        hooks.unpacked(self._ledger is not None)
+        with faults.caught(self._after_fault):
+            _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
+            hooks.unpacked(self._ledger is not None)
         return tensor
 
 
@@ -266,9 +313,8 @@ class _Recomputation(_Custom):
         if self._run:
             self._run.reads.stop()
 
-    @never_compiled
-    def pack(self, tensor: Tensor) -> Any:
-        if self._run:
-            with no_torch_function():
+    def _track(self, tensor: Tensor) -> tuple[Save | None, Tensor]:
+        with no_torch_function():
+            if self._run:
                 self._run.add(tensor, is_protected=self.ledger is not None)
-        return self._pack(tensor) if self.ledger else (None, self.inner.pack(tensor))
+            return lend(tensor) if self.ledger else (None, tensor)

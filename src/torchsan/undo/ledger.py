@@ -22,6 +22,8 @@ open_ledgers: list[Ledger] = []
 class Ledger:
     def __init__(self) -> None:
         self.is_open = True
+        self.has_given_up = False
+        """Then each new save is copied at once."""
         self._first_thread = threading.get_ident()
         self._blocks: Counter[int] = Counter()
         self.guards: set[weakref.ref[Guard]] = set()
@@ -42,6 +44,7 @@ class Ledger:
 
     def give_up(self, reason: str = "a fault in torchsan may have hidden a write to it") -> None:
         """A write may have gone untraced, so refuse the live saves that have no copy yet."""
+        self.has_given_up = True
         for guard in filter(None, [reference() for reference in list(self.guards)]):
             guard.give_up(self, reason)
 

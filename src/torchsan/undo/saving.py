@@ -85,7 +85,8 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
             save.snapshot, save.tensor, save.original = _whole_copy_of(tensor), None, None
         return
     guard = Guard.take(memory, save, tensor)
-    if is_exposed(memory, tensor.untyped_storage()) and (ledger or _is_worth_watching(save, tensor, memory)):
+    is_at_risk = is_exposed(memory, tensor.untyped_storage()) or (ledger and ledger.has_given_up)
+    if is_at_risk and (ledger or _is_worth_watching(save, tensor, memory)):
         save.form = Form.of(tensor)
         with lock, unobserved():
             guard.snapshot_new(save, tensor)
@@ -199,7 +200,7 @@ def refusal(save: Save, reason: str, kept_in: str | None = None) -> RuntimeError
         f"modified by an inplace operation{where}: {reason}. {advice[0].upper()}{advice[1:]}."
     )
     conflicts.tell(Conflict(save, cause, error=error, kept_in=kept_in))
-    return error
+    return faults.meant(error)
 
 
 def value_of(save: Save) -> Tensor:
@@ -227,7 +228,7 @@ def _as_plain(save: Save) -> Tensor:
     tensor = save.tensor
     assert tensor is not None
     if version_of(tensor) != save.version:
-        error = hooks.version_error(tensor, save.version, save.output, save.operation)
+        error = faults.meant(hooks.version_error(tensor, save.version, save.output, save.operation))
         cause = cause_of(save)
         conflicts.tell(Conflict(save, cause if cause and cause.moves_version else None, error=error))
         try:
