@@ -30,6 +30,7 @@ from torchsan.source.location import Location
 from torchsan.trace import faults
 from torchsan.trace.devices import journal_syncs
 from torchsan.trace.events import Backward
+from torchsan.trace.locking import lock
 from torchsan.trace.patch_table import patches
 from torchsan.trace.private import CALLER, never_compiled, no_torch_function
 from torchsan.trace.scope import Scope
@@ -150,7 +151,7 @@ class Session:
 
     @staticmethod
     def _each(checks: list[C], action: Callable[[C], object]) -> None:
-        with no_torch_function():
+        with lock, no_torch_function():
             for check in checks:
                 try:
                     action(check)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from torchsan.trace.locking import lock
 from torchsan.trace.private import never_compiled, no_torch_function
 
 if TYPE_CHECKING:
@@ -210,7 +211,7 @@ def _route() -> None:
 
 @never_compiled
 def tell(audience: tuple[Listener, ...], event: str, *facts: object) -> None:
-    with no_torch_function():
+    with lock, no_torch_function():
         for listener in audience:
             try:
                 getattr(listener, event)(*facts)

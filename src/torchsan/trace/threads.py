@@ -6,7 +6,6 @@ thread that waits for it.
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import weakref
@@ -25,12 +24,6 @@ from torchsan.trace.private import is_in_backward
 
 if TYPE_CHECKING:
     from torchsan.trace.scope import Scope
-
-
-lock = threading.RLock()
-"""Held while anything that is known about saves changes."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @dataclass(slots=True, eq=False)

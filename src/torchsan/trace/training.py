@@ -14,10 +14,10 @@ from torch.optim import Optimizer
 
 from torchsan.trace import calls, events, faults, hook_stack, node_names, nodes, threads, tracer
 from torchsan.trace.events import Backward, Step, tensors_in, thread
+from torchsan.trace.locking import lock
 from torchsan.trace.memory import known_memory
 from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
 from torchsan.trace.sites import Site, here
-from torchsan.trace.threads import lock
 
 Function = Callable[..., Any]
 

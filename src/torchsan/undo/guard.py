@@ -13,10 +13,10 @@ from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.trace import events, faults
 from torchsan.trace.devices import Streams, journal_syncs
+from torchsan.trace.locking import lock
 from torchsan.trace.memory import Form, Memory, bytes_of, known_memory
 from torchsan.trace.private import sequence_number, unobserved
 from torchsan.trace.sites import here
-from torchsan.trace.threads import lock
 from torchsan.trace.writes import Write
 from torchsan.undo.copies import are_identical, copy_of, fingerprint_of
 from torchsan.undo.cover import Cover

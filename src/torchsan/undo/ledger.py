@@ -8,8 +8,8 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from torchsan.trace import faults
+from torchsan.trace.locking import lock
 from torchsan.trace.sites import Site, Spot
-from torchsan.trace.threads import lock
 
 if TYPE_CHECKING:
     from torchsan.undo.guard import Guard

@@ -14,6 +14,7 @@ from torchsan.source.sites import locate
 from torchsan.trace import faults, hooks, node_names
 from torchsan.trace.devices import is_capturing, journal_syncs
 from torchsan.trace.introspection import version_counter
+from torchsan.trace.locking import lock
 from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of, sparse_parts_of
 from torchsan.trace.private import (
     as_parameter,
@@ -26,7 +27,6 @@ from torchsan.trace.private import (
     unobserved,
     version_of,
 )
-from torchsan.trace.threads import lock
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.copies import copy_of, differences, differs_from, laid_out
