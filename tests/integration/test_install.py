@@ -74,6 +74,9 @@ def test_an_install_works_without_and_with_the_fast_extra(url, programs, tmp_pat
         assert (Path(home).is_relative_to(programs.parent), has_numba) == (True, bool(extra))
         assert (Path(home).parent / "py.typed").exists()
 
+    isolated = run("torchsan", "run", "--", programs / "python", "-I", "channel_mean.py", status=1).stderr
+    assert "error[saved-overwritten]" in isolated  # by torchsan.pth
+
     run("pip", "install", "--no-compile", "pytest")
     (tmp_path / "test_it.py").write_text("def test_it():\n    import channel_mean")
     assert "error[saved-overwritten]" in run("pytest", "--torchsan", status=1).stdout
