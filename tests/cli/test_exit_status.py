@@ -1,9 +1,10 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from torchsan import runner
-from torchsan.fix import lab
+from torchsan.fix.trial import results
 
 
 @pytest.mark.parametrize(
@@ -19,5 +20,5 @@ def test_as_much_of_the_code_is_kept_as_the_system_keeps(monkeypatch, code, on_p
 def test_fix_passes_on_the_status_of_a_crash_on_windows(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
-        run = lab._collect(tmp_path, 0xC0000005)
+        run = results.load(SimpleNamespace(folder=tmp_path), 0xC0000005)
     assert (run.status, run.error) == (-0x3FFFFFFB, "it ended abruptly, with status 0xC0000005")
