@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import multiprocessing
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable
@@ -23,6 +25,8 @@ from torchsan.trace.tracebacks import hide_scaffolding
 
 on_error: list[Callable[[BaseException], object]] = []
 """Each is called with an exception that has ended a cell, before its traceback is shown."""
+
+_POOL_SECONDS = 6  # for pools to close by themselves: one that sees a worker die kills the others, with their findings
 
 # The file names under which `%time` and `%timeit` compile their code, without keeping its source.
 _TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
@@ -68,10 +72,14 @@ def _install(notebook: str) -> None:
 
 
 def leave() -> None:
-    """End the kernel. Jupyter too ends the processes that the notebook has left running, and waits for none."""
-    for child in multiprocessing.active_children():
-        if not child.daemon:
+    """End the kernel. As in Jupyter, the processes that the notebook has left running are ended too."""
+
+    def terminate_children() -> None:
+        threading.Event().wait(_POOL_SECONDS)
+        for child in multiprocessing.active_children():
             child.terminate()
+
+    _thread.start_new_thread(terminate_children, ())
     shell: Any = get_ipython()
     shell.ask_exit()
 

@@ -147,6 +147,7 @@ class Stopper:
         if in_main_thread and not self._watcher.is_running:
             return  # it is ending by itself
         again, self.stopped = bool(self.stopped), self.stopped or why
+        threading.excepthook = lambda _: None  # a pool's own thread may fail when it sees its workers end
         if again or not in_main_thread:
             self._abandon()
         self.set_state(registry.UNWINDING)
