@@ -94,6 +94,15 @@ def test_a_write_by_another_thread_during_a_save_is_no_error(block, forward, is_
     torch.testing.assert_close(torch.autograd.grad(y.sum(), (x, w)), torch.autograd.grad((x @ w.t()).sum(), (x, w)))
 
 
+@pytest.mark.parametrize("is_view", [False, True])
+@pytest.mark.parametrize("block", BLOCKS)
+def test_an_in_place_call_that_has_written_is_not_made_again(block, is_view):
+    y = torch.zeros(3, requires_grad=True).clone()
+    with block(), writing_during_saves(y, 1), pytest.raises(RuntimeError, match="pack hook"):
+        (y[:] if is_view else y).exp_()
+    assert y.tolist() == [1, 1, 1]
+
+
 @pytest.mark.parametrize("block", [contextlib.nullcontext, torchsan.watch])
 def test_a_hook_of_the_programs_that_writes_is_still_refused(block):
     hooks = saved_tensors_hooks(lambda t: t.add_(1), lambda t: t)

@@ -36,6 +36,11 @@ class Box:
     shift: torch.Tensor
 
 
+@dataclasses.dataclass(slots=True)
+class SlottedBox:
+    shift: torch.Tensor
+
+
 def keeping(keep, find):
     """`layer` as a custom Function, which keeps its shift on the ctx in this way."""
 
@@ -109,8 +114,11 @@ FUNCTIONS = {
     "ctx, detached": keeping(torch.Tensor.detach, lambda kept: kept[:]),
     "ctx, containers": keeping(lambda shift: {"a": [1, (shift,)]}, lambda kept: kept["a"][1][0]),
     "ctx, dataclass": keeping(Box, lambda kept: kept.shift),
+    "ctx, slots": keeping(SlottedBox, lambda kept: kept.shift),
+    "ctx, requires_grad_": keeping(lambda shift: shift, lambda kept: kept.detach().requires_grad_()),
     "ctx, namespace": keeping(lambda shift: types.SimpleNamespace(shift=shift), lambda kept: kept.shift),
     "ctx, module": keeping(Shifted, lambda kept: kept.shift),
+    "ctx, submodule": keeping(lambda shift: nn.Sequential(Shifted(shift)), lambda kept: kept[0].shift),
     "setup_context": WithSetup.apply,
     "dirty view": lambda x, shift: InPlace.apply(x.clone()[:], shift),
 }
@@ -315,6 +323,38 @@ def test_a_checkpointed_function_that_changes_what_it_uses(reentrant):
         gradient(program, id, torchsan.protect)
 
 
+LOOKUPS = {
+    "index": lambda table, step: table[step],
+    "slice": lambda table, step: table[..., step:][:1],
+    "narrow": lambda table, step: table.narrow(0, step, 1),
+    "embedding": lambda table, step: torch.embedding(table[:, None], step),
+}
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("lookup", LOOKUPS.values(), ids=LOOKUPS)
+def test_a_step_that_selects_from_a_table(lookup, reentrant):
+    def slope(block, *, counts_itself):
+        x, table, step = torch.ones(1, requires_grad=True), torch.arange(5.0), torch.tensor(1)
+
+        def function(x):
+            return x * lookup(table, step.add_(1) if counts_itself else step)
+
+        with block() as slope.report:
+            loss = checkpoint(function, x, use_reentrant=reentrant)
+            if not counts_itself:
+                step.add_(1)
+            loss.backward()
+        return x.grad.item()
+
+    for counts_itself, wrong in (False, 2), (True, 3):
+        assert slope(torchsan.watch, counts_itself=counts_itself) == wrong
+        assert [text_at(each.location) for each in slope.report.findings] == ["step.add_(1)"]
+    assert slope(torchsan.protect, counts_itself=False) == 1
+    with pytest.raises(RuntimeError, match="out of the function"):
+        slope(torchsan.protect, counts_itself=True)
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_shift_that_no_gradient_depends_on(reentrant):
     def way(x, shift):
@@ -355,11 +395,17 @@ def handing_over(x, buffer):
     return doubling(lambda buffer, grad: buffer.fill_(7).new_ones(3))(doubling(torch.mul)(x, buffer), buffer)
 
 
+def refilling_a_part(buffer, grad):
+    buffer[1] = 2
+    return grad * buffer[:2].sum()
+
+
 SHARED_ON_PURPOSE = {
     "not read": doubling(lambda buffer, grad: grad * 2),
     "only its shape": doubling(lambda buffer, grad: (grad * 2 + torch.zeros_like(buffer)).view_as(buffer)),
     "other elements": doubling(lambda buffer, grad: grad * buffer[:1]),
     "scratch space": doubling(lambda buffer, grad: torch.mul(grad, 2, out=buffer).clone()),
+    "scratch space in a part": doubling(refilling_a_part),
     "statistics": doubling(lambda buffer, grad: (buffer.add_(grad.abs()), grad * 2)[1]),
     "set by a schedule": doubling(torch.mul, uses_buffer=False),
     "handed over": handing_over,
@@ -373,6 +419,41 @@ def test_a_buffer_that_a_function_shares_on_purpose(name, block, device):
     assert torch.equal(gradient(way, write, block, device=device), gradient(way, write, device=device))
     gradient(way, write, block, device=device)
     assert gradient.report is None or (gradient.report.findings, gradient.report.faults) == ([], [])
+
+
+def zeroing_a_part(buffer, grad):
+    buffer[1] = 0
+    return grad * buffer
+
+
+@pytest.mark.parametrize("backward", [zeroing_a_part, lambda buffer, grad: torch.mul(buffer, grad, out=buffer)])
+def test_a_backward_that_writes_does_not_hide_a_change(backward, device):
+    gradient(doubling(backward), WRITES["counted"], torchsan.watch, device=device)
+    assert [text_at(each.location) for each in gradient.report.findings] == ["shift.add_(1)"]
+    with pytest.raises(RuntimeError, match=r"ctx\.buffer"):
+        gradient(doubling(backward), WRITES["counted"], torchsan.protect, device=device)
+
+
+class Recomputed(Function):
+    @staticmethod
+    def forward(ctx, module, x):
+        ctx.module, ctx.x = module, x
+        return module(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        x = ctx.x.detach().requires_grad_()
+        with torch.enable_grad():
+            return None, *torch.autograd.grad(ctx.module(x), x, grad)
+
+
+@pytest.mark.parametrize("block", [torchsan.watch, torchsan.protect])
+def test_batch_norm_on_a_ctx_may_count_its_batches(block):
+    def make():
+        return nn.BatchNorm1d(4, momentum=None)
+
+    expected = unrolled(make, lambda module, x: module(x), contextlib.nullcontext)
+    torch.testing.assert_close(unrolled(make, Recomputed.apply, block), expected)
 
 
 def test_a_value_that_is_handed_over_after_the_block_is_not_undone():

@@ -104,7 +104,7 @@ class Observer(TorchFunctionMode):
                 with self._untraced():
                     result = call.result = func(*args, **kwargs)
         except Exception as error:
-            if name in _BACKWARDS or not racing_saves.is_racing_save(error):
+            if name in _BACKWARDS or not racing_saves.may_repeat(error, call.target, first):
                 events.broadcast("failed", call, error)
                 raise
             result = call.result = racing_saves.call_again(func, args, kwargs, call.target)

@@ -153,7 +153,7 @@ def applying(original: Any) -> Any:
         try:
             return run(*args, **kwargs)
         except RuntimeError as error:
-            if _state.dirty_marks != marks or not racing_saves.is_racing_save(error):
+            if _state.dirty_marks != marks or not racing_saves.may_repeat(error):
                 raise
         return racing_saves.call_again(run, args, kwargs)
 

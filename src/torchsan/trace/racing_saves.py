@@ -15,16 +15,23 @@ from torch import Tensor
 from torchsan.trace import faults, hooks
 from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import tree_map_only
-from torchsan.trace.private import no_torch_function, version_of
+from torchsan.trace.private import no_torch_function, root_of, sequence_number, sequence_number_of, version_of
 
 _TEXT = "pack hook is modifying its input in place"
 _MOST_ATTEMPTS = 100
 
 
 @faults.contained
-def is_racing_save(error: BaseException) -> bool:
-    """Whether it is that error, and the program has no hooks of its own that would have raised it too."""
+def may_repeat(error: BaseException, written: Any = None, first_node: int = 0) -> bool:
+    """Whether it is that error, and the program has no hooks of its own that would have raised it too.
+
+    An in-place call saves its result after it has written it and given it a node. A second call would write twice.
+    """
     if not isinstance(error, RuntimeError) or _TEXT not in str(error):
+        return False
+    with no_torch_function():
+        nodes = [root_of(each).grad_fn for each in tensors_in(written)]
+    if any(node is not None and first_node <= sequence_number_of(node) < sequence_number() for node in nodes):
         return False
     ours = hooks.top()
     return isinstance(ours, hooks.Hooks) and ours.inner is None
@@ -39,10 +46,11 @@ def call_again(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], 
     for _ in range(_MOST_ATTEMPTS):
         with no_torch_function():
             versions = {id(each): version_of(each) for each in tensors_in((args, kwargs)) if id(each) not in own}
+        first_node = sequence_number()
         try:
             return function(*args, **kwargs)
         except RuntimeError as error:
-            if not is_racing_save(error):
+            if not may_repeat(error, written, first_node):
                 raise
         with no_torch_function():
             args, kwargs = tree_map_only(Tensor, partial(_copy_if_moved, versions), (args, kwargs))

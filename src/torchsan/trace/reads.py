@@ -21,7 +21,7 @@ from torchsan.trace.private import no_torch_function, unobserved
 _READS_NO_ELEMENT = frozenset(
     {f"{name}_like" for name in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")}
     | {"backward", "grad", "grad=", "is_pinned", "record_stream", "register_hook", "requires_grad_", "retain_grad"}
-    | {"__format__", "__repr__", "is_shared", "storage", "untyped_storage"}
+    | {"__format__", "__repr__", "detach_", "is_shared", "storage", "untyped_storage"}
 )
 _READS_ONLY_ITS_RECEIVER = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
 _OVERWRITES = frozenset({"__setitem__", "bernoulli_", "copy_", "fill_", "normal_", "random_", "uniform_", "zero_"})
@@ -45,31 +45,37 @@ class Reading:
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        targets = list(tensors_in(call.target))
+        targets = [] if call.name in _READS_NO_ELEMENT else list(tensors_in(call.target))
         self.targets = _operands(targets)
         self.operands = _operands([each for each in _arguments(call) if not any(each is own for own in targets)])
         self.results: list[Memory] = []
         """The storages that it has made."""
+        self.viewed: list[Memory] = []
+        """Those of its operands that it has returned a view of."""
         self.reads: list[Operand] = []
         """The operands, less those that it only took a view of, or keeps state in as batch norm does."""
 
     @property
     def overwrites(self) -> bool:
         """Whether the old values of its targets play no part."""
-        return self.call.name in _OVERWRITES or not self.call.is_in_place
+        if self.call.is_in_place and self.call.name not in _OVERWRITES:
+            return False
+        written = [each.memory for each in self.targets]
+        return sum(each.memory in written for each in _operands(_arguments(self.call))) <= len(written)  # `out=input`
 
     def finish(self) -> None:
         results = [each.memory for each in _operands(list(tensors_in(self.call.result)))]
         given = [each.memory for each in (*self.operands, *self.targets)]
         self.results = [memory for memory in results if memory not in given]
+        self.viewed = [each.memory for each in self.operands if each.memory in results]
         self.reads = [each for each in self.operands if each.memory not in results]
         self.reads = [each for each in self.reads if each.memory.writes == each.writes]
 
     def picked(self, tensor: Tensor, flags: Tensor) -> Tensor:
         """Of one flag for each element of an operand, those of the elements that the call uses."""
         call = self.call
-        if call.name == "embedding" and tensor is call.argument(1, "weight"):
-            return flags[call.receiver]
+        if call.name == "embedding" and tensor is call.argument(1, "weight") and tensor.is_floating_point():
+            return flags[call.receiver]  # `torch.embedding` has its indices in that place
         if call.args and tensor is call.args[0]:
             if call.name == "__getitem__":
                 return flags[call.args[1]]
@@ -84,6 +90,10 @@ def _arguments(call: Call) -> list[Tensor]:
         return []
     if call.name in _READS_ONLY_ITS_RECEIVER:
         return list(tensors_in(call.args[:1]))
+    if call.name in ("__getitem__", "__setitem__"):
+        index = call.args[1] if isinstance(call.args[1], tuple) else call.args[1:2]
+        bounds = [(each.start, each.stop, each.step) for each in index if isinstance(each, slice)]
+        return list(tensors_in((call.args, bounds)))
     is_factory = call.name == "new" or call.name.startswith("new_")
     return list(tensors_in((call.args[1:], call.kwargs)) if is_factory else call.tensors())
 
@@ -179,7 +189,7 @@ def _takes_stand_ins(call: Call, function: Callable[..., Any]) -> bool:
 def _stand_ins(reading: Reading) -> dict[int, Tensor]:
     """Only the innermost reader may give them, since a checkpoint inside it would run again without them."""
     reader = _state.readers[-1]
-    given = {id(each) for each in reading.call.tensors() if type(each) in (Tensor, torch.nn.Parameter)}
+    given = {id(each) for each in _arguments(reading.call) if type(each) in (Tensor, torch.nn.Parameter)}
     offers = (
         (id(each.tensor), reader.stand_in(each, reading)) for each in reading.operands if id(each.tensor) in given
     )
@@ -203,6 +213,8 @@ def _has_only_read(reading: Reading, stand_ins: dict[int, Tensor]) -> bool:
 def _replaced(value: Any, stand_ins: dict[int, Tensor]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_replaced(each, stand_ins) for each in value)
+    if type(value) is slice:
+        return slice(*_replaced((value.start, value.stop, value.step), stand_ins))
     if type(value) is dict:
         return {key: _replaced(each, stand_ins) for key, each in value.items()}
     return stand_ins.get(id(value), value)

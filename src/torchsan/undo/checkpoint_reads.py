@@ -145,7 +145,8 @@ class SecondReads(Follower):
         if by_number and is_factor and isinstance(result, Tensor) and result.requires_grad:
             self._note(by_number)  # autograd keeps a number without any hook
         if changes := changes | by_number:
-            for memory in (*reading.results, *(each.memory for each in reading.targets)):
+            # A changed index gives another view, as in `table[step]`.
+            for memory in (*reading.results, *reading.viewed, *(each.memory for each in reading.targets)):
                 self._reached[memory] = self._reached.get(memory, {}) | changes
             if isinstance(result, float):
                 self._numbers.append((result, changes))

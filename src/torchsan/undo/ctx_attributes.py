@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from torchsan.regions.region import Region
@@ -103,14 +102,18 @@ def _tensors_in(value: Any, name: str, depth: int) -> Iterator[tuple[str, Tensor
     if isinstance(value, Tensor):
         yield name, value
     elif isinstance(value, nn.Module):
-        yield from ((f"{name}.{path}", each) for path, each in (*value.named_parameters(), *value.named_buffers()))
-        yield from ((f"{name}.{key}", each) for key, each in vars(value).items() if isinstance(each, Tensor))
+        for path, module in value.named_modules(prefix=name):
+            own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items())
+            for key, each in own:
+                if isinstance(each, Tensor) and key != "num_batches_tracked":  # which only weights the statistics
+                    yield f"{path}.{key}", each
     elif depth and isinstance(value, list | tuple | dict):
         for key, each in list(value.items() if isinstance(value, dict) else enumerate(value)):
             if not isinstance(each, int | float | str):
                 yield from _tensors_in(each, f"{name}[{key!r}]", depth - 1)
     elif depth and (isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))):
-        for key, each in list(getattr(value, "__dict__", {}).items()):
+        slots = {key: getattr(value, key, None) for key in getattr(value, "__dataclass_fields__", ())}
+        for key, each in list(getattr(value, "__dict__", slots).items()):
             yield from _tensors_in(each, f"{name}.{key}", depth - 1)
 
 
@@ -187,10 +190,22 @@ class _Disturbed:
             return self.changed
         if own.itemsize != region.itemsize:
             return self.changed.any().expand(view.shape)
-        flags = torch.zeros(max(own.span[1], region.span[1]) // own.itemsize, dtype=torch.bool, device=view.device)
-        once = _without_repeats(own)
-        flags.as_strided(own.shape, own.strides, own.offset)[once] = self.changed[once]
-        return flags.as_strided(region.shape, region.strides, region.offset)
+        return _in_one_storage(self.changed, own, region)[1]
+
+    def forget(self, view: Tensor, index: Any) -> None:
+        """Backward has overwritten `view[index]`, as scratch space. The other elements still count."""
+        own, region = Region.of(self.tensor), Region.of(view)
+        if self.changed is not None and own.itemsize == region.itemsize:
+            self.changed, flags = _in_one_storage(self.changed, own, region)
+            flags[index] = False
+
+
+def _in_one_storage(flags: Tensor, own: Region, other: Region) -> tuple[Tensor, Tensor]:
+    """A copy of the flags of one region's elements, and a view of it with those of another region."""
+    storage = flags.new_zeros(max(own.span[1], other.span[1]) // own.itemsize)
+    copy, once = storage.as_strided(own.shape, own.strides, own.offset), _without_repeats(own)
+    copy[once] = flags[once]
+    return copy, storage.as_strided(other.shape, other.strides, other.offset)
 
 
 def _old_values_of(view: Tensor, saves: list[Save]) -> Tensor | None:
@@ -260,6 +275,9 @@ class _BackwardReads(Follower):
                 if tensor.is_cpu:  # one finding is enough
                     each.changed = None
                 Change(each.save, is_used, changed).object_to(each.name, each.save.lost or UNSAVED)
-        if reading.overwrites:  # it is scratch space
-            for _, memory, _ in reading.targets:
-                self.disturbed.pop(memory, None)
+        if reading.targets and reading.overwrites:
+            index = reading.call.args[1] if reading.call.name == "__setitem__" else ...
+            for tensor, memory, _ in reading.targets:
+                for each in self.disturbed.get(memory, ()):
+                    with unobserved():
+                        each.forget(tensor, index)
