@@ -229,6 +229,18 @@ def test_a_sparse_tensor_in_a_closure(reentrant):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+def test_a_tensor_in_a_closure_that_vmap_maps_over(reentrant):
+    def way(x, shift):
+        return checkpoint(lambda x: torch.vmap(layer)(x, shift), x, use_reentrant=reentrant)
+
+    gradient(way, WRITES["counted"], torchsan.watch)
+    assert [text_at(each.location) for each in gradient.report.findings] == ["shift.add_(1)"]
+    assert_close_to_plain(gradient(way, id, torchsan.protect))
+    with pytest.raises(RuntimeError, match="cannot restore"):
+        gradient(way, WRITES["counted"], torchsan.protect)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
 def test_a_view_or_an_address_in_the_second_run_is_of_the_programs_own_tensor(reentrant):
     seen = []
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torchsan.trace import faults
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.memory import Memory, is_strided, memory_of, parts_of
-from torchsan.trace.private import no_torch_function, unobserved
+from torchsan.trace.private import C, no_torch_function, unobserved
 
 _READS_NO_ELEMENT = frozenset(
     {f"{name}_like" for name in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")}
@@ -104,6 +104,8 @@ def _operands(tensors: list[Tensor]) -> list[Operand]:
 
 
 def _plain_parts(tensor: Tensor) -> list[Tensor]:
+    while C._functorch.is_batchedtensor(tensor) or C._functorch.is_gradtrackingtensor(tensor):
+        tensor = C._functorch.get_unwrapped(tensor)
     if tensor.layout is torch.strided and is_strided(tensor):
         return [tensor]
     with unobserved():
