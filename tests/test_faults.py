@@ -13,7 +13,7 @@ import torch
 
 import torchsan
 from torchsan.checks import lost
-from torchsan.trace import calls
+from torchsan.trace import calls, reads
 
 exhaustive = pytest.mark.exhaustive
 
@@ -68,3 +68,24 @@ def test_an_error_from_a_signal_handler_is_the_programs(monkeypatch):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert report.faults == []
+
+
+@pytest.mark.filterwarnings("ignore:torchsan itself")
+def test_a_fault_in_a_backward_after_a_protected_block_raises(monkeypatch):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            ctx.factor = factor
+            return x * factor
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.factor, None
+
+    factor = torch.ones(2)
+    with torchsan.protect():
+        loss = Scale.apply(torch.ones(2, requires_grad=True), factor).sum()
+        factor += 1
+    monkeypatch.setattr(reads.Reading, "__init__", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        loss.backward()

@@ -86,7 +86,7 @@ class Observer(TorchFunctionMode):
                 given = None if get_ident() == nodes.home else nodes.nodes_in((args, kwargs))
                 is_traced = name not in _MAY_GO_UNTRACED or writes or _needs_tracing(name, types, self._own_modes)
         except Exception as error:
-            (faults.report_or_raise if readers else faults.report)(error)
+            reads.after_fault(error)
             call = None
         if call is None:
             return func(*args, **kwargs)

@@ -156,7 +156,7 @@ def follow(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: An
     if reading is None:
         return function(*args, **kwargs)
     stand_ins: dict[int, Tensor] = {}
-    with faults.caught(faults.report_or_raise), no_torch_function():
+    with faults.caught(after_fault), no_torch_function():
         for reader in _state.readers:
             reader.calling(reading)
         is_protected = _state.readers[-1].protects
@@ -228,21 +228,28 @@ def report(call: Call) -> None:
         _conclude(reading)
 
 
-@faults.contained
+def after_fault(error: Exception) -> None:
+    """A reader that protects must miss no call, and may be at work after its block."""
+    faults.report(error)
+    if any(reader.protects for reader in _state.readers):
+        raise error
+
+
 def _begin(call: Call) -> Reading | None:
-    with no_torch_function():
+    with faults.caught(after_fault), no_torch_function():
         return Reading(call) if _state.readers else None
+    return None
 
 
 def _conclude(reading: Reading) -> None:
-    with faults.caught(faults.report_or_raise), no_torch_function():
+    with faults.caught(after_fault), no_torch_function():
         reading.finish()
         for reader in _state.readers:
             reader.called(reading)
 
 
 def saving(tensor: Tensor, save: object) -> None:
-    with faults.caught(faults.report_or_raise), no_torch_function():
+    with faults.caught(after_fault), no_torch_function():
         for reader in _state.readers:
             reader.saving(tensor, save, _state.reading)
 
