@@ -62,6 +62,32 @@ def test_a_sweep_does_not_kill_the_child_that_is_saving_its_work(folder):
     assert (done.returncode, done.stdout, lines(report)) == (1, "saved\nsweep\n", {1: 1})
 
 
+THREADS = """
+    import atexit, threading
+    from torchsan.trace.locking import lock
+    def find_in_a_check(line):
+        with lock:
+            find(line)
+    def in_thread(function, *args):
+        thread = threading.Thread(target=function, args=args)
+        thread.start(), thread.join(60)
+        return not thread.is_alive()
+"""
+
+
+def test_a_stop_in_a_thread_leaves_other_threads_free_for_the_exit_handlers(folder):
+    handler = "atexit.register(lambda: print('saved', in_thread(find_in_a_check, 2)))\n"
+    folder.write("main.py", FIND, THREADS, handler, "in_thread(find_in_a_check, 1); time.sleep(999)")
+    done, report = run(folder, "--fail-fast", "--", "python", "main.py")
+    assert (done.returncode, done.stdout, lines(report)) == (1, "saved True\n", {1: 1, 2: 1})
+
+
+def test_a_thread_that_trains_on_does_not_cut_the_cleanup_short(folder):
+    folder.write("main.py", TORCH, THREADS, "try:\n    while True: step()\nfinally: print('saved', in_thread(step))")
+    done, _ = run(folder, "--steps=2", "main.py")
+    assert (done.returncode, done.stdout) == (0, "saved True\n")
+
+
 def test_an_error_that_the_stop_has_caused_is_not_the_programs(folder):
     """As in Lightning, whose handler of SIGTERM only sets a flag, while the first rank waits in a collective."""
     folder.write("child.py", FIND, "find(1)")

@@ -11,14 +11,16 @@ import multiprocessing.util
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from torchsan.findings.formats.text import counted
 from torchsan.run import bootstrap, environment, registry
 from torchsan.run.ending import Stop, exit_now
 from torchsan.run.ranks import current_rank
-from torchsan.run.stopping import GRACE_SECONDS, REQUESTED, MainState, StopRequest, pause, wait_until
+from torchsan.run.stopping import GRACE_SECONDS, REQUESTED, UNWIND_SECONDS, MainState, StopRequest, pause, wait_until
+from torchsan.trace.locking import lock
 
 if TYPE_CHECKING:
     from torchsan.run.watcher import Watcher
@@ -35,10 +37,11 @@ class Stopper:
         """Why we ended the program, if we did."""
         self._steps = 0
         self._state = registry.ENDED, 0.0
+        self._deadline = 0.0  # for the thread that is ending the program
 
     def reset(self) -> None:
         """In a fork, which counts for itself."""
-        self._steps, self.stopped = 0, ""
+        self._steps, self.stopped, self._deadline = 0, "", 0.0
 
     def listen(self) -> None:
         """Follow when another process ends the job."""
@@ -71,6 +74,8 @@ class Stopper:
 
     def on_backward(self) -> None:
         self._steps += 1
+        if self._is_left_to_another_thread():
+            return
         if self.stopped:  # the program has caught our Stop, kept it, and gone on
             self.stop(self.stopped)
         elif (self._plan.steps and self._steps >= self._plan.steps) or self.request.is_granted:
@@ -95,9 +100,19 @@ class Stopper:
                 if not self._watcher.in_main:
                     self._watcher.publish()
                 self.request.make()
-                self.request.await_turn()
+                self._await_turn()
         if not is_ending:
             self._watcher.enough()
+
+    def _await_turn(self) -> None:
+        if _reaches_main_thread():
+            self._deadline = time.monotonic() + UNWIND_SECONDS
+        with _unlocked():
+            self.request.await_turn()
+
+    def _is_left_to_another_thread(self) -> bool:
+        """While one thread ends the program, the others run on. To end it again would cut its cleanup short."""
+        return time.monotonic() < self._deadline and not _reaches_main_thread()
 
     def _await_job_end(self) -> None:
         with self._watcher.guarded():
@@ -137,7 +152,7 @@ class Stopper:
                 who = "a process" if rank is None else f"rank {rank}"
                 gap = f"the last steps of {who}, which had made {self._steps} when the job ended"
                 self._watcher.report.uncovered += [] if gap in self._watcher.report.uncovered else [gap]
-            self.request.await_turn()
+            self._await_turn()
         if not self.stopped and self._watcher.is_running:
             self._watcher.enough()
 
@@ -146,10 +161,13 @@ class Stopper:
         in_main_thread = _reaches_main_thread()
         if in_main_thread and not self._watcher.is_running:
             return  # it is ending by itself
+        if self._is_left_to_another_thread():
+            return
         again, self.stopped = bool(self.stopped), self.stopped or why
         threading.excepthook = lambda _: None  # a pool's own thread may fail when it sees its workers end
         if again or not in_main_thread:
             self._abandon()
+        self._deadline = time.monotonic() + UNWIND_SECONDS
         self.set_state(registry.UNWINDING)
         if multiprocessing.parent_process():
             # After the target function, multiprocessing waits for its queues, and so perhaps for the held parent.
@@ -169,12 +187,28 @@ class Stopper:
             self._abandon()
 
     def _abandon(self) -> NoReturn:
-        self._watcher.is_running = False
+        self._watcher.is_running, self._deadline = False, time.monotonic() + UNWIND_SECONDS
         status = 0
-        try:
-            status = self._watcher.wind_down_stopped()
-        finally:
-            exit_now(status)
+        with _unlocked():
+            try:
+                status = self._watcher.wind_down_stopped()
+            finally:
+                exit_now(status)
+
+
+@contextmanager
+def _unlocked() -> Iterator[None]:
+    """Steps and findings are told under the checks' lock, which a thread that we wait for may need."""
+    held = 0
+    with suppress(RuntimeError):  # this thread holds it no more
+        while True:
+            lock.release()
+            held += 1
+    try:
+        yield
+    finally:
+        for _ in range(held):
+            lock.acquire()
 
 
 def _reaches_main_thread() -> bool:
