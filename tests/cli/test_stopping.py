@@ -54,6 +54,13 @@ def test_steps_ends_a_shell_script_before_its_next_command(folder):
     assert done.stderr == "torchsan: no findings (stopped after 2 steps)\n"
 
 
+def test_a_parent_that_passes_our_sigterm_on_does_not_cost_the_cleanup(folder):
+    """As `timeout` and `uv run` do."""
+    folder.write("train.py", TORCH, "try:\n    while True: step()\nfinally: time.sleep(3); print('saved')")
+    done, _ = run(folder, "--steps=2", "--", "sh", "-c", "trap 'kill $!' TERM; python train.py & wait; wait")
+    assert (done.returncode, done.stdout) == (0, "saved\n")
+
+
 def test_a_sweep_does_not_kill_the_child_that_is_saving_its_work(folder):
     folder.write("child.py", FIND, "try: find(1); time.sleep(999)\nfinally: time.sleep(1); print('saved')")
     sweep = "try: [subprocess.run([sys.executable, 'child.py']) for _ in range(9)]\nfinally: print('sweep')"

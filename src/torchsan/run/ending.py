@@ -53,11 +53,12 @@ class Termination:
 
     Python runs handlers only in the main thread, between instructions, so a program that hangs in a collective would
     outlive the signal; a thread sees to that case. `last_words` is told whether it may call into the session, which it
-    may not from that thread, nor when the signal has cut into the session's own code.
+    may not from that thread, nor when the signal has cut into the session's own code. A signal that comes while
+    `is_expected` holds is ignored.
     """
 
-    def __init__(self, last_words: Callable[[bool], None]) -> None:
-        self._last_words = last_words
+    def __init__(self, last_words: Callable[[bool], None], is_expected: Callable[[], bool]) -> None:
+        self._last_words, self._is_expected = last_words, is_expected
         self._handler = self._handle  # one object, to be known again
         self._noticed = 0
         self._postponing = False
@@ -123,6 +124,8 @@ class Termination:
             self._action = None
             action()
             return
+        if self._is_expected():
+            return
         self._noticed += 1
         if self._postponing and self._noticed == 1:
             return
@@ -137,7 +140,7 @@ class Termination:
                 received = numbers.count(signal.SIGTERM)
                 if received and self._has_interrupted:  # that one was our own
                     received, self._has_interrupted = received - 1, False
-                if received and self._is_ours():
+                if received and self._is_ours() and not self._is_expected():
                     time.sleep(GRACE_SECONDS)
                     if not self._noticed and self._is_ours():
                         self._last_words(False)

@@ -67,6 +67,11 @@ class Stopper:
                 self.stopped = self.stopped or self.reason()
         return bool(self.stopped)
 
+    def expects_sigterm(self) -> bool:
+        """A parent such as `timeout` or `uv run` passes on the one that it has had from us. We unwind all the same."""
+        has_its_turn = self._state[0] in (registry.WAITING, registry.UNWINDING)
+        return has_its_turn and not self._watcher.in_main and self.request.is_just_granted
+
     def on_finding(self) -> None:
         if self._plan.fail_fast:
             self._plan.workers.claim(_HAS_FOUND)

@@ -31,6 +31,7 @@ POLL_SECONDS = 0.05
 GRACE_SECONDS = 2  # for a process to show that it trains, or to end by itself
 STEP_SECONDS = 10  # for a process that trains to finish its next step
 UNWIND_SECONDS = 60  # for `finally` blocks and exit handlers
+_PASS_ON_SECONDS = 5  # for a parent to pass our SIGTERM on
 _HOLD_SECONDS = 0.25  # for every process to see that it is to hold
 
 
@@ -66,6 +67,10 @@ class StopRequest:
     def is_granted(self) -> bool:
         return self.phase in (HOLDING, RELEASED)
 
+    @property
+    def is_just_granted(self) -> bool:
+        return (phase := self.phase) in (HOLDING, RELEASED) and self._age(phase) < _PASS_ON_SECONDS
+
     def make(self) -> None:
         if self.phase is None:
             with contextlib.suppress(OSError), open(self._file(REQUESTED), "ab"):
@@ -90,6 +95,7 @@ class StopRequest:
         """By renaming, which works on a full disk too."""
         with contextlib.suppress(OSError):
             retry_if_in_use(lambda: os.replace(self._file(self.phase or REQUESTED), self._file(phase)))
+            os.utime(self._file(phase))
 
     def _file(self, phase: str) -> str:
         return os.path.join(self.folder, f"stop.{phase}")

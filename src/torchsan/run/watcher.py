@@ -51,7 +51,7 @@ class Watcher:
         """The folder of the run that started this one, if one did."""
         self.is_running = True
         self._folder = str(plan.workers.folder)
-        self.termination = Termination(self._on_sigterm)
+        self.termination = Termination(self._on_sigterm, self.stopper.expects_sigterm)
         self._session: Session | None = None
         self._session_pid = os.getpid()
         self._has_watched = self._forks_own_the_session = False
@@ -164,7 +164,8 @@ class Watcher:
     def _on_torch_import(self) -> None:
         with self.guarded():
             if not self.in_main and not bootstrap.is_service():
-                self.termination = Termination(self._on_sigterm)  # a fork has dropped its parent's
+                # A fork has dropped its parent's.
+                self.termination = Termination(self._on_sigterm, self.stopper.expects_sigterm)
                 self._listen()
             self.termination.start_thread()
         self._session_pid = os.getpid()
