@@ -52,6 +52,15 @@ def test_a_signal_reaches_the_command_once(folder, number, send):
     assert finish(folder, process)[0].returncode == 41
 
 
+@pytest.mark.parametrize("has_own_group", [True, False], ids=["with a group of its own", "without PATH"])
+def test_a_signal_is_not_withheld_from_a_command_that_has_missed_it(folder, has_own_group):
+    folder.write("main.py", FIND, "os.setpgid(0, 0)\n" if has_own_group else "", "open('ready', 'w'); time.sleep(30)")
+    process = start(folder, "--", sys.executable, "main.py", env={} if has_own_group else {"PATH": "none"})
+    wait_for((folder.path / "ready").exists)
+    (os.killpg if has_own_group else os.kill)(process.pid, signal.SIGTERM)
+    assert finish(folder, process)[0].returncode == -signal.SIGTERM
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_the_run_dies_of_the_commands_signal_after_its_report(folder, number):
     folder.write("main.py", FIND, f"find(1); os.kill(os.getpid(), {number}); time.sleep(99)")

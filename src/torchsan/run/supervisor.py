@@ -115,7 +115,7 @@ def _run_child(file: str, command: Command) -> int:
     def pass_on(number: int) -> None:
         if not started:
             early.append(number)
-        elif not witness.has_had_it_too():
+        elif not witness.has_had_it_too() or _has_left_our_group(started[0].pid):
             started[0].send_signal(number)
 
     with contextlib.closing(_GroupWitness()) as witness, _handling(_PASSED_ON, pass_on):
@@ -132,6 +132,13 @@ def _run_child(file: str, command: Command) -> int:
         return started[0].wait()
 
 
+def _has_left_our_group(pid: int) -> bool:
+    """As `timeout` does. The terminal's Ctrl-C then misses it."""
+    with contextlib.suppress(OSError):
+        return sys.platform != "win32" and os.getpgid(pid) != os.getpgrp()
+    return False
+
+
 class _GroupWitness:
     """An idle process in our group, which tells a signal for the whole group from one for us alone.
 
@@ -145,12 +152,12 @@ class _GroupWitness:
         if self._process is None:
             return sys.platform == "win32"  # where only the console sends signals, to all its processes
         try:
-            self._process.wait(_WITNESS_SECONDS)
+            status = self._process.wait(_WITNESS_SECONDS)
         except subprocess.TimeoutExpired:
             return False
         self.close()
         self._process = self._start()
-        return True
+        return status < 0  # else it could not run, as with a PATH that has no `cat`
 
     def close(self) -> None:
         if self._process:
