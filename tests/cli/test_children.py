@@ -50,6 +50,11 @@ def test_every_way_of_starting_a_python_from_python(folder):
     assert "uncovered" not in report
 
 
+def test_an_environment_that_is_given_by_keyword_reaches_the_new_program(folder):
+    folder.write("main.py", "import os; os.execve('/bin/sh', ['sh', '-c', 'echo $GIVEN'], env={'GIVEN': 'yes'})")
+    assert run(folder, "main.py")[0].stdout == "yes\n"
+
+
 def test_a_finding_is_shown_to_the_user_and_not_to_a_parent_that_reads_stderr(folder):
     folder.write("child.py", CHILD)
     folder.write("main.py", FIND, "print(subprocess.run([sys.executable, 'child.py', '1'], stderr=-1).stderr)")

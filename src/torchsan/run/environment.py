@@ -148,6 +148,8 @@ def _keeping_path(original: Callable[..., None]) -> Callable[..., None]:
 def _launching(original: Callable[..., Any], position: int | None) -> Callable[..., Any]:
     def launch(*args: Any, **options: Any) -> Any:
         if run := folder:
+            if original.__name__ == "execve" and len(args) == position and "env" in options:  # no other takes a keyword
+                args = (*args, options.pop("env"))
             try:
                 args = _prepare(run, original.__name__, args, position)
             except Exception:
