@@ -90,7 +90,16 @@ def test_a_stop_in_a_thread_leaves_other_threads_free_for_the_exit_handlers(fold
 
 
 def test_a_thread_that_trains_on_does_not_cut_the_cleanup_short(folder):
-    folder.write("main.py", TORCH, THREADS, "try:\n    while True: step()\nfinally: print('saved', in_thread(step))")
+    program = """
+        def train():
+            while True: step()
+        try:
+            train()
+        finally:
+            threading.Thread(target=train, daemon=True).start()
+            print("saved", in_thread(step))
+    """
+    folder.write("main.py", TORCH, THREADS, program)
     done, _ = run(folder, "--steps=2", "main.py")
     assert (done.returncode, done.stdout) == (0, "saved True\n")
 

@@ -119,7 +119,9 @@ class Main(Watcher):
 
     def wind_down_stopped(self) -> int:
         status = super().wind_down_stopped()
-        if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.main_thread()):
+        others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
+        # Python would wait for a thread, or abort as it ends a daemon that is inside PyTorch.
+        if any(not thread.daemon or self.stopper.trains_in_threads for thread in others):
             exit_now(status)
         return status
 

@@ -35,6 +35,8 @@ class Stopper:
         self.request = StopRequest(str(self._plan.workers.folder))
         self.stopped = ""
         """Why we ended the program, if we did."""
+        self.trains_in_threads = False
+        """Whether another thread than the main one has called backward."""
         self._steps = 0
         self._state = registry.ENDED, 0.0
         self._deadline = 0.0  # for the thread that is ending the program
@@ -79,6 +81,7 @@ class Stopper:
 
     def on_backward(self) -> None:
         self._steps += 1
+        self.trains_in_threads |= not _reaches_main_thread()
         if self._is_left_to_another_thread():
             return
         if self.stopped:  # the program has caught our Stop, kept it, and gone on
