@@ -174,6 +174,27 @@ def test_a_write_outside_the_project_goes_to_scratch_or_is_denied_and_explained(
         assert "relative to the working directory" in done.stderr
 
 
+def test_in_a_bare_copy_python_does_not_empty_a_folder_behind_a_link(project):
+    project.write(
+        "train.py",
+        """
+        import contextlib, os, shutil
+        for folder in ("../beside/", "outputs/", "outputs/.", "outputs/../beside"):
+            with contextlib.suppress(PermissionError):
+                shutil.rmtree(folder, ignore_errors=True)
+        os.unlink("outputs")
+        os.makedirs("outputs/new/")
+        shutil.rmtree("outputs/")
+        """,
+    )
+    for name in ("../beside/log", "../disk/log"):
+        project.write(name, "old")
+    (project.path / "outputs").symlink_to(project.path.with_name("disk"))
+    project.contain_by("copy")
+    done = fix_and_compare(project, "train.py")
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("way", sampled(DENYING, "landlock", "sandbox-exec"))
 def test_large_data_is_linked_and_copied_only_where_the_program_overwrites_it(project, way):
     project.write(

@@ -30,9 +30,10 @@ def deny_python_writes(writable: Iterable[str]) -> None:
         if event not in _POSITIONS or (event == "open" and not facts[2] & _WRITING):
             return
         for path in (os.fsdecode(facts[at]) for at in _POSITIONS[event] if not isinstance(facts[at], int)):
-            folder, name = os.path.split(os.path.abspath(path))
-            # To remove or rename a link does not touch what it leads to.
-            real = os.path.realpath(path) if event in _CHANGING_FILES else os.path.join(os.path.realpath(folder), name)
+            folder, name = os.path.split(path)
+            # To remove or rename a link does not touch what it leads to, but `link/` names that folder.
+            follows_link = event in _CHANGING_FILES or name in ("", os.curdir, os.pardir)
+            real = os.path.realpath(path) if follows_link else os.path.join(os.path.realpath(folder), name)
             is_device = real.startswith("\\\\.\\") or path == os.devnull
             is_in_vain = event == "os.mkdir" and os.path.lexists(real)
             if not (is_device or is_in_vain or is_inside(os.path.normcase(real), *folders)):
