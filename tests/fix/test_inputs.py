@@ -58,6 +58,14 @@ def test_a_pipe_that_stays_open_and_silent_is_ended_and_that_is_said(project):
     assert "not covered: standard input was ended for the runs" in done.stderr
 
 
+def test_input_that_comes_too_late_is_said_although_the_program_has_used_pytorch(project):
+    project.write("train.py", "import torch\nmodel = torch.ones(2) * 2", READS)
+    project.prelude = piped(b"", stays_open=True)
+    done = project.fix("train.py")
+    assert "torchsan: no findings in what was watched" in done.stderr
+    assert "not covered: standard input was ended for the runs" in done.stderr
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can look into a pipe without taking from it")
 def test_input_that_the_program_does_not_read_is_left_for_the_shell(project):
     project.write("train.py", "import torch\nprint(torch.ones(2) * 2)")

@@ -48,8 +48,9 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     draft, run = outcome.final
     if write and not _write(draft):
         return WRONG_CALL
-    _say(f"torchsan: {_summary(outcome, write)}")
-    for gap in (*run.uncovered, *lab.inputs.gaps(is_missed=not run.called_torch)):
+    gaps = [*run.uncovered, *lab.inputs.gaps()]
+    _say(f"torchsan: {_summary(outcome, write, has_gaps=bool(gaps))}")
+    for gap in gaps:
         _say("", render_uncovered(gap))
     if run.error and not run.is_explained:
         return run.status
@@ -109,7 +110,7 @@ def _write(draft: Draft) -> bool:
     return True
 
 
-def _summary(outcome: Outcome, write: bool) -> str:
+def _summary(outcome: Outcome, write: bool, *, has_gaps: bool) -> str:
     parts = []
     if outcome.edits:
         made = f"{counted(len(outcome.edits), 'edit')} in {counted(len(outcome.final.draft.texts), 'file')}"
@@ -122,7 +123,7 @@ def _summary(outcome: Outcome, write: bool) -> str:
     if run.error:
         return "no findings up to the failure"
     if run.called_torch:
-        return "no findings in what was watched" if run.uncovered else "no findings"
+        return "no findings in what was watched" if has_gaps else "no findings"
     if run.uncovered:
         return "nothing was checked, since no watched process made a call into PyTorch"
     if run.imported_torch:

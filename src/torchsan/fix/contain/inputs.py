@@ -47,15 +47,15 @@ class Inputs:
     def has_standard_input(self) -> bool:
         return 0 not in self._nulled
 
-    def gaps(self, *, is_missed: bool) -> list[str]:
+    def gaps(self) -> list[str]:
         """A sentence for each input that the trials may not have got in full.
 
-        CI and ssh leave a pipe open with nothing in it. That counts only if the program seems to have missed its input.
+        CI and ssh leave a pipe open with nothing in it. That cannot be told from a slow writer, so it counts too.
         """
-        advice = "To be sure of all of it, put it in a file, and redirect from that."
+        advice = f"Redirect it from a file, or from {os.devnull} if the program reads none."
         gaps = [f"piped input is not passed on under Windows. {advice}"] if self._is_dropped else []
         for pipe in self._pipes:
-            if pipe.was_cut and (is_missed or pipe.has_given_anything()):
+            if pipe.was_cut:
                 name = f"descriptor {pipe.number}" if pipe.number else "standard input"
                 gaps.append(f"{name} was ended for the runs, after {IDLE_SECONDS:g} s in which nothing came. {advice}")
         return gaps
@@ -89,7 +89,7 @@ class _Replay:
     def __init__(self, number: int, path: str) -> None:
         self.number, self._path = number, path
         self.was_cut = False
-        self._has_ended = self._has_passed_on = False
+        self._has_ended = False
         self._is_wanted = False
         """Whether any trial has read from it. Until then, on Linux, the input stays for whoever comes after `fix`."""
         self._log: BinaryIO | None = None
@@ -108,13 +108,9 @@ class _Replay:
     def close(self) -> None:
         self._close_writer()
         if self._log is not None:
-            self._has_passed_on |= self._sent > 0
             os.close(self._reader)
             self._log.close()
             self._log = None
-
-    def has_given_anything(self) -> bool:
-        return self._has_passed_on or _bytes_in(self.number) > 0
 
     def _close_writer(self) -> None:
         if self._writer >= 0:
