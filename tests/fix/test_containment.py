@@ -252,6 +252,15 @@ def test_source_that_is_read_without_an_import_is_the_edited_one(project, way):
     assert_is_proved(fix_and_compare(project, "train.py"))
 
 
+@pytest.mark.parametrize("way", sampled(["overlay", "landlock", "copy"], "overlay"))
+def test_a_module_that_the_program_writes_anew_is_not_edited(project, way):
+    project.write("part.py", LOST)
+    project.write("train.py", f"import pathlib\npathlib.Path('part.py').write_text({LOST!r})\nimport part")
+    project.contain_by(way)
+    done = fix_and_compare(project, "--write", "train.py")
+    assert (done.returncode, "the finding is still there" in done.stderr) == (1, True), done.stderr
+
+
 def test_mounts_below_mounts_are_all_contained_for_an_ordinary_user(project):
     """`data` and `data/a, b:c` are bind mounts, `data/memory` is a tmpfs, and `settings` is a mounted file."""
     project.write(

@@ -43,6 +43,7 @@ def serve_sources(job: Job) -> dict[str, bytes]:
     cache = _BytecodeCache(job.bytecode)
     loader: Any = SourceFileLoader
     get_data, get_code = loader.get_data, loader.get_code
+    stamps = {path: _stamp(job.paths.in_trial(path)) for path in job.sources}
 
     def data_of(self: SourceFileLoader, path: str) -> bytes:
         data: bytes
@@ -52,7 +53,9 @@ def serve_sources(job: Job) -> dict[str, bytes]:
             data = get_data(self, path)
         else:
             real = job.paths.real(os.path.realpath(path))
-            data = job.sources[real] if real in job.sources else get_data(self, path)
+            # If the program writes the file anew, as `%%writefile` does, an edit would not last, and must not count.
+            is_served = real in stamps and stamps[real] == _stamp(job.paths.in_trial(real))
+            data = job.sources[real] if is_served else get_data(self, path)
             loaded[real] = hashlib.sha256(data).digest()
             if real in job.sources:
                 for name in {path, absolute(path)}:
@@ -76,6 +79,13 @@ def serve_sources(job: Job) -> dict[str, bytes]:
     loader.get_data, loader.get_code = data_of, code_of
     loader.set_data = lambda self, path, data, **_: cache.put(os.fsencode(path), bytes(data))
     return loaded
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        return status.st_mtime_ns, status.st_size
+    return None
 
 
 def _is_users(loader: SourceFileLoader) -> bool:
