@@ -1,16 +1,19 @@
 """What `fix` does differently on Windows and macOS, with the parts of those systems that it meets imitated."""
 
+import contextlib
 import ntpath
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import pytest
 
 from torchsan.fix.contain import base, copies
 from torchsan.fix.contain.places import Places
+from torchsan.fix.contain.scratch import Scratch
 
 
 def python(folder, program, **variables):
@@ -46,6 +49,13 @@ def test_the_profile_for_macos_allows_writes_only_to_scratch_caches_and_devices(
     [pattern] = re.findall(f"regex #{string}", allowing)
     assert re.match(pattern, "/private/var/folders/ab/cd/C/com.apple.metal/shaders")
     assert not re.match(pattern, "/private/var/folders/ab/cd/T/project/model.pt")
+
+
+def test_on_macos_a_socket_fits_into_the_temporary_folder_of_a_run(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/var/folders/zz/zyxvpxvq6csfxvn_n0000000000000/T")
+    with contextlib.closing(Scratch()) as scratch:
+        folder = copies.SandboxCopy(scratch, Places("/project", ["/project"], []))._temporary
+    assert len(f"{folder}/torch-shm-dir-XXXXXX/manager.sock") < 104
 
 
 LAB_AS_ON_WINDOWS = """

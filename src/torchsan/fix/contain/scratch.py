@@ -15,7 +15,7 @@ class Scratch:
     """A small process waits beside `fix`, and removes the folder even if `fix` is killed."""
 
     def __init__(self) -> None:
-        self.folder = os.path.realpath(tempfile.mkdtemp(prefix="torchsan-"))
+        self.folder = os.path.realpath(tempfile.mkdtemp(prefix="torchsan-", dir=_parent_folder()))
         self._cleaner = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, self.folder],
             stdin=subprocess.PIPE,
@@ -37,6 +37,13 @@ class Scratch:
         remove(self.folder)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._cleaner.wait(5)
+
+
+def _parent_folder() -> str:
+    """A run's TMPDIR lies in scratch. Below macOS's own, a DataLoader's sockets would get too long a path."""
+    folder = tempfile.gettempdir()
+    is_macos_default = folder.removeprefix("/private").startswith("/var/folders/")
+    return "/tmp" if is_macos_default and os.access("/tmp", os.W_OK) else folder
 
 
 def remove(path: str) -> None:
