@@ -302,6 +302,30 @@ def test_hard_links_stay_one_file(project):
     assert (project.path / "train.py").samefile(project.path / "twin.py")
 
 
+@pytest.mark.parametrize("obstacle", ["read-only folder", "full disk"])
+def test_if_the_second_file_cannot_be_written_the_first_stays_or_is_named(project, obstacle):
+    project.write("train.py", LOST, "import parts.second")
+    project.write("parts/second.py", LOST)
+    project.prelude = """if True:
+        import errno, os
+        access, replace = os.access, os.replace
+        def fail_for_the_second(source, target):
+            if str(target).endswith("second.py"):
+                raise OSError(errno.ENOSPC, "no room")
+            replace(source, target)
+        os.replace = fail_for_the_second
+    """
+    if obstacle == "read-only folder":  # a mode would not stop root
+        project.prelude += """
+        os.access = lambda path, mode: access(path, mode) and not (mode == os.W_OK and str(path).endswith("parts"))
+        """
+    done = project.fix("--write", "train.py")
+    is_written = obstacle == "full disk"
+    assert (done.returncode, project.read("parts/second.py")) == (2, LOST), done.stderr
+    assert project.read("train.py").startswith(MENDED if is_written else LOST)
+    assert ("written before that: train.py" in done.stderr) == is_written
+
+
 def test_one_patch_holds_files_of_several_encodings(project):
     files = {
         "train.py": ("# coding: latin-1\nimport gr\xf6\xdfe, marked\n", "latin-1", "\n"),

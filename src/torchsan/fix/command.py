@@ -18,6 +18,7 @@ from torchsan.fix.lab import Lab
 from torchsan.runner import Target, TargetError
 from torchsan.source.edits import check_writable, uninterrupted, write_source
 from torchsan.source.files import SourceError
+from torchsan.source.paths import shown
 
 if TYPE_CHECKING:
     from torchsan.fix.mending import Outcome
@@ -98,14 +99,18 @@ def _is_writable(path: str) -> bool:
 def _write(draft: Draft) -> bool:
     """All files or none, as far as can be known beforehand."""
     files = [(draft.originals.source(path), text) for path, text in draft.texts.items()]
+    written = []
     try:
         for source, text in files:
             check_writable(source, text)
         with uninterrupted():
             for source, text in files:
                 write_source(source, text)
+                written.append(shown(source.path))
     except SourceError as error:
         _say(f"torchsan: error: {inert(str(error))}")
+        if written:
+            _progress(f"written before that: {', '.join(written)}")
         return False
     return True
 

@@ -129,6 +129,8 @@ def check_writable(source: Source, text: str) -> bytes:
         raise SourceError(source.path, f"{reason}, so it was left alone")
     if not mode & 0o222 or not os.access(source.path, os.W_OK):
         raise SourceError(source.path, "is read-only, so it was left alone")
+    if not os.access(os.path.dirname(os.path.realpath(source.path)), os.W_OK):  # for the new file, or the backup
+        raise SourceError(source.path, "is in a read-only folder, so it was left alone")
     return data
 
 
