@@ -294,6 +294,11 @@ def test_a_wrong_call_gets_one_clear_line(project):
     assert (done.returncode, done.stderr.splitlines()[-1]) == (2, "torchsan: error: No module named no_such_module")
 
 
+def test_the_evidence_for_an_unused_result_names_the_program_that_it_was_compared_with(project):
+    project.write("train.py", "import torch\nx = torch.arange(4.0)\nx.clamp(0, 1)\nprint(x)\n")
+    assert "equal those of the original, with the call made in place" in project.fix("train.py").stderr
+
+
 def test_hard_links_stay_one_file(project):
     project.write("train.py", LOST)
     os.link(project.path / "train.py", project.path / "twin.py")

@@ -192,7 +192,8 @@ def unused_result(scene: Scene) -> Iterator[Plan | Choice]:
         changed = Proposal("change the tensor itself", in_place)
         dilemma = "an alias sees the tensor too: these edits both run, and give different results"
         proposals = [*kept, changed] if isinstance(receiver, ast.Name) else [changed, *kept]
-        yield Plan(proposals, changed, rivals=kept * isinstance(receiver, ast.Name), dilemma=dilemma)
+        reference = Proposal("the original, with the call made in place", in_place)
+        yield Plan(proposals, reference, rivals=kept * isinstance(receiver, ast.Name), dilemma=dilemma)
     # The tensor cannot be written as it is, or the call changes no values.
     yield Plan(kept, is_fallback=True)
     if in_place and not is_in_forward(node):
