@@ -310,7 +310,8 @@ def test_a_fault_in_the_journal_stops_no_watched_run_and_spoils_no_protected_gra
     monkeypatch.setattr(journal.Journal, "keep", lambda *_: 1 / 0)
     with pytest.warns(RuntimeWarning, match="torchsan itself"), torchsan.watch():
         assert program() == [5, 1]
-    with pytest.raises(RuntimeError, match="ZeroDivisionError"), torchsan.protect():
+    refused = pytest.raises(RuntimeError, match="ZeroDivisionError")
+    with pytest.warns(RuntimeWarning, match="torchsan itself"), refused, torchsan.protect():
         program()
 
 

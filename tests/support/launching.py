@@ -1,5 +1,6 @@
 """What the tests of `torchsan run` with several processes share."""
 
+import atexit
 import contextlib
 import json
 import os
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import venv
 from pathlib import Path
@@ -42,9 +44,17 @@ def run(folder, *words, **options):
     return finish(folder, start(folder, *words, **options))
 
 
-def start(folder, *words, python=sys.executable, env=None):
+def _temporary(folder):
+    """A short path to the folder's `tmp`, since the path of a socket has a limit that pytest's folders pass."""
     (folder.path / "tmp").mkdir(exist_ok=True)
-    variables = {"PATH": os.path.dirname(python) + os.pathsep + os.environ["PATH"], "TMPDIR": str(folder.path / "tmp")}
+    holder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, holder)
+    os.symlink(folder.path / "tmp", link := os.path.join(holder, "t"))
+    return link
+
+
+def start(folder, *words, python=sys.executable, env=None):
+    variables = {"PATH": os.path.dirname(python) + os.pathsep + os.environ["PATH"], "TMPDIR": _temporary(folder)}
     variables["IPYTHONDIR"] = str(folder.path / "ipython")
     with open(folder.path / "stdout", "w") as out, open(folder.path / "stderr", "w") as err:
         return subprocess.Popen(

@@ -58,8 +58,14 @@ class Journal:
         self._saves[weakref.ref(save, self._saves.pop)] = None
 
     def live(self, *, oldest_first: bool = False, most: int | None = None) -> Iterator[Save]:
-        references = list(islice(self._saves if oldest_first else reversed(self._saves), most))  # saves die at any time
-        return (save for reference in references if (save := reference()) is not None)
+        while True:
+            try:
+                references = list(islice(self._saves if oldest_first else reversed(self._saves), most))
+            except RecursionError:
+                raise
+            except RuntimeError:  # a save has died just now, in another thread or in the garbage collector
+                continue
+            return (save for reference in references if (save := reference()) is not None)
 
     def keep(self, write: Write, moving: Counter | None) -> tuple[Cause | None, list[Save]]:
         """Log what the write destroys, or copy the saves that it touches, whichever is smaller.
