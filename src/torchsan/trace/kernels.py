@@ -141,7 +141,7 @@ class _Kernel:
     def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with self._untraced(), no_torch_function():
             try:
-                is_recorded = is_grad_enabled() and _requires_grad((*args, *kwargs.values()))
+                is_recorded = is_grad_enabled() and _requires_grad((*args, *kwargs.values()) if kwargs else args)
                 needs_mode = is_recorded or is_in_forward_mode() or _has_wrappers(keys)
                 is_ignored = not needs_mode and self.operator.writes_only_self and is_scratch(args[0])
             except Exception as error:

@@ -261,6 +261,12 @@ TABLE = (
         )
         for name in ("state_dict", "load_state_dict")
     ),
+    Patch(
+        "torch.optim:Optimizer.zero_grad",
+        training.clearing,
+        "not to trace its look at each gradient",
+        _falls_back("a step is a little slower"),
+    ),
     *_optimizer_patches(),
     # The fast way of tracing
     Patch(

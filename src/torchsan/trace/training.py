@@ -162,6 +162,19 @@ def gathering(original: Function) -> Function:
     return gather
 
 
+def clearing(original: Function) -> Function:
+    """Wraps `zero_grad`. Unless it is told to fill the gradients, it only drops them, with two calls for each."""
+
+    def zero_grad(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        only_drops = (*args, kwargs.get("set_to_none", True))[0]
+        if is_dynamo_compiling() or thread.observer is None or events.followed or not only_drops:
+            return original(self, *args, **kwargs)
+        with calls.paused():
+            return original(self, *args, **kwargs)
+
+    return zero_grad
+
+
 def constructing_module(original: Function) -> Function:
     def __init__(self: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)

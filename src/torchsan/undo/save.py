@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -106,7 +107,7 @@ class Save:
     def __init__(self, version: int) -> None:
         call = events.thread.call
         self.version = version
-        self.site = call.site if call else here()
+        self.site = call.site if call else here(sys._getframe(3))  # past this, its caller and the hook
         self.operation = call.name if call else None
         self.stake: Stake | None = stake()
 

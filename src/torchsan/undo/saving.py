@@ -13,13 +13,13 @@ from torchsan.regions.region import Region
 from torchsan.source.sites import locate
 from torchsan.trace import faults, hooks, node_names
 from torchsan.trace.devices import is_capturing, journal_syncs
-from torchsan.trace.introspection import version_counter
 from torchsan.trace.locking import lock
 from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of, sparse_parts_of
 from torchsan.trace.private import (
     as_parameter,
     is_custom,
     is_in_forward_mode,
+    own_version,
     root_of,
     running_node,
     sequence_number,
@@ -45,7 +45,7 @@ REFILLED = "its storage was freed, and has not been refilled with the same value
 def save_of(tensor: Tensor, ledger: Ledger | None, *, is_kept_by_others: bool = False) -> Save:
     """Start to keep track of a tensor that autograd is saving."""
     # Autograd saves no inference tensor, but a checkpointed function may read one.
-    save = Save(version_of(tensor) if is_kept_by_others else version_counter(tensor))
+    save = Save(version_of(tensor) if is_kept_by_others else own_version(tensor))
     save.ledger = ledger
     try:
         _track(save, tensor, is_kept_by_others)
@@ -211,7 +211,7 @@ def value_of(save: Save) -> Tensor:
     if save.rehooked is not None:
         hooks.hand_over(None)
         return save.rehooked[1](save.rehooked[0])
-    if tensor is not None and save.is_calm and version_counter(tensor) == save.version and not _is_unguarded(save):
+    if tensor is not None and save.is_calm and own_version(tensor) == save.version and not _is_unguarded(save):
         hooks.hand_over(save.outfit if save.original is None else save.original)
         return tensor
     tensor = _restored(save) if save.ledger else _as_plain(save)
