@@ -107,7 +107,7 @@ class Save:
     def __init__(self, version: int) -> None:
         call = events.thread.call
         self.version = version
-        self.site = call.site if call else here(sys._getframe(3))  # past this, its caller and the hook
+        self.site = call.site if call else here(sys._getframe(2))  # the two below it are ours
         self.operation = call.name if call else None
         self.stake: Stake | None = stake()
 
