@@ -41,10 +41,11 @@ _NOT_BROKEN = {
     "they make the program's own call": """
         WritingOperator.run _Kernel._call call_under _moving_versions follow _run _run_forward with_originals
         push_foreign pop_foreign _Custom.pack _Checkpoint.pack warning.<locals>.show constructing_ctx.<locals>.__init__
+        never_compiled.<locals>.with_compiler_off
     """,
     "they switch PyTorch's own state, or read it": """
         stack _set_stack paused.__enter__ paused.__exit__ _Paused.__enter__ _Paused.__exit__ unobserved.__exit__
-        push pop top lift lower current version_of
+        push pop top listed _is_empty lift lower current version_of
     """,
     "they catch the faults of others": """
         tell broadcast report_call _begin _conclude _contained contained.<locals>.containing is_the_programs
@@ -86,6 +87,11 @@ def name_of(code):
     return f"{code.co_filename.removeprefix(OURS)}:{code.co_qualname}:{code.co_firstlineno}"
 
 
+def only_passes_on(code):
+    """`with_compiler_off` is the wrapper that `never_compiled` needs on older releases."""
+    return code.co_filename in (contextlib.__file__, functools.__file__) or code.co_name == "with_compiler_off"
+
+
 def functions_called(host):
     """For each stage, the functions of ours that others of ours call. The rest are the entry points themselves."""
     stages, called = [], set()
@@ -93,7 +99,7 @@ def functions_called(host):
     def profile(frame, event, argument):
         if event == "call" and stages and frame.f_code.co_filename.startswith(OURS):
             caller = frame.f_back
-            while caller and caller.f_code.co_filename in (contextlib.__file__, functools.__file__):
+            while caller and only_passes_on(caller.f_code):
                 caller = caller.f_back
             if caller and caller.f_code.co_filename.startswith(OURS):
                 called.add((stages[-1], name_of(frame.f_code)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.autograd.graph import saved_tensors_hooks
 
-from torchsan.trace import threads
+from torchsan.trace import faults, threads
 from torchsan.trace.private import C
 from torchsan.trace.support import UnsupportedTorch
 
@@ -37,7 +37,11 @@ def listed() -> list[Functions]:
     """This thread's hooks, as far as they are known. An engine's thread starts from those of its caller."""
     if not IS_LISTED:
         return []
-    return [pair for caller in threads.engine_callers()[:1] for pair in caller.hooks] + _state.pushed
+    try:
+        return [pair for caller in threads.engine_callers()[:1] for pair in caller.hooks] + _state.pushed
+    except Exception as error:
+        faults.report_or_raise(error)
+        return list(_state.pushed)
 
 
 def push(pack: Function, unpack: Function) -> None:
