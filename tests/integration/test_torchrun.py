@@ -91,7 +91,7 @@ def launch(tmp_path, behind, *words):
 )
 def test_steps_waits_for_a_slower_rank_and_ends_torchrun_quietly(tmp_path, launcher):
     done, report = launch(tmp_path, "time.sleep(3)", "--steps=2", *launcher)
-    assert (done.returncode, done.stdout) == (1, "saved saved "), done.stderr
+    assert (done.returncode, done.stdout.count("saved ")) == (1, 2), done.stderr  # some releases of gloo print too
     assert [(each["kind"], each["ranks"]) for each in report["findings"]] == [("lost-write", [1])]
     assert ("uncovered" in report, "(stopped after 2 steps)" in done.stderr) == (False, True)
 
