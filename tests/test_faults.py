@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import torchsan
-from torchsan.checks import lost
+from torchsan.kinds.lost_write import runtime as lost
 from torchsan.trace import calls, reads
 
 exhaustive = pytest.mark.exhaustive

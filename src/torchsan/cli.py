@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from torchsan import __version__
-from torchsan.findings import kinds
+from torchsan.findings import registry
 from torchsan.findings.formats import FORMATS
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.text import render_fault, wants_color
@@ -48,7 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[0] not in commands:
         if not words[0].startswith("-") or words[0] == "-m":
             is_program = words[0] == "-m" or words[0].endswith(".py")
-            hint = f"did you mean `torchsan run {words[0]}`?" if is_program else kinds.did_you_mean(words[0], commands)
+            hint = (
+                f"did you mean `torchsan run {words[0]}`?" if is_program else registry.did_you_mean(words[0], commands)
+            )
             parser.error(f"unknown command {words[0]!r}; {hint or 'the commands are ' + ', '.join(commands)}")
         parser.parse_args(words[:1])
     name, command = words[0], commands[words[0]]
@@ -69,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             return doctor()
         return _check(options) if name == "check" else _explain(options.kind)
-    except (SettingsError, OutputError, kinds.UnknownKind) as error:
+    except (SettingsError, OutputError, registry.UnknownKind) as error:
         return _fail(error)
     except KeyboardInterrupt:
         sys.excepthook = lambda *_: None  # die of the signal, as a shell expects, but without our traceback
@@ -163,9 +165,9 @@ def _check(options: argparse.Namespace) -> int:
 
 def _explain(name: str | None) -> int:
     if name is None:
-        text = "".join(f"{kind.name:20}{kind.summary}\n" for kind in kinds.KINDS.values())
+        text = "".join(f"{kind.name:20}{kind.summary}\n" for kind in registry.KINDS.values())
     else:
-        text = kinds.lookup(name).page()
+        text = registry.lookup(name).page()
     if name is not None and wants_color(sys.stdout):
         from rich.console import Console
         from rich.markdown import Markdown
@@ -222,7 +224,7 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: -"):
             flag = message.split()[2].partition("=")[0]
-            hint = kinds.did_you_mean(flag, self._option_string_actions)
+            hint = registry.did_you_mean(flag, self._option_string_actions)
             message += f"; {hint}" if hint else ""
         super().error(inert(message))
 

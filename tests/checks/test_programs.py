@@ -6,7 +6,7 @@ import re
 import pytest
 from support.programs import HOME, blamed, for_any_device, found, run
 
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 
 PROGRAMS = sorted(HOME.rglob("*.py"))
 DEVICE_SAMPLE = set(random.Random(0).sample(PROGRAMS, 100))

@@ -10,7 +10,7 @@ import torch
 from support.programs import HOME, run
 
 import torchsan
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 
 
 def only_finding(name):

@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torchsan
-from torchsan.checks import lost
+from torchsan.kinds.lost_write import runtime as lost
 from torchsan.undo import journal
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from torchsan.cli import main
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from rich.text import Text
 from torchsan.findings.finding import Finding, Related
 from torchsan.findings.formats import FORMATS, render, render_text
 from torchsan.findings.formats.json import load_findings
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 from torchsan.findings.report import Report
 from torchsan.regions.picture import Picture
 from torchsan.source import paths

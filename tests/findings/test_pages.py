@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 
 ERRORS = {
     "saved-overwritten": "modified by an inplace operation",

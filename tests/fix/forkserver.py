@@ -9,7 +9,7 @@ import traceback
 
 import torch._dynamo  # noqa: F401
 
-import torchsan.fix.mending
+import torchsan.fix.loop
 import torchsan.fix.trial.clues
 from torchsan import cli
 from torchsan.source import paths

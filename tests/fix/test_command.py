@@ -262,15 +262,15 @@ def test_mode_link_encoding_line_ends_and_comments_are_kept(project):
 def test_a_file_that_changed_meanwhile_is_refused(project, when):
     project.write("train.py", LOST)
     project.prelude = f"""if True:
-        from torchsan.fix.lab import Lab
-        run = Lab.run
+        from torchsan.fix.trial_runner import TrialRunner
+        run = TrialRunner.run
         def run_and_edit(lab, *args, **options):
             result = run(lab, *args, **options)
             if lab.count == {1 if when == "first run" else 2}:
                 with open("train.py", "a") as file:
                     file.write("# mine\\n")
             return result
-        Lab.run = run_and_edit
+        TrialRunner.run = run_and_edit
     """
     done = project.fix("--write", "train.py")
     assert done.returncode == (1 if when == "first run" else 2)

@@ -60,16 +60,16 @@ def test_on_macos_a_socket_fits_into_the_temporary_folder_of_a_run(monkeypatch):
 
 LAB_AS_ON_WINDOWS = """
 import contextlib, os, sys, tempfile, types
-from torchsan.fix import lab
+from torchsan.fix import trial_runner
 from torchsan.fix.contain import processes
 from torchsan.fix.draft import Draft
 from torchsan.runner import Target
 
-lab.sys = processes.sys = types.SimpleNamespace(platform="win32", executable=sys.executable, path=sys.path)
+trial_runner.sys = processes.sys = types.SimpleNamespace(platform="win32", executable=sys.executable, path=sys.path)
 os.environ["TORCHSAN_CONTAINMENT"] = "copy"
 del os.fork, os.killpg, os.setsid
 def outputs(count):
-    with contextlib.closing(lab.Lab(Target("train.py"), None, lambda _: None)) as runs:
+    with contextlib.closing(trial_runner.TrialRunner(Target("train.py"), None, lambda _: None)) as runs:
         return ascii([runs.run(Draft(), "a test", again=bool(number)).output for number in range(count)])
 """
 

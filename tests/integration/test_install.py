@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 
 pytestmark = pytest.mark.exhaustive
 

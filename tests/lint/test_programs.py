@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.lint import execute, findings_in
 
-from torchsan.findings.kinds import KINDS
+from torchsan.findings.registry import KINDS
 
 FOLDER = Path(__file__).parent / "programs"
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 from torchsan.trace import events, private, tracer
-from torchsan.trace.memory import memory_of
 from torchsan.trace.scope import Scope
+from torchsan.trace.storage_records import record_of
 
 
 def hooks(pack, unpack=lambda t: t):
@@ -73,7 +73,7 @@ def test_writes_that_move_no_version():
 def test_a_storage_object_lives_as_long_as_its_memory():
     x = torch.ones(2)
     x.untyped_storage().mark = 1
-    storage, view = memory_of(x).storage, x.data[1:].data
+    storage, view = record_of(x).storage, x.data[1:].data
     assert private.tensors_on(storage()) == 2
     del x
     assert view.resize_(100).untyped_storage().mark == 1
@@ -125,7 +125,7 @@ def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
 
 def test_a_storage_with_a_record_or_an_alias_is_never_taken_for_scratch_space():
     recorded, aliased = torch.ones(2), torch.ones(2)
-    memory_of(recorded)
+    record_of(recorded)
     assert not private.is_untouched(recorded)
     assert not private.is_untouched(aliased.data)
     assert not private.is_untouched(torch.eye(2).to_sparse())

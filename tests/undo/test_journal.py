@@ -12,7 +12,7 @@ import torchsan
 from torchsan.checks.session import Session
 from torchsan.findings.report import Report
 from torchsan.regions.region import Region
-from torchsan.trace.memory import memory_of
+from torchsan.trace.storage_records import record_of
 from torchsan.trace.writes import Write
 from torchsan.undo.cover import Cover
 
@@ -88,7 +88,7 @@ def test_a_cover_holds_exactly_what_was_added(layouts):
     for offset, size, stride in layouts:
         cover.add(Region(offset, (size,), (stride,), 4), storage.nbytes)
         expected.as_strided((size,), (stride,), offset).fill_(True)
-    assert [cover.may_meet(Write("zero_", each, memory_of(each))) for each in storage] == expected.tolist()
+    assert [cover.may_meet(Write("zero_", each, record_of(each))) for each in storage] == expected.tolist()
 
 
 @pytest.mark.parametrize("context", [torchsan.protect, torchsan.watch])

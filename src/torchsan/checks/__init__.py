@@ -1,1 +1,1 @@
-"""Events in, findings out: one file for each family of kinds."""
+"""The engine of `run` and `watch`: it starts the runtime checks of the kinds, and has what they share."""

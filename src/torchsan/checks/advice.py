@@ -18,7 +18,7 @@ from torchsan.checks.syntax import (
     quote,
     written_by,
 )
-from torchsan.trace.sites import Site
+from torchsan.trace.sites import CallSite
 
 _SIGNS: dict[type, str] = {
     ast.Add: "+",
@@ -36,7 +36,7 @@ _SIGNS: dict[type, str] = {
 PROTECT = "or keep the line as it is, inside `with torchsan.protect():`"
 
 
-def out_of_place(site: Site, module: str | None = None) -> str | None:
+def out_of_place(site: CallSite, module: str | None = None) -> str | None:
     """A help line that makes this write into a new tensor, where its spelling has such a twin."""
     if module and "inplace=True" in module:
         path, _, described = module.rpartition(": ")
@@ -46,7 +46,7 @@ def out_of_place(site: Site, module: str | None = None) -> str | None:
     return offer("make a new tensor instead", source) if source else None
 
 
-def _rewritten(site: Site) -> str | None:
+def _rewritten(site: CallSite) -> str | None:
     node, code = node_of(site), site.code
     target = written_by(node)
     if node is None or target is None:
@@ -72,7 +72,7 @@ def _rewritten(site: Site) -> str | None:
     return call
 
 
-def copy_first(site: Site) -> str:
+def copy_first(site: CallSite) -> str:
     """A help line that gives the write a tensor of its own."""
     target = written_by(node_of(site)) if site.is_direct else None
     while isinstance(target, ast.Subscript):

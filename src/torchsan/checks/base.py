@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from torchsan.findings.finding import Finding, Related, Role
 from torchsan.findings.formats import render_text
 from torchsan.findings.formats.escape import inert
+from torchsan.findings.kind import Kind
 from torchsan.findings.report import Report
 from torchsan.source.files import is_notebook
 from torchsan.source.location import Location
@@ -15,28 +16,28 @@ from torchsan.source.paths import shown
 from torchsan.source.sites import locate
 from torchsan.trace import events, faults
 from torchsan.trace.events import Listener
-from torchsan.trace.sites import Site, Spot
+from torchsan.trace.sites import CallSite, Instruction
 
-Place = Site | Spot | Location
+Locatable = CallSite | Instruction | Location
 OnError = Callable[[Finding, BaseException], object]
 
 
-def location_of(place: Place) -> Location:
+def location_of(place: Locatable) -> Location:
     return place if isinstance(place, Location) else locate(place.code, place.lasti)
 
 
-def related(role: Role, message: str, place: Place | None) -> list[Related]:
+def related(role: Role, message: str, place: Locatable | None) -> list[Related]:
     return [Related(role, message, location_of(place))] if place is not None else []
 
 
-class Desk:
+class Reporter:
     """Where one session's checks file their findings."""
 
     def __init__(self, report: Report, *, brief_notes: bool = False, on_error: OnError | None = None) -> None:
         self.report, self._brief_notes, self._on_error = report, brief_notes, on_error or self._add_note
         self._filed: set[tuple[str, Location]] = set()
 
-    def counts_repeat(self, kind: str, place: Place) -> bool:
+    def counts_repeat(self, kind: str, place: Locatable) -> bool:
         """If this was filed before, count it, and spare the caller the work of describing it again."""
         location = location_of(place)
         if (kind, location) not in self._filed:
@@ -62,9 +63,9 @@ class Desk:
         self._explained(error).add(self)
 
     @staticmethod
-    def _explained(error: BaseException) -> _Desks:
-        desks: _Desks = vars(error).setdefault("_torchsan", _Desks())
-        return desks
+    def _explained(error: BaseException) -> _Reporters:
+        reporters: _Reporters = vars(error).setdefault("_torchsan", _Reporters())
+        return reporters
 
     def _add_note(self, finding: Finding, error: BaseException) -> None:
         at = finding.location
@@ -75,17 +76,23 @@ class Desk:
             error.add_note(note)
 
 
-class _Desks(set[Desk]):
+class _Reporters(set[Reporter]):
     def __reduce__(self) -> tuple[Any, ...]:
         return set, ()  # an exception may be sent to another process
 
 
 class Check(Listener):
-    kinds: ClassVar[tuple[str, ...]] = ()
+    """Listens to a running program, and files the findings of one kind. If it raises, it is switched off."""
 
-    def __init__(self, desk: Desk) -> None:
-        self.desk = desk
+    kind: ClassVar[Kind | None] = None
+    """None for one that only keeps records for other checks."""
+    needs: ClassVar[tuple[type[Check], ...]] = ()
+    """Such record keepers. A session makes one of each, and passes them to `__init__` after the reporter."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.reporter = reporter
         self.is_active = False
+        self.needed_by: list[Check] = []
 
     def start(self) -> None:
         self.is_active = True
@@ -101,16 +108,21 @@ class Check(Listener):
     def faulted(self, error: Exception) -> None:
         """The program goes on, without this check."""
         faults.raise_if_the_programs(error)
-        report = self.desk.report
+        report = self.reporter.report
         report.add_fault(error)
-        if self.is_active and self.kinds:
-            report.uncovered.append(f"a check for {', '.join(self.kinds)} was switched off by a fault")
-        self.stop()
+        for check in self, *self.needed_by:
+            if check.is_active and check.kind:
+                report.uncovered.append(f"a check for {check.kind.name} was switched off by a fault")
+            check.stop()
+
+    def counts_repeat(self, place: Locatable) -> bool:
+        """If this place was reported before, count it, and spare the caller the work of describing it again."""
+        assert self.kind
+        return self.reporter.counts_repeat(self.kind.name, place)
 
     def found(
         self,
-        kind: str,
-        place: Place,
+        place: Locatable,
         message: str,
         label: str = "",
         *,
@@ -120,7 +132,8 @@ class Check(Listener):
     ) -> None:
         if not self.is_active:  # notes on long-lived memory outlast a session
             return
+        assert self.kind
         places = list(also)
-        if isinstance(place, Site) and place.library:
+        if isinstance(place, CallSite) and place.library:
             places += related("library", "it happens in this line of a library", place.library)
-        self.desk.file(Finding(kind, message, location_of(place), label, places, **details), error)
+        self.reporter.file(Finding(self.kind.name, message, location_of(place), label, places, **details), error)

@@ -11,34 +11,34 @@ from torchsan.regions.picture import Picture
 from torchsan.regions.region import Region
 from torchsan.regions.slices import as_index
 from torchsan.trace.devices import is_capturing
-from torchsan.trace.memory import Form
 from torchsan.trace.private import unobserved
 from torchsan.trace.selection import Selection
+from torchsan.trace.storage_records import ViewSpec
 from torchsan.trace.writes import LARGEST_MASK, written_mask
 
 
 class Elements(NamedTuple):
-    whole: Form
+    whole: ViewSpec
     amount: int | None
     """None where counting would take too long."""
     subscript: str | None = None
     picture: Picture | None = None
 
     @staticmethod
-    def of_region(part: Region, whole: Form) -> Elements:
+    def of_region(part: Region, whole: ViewSpec) -> Elements:
         amount = shared(part, whole.region)
         if amount == whole.region.numel:
             return Elements(whole, amount)
         return Elements(whole, amount, as_index(part, whole.region), Picture.of_region(part, whole.region))
 
     @staticmethod
-    def of_mask(mask: Tensor, whole: Form) -> Elements:
+    def of_mask(mask: Tensor, whole: ViewSpec) -> Elements:
         with unobserved():
             amount = int(mask.sum())
             return Elements(whole, amount, None, Picture.of_mask(mask) if 0 < amount < mask.numel() else None)
 
     @staticmethod
-    def of_write(part: Region, selection: Selection | None, whole: Form) -> Elements:
+    def of_write(part: Region, selection: Selection | None, whole: ViewSpec) -> Elements:
         region = whole.region
         size = max(part.span[1], region.span[1]) // region.itemsize
         if selection is None or part.itemsize != region.itemsize or size > LARGEST_MASK:

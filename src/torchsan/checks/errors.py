@@ -7,20 +7,27 @@ from functools import cached_property
 from itertools import takewhile
 from types import FrameType
 
+from torch import Tensor
+
 from torchsan.checks.base import Check
 from torchsan.checks.handlers import has_fallback, may_catch
 from torchsan.trace.context import running_module
-from torchsan.trace.events import Backward, Call
-from torchsan.trace.sites import LIBRARY, USER, Site, Spot, owners, site_in, trail_of
+from torchsan.trace.events import Backward, Call, tensors_in
+from torchsan.trace.sites import LIBRARY, USER, CallSite, Instruction, owners, site_in, trail_of
 
 
 @dataclass
 class Failure:
     error: BaseException
-    site: Site
+    site: CallSite
     trail: list[tuple[FrameType, int]]
     call: Call | None
     """The call that failed, if it was seen."""
+
+    @property
+    def target(self) -> Tensor | None:
+        """What the call was about to write to."""
+        return next(tensors_in(self.call.target), None) if self.call else None
 
     @cached_property
     def module(self) -> str | None:
@@ -39,7 +46,7 @@ class ErrorCheck(Check):
         self.escaped(error)
 
     def escaped(self, error: BaseException, call: Call | None = None) -> None:
-        if not isinstance(error, RuntimeError | TypeError | IndexError) or self.desk.has_explained(error):
+        if not isinstance(error, RuntimeError | TypeError | IndexError) or self.reporter.has_explained(error):
             return
         trail = trail_of(error)
         site = site_in(trail)
@@ -48,12 +55,14 @@ class ErrorCheck(Check):
         if call is not None and may_catch(_library_lines(trail), error):
             return  # if it gets out, it is explained then
         if call is not None and has_fallback(site):
-            self.desk.dismiss(error)
+            self.reporter.dismiss(error)
         else:
             self.explain(Failure(error, site, trail, call))
 
 
-def _library_lines(trail: list[tuple[FrameType, int]]) -> list[Spot]:
+def _library_lines(trail: list[tuple[FrameType, int]]) -> list[Instruction]:
     """Those between the failure and the user's own code."""
-    inner = takewhile(lambda spot: owners[spot.code.co_filename] != USER, (Spot(f.f_code, at) for f, at in trail))
-    return [spot for spot in inner if owners[spot.code.co_filename] == LIBRARY]
+    inner = takewhile(
+        lambda instruction: owners[instruction.code.co_filename] != USER, (Instruction(f.f_code, at) for f, at in trail)
+    )
+    return [instruction for instruction in inner if owners[instruction.code.co_filename] == LIBRARY]

@@ -16,10 +16,17 @@ from torchsan.source.sites import locate
 from torchsan.trace import events, faults
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Call, Listener
-from torchsan.trace.memory import Form, Memory, is_exposed, may_be_written_unseen, memory_of, parts_of
 from torchsan.trace.private import never_compiled, no_torch_function, unobserved, version_of
 from torchsan.trace.scope import Scope
-from torchsan.trace.sites import Site, here
+from torchsan.trace.sites import CallSite, here
+from torchsan.trace.storage_records import (
+    StorageRecord,
+    ViewSpec,
+    is_exposed,
+    may_be_written_unseen,
+    parts_of,
+    record_of,
+)
 from torchsan.trace.writes import FLATTENING, Write
 from torchsan.undo.copies import are_identical, fingerprint_of
 
@@ -30,14 +37,14 @@ class _Frozen(NamedTuple):
     name: str
     tensor: Tensor
     storage: UntypedStorage
-    form: Form
+    view_spec: ViewSpec
     fingerprint: Tensor
     """To notice at the end what could not be heard."""
     version: int
 
     def region_in(self, storage: UntypedStorage) -> Region | None:
         """Where it lies in this storage. `from_numpy` and DLPack make other storages over the same memory."""
-        region = self.form.region
+        region = self.view_spec.region
         if storage is self.storage:
             return region
         shift = self.storage.data_ptr() - storage.data_ptr()
@@ -58,14 +65,14 @@ class _Freezer(Listener):
         with unobserved():
             for name, tensor in named:
                 for part in parts_of(tensor):
-                    if memory_of(part) is not None:
+                    if record_of(part) is not None:
                         self._add(name, part, fingerprint_of(part))
 
     def _add(self, name: str, tensor: Tensor, fingerprint: Tensor) -> None:
-        storage, memory = tensor.untyped_storage(), memory_of(tensor)
-        each = _Frozen(name, tensor, storage, Form.of(tensor), fingerprint, version_of(tensor))
+        storage, record = tensor.untyped_storage(), record_of(tensor)
+        each = _Frozen(name, tensor, storage, ViewSpec.of(tensor), fingerprint, version_of(tensor))
         self._by_storage.setdefault(storage, []).append(each)
-        if memory is not None and is_exposed(memory, storage):
+        if record is not None and is_exposed(record, storage):
             self._reachable.append(each)
 
     def writing_anywhere(self, write: Write) -> None:
@@ -75,11 +82,11 @@ class _Freezer(Listener):
             if write.only_reshapes and write.target is each.tensor and not _keeps_values(write):
                 raise self._error(each, f"`{write.operation}` would change the shape of")
             if region is not None and _touches(write, region):
-                elements = Elements.of_region(write.form.region, each.form._replace(region=region))
+                elements = Elements.of_region(write.view_spec.region, each.view_spec._replace(region=region))
                 where = f"{elements.subscript} of" if elements.subscript and not write.selection else "elements of"
                 raise self._error(each, f"`{write.operation}` would overwrite {where}")
 
-    def moved(self, tensor: Tensor, left: Memory) -> None:
+    def moved(self, tensor: Tensor, left: StorageRecord) -> None:
         """It has the same values in other memory, which is now what must not change."""
         storage = left.storage()
         group = self._by_storage.get(storage, []) if storage is not None else []
@@ -101,13 +108,13 @@ class _Freezer(Listener):
         for each in self._of(tensor):
             if not any(each is known for known in self._reachable):
                 self._reachable.append(each)
-            if hasattr(alias, "flags") and contains(each.form.region, Region.of(tensor)) and alias.flags.writeable:
+            if hasattr(alias, "flags") and contains(each.view_spec.region, Region.of(tensor)) and alias.flags.writeable:
                 call.result = alias = alias.view()  # only a view can be made writeable again
                 alias.flags.writeable = False
                 self._arrays.append(weakref.ref(alias))
 
     def _of(self, tensor: Tensor) -> list[_Frozen]:
-        return self._by_storage.get(tensor.untyped_storage(), []) if memory_of(tensor) else []
+        return self._by_storage.get(tensor.untyped_storage(), []) if record_of(tensor) else []
 
     def thaw(self) -> None:
         for reference in self._arrays:
@@ -124,14 +131,14 @@ class _Freezer(Listener):
 
     def _is_worth_comparing(self, each: _Frozen) -> bool:
         """On a device that means waiting, so a block in a loop does it ever more seldom, unless there is a reason."""
-        tensor, memory = each.tensor, memory_of(each.tensor)
-        is_reachable = memory is not None and may_be_written_unseen(memory, each.storage)
+        tensor, record = each.tensor, record_of(each.tensor)
+        is_reachable = record is not None and may_be_written_unseen(record, each.storage)
         if is_reachable or version_of(tensor) != each.version:
             return not is_capturing(tensor.device)
-        return _syncs.allows(tensor.device, (self._site.spot, each.name))
+        return _syncs.allows(tensor.device, (self._site.instruction, each.name))
 
     def _error(self, each: _Frozen, what: str) -> RuntimeError:
-        text = f"{what} {each.name} ({each.form}), which was frozen at {_place(self._site)}"
+        text = f"{what} {each.name} ({each.view_spec}), which was frozen at {_place(self._site)}"
         return faults.meant(RuntimeError(text))
 
 
@@ -152,13 +159,13 @@ def _touches(write: Write, region: Region) -> bool:
 
 def _may_touch(write: Write, region: Region) -> bool:
     """For a region that begins before the written storage does."""
-    own = write.form.region
+    own = write.view_spec.region
     shift = -region.offset * region.itemsize * own.itemsize
     moved = own._replace(offset=own.offset + shift // own.itemsize)
     return bool(write.count) and overlaps(moved, region._replace(offset=region.offset + shift // region.itemsize))
 
 
-def _place(site: Site) -> str:
+def _place(site: CallSite) -> str:
     location = locate(site.code, site.lasti)
     return f"{location.path}:{location.line}"
 

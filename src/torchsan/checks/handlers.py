@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterable
 
 from torchsan.checks.syntax import ancestors, is_within, node_of, parent_of, scope_of, statement_of, written_by
-from torchsan.trace.sites import Site, Spot
+from torchsan.trace.sites import CallSite, Instruction
 
 _NO_DATA = frozenset({"F", "nn", "print", "torch"})
 
 
-def has_fallback(place: Site | Spot) -> bool:
+def has_fallback(place: CallSite | Instruction) -> bool:
     """Whether the line stands in a short `try` whose handler does the job in another way, or says that it cannot."""
     node = node_of(place)
     if node is None:
@@ -38,10 +38,10 @@ def _is_refusal(statement: ast.AST) -> bool:
     return isinstance(statement, ast.Return) and getattr(statement.value, "value", None) is False
 
 
-def may_catch(spots: Iterable[Spot], error: BaseException) -> bool:
+def may_catch(instructions: Iterable[Instruction], error: BaseException) -> bool:
     """Whether one of these running lines has a handler around it that may keep the error from getting out."""
     names = {kind.__name__ for kind in type(error).__mro__}
-    for node in filter(None, map(node_of, spots)):
+    for node in filter(None, map(node_of, instructions)):
         for outer in ancestors(node):
             if outer is scope_of(node):
                 break

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.memory import Memory, known_memory
+from torchsan.trace.storage_records import StorageRecord, existing_record
 
 MATRIX_PRODUCTS = frozenset({"addbmm", "addmm", "addmv", "baddbmm", "bmm", "matmul", "mm", "mv"})
 CONVERSIONS = frozenset(
@@ -86,14 +86,14 @@ def is_arithmetic(name: str) -> bool:
     return name in _SUMMARIES | _LAYERS | MATRIX_PRODUCTS or (name not in _NO_ARITHMETIC and is_pointwise(name))
 
 
-def only_makes_a_view(call: Call, memory: Memory) -> bool:
+def only_makes_a_view(call: Call, record: StorageRecord) -> bool:
     results = list(tensors_in(call.result))
-    return call.target is None and bool(results) and all(known_memory(each) is memory for each in results)
+    return call.target is None and bool(results) and all(existing_record(each) is record for each in results)
 
 
 def only_takes_the_shape(call: Call) -> bool:
     return call.name.endswith("_like") or call.name.startswith("new_")
 
 
-def writes_to(call: Call, memory: Memory) -> bool:
-    return any(known_memory(each) is memory for each in tensors_in(call.target))
+def writes_to(call: Call, record: StorageRecord) -> bool:
+    return any(existing_record(each) is record for each in tensors_in(call.target))

@@ -7,23 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
-from torchsan.checks.base import Check, Desk, OnError, location_of
-from torchsan.checks.compiled import CompiledOverwrite
-from torchsan.checks.deepcopy import NonleafDeepcopy
-from torchsan.checks.detached import DetachedCopy
-from torchsan.checks.duplicates import Duplicates
+from torchsan.checks.base import Check, OnError, Reporter, location_of
 from torchsan.checks.errors import ErrorCheck
-from torchsan.checks.index_type import IndexType
-from torchsan.checks.kept_unheard import KeptOptimizerState, RefilledArray
-from torchsan.checks.lost import LostWrite
-from torchsan.checks.overlapping import Overlapping
-from torchsan.checks.overwritten import Overwritten
-from torchsan.checks.refused import Refused
-from torchsan.checks.shape_as_data import ShapeAsData
-from torchsan.checks.snapshots import AliasedSnapshot
-from torchsan.checks.stale_graph import StaleGraph
-from torchsan.checks.uninitialized import Uninitialized
-from torchsan.checks.unused import UnusedResult
+from torchsan.findings.registry import KINDS
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
 from torchsan.source.location import Location
@@ -41,29 +27,25 @@ from torchsan.undo.ledger import Ledger
 
 C = TypeVar("C", bound=Check)
 
-CHECKS: tuple[type[Check], ...] = (
-    Overwritten,
-    CompiledOverwrite,
-    StaleGraph,
-    Refused,
-    NonleafDeepcopy,
-    IndexType,
-    Overlapping,
-    LostWrite,
-    UnusedResult,
-    Duplicates,
-    AliasedSnapshot,
-    RefilledArray,
-    KeptOptimizerState,
-    DetachedCopy,
-    Uninitialized,
-    ShapeAsData,
-)
+# Loaded now: an import in the middle of the program would be traced, and may meet its changes to `sys.path`.
+CHECKS: list[type[Check]] = [each for kind in KINDS.values() if (part := kind.load("runtime")) for each in part.CHECKS]
+
+
+def _make_checks(reporter: Reporter) -> list[Check]:
+    """Those of the selected kinds, each after the record keepers that it needs."""
+    made: dict[type[Check], Check] = {}
+    for each in CHECKS:
+        if each.kind and reporter.report.settings.wants(each.kind.name):
+            made |= {needed: needed(reporter) for needed in each.needs if needed not in made}
+            made[each] = each(reporter, *(made[needed] for needed in each.needs))
+            for needed in each.needs:
+                made[needed].needed_by.append(made[each])
+    return list(made.values())
 
 
 class _StepCounter(Check):
-    def __init__(self, desk: Desk, on_backward: Callable[[], object]) -> None:
-        super().__init__(desk)
+    def __init__(self, reporter: Reporter, on_backward: Callable[[], object]) -> None:
+        super().__init__(reporter)
         self._on_backward = on_backward
 
     def backward_finished(self, backward: Backward) -> None:
@@ -88,13 +70,13 @@ class Session:
         on_error: OnError | None = None,
     ) -> None:
         self.report = report
-        self._desk = desk = Desk(report, brief_notes=brief_notes, on_error=on_error)
+        self._reporter = reporter = Reporter(report, brief_notes=brief_notes, on_error=on_error)
         self._ledger = Ledger() if protect else None
-        self._scope = Scope(lambda top: keeper_over(top, self._ledger), hears_calls=True)
-        self._checks = [check(desk) for check in CHECKS if any(map(report.settings.wants, check.kinds))]
+        self._scope = Scope(lambda top: keeper_over(top, self._ledger), traces_calls=True)
+        self._checks = _make_checks(reporter)
         self._on_stop = ExitStack()
         if on_backward:
-            self._checks.append(_StepCounter(desk, on_backward))
+            self._checks.append(_StepCounter(reporter, on_backward))
 
     def start(self) -> None:
         """If this raises, nothing is left on."""
@@ -137,9 +119,9 @@ class Session:
     def protected(self) -> list[tuple[Location, int, int]]:
         """Each line whose writes would have spoilt a save: how many writes, and how many bytes were kept."""
         costs: dict[Location, tuple[int, int]] = {}
-        for spot, (writes, nbytes) in self._ledger.costs.items() if self._ledger else ():
-            earlier = costs.get(location_of(spot), (0, 0))
-            costs[location_of(spot)] = earlier[0] + writes, earlier[1] + nbytes
+        for instruction, (writes, nbytes) in self._ledger.costs.items() if self._ledger else ():
+            earlier = costs.get(location_of(instruction), (0, 0))
+            costs[location_of(instruction)] = earlier[0] + writes, earlier[1] + nbytes
         return [(location, *cost) for location, cost in costs.items()]
 
     def _active(self) -> list[Check]:

@@ -7,19 +7,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
+from torchsan.checks.base import Check, Reporter
+from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.introspection import FOREACH_SUMS
-from torchsan.trace.memory import Memory, known_memory
 from torchsan.trace.nodes import node_number
 from torchsan.trace.private import root_of, running_node
-from torchsan.trace.sites import Site
+from torchsan.trace.sites import CallSite
+from torchsan.trace.storage_records import StorageRecord, existing_record
 from torchsan.undo.save import Save
-
-DESCENTS = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcdiv_", "addcmul_"}) | FOREACH_SUMS
 
 
 class Update(NamedTuple):
-    site: Site
+    site: CallSite
     optimizer: str | None
     """None for a step written by hand."""
     writes: int
@@ -28,42 +27,45 @@ class Update(NamedTuple):
     """For weights without a `.grad`: it is a step only to nodes that are older than the last backward."""
 
 
-class Steps:
-    """The listener that owns this passes its events on, and lends its place among a storage's tags."""
+class Steps(Check):
+    """Keeps each storage's last `Update` for the checks that need it. It reports nothing itself."""
 
-    def __init__(self, owner: Listener) -> None:
-        self._owner = owner
+    before = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcdiv_", "addcmul_"}) | FOREACH_SUMS
+    after = frozenset({"data"})
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
         self._horizon = 0
-        self._through_data: tuple[Memory | None, bool] = None, False
+        self._through_data: tuple[StorageRecord | None, bool] = None, False
 
     def backward_finished(self, backward: Backward) -> None:
         self._horizon = backward.horizon
 
     def stepped(self, step: Step) -> None:
-        site = Site(step.site.code, step.site.lasti)
-        for memory in filter(None, map(known_memory, step.updated)):
-            memory.tags[self._owner] = Update(site, step.optimizer, memory.writes)
+        site = CallSite(step.site.code, step.site.lasti)
+        for record in filter(None, map(existing_record, step.updated)):
+            record.tags[self] = Update(site, step.optimizer, record.writes)
 
-    def took_data(self, call: Call) -> None:
+    def called(self, call: Call) -> None:
         if _is_weight(call.receiver):
-            self._through_data = known_memory(call.receiver), call.receiver.grad is not None
+            self._through_data = existing_record(call.receiver), call.receiver.grad is not None
 
-    def descending(self, call: Call) -> None:
+    def calling(self, call: Call) -> None:
         for target in tensors_in(call.target):
-            memory, root = known_memory(target), root_of(target)
+            record, root = existing_record(target), root_of(target)
             if _is_weight(root) and not torch.is_grad_enabled():
                 has_grad = root.grad is not None
-            elif memory is self._through_data[0]:
+            elif record is self._through_data[0]:
                 has_grad = self._through_data[1]
             else:
                 continue
-            if memory is not None:
+            if record is not None:
                 horizon = None if has_grad else self._horizon
-                memory.tags[self._owner] = Update(call.site, None, memory.writes + 1, horizon)
+                record.tags[self] = Update(call.site, None, record.writes + 1, horizon)
 
     def since(self, save: Save) -> Update | None:
         """Asked while the saving node runs."""
-        update: Update | None = save.memory.tags.get(self._owner) if save.memory else None
+        update: Update | None = save.record.tags.get(self) if save.record else None
         if update is None or update.writes <= save.writes_before:
             return None
         node = running_node()

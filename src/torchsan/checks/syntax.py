@@ -14,7 +14,7 @@ from torchsan.source.files import character_column
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
 from torchsan.source.sites import locate, node_at, text_of
-from torchsan.trace.sites import Site, Spot
+from torchsan.trace.sites import CallSite, Instruction
 
 FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 LOOPS = ast.For, ast.AsyncFor, ast.While
@@ -25,7 +25,7 @@ _METADATA = frozenset(
 _LONGEST_QUOTE = 90
 
 
-def node_of(place: Site | Spot) -> ast.AST | None:
+def node_of(place: CallSite | Instruction) -> ast.AST | None:
     return node_at(place.code, place.lasti)
 
 
@@ -180,7 +180,7 @@ def offer(advice: str, source: str | None) -> str:
     return f"{advice}: `{source}`" if source and len(source) <= _LONGEST_QUOTE else advice
 
 
-def location_near(place: Site | Spot, node: Any) -> Location:
+def location_near(place: CallSite | Instruction, node: Any) -> Location:
     """The range of another node of the same file."""
     near = locate(place.code, place.lasti)
     lines = lines_at(near)
@@ -197,3 +197,8 @@ def location_near(place: Site | Spot, node: Any) -> Location:
         end_column=column(*end_of(node)),
         function=".".join(reversed(names)) or None,
     )
+
+
+def source_of(site: CallSite) -> str:
+    node = node_of(site)
+    return quote(site.code, node) if node else ""

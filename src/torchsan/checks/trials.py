@@ -26,7 +26,7 @@ from torchsan.checks.syntax import (
 )
 from torchsan.source.lines import lines_at
 from torchsan.source.sites import locate
-from torchsan.trace.sites import Spot
+from torchsan.trace.sites import Instruction
 
 _GUARDS = re.compile(r"raises|warn|suppress|assert|profil|record_function|timer", re.IGNORECASE)
 _PURPOSES = re.compile(r"warm_?up|bench|profil|timeit|timed|timing|latency", re.IGNORECASE)
@@ -36,24 +36,24 @@ _DUMMIES = re.compile(r"dummy|example|fake|probe|warm", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
-def is_measured(spot: Spot) -> bool:
+def is_measured(instruction: Instruction) -> bool:
     """Whether the line is timed, or warms something up."""
-    node = node_of(spot)
+    node = node_of(instruction)
     if node is None:
         return False
     statement = statement_of(node)
-    lines = lines_at(locate(*spot))[max(statement.lineno - 2, 0) : statement.end_lineno]
+    lines = lines_at(locate(*instruction))[max(statement.lineno - 2, 0) : statement.end_lineno]
     if _PURPOSES.search(getattr(scope_of(node), "name", "")) or any(map(_COMMENTS.search, lines)):
         return True
     guards = (item for outer in ancestors(node) if isinstance(outer, ast.With) for item in outer.items)
     return any(_GUARDS.search(ast.unparse(each)) for each in guards) or _is_between_clocks(statement)
 
 
-def is_trial(spot: Spot, statement: ast.stmt) -> bool:
+def is_trial(instruction: Instruction, statement: ast.stmt) -> bool:
     """Whether a call is measured, merely repeated, or made to see if it raises."""
     outer = parent_of(statement)
     is_tried = isinstance(outer, ast.Try) and bool(outer.handlers) and len(outer.body) <= 2 and statement in outer.body
-    return is_tried or _is_only_repeated(statement) or is_measured(spot)
+    return is_tried or _is_only_repeated(statement) or is_measured(instruction)
 
 
 def _is_idle(statement: ast.AST) -> bool:
@@ -82,9 +82,9 @@ def _is_between_clocks(statement: ast.stmt) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def is_run_for_shapes(spot: Spot) -> bool:
+def is_run_for_shapes(instruction: Instruction) -> bool:
     """Whether nothing but the shape of this expression's value is used, as when a layer's input width is found."""
-    node = node_of(spot)
+    node = node_of(instruction)
     if not isinstance(node, ast.expr):
         return False
     if any(map(asks_for_metadata, (node, *ancestors(node)))):

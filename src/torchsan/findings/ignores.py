@@ -5,7 +5,7 @@ import tokenize
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from torchsan.findings.kinds import UnknownKind, lookup
+from torchsan.findings.registry import UnknownKind, lookup
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchsan.findings.kinds import UnknownKind, did_you_mean, lookup
+from torchsan.findings.registry import UnknownKind, did_you_mean, lookup
 from torchsan.source.files import SourceError, read_text
 from torchsan.source.paths import START, absolute, is_pseudo, shown
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.text import counted, render_text
 from torchsan.fix.draft import Draft, line_at, relocated
-from torchsan.fix.judge import Left, Mended
+from torchsan.fix.verifier import Left, Mended
 from torchsan.source.edits import git_patch, unified_diff
 from torchsan.source.lines import remember, remember_cell
 

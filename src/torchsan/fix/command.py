@@ -14,14 +14,14 @@ from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.text import counted, render_fault, render_uncovered, wants_color
 from torchsan.findings.settings import Settings
 from torchsan.fix.draft import Draft
-from torchsan.fix.lab import Lab
+from torchsan.fix.trial_runner import TrialRunner
 from torchsan.runner import Target, TargetError
 from torchsan.source.edits import check_writable, uninterrupted, write_source
 from torchsan.source.files import SourceError
 from torchsan.source.paths import shown
 
 if TYPE_CHECKING:
-    from torchsan.fix.mending import Outcome
+    from torchsan.fix.loop import Outcome
 
 WRONG_CALL = 2
 
@@ -30,26 +30,26 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     """Gives the exit status: 0 when the files, as they are left, have nothing to report."""
     if target.name == "-":
         raise TargetError("fix needs a file to edit, and cannot take the program from standard input")
-    with _unwinding_on_sigterm(), contextlib.closing(Lab(target, steps, _progress)) as lab:
-        given = "the same standard input" if lab.inputs.has_standard_input else "no standard input"
+    with _unwinding_on_sigterm(), contextlib.closing(TrialRunner(target, steps, _progress)) as runner:
+        given = "the same standard input" if runner.inputs.has_standard_input else "no standard input"
         limit = f", for {counted(steps, 'step')} each" if steps else "; --steps N shortens the runs"
         _progress(f"{target.name} will run several times, with fixed seeds and {given}{limit}.")
-        for sentence in lab.containment.notice():
+        for sentence in runner.containment.notice():
             _progress(sentence)
         try:
-            from torchsan.fix.mending import Mender  # which imports torch
+            from torchsan.fix.loop import FixLoop  # which imports torch
             from torchsan.trace.support import UnsupportedTorch
         except Exception as error:
             raise TargetError(f"cannot use PyTorch: {error}") from None
         try:
-            outcome = Mender(lab, settings).mend()
+            outcome = FixLoop(runner, settings).mend()
         except (UnsupportedTorch, SourceError) as error:
             raise TargetError(str(error)) from None
-    _tell(outcome, lab.containment.why_denied())
+    _tell(outcome, runner.containment.why_denied())
     draft, run = outcome.final
     if write and not _write(draft):
         return WRONG_CALL
-    gaps = [*run.uncovered, *lab.inputs.gaps()]
+    gaps = [*run.uncovered, *runner.inputs.gaps()]
     _say(f"torchsan: {_summary(outcome, write, has_gaps=bool(gaps))}")
     for gap in gaps:
         _say("", render_uncovered(gap))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from torchsan.findings.kinds import UnknownKind, did_you_mean, lookup
+from torchsan.findings.registry import UnknownKind, did_you_mean, lookup
 from torchsan.findings.settings import Settings
 
 _KEYS = ("expect", "ignore", "watch")

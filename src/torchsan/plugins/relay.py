@@ -23,7 +23,7 @@ def _tracing_calls(report: Report) -> Iterator[None]:
 
     scope = None
     with faults.caught(report.add_fault):
-        scope = Scope(hears_calls=True)
+        scope = Scope(traces_calls=True)
         scope.open()
     try:
         yield

@@ -17,10 +17,10 @@ from torch.overrides import TorchFunctionMode
 from torchsan.trace import events, faults, hooks, nodes, racing_saves, reads, threads, tracer
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import WRITES, Call, after, before, followed, tell, thread
-from torchsan.trace.memory import known_memory
 from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
 from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, here, owners
+from torchsan.trace.storage_records import existing_record
 
 # Calls that look at no element and hand out no alias, besides most properties.
 _PASSIVE = frozenset(
@@ -162,9 +162,9 @@ def _needs_tracing(name: str, types: Any, own_modes: int) -> bool:
 def _tell_readers(call: Call) -> None:
     with no_torch_function():
         for tensor in call.tensors():
-            memory = known_memory(tensor)
-            if memory is not None and memory.followers:
-                tell(memory.followers, "reading", call, tensor, memory)
+            record = existing_record(tensor)
+            if record is not None and record.followers:
+                tell(record.followers, "reading", call, tensor, record)
 
 
 def _arity(function: FunctionType) -> int:

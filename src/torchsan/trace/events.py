@@ -15,9 +15,9 @@ from torchsan.trace.private import never_compiled, no_torch_function
 
 if TYPE_CHECKING:
     from torchsan.trace.calls import Observer
-    from torchsan.trace.memory import Memory
     from torchsan.trace.scope import Scope
-    from torchsan.trace.sites import Site
+    from torchsan.trace.sites import CallSite
+    from torchsan.trace.storage_records import StorageRecord
     from torchsan.trace.writes import Write
 
 
@@ -26,7 +26,7 @@ class Call:
 
     __slots__ = ("args", "kwargs", "name", "result", "site")
 
-    def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], site: Site) -> None:
+    def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], site: CallSite) -> None:
         self.name, self.args, self.kwargs, self.site = name, args, kwargs, site
         self.result: Any = None
 
@@ -85,7 +85,7 @@ class Backward:
     keeps_graph: bool
     creates_graph: bool
     is_outermost: bool
-    site: Site
+    site: CallSite
     horizon: int
     """Nodes made before it began have a lower `nodes.node_number`."""
 
@@ -94,7 +94,7 @@ class Backward:
 class Step:
     """An optimizer has taken a step."""
 
-    site: Site
+    site: CallSite
     optimizer: str
     updated: list[Tensor] = field(default_factory=list)
     idle: list[Tensor] = field(default_factory=list)
@@ -111,7 +111,7 @@ class Listener:
     def calling(self, call: Call) -> None: ...
     def called(self, call: Call) -> None: ...
     def failed(self, call: Call, error: Exception) -> None: ...
-    def reading(self, call: Call, tensor: Tensor, memory: Memory) -> None:
+    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         """A call gets a tensor whose memory this listener follows: before the call if that writes, else after."""
 
     def writing(self, write: Write) -> None:
@@ -121,7 +121,7 @@ class Listener:
     def rebinding(self, tensor: Tensor) -> None:
         """`tensor.data` is about to be assigned."""
 
-    def moved(self, tensor: Tensor, left: Memory) -> None:
+    def moved(self, tensor: Tensor, left: StorageRecord) -> None:
         """`set_` or `flatten_parameters` has put the tensor on other memory."""
 
     def exported(self, call: Call) -> None:
@@ -136,15 +136,15 @@ class Listener:
         """One of this listener's handlers raised."""
         raise error
 
-    def follow(self, memory: Memory) -> None:
-        if self not in memory.followers:
-            memory.followers += (self,)
-            followed.add(weakref.ref(memory, followed.discard))
+    def follow(self, record: StorageRecord) -> None:
+        if self not in record.followers:
+            record.followers += (self,)
+            followed.add(weakref.ref(record, followed.discard))
 
-    def unfollow(self, memory: Memory) -> None:
-        memory.followers = tuple(each for each in memory.followers if each is not self)
-        if not memory.followers:
-            followed.discard(weakref.ref(memory))
+    def unfollow(self, record: StorageRecord) -> None:
+        record.followers = tuple(each for each in record.followers if each is not self)
+        if not record.followers:
+            followed.discard(weakref.ref(record))
 
 
 WRITES = "<writes>"
@@ -164,7 +164,7 @@ listeners: list[Listener] = []
 hearing: dict[str, tuple[Listener, ...]] = dict.fromkeys(_BROADCAST, ())
 before: dict[str, tuple[Listener, ...]] = {}
 after: dict[str, tuple[Listener, ...]] = {}
-followed: set[weakref.ref[Memory]] = set()
+followed: set[weakref.ref[StorageRecord]] = set()
 backwards: list[Backward] = []
 """The backward passes under way. Not per thread, since the engine runs a device's nodes on a thread of its own."""
 
@@ -194,8 +194,8 @@ def unsubscribe(listener: Listener) -> None:
         listeners.remove(listener)
         _route()
     for reference in list(followed):
-        if (memory := reference()) is not None:
-            listener.unfollow(memory)
+        if (record := reference()) is not None:
+            listener.unfollow(record)
 
 
 def _route() -> None:

@@ -21,7 +21,6 @@ from torch import Tensor
 from torchsan.trace import faults, hook_stack, threads, tracer
 from torchsan.trace.dispatch_mode import leave_sensitive_node
 from torchsan.trace.events import thread
-from torchsan.trace.memory import known_memory
 from torchsan.trace.private import (
     C,
     is_custom,
@@ -32,6 +31,7 @@ from torchsan.trace.private import (
     type_in_messages,
     unobserved,
 )
+from torchsan.trace.storage_records import existing_record
 
 if TYPE_CHECKING:
     from torchsan.trace.functions import Application
@@ -251,10 +251,10 @@ def original_of(tensor: Tensor) -> Tensor:
     """Under hooks, a backward formula gets a new object for an input, whose `grad_fn` will not follow a later write."""
     if not _state.unpacked or root_of(tensor) is not tensor or tensor.grad_fn is None:
         return tensor
-    memory = known_memory(tensor)
+    record = existing_record(tensor)
     for reference in _state.unpacked:
         original = reference()
-        if original is None or memory is None or known_memory(original) is not memory:
+        if original is None or record is None or existing_record(original) is not record:
             continue
         if original.grad_fn is tensor.grad_fn and original.output_nr == tensor.output_nr:
             return original

@@ -22,7 +22,7 @@ from torch import Tensor
 
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.private import grad_fn_of, is_custom, no_torch_function, sequence_number, sequence_number_of
-from torchsan.trace.sites import Site
+from torchsan.trace.sites import CallSite
 
 Node = Any
 
@@ -35,7 +35,7 @@ backward_passes = 0
 """How many outermost backward passes have begun."""
 _home_next = 0
 _runs = itertools.count(1)
-_history: deque[deque[tuple[int, int, str, Site]]] = deque([deque(maxlen=20_000)], maxlen=4)
+_history: deque[deque[tuple[int, int, str, CallSite]]] = deque([deque(maxlen=20_000)], maxlen=4)
 """The calls that made nodes, with the nodes' numbers, between each of the last few backward passes."""
 
 
@@ -149,7 +149,7 @@ def record_elsewhere(call: Call, first: int, end: int, given: set[Node]) -> None
     _history[-1].append((base + first, base + end, call.name, call.site))
 
 
-def record_backward(results: Any, older: set[Node], name: str, site: Site) -> None:
+def record_backward(results: Any, older: set[Node], name: str, site: CallSite) -> None:
     """Number the nodes that a backward with `create_graph` has made on the threads of its devices."""
     made = walk(nodes_in(results), lambda node: node not in older and bool(node.next_functions))
     new = sorted((node for node in made if _NUMBER not in node.metadata), key=sequence_number_of)
@@ -159,7 +159,7 @@ def record_backward(results: Any, older: set[Node], name: str, site: Site) -> No
     _history[-1].append((base, base + len(new), name, site))
 
 
-def maker_of(number: int) -> tuple[str, Site] | None:
+def maker_of(number: int) -> tuple[str, CallSite] | None:
     """The call that made the node with this number, if it is recent."""
     is_at_home = not number % (1 << _HOME_BITS)
     calls = (call for page in reversed(list(_history)) for call in reversed(list(page)))

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from torch.optim import Optimizer
 
 from torchsan.trace import (
-    disguise,
     dispatch_handlers,
     events,
     functions,
     hook_stack,
     hooks,
     legacy,
-    side_doors,
+    storage_patches,
     thread_pools,
     threads,
     tracer,
     training,
+    transparency,
 )
 from torchsan.trace.patching import IfMissing, Patch, Patches
 
@@ -77,25 +77,27 @@ TABLE = (
     # Saved tensors
     Patch(
         "torch._C:_autograd._push_saved_tensors_default_hooks",
-        disguise.pushing,
+        transparency.pushing,
         "only the top hooks run, so ours must wrap the user's",
         REQUIRED,
         is_lasting=hook_stack.IS_LISTED,
     ),
     Patch(
         "torch._C:_autograd._pop_saved_tensors_default_hooks",
-        disguise.popping,
+        transparency.popping,
         "the program means its own hooks, even where ours lie above them",
         REQUIRED,
         is_lasting=hook_stack.IS_LISTED,
     ),
     Patch(
         "torch._C:_autograd._saved_tensors_hooks_disable",
-        disguise.disabling,
+        transparency.disabling,
         "to take our hooks off for torch.func, which refuses any",
         REQUIRED,
     ),
-    Patch("torch._C:_autograd._saved_tensors_hooks_enable", disguise.enabling, "to put them back after it", REQUIRED),
+    Patch(
+        "torch._C:_autograd._saved_tensors_hooks_enable", transparency.enabling, "to put them back after it", REQUIRED
+    ),
     Patch(
         "torch._C:_autograd.SavedTensor.register_hooks",
         hooks.rehooking,
@@ -104,7 +106,7 @@ TABLE = (
     ),
     Patch(
         "torch.autograd.function:BackwardCFunction.saved_tensors",
-        disguise.unpacking,
+        transparency.unpacking,
         "to give a custom Function its very inputs back, also after the block",
         _unwatched("a custom Function's saved tensors lose their attributes"),
         is_lasting=True,
@@ -130,71 +132,80 @@ TABLE = (
     ),
     Patch(
         "torch.autograd.function:FunctionCtx.mark_dirty",
-        side_doors.marking,
+        storage_patches.marking,
         "it moves a version without a write",
         _falls_back("protect refuses a save that a custom Function has marked dirty"),
     ),
     Patch(
         "torch.utils.checkpoint:_current_user_saved_tensors_hooks",
-        disguise.asking_for_hooks,
+        transparency.asking_for_hooks,
         "selective checkpointing must not take our hooks for the user's",
         _falls_back("nothing is lost: this PyTorch does not ask"),
     ),
     # Writes that bypass the dispatcher
-    Patch("torch:Tensor.data", side_doors.rebinding, "`.data =` swaps memory", _unprotected("assignments to `.data`")),
+    Patch(
+        "torch:Tensor.data", storage_patches.rebinding, "`.data =` swaps memory", _unprotected("assignments to `.data`")
+    ),
     *(
-        Patch(f"torch:Tensor.{name}", side_doors.mapping, "it writes from Python", _unprotected(f"writes by `{name}`"))
+        Patch(
+            f"torch:Tensor.{name}",
+            storage_patches.mapping,
+            "it writes from Python",
+            _unprotected(f"writes by `{name}`"),
+        )
         for name in ("apply_", "map_", "map2_")
     ),
     Patch(
         "torch._C:_increment_version",
-        side_doors.incrementing,
+        storage_patches.incrementing,
         "compiled code declares its writes here",
         _unwatched("writes by compiled code get no line, and protect refuses them"),
     ),
     Patch(
         "torch:UntypedStorage.resize_",
-        side_doors.resizing,
+        storage_patches.resizing,
         "sharded training frees and refills storages",
         _unprotected("refills of a freed storage"),
     ),
     *(
         Patch(
             f"torch:UntypedStorage.{name}",
-            side_doors.slicing,
+            storage_patches.slicing,
             "it reaches the bytes directly",
             _unprotected("some writes through a storage object"),
         )
         for name in ("__getitem__", "_byteswap")
     ),
     # Memory that other libraries can write
-    Patch("torch:Tensor.numpy", side_doors.exporting, "NumPy gets the memory", _unprotected("writes by NumPy")),
+    Patch("torch:Tensor.numpy", storage_patches.exporting, "NumPy gets the memory", _unprotected("writes by NumPy")),
     *(
-        Patch(target, side_doors.exporting, "another library gets the memory", _unprotected("writes through DLPack"))
+        Patch(
+            target, storage_patches.exporting, "another library gets the memory", _unprotected("writes through DLPack")
+        )
         for target in ("torch:Tensor.__dlpack__", "torch:to_dlpack", "torch.utils.dlpack:to_dlpack")
     ),
     Patch(
         "torch:Tensor.__cuda_array_interface__",
-        side_doors.exporting_cuda_array,
+        storage_patches.exporting_cuda_array,
         "CuPy or numba gets the memory",
         _unprotected("writes by CuPy and numba"),
     ),
     Patch(
         "torch:Tensor.data_ptr",
-        side_doors.taking_pointer,
+        storage_patches.taking_pointer,
         "Triton and ctypes write through the address",
         _unprotected("writes by Triton and ctypes"),
     ),
     Patch(
         "torch:UntypedStorage.data_ptr",
-        side_doors.taking_storage_pointer,
+        storage_patches.taking_storage_pointer,
         "the same, for the address of a storage",
         _unprotected("writes through the address of a storage"),
     ),
     *(
         Patch(
             f"torch:UntypedStorage.{name}",
-            side_doors.sharing,
+            storage_patches.sharing,
             "another process gets the memory",
             _unprotected("writes by other processes"),
         )
@@ -203,7 +214,7 @@ TABLE = (
     *(
         Patch(
             target,
-            side_doors.importing,
+            storage_patches.importing,
             "another library keeps the memory",
             _unwatched("some writes by the library that a tensor came from are not reported"),
         )
@@ -211,14 +222,14 @@ TABLE = (
     ),
     Patch(
         "torch._C:_construct_storage_from_data_pointer",
-        side_doors.constructing_storage,
+        storage_patches.constructing_storage,
         "the outputs of CUDA graphs look like another library's memory",
         _falls_back("protect copies the outputs of CUDA graphs when they are saved"),
     ),
     # Calls that no function mode sees
     Patch(
         "torch:Tensor.__init__",
-        side_doors.constructing,
+        storage_patches.constructing,
         "to see `Tensor(...)` and `Parameter(...)`",
         _unwatched("bugs in `Tensor(...)` and `Parameter(...)` are not found"),
     ),
@@ -271,14 +282,14 @@ TABLE = (
     # The fast way of tracing
     Patch(
         "torch._ops:_get_packet",
-        side_doors.looking_up,
+        storage_patches.looking_up,
         "to give a kernel to an operator that is defined inside the block",
         _unprotected("writes by operators that are defined inside the block"),
         when=_uses_kernels,
     ),
     Patch(
         "torch._ops:_compute_keyset",
-        disguise.dispatching,
+        transparency.dispatching,
         "operators that are dispatched in Python do not fall through our key",
         _unwatched(f"`torch.cond` and its like may raise unless {tracer.VARIABLE}=portable is set"),
         when=_uses_kernels,
@@ -297,7 +308,7 @@ TABLE = (
     # So that the program notices nothing
     Patch(
         "torch:Tensor.__new__",
-        disguise.SubclassConstructor,
+        transparency.SubclassConstructor,
         "a subclass's constructor raises under a dispatch mode",
         _unwatched("the constructors of tensor subclasses may raise"),
         when=lambda: not _uses_kernels(),
@@ -305,7 +316,7 @@ TABLE = (
     *(
         Patch(
             f"torch._C:{name}.__call__",
-            disguise.running_script,
+            transparency.running_script,
             "an error in TorchScript would quote our frames",
             _falls_back("an error in TorchScript, if there is any, quotes torchsan's frames"),
         )
@@ -313,13 +324,13 @@ TABLE = (
     ),
     Patch(
         "torch.overrides:has_torch_function",
-        disguise.asking,
+        transparency.asking,
         "attention layers leave their fast paths under a function mode",
         _unwatched("attention layers may give other numbers in evaluation"),
     ),
     Patch(
         "warnings:_showwarnmsg",
-        disguise.warning,
+        transparency.warning,
         "a warning would name our frame as its place",
         _falls_back("PyTorch's warnings name a line of torchsan"),
     ),

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from torchsan.trace import faults
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.memory import Memory, is_strided, memory_of, parts_of
 from torchsan.trace.private import C, no_torch_function, unobserved
+from torchsan.trace.storage_records import StorageRecord, is_strided, parts_of, record_of
 
 _READS_NO_ELEMENT = frozenset(
     {f"{name}_like" for name in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")}
@@ -35,7 +35,7 @@ _PICKS = frozenset({"gather", "index_select", "take", "take_along_dim"})
 
 class Operand(NamedTuple):
     tensor: Tensor
-    memory: Memory
+    record: StorageRecord
     writes: int
     """The storage's count of writes before the call."""
 
@@ -48,9 +48,9 @@ class Reading:
         targets = [] if call.name in _READS_NO_ELEMENT else list(tensors_in(call.target))
         self.targets = _operands(targets)
         self.operands = _operands([each for each in _arguments(call) if not any(each is own for own in targets)])
-        self.results: list[Memory] = []
+        self.results: list[StorageRecord] = []
         """The storages that it has made."""
-        self.viewed: list[Memory] = []
+        self.viewed: list[StorageRecord] = []
         """Those of its operands that it has returned a view of."""
         self.reads: list[Operand] = []
         """The operands, less those that it only took a view of, or keeps state in as batch norm does."""
@@ -60,16 +60,16 @@ class Reading:
         """Whether the old values of its targets play no part."""
         if self.call.is_in_place and self.call.name not in _OVERWRITES:
             return False
-        written = [each.memory for each in self.targets]
-        return sum(each.memory in written for each in _operands(_arguments(self.call))) <= len(written)  # `out=input`
+        written = [each.record for each in self.targets]
+        return sum(each.record in written for each in _operands(_arguments(self.call))) <= len(written)  # `out=input`
 
     def finish(self) -> None:
-        results = [each.memory for each in _operands(list(tensors_in(self.call.result)))]
-        given = [each.memory for each in (*self.operands, *self.targets)]
-        self.results = [memory for memory in results if memory not in given]
-        self.viewed = [each.memory for each in self.operands if each.memory in results]
-        self.reads = [each for each in self.operands if each.memory not in results]
-        self.reads = [each for each in self.reads if each.memory.writes == each.writes]
+        results = [each.record for each in _operands(list(tensors_in(self.call.result)))]
+        given = [each.record for each in (*self.operands, *self.targets)]
+        self.results = [record for record in results if record not in given]
+        self.viewed = [each.record for each in self.operands if each.record in results]
+        self.reads = [each for each in self.operands if each.record not in results]
+        self.reads = [each for each in self.reads if each.record.writes == each.writes]
 
     def picked(self, tensor: Tensor, flags: Tensor) -> Tensor:
         """Of one flag for each element of an operand, those of the elements that the call uses."""
@@ -100,7 +100,7 @@ def _arguments(call: Call) -> list[Tensor]:
 
 def _operands(tensors: list[Tensor]) -> list[Operand]:
     parts = [part for each in tensors for part in _plain_parts(each)]
-    return [Operand(each, memory, memory.writes) for each in parts if (memory := memory_of(each)) is not None]
+    return [Operand(each, record, record.writes) for each in parts if (record := record_of(each)) is not None]
 
 
 def _plain_parts(tensor: Tensor) -> list[Tensor]:
@@ -202,14 +202,14 @@ def _has_only_read(reading: Reading, stand_ins: dict[int, Tensor]) -> bool:
     """False if the call took a view of a stand-in, or asked about the object. It must then get the program's own."""
     call = reading.call
     given = [each for each in reading.operands if any(each.tensor is own for own in stand_ins.values())]
-    if any(each.memory.writes != each.writes for each in given):
+    if any(each.record.writes != each.writes for each in given):
         raise RuntimeError(f"torchsan.protect() gave `{call.name}` old values to read, and it wrote to them")
     results = list(tensors_in(call.result))
     if not results:
         return call.target is not None or call.name in _GIVES_VALUES
     with no_torch_function():
-        memories = [each.memory for each in _operands(results)]
-    return not any(each.memory in memories for each in given)
+        records = [each.record for each in _operands(results)]
+    return not any(each.record in records for each in given)
 
 
 def _replaced(value: Any, stand_ins: dict[int, Tensor]) -> Any:

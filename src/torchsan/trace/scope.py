@@ -14,15 +14,15 @@ from torchsan.trace.patch_table import patches
 class Scope:
     """Writes are always heard; saves given a `make_hooks`, which gets the hooks now on top; calls if asked."""
 
-    def __init__(self, make_hooks: MakeHooks | None = None, *, hears_calls: bool = False) -> None:
-        self._make_hooks, self.hears_calls = make_hooks, hears_calls
+    def __init__(self, make_hooks: MakeHooks | None = None, *, traces_calls: bool = False) -> None:
+        self._make_hooks, self.traces_calls = make_hooks, traces_calls
         self._threads: dict[int, ExitStack] = {}
         self.is_open = False
 
     def open(self) -> None:
         tracer.current().register_new()
         patches.acquire()
-        if self.hears_calls and not events.listeners:
+        if self.traces_calls and not events.listeners:
             nodes.make_home()
         self.is_open = True
         try:
@@ -50,7 +50,7 @@ class Scope:
         if self._make_hooks:
             hooks.add(self._make_hooks)
             undo.callback(hooks.remove, self._make_hooks)
-        if self.hears_calls:
+        if self.traces_calls:
             thread.observer = calls.start() or thread.observer
         elif self._make_hooks and thread.observer is None and threads.others_may_compute():
             _expect_racing_saves()
@@ -79,7 +79,7 @@ class Scope:
 
 
 def _needs_calls() -> bool:
-    if any(scope.hears_calls for scope in thread.scopes):
+    if any(scope.traces_calls for scope in thread.scopes):
         return True
     return any(scope._make_hooks for scope in thread.scopes) and threads.others_may_compute()
 

@@ -41,7 +41,7 @@ _CONDUITS = frozenset(
 )
 
 
-class Spot(NamedTuple):
+class Instruction(NamedTuple):
     """One instruction."""
 
     code: CodeType
@@ -52,22 +52,22 @@ class Spot(NamedTuple):
         return id(self[0]) + self[1]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Spot) and self[0] is other[0] and self[1] == other[1]
+        return isinstance(other, Instruction) and self[0] is other[0] and self[1] == other[1]
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """The innermost instruction of the user's own code, and the library's that did the work for it, if one did."""
 
     code: CodeType
     lasti: int
-    library: Spot | None = None
+    library: Instruction | None = None
 
     @property
-    def spot(self) -> Spot:
-        return _new(Spot, self[:2])
+    def instruction(self) -> Instruction:
+        return _new(Instruction, self[:2])
 
     @property
     def is_direct(self) -> bool:
@@ -95,19 +95,19 @@ owners = _Owners()
 _new = tuple.__new__  # twice as fast as the constructors, and this runs for every operation
 
 
-def here(start: FrameType | None = None) -> Site:
+def here(start: FrameType | None = None) -> CallSite:
     frame: FrameType | None = start or sys._getframe(1)
     library = None
     while frame is not None:
         code = frame.f_code
         owner = owners[code.co_filename]
         if owner == USER:
-            return _new(Site, (code, frame.f_lasti, library))
+            return _new(CallSite, (code, frame.f_lasti, library))
         if library is None and owner == LIBRARY:
-            library = _new(Spot, (code, frame.f_lasti))
+            library = _new(Instruction, (code, frame.f_lasti))
         frame = frame.f_back
     start = start or sys._getframe(1)
-    return site_in((frame, frame.f_lasti) for frame in frames(start)) or Site(start.f_code, start.f_lasti)
+    return site_in((frame, frame.f_lasti) for frame in frames(start)) or CallSite(start.f_code, start.f_lasti)
 
 
 def frames(start: FrameType | None = None) -> Iterator[FrameType]:
@@ -128,16 +128,16 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def user_stack() -> list[Spot]:
+def user_stack() -> list[Instruction]:
     """Where each of the user's running functions is, innermost first."""
-    spots = []
+    instructions = []
     for start in (sys._getframe(1), *(caller.frame for caller in threads.callers())):
         frame: FrameType | None = start
         while frame is not None:  # not `frames()`, since this runs for every step and every write of the user's
             if owners[frame.f_code.co_filename] == USER:
-                spots.append(_new(Spot, (frame.f_code, frame.f_lasti)))
+                instructions.append(_new(Instruction, (frame.f_code, frame.f_lasti)))
             frame = frame.f_back
-    return spots
+    return instructions
 
 
 def trail_of(error: BaseException) -> list[tuple[FrameType, int]]:
@@ -152,12 +152,12 @@ def trail_of(error: BaseException) -> list[tuple[FrameType, int]]:
     return trail + [(frame, frame.f_lasti) for frame in chain(_outwards(callers), _frames_of_callers())]
 
 
-def site_in(trail: Iterable[tuple[FrameType, int]]) -> Site | None:
+def site_in(trail: Iterable[tuple[FrameType, int]]) -> CallSite | None:
     library = None
     for frame, lasti in trail:
         owner = owners[frame.f_code.co_filename]
         if owner == USER:
-            return Site(frame.f_code, lasti, library)
+            return CallSite(frame.f_code, lasti, library)
         if library is None and owner == LIBRARY:
-            library = Spot(frame.f_code, lasti)
-    return Site(*library) if library else None
+            library = Instruction(frame.f_code, lasti)
+    return CallSite(*library) if library else None

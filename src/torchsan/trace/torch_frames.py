@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from types import FrameType
 
-from torchsan.trace.sites import TORCH_FOLDER, Site, frames
+from torchsan.trace.sites import TORCH_FOLDER, CallSite, frames
 
 _OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
 _ACTIVATIONS = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
@@ -15,29 +15,29 @@ _FRAMES_OF_A_MODULE_CALL = 2
 _SERIALIZING = ("_reduce_ex_internal", "save_file")  # pickle of a tensor, and safetensors
 
 
-def is_in_state_dict(site: Site) -> bool:
+def is_in_state_dict(site: CallSite) -> bool:
     """Whether `Module.state_dict` made the call."""
     return site.library is not None and site.library.code.co_name == "_save_to_state_dict"
 
 
-def is_in_vector_to_parameters(site: Site) -> bool:
+def is_in_vector_to_parameters(site: CallSite) -> bool:
     return site.library is not None and site.library.code.co_name == "vector_to_parameters"
 
 
-def is_in_to_empty(site: Site) -> bool:
+def is_in_to_empty(site: CallSite) -> bool:
     """Whether `Module.to_empty` made the call."""
     return site.library is not None and "to_empty" in site.library.code.co_qualname
 
 
-def is_in_optimizer(site: Site) -> bool:
+def is_in_optimizer(site: CallSite) -> bool:
     return site.library is not None and site.library.code.co_filename.startswith(_OPTIMIZERS)
 
 
-def is_in_activation_or_dropout(site: Site) -> bool:
+def is_in_activation_or_dropout(site: CallSite) -> bool:
     return site.library is not None and site.library.code.co_filename in _ACTIVATIONS
 
 
-def is_module_called_directly(site: Site) -> bool:
+def is_module_called_directly(site: CallSite) -> bool:
     """Whether the user's line called the running module itself, with no container or hook between."""
     assert site.library is not None
     callers = frames()

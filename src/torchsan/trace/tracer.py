@@ -14,8 +14,8 @@ import torch
 from torchsan.trace.dispatch_mode import PortableTracer
 from torchsan.trace.events import Listener
 from torchsan.trace.kernels import KEY_NAMES, KernelTracer
-from torchsan.trace.memory import memory_of
 from torchsan.trace.private import never_compiled, sequence_number, unobserved, version_of
+from torchsan.trace.storage_records import record_of
 from torchsan.trace.support import TracerSettingError, UnsupportedTorch
 from torchsan.trace.writes import Write
 
@@ -111,9 +111,9 @@ def _self_test(tracer: WriteTracer) -> None:
     """It saves nothing, draws no random number and runs no backward, after which a process could not fork."""
     with unobserved(), torch.enable_grad():
         target, weight = torch.zeros(1, device="cpu"), torch.ones(1, device="cpu", requires_grad=True)
-        probe, memory = _Probe(), memory_of(target)
-        assert memory is not None
-        memory.notes[probe] = None
+        probe, record = _Probe(), record_of(target)
+        assert record is not None
+        record.notes[probe] = None
         tracer.start()
         try:
             target.add_(target.cos())

@@ -15,31 +15,31 @@ from torch.optim import Optimizer
 from torchsan.trace import calls, events, faults, hook_stack, node_names, nodes, threads, tracer
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.locking import lock
-from torchsan.trace.memory import known_memory
 from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
-from torchsan.trace.sites import Site, here
+from torchsan.trace.sites import CallSite, here
+from torchsan.trace.storage_records import existing_record
 
 Function = Callable[..., Any]
 
 SWITCHED_OFF = "a mode that began before the block ended inside it, which switched the tracing of writes off"
 
 
-class Stake:
+class LiveSaveToken:
     """Held by each live save. While there is none, an optimizer's many writes need not be heard one by one."""
 
 
-_stake: Callable[[], Stake | None] = weakref.ref(Stake())
+_live_save_token: Callable[[], LiveSaveToken | None] = weakref.ref(LiveSaveToken())
 
 
-def stake() -> Stake:
-    global _stake
-    held = _stake()
+def live_save_token() -> LiveSaveToken:
+    global _live_save_token
+    held = _live_save_token()
     if held is None:
         with lock:  # two threads must not each make their own
-            held = _stake()
+            held = _live_save_token()
             if held is None:
-                held = Stake()
-                _stake = weakref.ref(held)
+                held = LiveSaveToken()
+                _live_save_token = weakref.ref(held)
     return held
 
 
@@ -103,7 +103,7 @@ class _BackwardPass:
             thread.call = None
             events.backwards.append(self._backward)
             # Handing this call to the function mode has taken the mode off.
-            self._observer = calls.start() if any(scope.hears_calls for scope in caller.scopes) else None
+            self._observer = calls.start() if any(scope.traces_calls for scope in caller.scopes) else None
 
     def _end(self, caller: threads.Caller, error: BaseException | None) -> None:
         backward = self._backward
@@ -129,7 +129,7 @@ class _BackwardPass:
                 return set()
             return set(nodes.walk([*nodes.nodes_of(self._roots), *nodes.nodes_in(self._args[:1])]))
 
-    def _number_new_nodes(self, older: set[nodes.Node], site: Site) -> None:
+    def _number_new_nodes(self, older: set[nodes.Node], site: CallSite) -> None:
         with no_torch_function():
             gradients = self.result or [each.variable.grad for each in older if node_names.is_accumulator(each)]
         nodes.record_backward(gradients, older, self._call.name if self._call else "backward", site)
@@ -142,7 +142,7 @@ def _is_switched_off() -> bool:
 
 def updating(original: Function) -> Function:
     def update(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _stake() is not None or events.hearing["writing_anywhere"]:
+        if is_dynamo_compiling() or _live_save_token() is not None or events.hearing["writing_anywhere"]:
             return original(*args, **kwargs)
         if torch.is_grad_enabled():  # a differentiable step makes saves of its own
             return original(*args, **kwargs)
@@ -218,6 +218,6 @@ def _stepped(optimizer: Optimizer) -> None:
             for weight in group["params"]:
                 (step.idle if weight.grad is None else step.updated).append(weight)
         for weight in step.updated:
-            if (memory := known_memory(weight)) is not None:
-                memory.writes += 1  # which may have gone unheard
+            if (record := existing_record(weight)) is not None:
+                record.writes += 1  # which may have gone unheard
     events.broadcast("stepped", step)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchsan.trace import events, faults
 from torchsan.trace.events import tensors_in
-from torchsan.trace.memory import memory_of, tie
+from torchsan.trace.storage_records import record_of, tie
 from torchsan.trace.writes import FLATTENING, Write, announce, concerned, conclude
 
 _STATISTICS = ("running_mean", "running_var")
@@ -81,7 +81,7 @@ class WritingOperator:
         """Make the call, and tell of its writes before and after it. Function modes must be off."""
         try:
             writes = self._announce(args, kwargs, is_below_autograd)
-            moving = [(each, memory_of(each)) for each in tensors_in(args[0])] if self._moves_targets else ()
+            moving = [(each, record_of(each)) for each in tensors_in(args[0])] if self._moves_targets else ()
         except Exception as error:
             faults.report_untraced(error)
             writes, moving = [], ()
@@ -92,7 +92,7 @@ class WritingOperator:
                 conclude(write, is_below_autograd and moves_later)
             for tensor, left in moving:
                 if left is not None:
-                    tie(left, memory_of(tensor))
+                    tie(left, record_of(tensor))
                     events.broadcast("moved", tensor, left)
         except Exception as error:
             faults.report_untraced(error)
@@ -105,8 +105,8 @@ class WritingOperator:
                 continue
             value = args[at] if at < len(args) else kwargs.get(name)
             for tensor in (value,) if isinstance(value, Tensor) else tensors_in(value):
-                for target, memory in concerned(tensor):
-                    write = Write(self.name, target, memory, args, kwargs)
+                for target, record in concerned(tensor):
+                    write = Write(self.name, target, record, args, kwargs)
                     self._describe(write, name, is_out, is_below_autograd)
                     announce(write)
                     writes.append(write)
@@ -129,7 +129,7 @@ class WritingOperator:
             given = write.args, write.kwargs
             write.is_bookkeeping = True
             write.fills_own_save = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(given))
-        guard = write.memory.guard()
+        guard = write.record.guard()
         if guard is not None and self.name in _REBINDING:
             guard.before_rebinding(write.target, None)
         elif guard is not None and self.name == "resize_storage_bytes_":

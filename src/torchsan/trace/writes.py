@@ -13,10 +13,10 @@ from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
 from torchsan.trace import events
 from torchsan.trace.devices import journal_syncs
-from torchsan.trace.memory import Form, Memory, is_strided, known_memory, memory_of, parts_of
 from torchsan.trace.private import is_untouched, unobserved, version_of
 from torchsan.trace.selection import INDEXED_WRITES, Selection, selection_of
-from torchsan.trace.sites import Site, here
+from torchsan.trace.sites import CallSite, here
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record, is_strided, parts_of, record_of
 
 LARGEST_MASK = 2**28
 FLATTENING = "_cudnn_rnn_flatten_weight"
@@ -42,20 +42,20 @@ class Write:
         self,
         operation: str,
         target: Tensor,
-        memory: Memory,
+        record: StorageRecord,
         args: tuple[Any, ...] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        self.operation, self.target, self.memory = operation, target, memory
+        self.operation, self.target, self.record = operation, target, record
         self.args, self.kwargs = args, kwargs or {}
         self.version = version_of(target)
 
     @property
-    def site(self) -> Site:
+    def site(self) -> CallSite:
         return here()
 
     @cached_property
-    def form(self) -> Form:
+    def view_spec(self) -> ViewSpec:
         """The view that holds every element written."""
         region = Region.of(self.target)
         if self.is_out and not region.numel:  # it will grow from here, by an amount not yet known
@@ -64,7 +64,7 @@ class Write:
         elif 0 in region.strides:
             shape = tuple(size if stride else min(size, 1) for size, stride in zip(*region[1:3], strict=True))
             region = region._replace(shape=shape)
-        return Form(region, self.target.dtype)
+        return ViewSpec(region, self.target.dtype)
 
     @cached_property
     def selection(self) -> Selection | None:
@@ -87,15 +87,15 @@ class Write:
         """How many elements are written, at most."""
         if self.only_reshapes:
             return 0
-        return self.picked if self.selection else self.form.region.numel
+        return self.picked if self.selection else self.view_spec.region.numel
 
     @property
     def copies_itself(self) -> bool:
         """As does the second half of `x[i] += v`."""
         source = self.args[1] if self.operation == "copy_" and len(self.args) > 1 else None
-        if not isinstance(source, Tensor) or known_memory(source) is not self.memory or not is_strided(source):
+        if not isinstance(source, Tensor) or existing_record(source) is not self.record or not is_strided(source):
             return False
-        return Form.of(source) == Form.of(self.target)
+        return ViewSpec.of(source) == ViewSpec.of(self.target)
 
     @property
     def may_resize(self) -> bool:
@@ -105,11 +105,11 @@ class Write:
     def may_sync(self) -> bool:
         """Whether a report may wait for the device to learn more of this write. `protect` alone never needs to."""
         target = self.target
-        return target.is_cpu or (bool(events.listeners) and journal_syncs.allows(target.device, self.site.spot))
+        return target.is_cpu or (bool(events.listeners) and journal_syncs.allows(target.device, self.site.instruction))
 
     def touches(self, region: Region, *, at_any_price: bool = False) -> bool:
         """Whether an element of `region`, in the same storage, is written. When in doubt, it is."""
-        own = self.form.region
+        own = self.view_spec.region
         if self.only_reshapes or not overlaps(own, region) or not self.count:
             return False
         if not self.selection or region.itemsize != own.itemsize or contains(region, own):
@@ -121,11 +121,11 @@ class Write:
 
     @cached_property
     def _mask(self) -> Tensor | None:
-        size = self.target.untyped_storage().nbytes() // self.form.region.itemsize
+        size = self.target.untyped_storage().nbytes() // self.view_spec.region.itemsize
         if size > LARGEST_MASK:
             return None
         with unobserved():
-            return written_mask(self.form.region, self.selection, size, self.target.device)
+            return written_mask(self.view_spec.region, self.selection, size, self.target.device)
 
 
 def written_mask(region: Region, selection: Selection | None, size: int, device: torch.device) -> Tensor:
@@ -148,41 +148,46 @@ def is_scratch(tensor: Tensor) -> bool:
     return is_untouched(tensor) and not events.hearing["writing_anywhere"]
 
 
-def concerned(tensor: Tensor) -> list[tuple[Tensor, Memory]]:
+def concerned(tensor: Tensor) -> list[tuple[Tensor, StorageRecord]]:
     """The plain tensors that a write to this one changes, as far as anyone cares. This runs for every write."""
     if is_scratch(tensor):
         return []
-    memory = known_memory(tensor)
-    if memory is not None and is_strided(tensor):
-        if memory.notes or memory.kin or memory.guard() is not None or events.hearing["writing_anywhere"]:
-            return [(tensor, memory)]
-        memory.writes += 1
+    record = existing_record(tensor)
+    if record is not None and is_strided(tensor):
+        if (
+            record.notes
+            or record.shares_version_with
+            or record.guard() is not None
+            or events.hearing["writing_anywhere"]
+        ):
+            return [(tensor, record)]
+        record.writes += 1
         return []
-    if type(tensor) is Tensor and memory is None and tensor.layout is torch.strided:
+    if type(tensor) is Tensor and record is None and tensor.layout is torch.strided:
         parts = [tensor] if events.hearing["writing_anywhere"] else []
     else:
         with unobserved():
             parts = parts_of(tensor)
-    find = memory_of if events.hearing["writing_anywhere"] else known_memory
-    return [(part, memory) for part in parts if (memory := find(part)) is not None]
+    find = record_of if events.hearing["writing_anywhere"] else existing_record
+    return [(part, record) for part in parts if (record := find(part)) is not None]
 
 
 def announce(write: Write) -> None:
-    memory = write.memory
+    record = write.record
     events.broadcast("writing_anywhere", write)
-    if (guard := memory.guard()) is not None:
+    if (guard := record.guard()) is not None:
         guard.before_write(write)
     if not write.only_reshapes:
-        memory.writes += 1
-        if memory.notes:
-            events.tell(tuple(memory.notes), "writing", write)
+        record.writes += 1
+        if record.notes:
+            events.tell(tuple(record.notes), "writing", write)
 
 
 def conclude(write: Write, version_moves_later: bool) -> None:
-    memory = write.memory
+    record = write.record
     moves = version_of(write.target) - write.version + version_moves_later
-    if (guard := memory.guard()) is not None:
+    if (guard := record.guard()) is not None:
         guard.after_write(write, moves)
-    for other in list(memory.kin or ()):
-        if other is not memory and (guard := other.guard()) is not None:
+    for other in list(record.shares_version_with or ()):
+        if other is not record and (guard := other.guard()) is not None:
             guard.version_moved(write.target, moves + write.moved_version_first)

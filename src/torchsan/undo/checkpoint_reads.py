@@ -14,10 +14,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from torchsan.trace.memory import Form, Memory, known_memory
 from torchsan.trace.private import no_torch_function, unobserved
 from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import TORCH_FOLDER
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record
 from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import are_identical
 from torchsan.undo.following import (
@@ -38,31 +38,31 @@ SHARED = "checkpointing computes its results again from this tensor, which is no
 
 _SUMS = {"add", "add_", "sub", "sub_", "__add__", "__iadd__", "__radd__", "__sub__", "__isub__", "__rsub__"}
 
-View = tuple[Memory | None, Form]
+View = tuple[StorageRecord | None, ViewSpec]
 
 
 class FirstReads(Follower):
     def __init__(self, ledger: Ledger | None) -> None:
         super().__init__(protects=ledger is not None)
         self._ledger = ledger
-        self._made: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self._made: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
         self.saves: dict[View, list[Save]] = {}
         """For each view from outside, one save for each of its states that was read."""
-        self.written: set[Memory] = set()
+        self.written: set[StorageRecord] = set()
         """The storages from outside that the function itself writes to."""
 
     @contained
     def called(self, reading: Reading) -> None:
         self._made.update(reading.results)
-        self.written.update(each.memory for each in reading.targets if each.memory not in self._made)
+        self.written.update(each.record for each in reading.targets if each.record not in self._made)
         self.written.update(
-            each.memory
+            each.record
             for each in reading.operands
-            if each.memory.writes != each.writes and each.memory not in self._made
+            if each.record.writes != each.writes and each.record not in self._made
         )
-        for tensor, memory, writes in reading.reads:
-            if memory not in self._made:
-                saves = self.saves.setdefault((memory, Form.of(tensor)), [])
+        for tensor, record, writes in reading.reads:
+            if record not in self._made:
+                saves = self.saves.setdefault((record, ViewSpec.of(tensor)), [])
                 if not saves or saves[-1].writes_before != writes:
                     saves.append(remember(tensor, self._ledger))
 
@@ -87,17 +87,17 @@ class SecondReads(Follower):
         self._written = first.written
         self._saves: dict[View, list[Save]] = {}
         for save in saved:
-            if save.memory is not None and not save.is_calm and not save.is_bookkeeping:
-                self._saves.setdefault((save.memory, save.form), []).append(save)
+            if save.record is not None and not save.is_unmodified and not save.is_bookkeeping:
+                self._saves.setdefault((save.record, save.view_spec), []).append(save)
         self._saves |= first.saves
         self._rebound: dict[int, list[Save]] = {}
         """For the objects that `.data =` has moved to other memory."""
         with no_torch_function():
             for save in (save for saves in first.saves.values() for save in saves):
-                if (holder := save.holder()) is not None and known_memory(holder) is not save.memory:
+                if (holder := save.holder()) is not None and existing_record(holder) is not save.record:
                     self._rebound.setdefault(id(holder), []).append(save)
-        self._memories = {memory for memory, _ in self._saves}
-        self._reached: weakref.WeakKeyDictionary[Memory, dict[Save, Change]] = weakref.WeakKeyDictionary()
+        self._records = {record for record, _ in self._saves}
+        self._reached: weakref.WeakKeyDictionary[StorageRecord, dict[Save, Change]] = weakref.WeakKeyDictionary()
         """The changes that have gone into each storage of this run."""
         self._numbers: list[tuple[float, dict[Save, Change]]] = []
         """The same for results of `item()`, which a later call gets as the very same object."""
@@ -110,8 +110,8 @@ class SecondReads(Follower):
 
     def ignore(self, inputs: tuple[object, ...]) -> None:
         for tensor in inputs:
-            if isinstance(tensor, Tensor) and (memory := known_memory(tensor)) is not None:
-                self._saves.pop((memory, Form.of(tensor)), None)
+            if isinstance(tensor, Tensor) and (record := existing_record(tensor)) is not None:
+                self._saves.pop((record, ViewSpec.of(tensor)), None)
 
     def start(self) -> None:
         if self._written or any(is_disturbed(save) for each in self._saves.values() for save in each):
@@ -119,9 +119,9 @@ class SecondReads(Follower):
 
     def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
         """Not for what the function writes itself. On a device it is given without asking whether it differs."""
-        tensor, memory, _ = operand
-        saves = self._saves_of(tensor, memory)
-        if len(saves) != 1 or not can_restore(saves[0]) or saves[0].memory in self._written:
+        tensor, record, _ = operand
+        saves = self._saves_of(tensor, record)
+        if len(saves) != 1 or not can_restore(saves[0]) or saves[0].record in self._written:
             return None
         with old_values(saves[0]) as values:
             is_alike = (values.shape, values.dtype, values.device) == (tensor.shape, tensor.dtype, tensor.device)
@@ -146,8 +146,8 @@ class SecondReads(Follower):
             self._note(by_number)  # autograd keeps a number without any hook
         if changes := changes | by_number:
             # A changed index gives another view, as in `table[step]`.
-            for memory in (*reading.results, *reading.viewed, *(each.memory for each in reading.targets)):
-                self._reached[memory] = self._reached.get(memory, {}) | changes
+            for record in (*reading.results, *reading.viewed, *(each.record for each in reading.targets)):
+                self._reached[record] = self._reached.get(record, {}) | changes
             if isinstance(result, float):
                 self._numbers.append((result, changes))
 
@@ -156,8 +156,8 @@ class SecondReads(Follower):
         if reading is None:
             self._note(self._changes_in(None, [tensor]), save)
             return
-        given, memory = [*reading.operands, *reading.targets], known_memory(tensor)
-        sources = [each for each in reading.operands if each.memory is memory] or given  # else it is made of them all
+        given, record = [*reading.operands, *reading.targets], existing_record(tensor)
+        sources = [each for each in reading.operands if each.record is record] or given  # else it is made of them all
         self._note(self._changes_in(reading, [each.tensor for each in sources]), save)
 
     @contained
@@ -168,12 +168,12 @@ class SecondReads(Follower):
     def _changes_in(self, reading: Reading | None, tensors: list[Tensor]) -> dict[Save, Change]:
         changes: dict[Save, Change] = {}
         for tensor in tensors:
-            memory = known_memory(tensor)
-            if memory is None:
+            record = existing_record(tensor)
+            if record is None:
                 continue
-            if change := self._change_of(tensor, memory, reading):
+            if change := self._change_of(tensor, record, reading):
                 changes[change.save] = change
-            changes |= self._reached.get(memory, {})
+            changes |= self._reached.get(record, {})
         return changes
 
     def _changes_in_numbers(self, reading: Reading) -> dict[Save, Change]:
@@ -181,15 +181,15 @@ class SecondReads(Follower):
         used = [changes for number, changes in self._numbers if any(number is each for each in given)]
         return {save: change for changes in used for save, change in changes.items()}
 
-    def _saves_of(self, tensor: Tensor, memory: Memory) -> list[Save]:
+    def _saves_of(self, tensor: Tensor, record: StorageRecord) -> list[Save]:
         saves = [save for save in self._rebound.get(id(tensor), ()) if save.holder() is tensor]
-        if not saves and memory in self._memories:
-            saves = self._saves.get((memory, Form.of(tensor)), [])
+        if not saves and record in self._records:
+            saves = self._saves.get((record, ViewSpec.of(tensor)), [])
         return saves
 
-    def _change_of(self, tensor: Tensor, memory: Memory, reading: Reading | None) -> Change | None:
+    def _change_of(self, tensor: Tensor, record: StorageRecord, reading: Reading | None) -> Change | None:
         """Unless it is in one of the states that the first run read."""
-        saves = self._saves_of(tensor, memory)
+        saves = self._saves_of(tensor, record)
         if not saves or not all(map(is_disturbed, saves)):
             return None
         masks = [mask for save in saves if (mask := changed_elements(save, tensor)) is not None]
@@ -220,11 +220,11 @@ class SecondReads(Follower):
         PyTorch's own layers keep such state, as spectral norm does. So does a cache whose empty places are masked.
         """
         save = change.save
-        if save.memory not in self._written or change.changed is None or not may_differ(save):
+        if save.record not in self._written or change.changed is None or not may_differ(save):
             return False
         cause = cause_of(save)
         library = cause.site.library if cause else None
         if library is not None and library.code.co_filename.startswith(TORCH_FOLDER):
             return True
-        is_partial = cause is not None and cause.form is not None
+        is_partial = cause is not None and cause.view_spec is not None
         return is_partial and old_values_are_zero(save, change.changed)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from torchsan.trace import reads
-from torchsan.trace.memory import Form, Memory, known_memory, may_be_written_unseen, memory_of
 from torchsan.trace.private import root_of, unobserved, version_of
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record, may_be_written_unseen, record_of
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
 from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import differs_from, fingerprint_of
@@ -54,7 +54,7 @@ class FirstRun:
 def _is_repeatable(tensor: Tensor) -> bool:
     """Whether it must come out the same to the bit. Workspaces, which need no gradient, hold garbage."""
     is_exact = tensor.is_cpu or torch.are_deterministic_algorithms_enabled() or root_of(tensor).grad_fn is None
-    return is_exact and tensor.requires_grad and memory_of(tensor) is not None
+    return is_exact and tensor.requires_grad and record_of(tensor) is not None
 
 
 class SecondRun:
@@ -81,12 +81,12 @@ def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
 
     Or else it is a copy of the old values that we have made ourselves.
     """
-    memory = known_memory(tensor)
-    if memory is not None and memory.is_restored and not memory.writes:
+    record = existing_record(tensor)
+    if record is not None and record.is_restored and not record.writes:
         return True
     is_traced = save.journal is not None and save.ledger is not None and save.ledger.is_open
-    is_same = save.memory is memory and save.form == Form.of(tensor)
-    return is_traced and is_same and save.is_calm and save.version == version_of(tensor)
+    is_same = save.record is record and save.view_spec == ViewSpec.of(tensor)
+    return is_traced and is_same and save.is_unmodified and save.version == version_of(tensor)
 
 
 def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,7 +94,7 @@ def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         with unobserved():
-            inputs = [each for each in args if isinstance(each, Tensor) and not each.requires_grad and memory_of(each)]
+            inputs = [each for each in args if isinstance(each, Tensor) and not each.requires_grad and record_of(each)]
             before = [(fingerprint_of(each), _write_count(each)) for each in inputs]
         result = function(*args, **kwargs)
         for each, (fingerprint, writes) in zip(inputs, before, strict=True):
@@ -107,9 +107,9 @@ def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def _write_count(tensor: Tensor) -> tuple[Memory, int, int] | None:
+def _write_count(tensor: Tensor) -> tuple[StorageRecord, int, int] | None:
     """Changes with every write to the tensor. None where others can write to it."""
-    memory = memory_of(tensor)
-    if memory is None or may_be_written_unseen(memory, tensor.untyped_storage()):
+    record = record_of(tensor)
+    if record is None or may_be_written_unseen(record, tensor.untyped_storage()):
         return None
-    return memory, memory.writes, version_of(tensor)
+    return record, record.writes, version_of(tensor)

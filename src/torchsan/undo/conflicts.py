@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchsan.trace import events
 from torchsan.trace.private import operation_of, running_node
-from torchsan.trace.sites import Site, here
+from torchsan.trace.sites import CallSite, here
 from torchsan.undo.save import Cause, Save
 
 CHECKPOINT = "checkpoint"
@@ -41,7 +41,7 @@ class Conflict:
         return self.save.output is not None and (self.save.operation is not None or self.save.is_newest)
 
     @property
-    def needed_at(self) -> Site:
+    def needed_at(self) -> CallSite:
         outermost = [backward for backward in events.backwards if backward.is_outermost]
         return outermost[-1].site if outermost else here()
 

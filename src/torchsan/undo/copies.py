@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchsan.regions.region import Region
-from torchsan.trace.memory import Form, bytes_of, memory_of
+from torchsan.trace.storage_records import ViewSpec, bytes_of, record_of
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -21,11 +21,11 @@ def copy_size(region: Region) -> int:
 
 def copy_of(tensor: Tensor) -> Tensor:
     """Keeps the strides unless that would take more room, so an expanded tensor stays small."""
-    if memory_of(tensor) is not None:
-        form = Form.of(tensor)
-        first, end = form.region.span
+    if record_of(tensor) is not None:
+        view_spec = ViewSpec.of(tensor)
+        first, end = view_spec.region.span
         if 0 < end - first <= tensor.nbytes:
-            moved = form._replace(region=form.region._replace(offset=0))
+            moved = view_spec._replace(region=view_spec.region._replace(offset=0))
             return moved.on(bytes_of(tensor.untyped_storage())[first:end].clone())
     return tensor.detach().clone()
 

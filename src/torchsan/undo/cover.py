@@ -61,7 +61,7 @@ class Cover:
     def may_meet(self, write: Write) -> bool:
         if any(write.touches(_joined(*run)) for run in self._runs):
             return True
-        flags = self._flags(write.form.region)
+        flags = self._flags(write.view_spec.region)
         return self._mask is not None and (flags is None or bool(flags.any()))
 
 

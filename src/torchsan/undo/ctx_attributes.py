@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from torchsan.regions.region import Region
 from torchsan.trace import functions, reads
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.memory import Form, Memory, bytes_of, known_memory, memory_of
 from torchsan.trace.private import backward_id, never_compiled, uncompiled_wrapper, unobserved, version_of
 from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import here
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, record_of
 from torchsan.undo.copies import are_identical
 from torchsan.undo.following import (
     Change,
@@ -57,8 +57,8 @@ class ForwardReads(Follower):
         super().__init__(protects=ledger is not None)
         self._function, self._ledger = function, ledger
         self._is_followed = function not in _keep_nothing and not functions.wraps_custom_operator(function)
-        self._used: weakref.WeakSet[Memory] = weakref.WeakSet()
-        self._made: weakref.WeakSet[Memory] = weakref.WeakSet()
+        self._used: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
+        self._made: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
 
     def start(self) -> None:
         if self._is_followed:
@@ -66,7 +66,7 @@ class ForwardReads(Follower):
 
     @contained
     def called(self, reading: Reading) -> None:
-        self._used.update(each.memory for each in reading.reads)
+        self._used.update(each.record for each in reading.reads)
         self._made.update(reading.results)
 
     @contained
@@ -78,15 +78,15 @@ class ForwardReads(Follower):
             return
         _keep_nothing.discard(self._function)
         inputs = [each for each in tensors_in(args) if each.requires_grad or not self._is_followed]
-        used = {*self._used, *map(memory_of, (*inputs, *tensors_in(result)))} - {None}
-        found = [(name, tensor) for name, tensor in found if memory_of(tensor) in used and not tensor.is_inference()]
-        own = {*self._made, *map(memory_of, tensors_in(result))}
-        own |= {memory_of(each) for each in tensors_in(args) if each.requires_grad}
-        if kept := [_Kept(name, remember(each, self._ledger), memory_of(each) not in own) for name, each in found]:
-            dirty = [*map(known_memory, tensors_in(ctx.dirty_tensors))]
+        used = {*self._used, *map(record_of, (*inputs, *tensors_in(result)))} - {None}
+        found = [(name, tensor) for name, tensor in found if record_of(tensor) in used and not tensor.is_inference()]
+        own = {*self._made, *map(record_of, tensors_in(result))}
+        own |= {record_of(each) for each in tensors_in(args) if each.requires_grad}
+        if kept := [_Kept(name, remember(each, self._ledger), record_of(each) not in own) for name, each in found]:
+            dirty = [*map(existing_record, tensors_in(ctx.dirty_tensors))]
             for _, save, _ in kept:
                 save.operation = self._function.__name__
-                save.version += dirty.count(save.memory)
+                save.version += dirty.count(save.record)
             functions.wrap_backward(ctx, _Backward(kept, protects=self.protects).run)
         reads.keeping([tensor for _, tensor in found])
 
@@ -144,15 +144,15 @@ class _Backward:
             now = dict(_tensors_on(ctx))
             for name, save, is_buffer in kept:
                 tensor = now.get(name)
-                if tensor is None or save.holder() is not tensor or (memory := memory_of(tensor)) is None:
+                if tensor is None or save.holder() is not tensor or (record := record_of(tensor)) is None:
                     continue  # the program has put another there, on purpose
-                is_missed = version_of(tensor) > save.version and memory.writes == save.writes_before
-                if save.ledger and save.journal and is_missed and save.form.region == Region.of(tensor):
+                is_missed = version_of(tensor) > save.version and record.writes == save.writes_before
+                if save.ledger and save.journal and is_missed and save.view_spec.region == Region.of(tensor):
                     save.lost = MISSED
                 if is_disturbed(save) and not self._was_written_by_backward(save):
-                    follower.disturbed.setdefault(memory, []).append(_Disturbed(name, save, tensor))
+                    follower.disturbed.setdefault(record, []).append(_Disturbed(name, save, tensor))
                     if is_buffer and save.ledger and not save.ledger.is_open and cause_of(save) is None:
-                        follower.not_restored.add(memory)  # after the block, nothing tells whether a backward wrote it
+                        follower.not_restored.add(record)  # after the block, nothing tells whether a backward wrote it
 
     def _was_written_by_backward(self, save: Save) -> bool:
         cause = cause_of(save)
@@ -177,10 +177,10 @@ class _Disturbed:
         if not self.is_compared:
             tensor, save = self.tensor, self.save
             with unobserved():
-                is_reshaped = known_memory(tensor) is save.memory and Region.of(tensor) != save.region
+                is_reshaped = existing_record(tensor) is save.record and Region.of(tensor) != save.region
                 storage = tensor.untyped_storage()
                 if is_reshaped and save.region.span[1] <= storage.nbytes():
-                    self.tensor = save.form.on(bytes_of(storage))
+                    self.tensor = save.view_spec.on(bytes_of(storage))
             self.changed, self.is_compared = changed_elements(save, self.tensor), True
 
     def changes_in(self, view: Tensor) -> Tensor | None:
@@ -210,21 +210,21 @@ def _in_one_storage(flags: Tensor, own: Region, other: Region) -> tuple[Tensor, 
 
 def _old_values_of(view: Tensor, saves: list[Save]) -> Tensor | None:
     """A view of the saved storage, with each saved element as it was. None if the storage has been freed."""
-    data, form = bytes_of(view.untyped_storage()), Form.of(view)
-    spans = [each.region.span for each in (form, *(save.form for save in saves))]
+    data, view_spec = bytes_of(view.untyped_storage()), ViewSpec.of(view)
+    spans = [each.region.span for each in (view_spec, *(save.view_spec for save in saves))]
     first, end = min(span[0] for span in spans) // 16 * 16, max(span[1] for span in spans)  # aligned for any type
     if end > len(data):
         return None
     copy = data[first:end].clone()
 
-    def moved(form: Form) -> Tensor:
-        offset = form.region.offset - first // form.region.itemsize
-        return form._replace(region=form.region._replace(offset=offset)).on(copy)
+    def moved(view_spec: ViewSpec) -> Tensor:
+        offset = view_spec.region.offset - first // view_spec.region.itemsize
+        return view_spec._replace(region=view_spec.region._replace(offset=offset)).on(copy)
 
     for save in saves:
         with old_values(save) as values:
-            moved(save.form)[_without_repeats(save.region)] = values[_without_repeats(save.region)]
-    return moved(form)
+            moved(save.view_spec)[_without_repeats(save.region)] = values[_without_repeats(save.region)]
+    return moved(view_spec)
 
 
 def _without_repeats(region: Region) -> tuple[slice, ...]:
@@ -235,17 +235,17 @@ def _without_repeats(region: Region) -> tuple[slice, ...]:
 class _BackwardReads(Follower):
     def __init__(self, *, protects: bool) -> None:
         super().__init__(protects=protects)
-        self.disturbed: dict[Memory, list[_Disturbed]] = {}
-        self.not_restored: set[Memory] = set()
+        self.disturbed: dict[StorageRecord, list[_Disturbed]] = {}
+        self.not_restored: set[StorageRecord] = set()
         """The storages whose new values may be meant. A call that reads one is refused."""
 
     def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
-        tensor, memory, _ = operand
-        saves = [each.save for each in self.disturbed.get(memory, ())]
+        tensor, record, _ = operand
+        saves = [each.save for each in self.disturbed.get(record, ())]
         if (
             not saves
-            or memory in self.not_restored
-            or not all(can_restore(each) and each.memory is memory for each in saves)
+            or record in self.not_restored
+            or not all(can_restore(each) and each.record is record for each in saves)
         ):
             return None
         with unobserved():
@@ -256,15 +256,15 @@ class _BackwardReads(Follower):
 
     @contained
     def calling(self, reading: Reading) -> None:
-        self.not_restored.update(each.memory for each in reading.targets)
-        for _, memory, _ in (*reading.operands, *reading.targets):
-            for each in self.disturbed.get(memory, ()):
+        self.not_restored.update(each.record for each in reading.targets)
+        for _, record, _ in (*reading.operands, *reading.targets):
+            for each in self.disturbed.get(record, ()):
                 each.compare()
 
     @contained
     def called(self, reading: Reading) -> None:
-        for tensor, memory, _ in reading.reads:
-            for each in self.disturbed.get(memory, ()):
+        for tensor, record, _ in reading.reads:
+            for each in self.disturbed.get(record, ()):
                 each.compare()
                 with unobserved():
                     flags = each.changes_in(tensor)
@@ -277,7 +277,7 @@ class _BackwardReads(Follower):
                 Change(each.save, is_used, changed).object_to(each.name, each.save.lost or UNSAVED)
         if reading.targets and reading.overwrites:
             index = reading.call.args[1] if reading.call.name == "__setitem__" else ...
-            for tensor, memory, _ in reading.targets:
-                for each in self.disturbed.get(memory, ()):
+            for tensor, record, _ in reading.targets:
+                for each in self.disturbed.get(record, ()):
                     with unobserved():
                         each.forget(tensor, index)

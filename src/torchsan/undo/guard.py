@@ -14,9 +14,9 @@ from torchsan.regions.region import Region
 from torchsan.trace import events, faults
 from torchsan.trace.devices import Streams, journal_syncs
 from torchsan.trace.locking import lock
-from torchsan.trace.memory import Form, Memory, bytes_of, known_memory
 from torchsan.trace.private import sequence_number, unobserved
 from torchsan.trace.sites import here
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record
 from torchsan.trace.writes import Write
 from torchsan.undo.copies import are_identical, copy_of, fingerprint_of
 from torchsan.undo.cover import Cover
@@ -66,7 +66,7 @@ class _Pending:
     region: Region | None = None
     counter: Counter | None = None
     own_save: Save | None = None
-    beyond: tuple[Form, Tensor] | None = None
+    beyond: tuple[ViewSpec, Tensor] | None = None
     cause: Cause | None = None
     entry: Entry | None = None
     copied: Sequence[Save] = ()
@@ -82,13 +82,13 @@ class Guard(Journal):
     """The number of the next autograd node, when the newest save was made."""
 
     @staticmethod
-    def take(memory: Memory, save: Save, tensor: Tensor) -> Guard:
+    def take(record: StorageRecord, save: Save, tensor: Tensor) -> Guard:
         """Runs for every save, so all that can wait for a write does."""
         with lock:
-            guard: Guard | None = memory.guard()
+            guard: Guard | None = record.guard()
             if guard is None:
-                guard = Guard(memory)
-                memory.guard = weakref.ref(guard)
+                guard = Guard(record)
+                record.guard = weakref.ref(guard)
                 if not tensor.is_cpu:
                     guard.streams = Streams.of(tensor.device)
             guard.add(save)
@@ -109,7 +109,7 @@ class Guard(Journal):
         if not self._is_set_up:
             self._counters, self._fresh, self._is_set_up = Counters(), weakref.WeakKeyDictionary(), True
         self._fresh.clear()
-        storage = self.memory.storage()
+        storage = self.record.storage()
         for save in saves:
             self._counters.enrol(save)
             self._cover.add(save.region, storage.nbytes() if storage is not None else 0)
@@ -123,7 +123,7 @@ class Guard(Journal):
                 save
                 and write.fills_own_save
                 and self._newest_at == sequence_number()
-                and save.is_calm
+                and save.is_unmodified
                 and not save.lent
             ):
                 save.is_bookkeeping = True
@@ -133,7 +133,7 @@ class Guard(Journal):
 
     @_guarding
     def _before_write(self, write: Write) -> None:
-        write.pending.region = write.form.region
+        write.pending.region = write.view_spec.region
         if write.fills_own_save and self._newest_at == sequence_number():
             self._set_own_save_aside(write)
         if write.is_bookkeeping and not self._is_protecting:
@@ -159,10 +159,10 @@ class Guard(Journal):
             write.pending.own_save = own
 
     def _take_precaution(self, write: Write) -> None:
-        data, first = bytes_of(write.target.untyped_storage()), write.form.region.span[0]
+        data, first = bytes_of(write.target.untyped_storage()), write.view_spec.region.span[0]
         beyond = Region(first, (len(data) - first,), (1,), 1)
-        if 0 < beyond.numel <= LARGEST_PRECAUTION and not contains(write.form.region, beyond):
-            write.pending.beyond = Form(beyond, data.dtype), data[first:].clone()
+        if 0 < beyond.numel <= LARGEST_PRECAUTION and not contains(write.view_spec.region, beyond):
+            write.pending.beyond = ViewSpec(beyond, data.dtype), data[first:].clone()
 
     def after_write(self, write: Write, version_moves: int) -> None:
         pending: _Pending | None = write.pending
@@ -184,7 +184,7 @@ class Guard(Journal):
         data = bytes_of(write.target.untyped_storage())
         if pending.entry is not None:
             pending.entry.cause.is_idle = pending.entry.is_still_there(data)
-        then_and_now = ((save, save.snapshot, save.form.on(data)) for save in pending.copied)
+        then_and_now = ((save, save.snapshot, save.view_spec.on(data)) for save in pending.copied)
         self.retire(
             [save for save, then, now in then_and_now if then is None or not are_identical(then, now)], pending.cause
         )
@@ -202,7 +202,7 @@ class Guard(Journal):
             self.log(Entry(*pending.beyond, Cause.of(write)), pending.beyond[1].nbytes)
         else:
             for save in list(self.live()):
-                is_kept = save.snapshot is not None or contains(write.form.region, save.region)
+                is_kept = save.snapshot is not None or contains(write.view_spec.region, save.region)
                 if not is_kept and overlaps(Region.of(write.target), save.region):
                     save.cause = self.cause_for(save) or Cause.of(write)
                     self.lose(save, RESIZED)
@@ -228,8 +228,8 @@ class Guard(Journal):
 
     def _may_compare(self) -> bool:
         """Whether a copy that is made now for a report may be compared later, which on a device means waiting."""
-        storage = self.memory.storage()
-        return storage is not None and journal_syncs.allows(storage.device, here().spot)
+        storage = self.record.storage()
+        return storage is not None and journal_syncs.allows(storage.device, here().instruction)
 
     @_guarding
     def before_rebinding(self, tensor: Tensor, new: Tensor | None) -> None:
@@ -253,7 +253,7 @@ class Guard(Journal):
                 not save.ledger
                 and not self.may_have_changed(save)
                 and new is not None
-                and known_memory(new) is not self.memory
+                and existing_record(new) is not self.record
             ):
                 save.snapshot = self.recall(save)  # an alias will do, to compare the new values with
         charge(saves, cause.site, self.snapshot(saves))

@@ -12,9 +12,9 @@ from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace import events
 from torchsan.trace.devices import Streams
-from torchsan.trace.memory import Form, Memory, bytes_of
 from torchsan.trace.private import tensors_on
-from torchsan.trace.sites import Site
+from torchsan.trace.sites import CallSite
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of
 from torchsan.trace.writes import Write
 from torchsan.undo.copies import copy_of, copy_size, laid_out
 from torchsan.undo.log import Entry, Link, Shadow
@@ -43,14 +43,14 @@ class Journal:
     _shadow: Shadow | None = None
     _private_bytes: Tensor | None = None
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+    def __init__(self, record: StorageRecord) -> None:
+        self.record = record
         self.tail = Link()
         self._saves: dict[weakref.ref[Save], None] = {}
 
     def add(self, save: Save) -> None:
-        save.journal, save.cursor, save.memory = self, self.tail, self.memory
-        save.writes_before = self.memory.writes
+        save.journal, save.cursor, save.record = self, self.tail, self.record
+        save.writes_before = self.record.writes
         if self.streams is not None:
             save.streams = self.streams
             if save.ledger:
@@ -73,7 +73,7 @@ class Journal:
         Unprotected saves whose version is `moving` need neither: to unpack them is now an error. Those that were
         copied are returned, to be retired if the write does change them.
         """
-        nbytes = write.count * write.form.region.itemsize + (write.selection.nbytes if write.selection else 0)
+        nbytes = write.count * write.view_spec.region.itemsize + (write.selection.nbytes if write.selection else 0)
         saves = list(self.live(oldest_first=True, most=1))
         logged = self.tail.logged - saves[0].cursor.logged if saves else 0
         limit = max(logged + nbytes + ENTRY_OVERHEAD, write.target.untyped_storage().nbytes() // SHADOW_RATIO)
@@ -121,17 +121,17 @@ class Journal:
     def may_have_changed(self, save: Save) -> bool:
         """Rolling back does no harm, and is quicker than searching a long log."""
         entries = enumerate(save.cursor.entries())
-        return any(at == _LONGEST_SEARCH or overlaps(entry.form.region, save.region) for at, entry in entries)
+        return any(at == _LONGEST_SEARCH or overlaps(entry.view_spec.region, save.region) for at, entry in entries)
 
     def recall(self, save: Save) -> Tensor:
         """The values as they were saved."""
         if save.snapshot is not None:
             return save.snapshot
-        storage = self.memory.storage() if self._private_bytes is None else self._private_bytes.untyped_storage()
+        storage = self.record.storage() if self._private_bytes is None else self._private_bytes.untyped_storage()
         if storage is None:
             raise ReferenceError("the saved memory has been freed")
         if not self.may_have_changed(save):
-            values = save.form.on(bytes_of(storage))
+            values = save.view_spec.on(bytes_of(storage))
             # Backward may write to what it is given, and other journals may share the private copy.
             return laid_out(values, save.region, at_any_price=True) if self.is_private else values
         shadow = self._shadow
@@ -139,7 +139,7 @@ class Journal:
             shadow = self._shadow = None  # free the old one first
             shadow = Shadow(storage, self.tail.position)
         self._shadow = shadow.rolled_back_to(save.cursor, save.streams)
-        return save.form.on(self._shadow.data)
+        return save.view_spec.on(self._shadow.data)
 
     def snapshot_new(self, save: Save, tensor: Tensor) -> None:
         """For a new save of memory that others can write unseen. A loop saves the same values again and again."""
@@ -152,19 +152,19 @@ class Journal:
 
         `may_share` looks for an older copy first, which is worth it where no write is about to change them.
         """
-        copies: dict[tuple[Form, int], Tensor] = {}
+        copies: dict[tuple[ViewSpec, int], Tensor] = {}
         for save in sorted(saves, key=lambda save: -save.cursor.position):
             if save.snapshot is not None or save.lent:
                 continue
             if save.ledger and missed_a_write(save):
                 self.lose(save, MISSED)
                 continue
-            moment = save.form, save.cursor.position
+            moment = save.view_spec, save.cursor.position
             if moment not in copies:
                 copies[moment] = (shared_copy_of if may_share else copy_of)(self.recall(save))
             save.snapshot = copies[moment]
         self._shadow = None
-        return sum(copy_size(form.region) for form, _ in copies)
+        return sum(copy_size(view_spec.region) for view_spec, _ in copies)
 
     def retire(self, saves: list[Save], cause: Cause | None) -> None:
         """Copy these saves, after which no write concerns them."""
@@ -178,7 +178,7 @@ class Journal:
 
     def evacuate(self, saves: list[Save]) -> None:
         """Put these saves where no write can reach them, at the cost of at most one copy of the storage."""
-        is_held, storage = self.memory.is_storage_held(), self.memory.storage()
+        is_held, storage = self.record.is_storage_held(), self.record.storage()
         if storage is None or (not is_held and tensors_on(storage) <= sum(save.tensor is not None for save in saves)):
             return  # nothing but the graph has it
         copies = {(save.region, save.cursor.position) for save in saves if save.snapshot is None}
@@ -192,7 +192,7 @@ class Journal:
             self._move(saves, shared_copy_of(bytes_of(storage)))
 
     def _move(self, saves: list[Save], private: Tensor) -> None:
-        journal = Journal(Memory(private.untyped_storage()))
+        journal = Journal(StorageRecord(private.untyped_storage()))
         journal._private_bytes, journal.is_private = private, True
         start = min((save.cursor for save in saves), key=lambda link: link.position)
         journal.tail = Link(start.position)
@@ -211,11 +211,11 @@ class Journal:
 
     def drop(self, save: Save) -> None:
         self._saves.pop(weakref.ref(save), None)
-        save.journal = save.stake = None
+        save.journal = save.live_save_token = None
         save.home = None if save.ledger or save.counter is None else self
         save.cursor = _NOWHERE
 
 
-def charge(saves: list[Save], site: Site, nbytes: int) -> None:
+def charge(saves: list[Save], site: CallSite, nbytes: int) -> None:
     if ledger := next((save.ledger for save in saves if save.ledger), None):
         ledger.charge(site, nbytes)

@@ -13,11 +13,11 @@ from torchsan.trace import faults, functions, hooks, node_names, reads, tracer
 from torchsan.trace.events import Call
 from torchsan.trace.functions import Application
 from torchsan.trace.hooks import Hooks, Pair, Role
-from torchsan.trace.memory import known_memory
 from torchsan.trace.private import never_compiled, no_torch_function, uncompiled_wrapper, version_of
 from torchsan.trace.reads import readers
 from torchsan.trace.scope import Scope
 from torchsan.trace.sites import here
+from torchsan.trace.storage_records import existing_record
 from torchsan.trace.training import SWITCHED_OFF
 from torchsan.undo import conflicts
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
@@ -251,11 +251,11 @@ class _Custom(Keeper):
 
 
 def _compare(save: Save | None, tensor: object, *, is_recomputed: bool = False) -> None:
-    if save is not None and not save.is_calm and isinstance(tensor, Tensor):
+    if save is not None and not save.is_unmodified and isinstance(tensor, Tensor):
         with no_torch_function():
             if save.lent:
                 conflicts.tell(Conflict(save, None))
-            elif save.memory is not None and known_memory(tensor) is save.memory:
+            elif save.record is not None and existing_record(tensor) is save.record:
                 report_changes(save, tensor, is_recomputed=is_recomputed)
 
 

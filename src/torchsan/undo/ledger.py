@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from torchsan.trace import faults
 from torchsan.trace.locking import lock
-from torchsan.trace.sites import Site, Spot
+from torchsan.trace.sites import CallSite, Instruction
 
 if TYPE_CHECKING:
     from torchsan.undo.guard import Guard
@@ -27,12 +27,12 @@ class Ledger:
         self._first_thread = threading.get_ident()
         self._blocks: Counter[int] = Counter()
         self.guards: set[weakref.ref[Guard]] = set()
-        self.costs: dict[Spot, tuple[int, int]] = {}
+        self.costs: dict[Instruction, tuple[int, int]] = {}
         """For each line that would have spoilt a save: how often, and how many bytes were kept."""
 
-    def charge(self, site: Site, nbytes: int) -> None:
-        writes, total = self.costs.get(site.spot, (0, 0))
-        self.costs[site.spot] = writes + 1, total + nbytes
+    def charge(self, site: CallSite, nbytes: int) -> None:
+        writes, total = self.costs.get(site.instruction, (0, 0))
+        self.costs[site.instruction] = writes + 1, total + nbytes
 
     def enter(self) -> None:
         with lock:

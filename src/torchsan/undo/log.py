@@ -22,16 +22,16 @@ from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.trace.devices import Streams, is_capturing
 from torchsan.trace.events import tensors_in
-from torchsan.trace.memory import Form, bytes_of, is_exposed, memory_of
 from torchsan.trace.private import tensors_on, version_of
 from torchsan.trace.selection import Selection
+from torchsan.trace.storage_records import ViewSpec, bytes_of, is_exposed, record_of
 from torchsan.trace.writes import LARGEST_MASK, Write, written_mask
 from torchsan.undo.copies import are_identical
 from torchsan.undo.save import Cause
 
 
 class Entry(NamedTuple):
-    form: Form
+    view_spec: ViewSpec
     old: Tensor
     cause: Cause
     selection: Selection | None = None
@@ -39,12 +39,12 @@ class Entry(NamedTuple):
 
     @staticmethod
     def before(write: Write, cause: Cause) -> Entry:
-        view = write.form.on(bytes_of(write.target.untyped_storage()))
+        view = write.view_spec.on(bytes_of(write.target.untyped_storage()))
         selection = None if cause.selection is None or cause.selection.needs_sync else cause.selection
-        return Entry(write.form, selection.of(view) if selection else view.clone(), cause, selection)
+        return Entry(write.view_spec, selection.of(view) if selection else view.clone(), cause, selection)
 
     def touches(self, region: Region) -> bool:
-        own, selection = self.form.region, self.cause.selection
+        own, selection = self.view_spec.region, self.cause.selection
         size = max(own.span[1], region.span[1]) // own.itemsize
         if not overlaps(own, region):
             return False
@@ -56,14 +56,14 @@ class Entry(NamedTuple):
         return bool(mask.as_strided(region.shape, region.strides, region.offset).any())
 
     def is_still_there(self, data: Tensor) -> bool:
-        view = self.form.on(data)
+        view = self.view_spec.on(data)
         return are_identical(self.old, self.selection.of(view) if self.selection else view)
 
     def undo(self, data: Tensor) -> None:
         if self.selection:
-            self.selection.put(self.form.on(data), self.old)
+            self.selection.put(self.view_spec.on(data), self.old)
         else:
-            self.form.on(data).copy_(self.old)
+            self.view_spec.on(data).copy_(self.old)
 
 
 class Link:
@@ -92,7 +92,7 @@ class Shadow:
         self.data = bytes_of(storage).clone()
         self.position = position
         self._storage = self.data.untyped_storage()
-        self._memory = memory_of(self.data)
+        self._record = record_of(self.data)
         self._stamp = self._current_stamp()
 
     @property
@@ -101,8 +101,8 @@ class Shadow:
         return self._stamp == self._current_stamp()
 
     def _current_stamp(self) -> tuple[object, ...]:
-        memory = self._memory
-        return version_of(self.data), memory and memory.writes, memory and is_exposed(memory, self._storage)
+        record = self._record
+        return version_of(self.data), record and record.writes, record and is_exposed(record, self._storage)
 
     def rolled_back_to(self, link: Link, streams: Streams | None) -> Shadow:
         if link.position == self.position:

@@ -14,11 +14,11 @@ from torchsan.regions.region import Region
 from torchsan.trace import events
 from torchsan.trace.context import running_module
 from torchsan.trace.devices import Streams
-from torchsan.trace.memory import Form, Memory
 from torchsan.trace.private import backward_id
 from torchsan.trace.selection import Selection
-from torchsan.trace.sites import Site, frames, here
-from torchsan.trace.training import Stake, stake
+from torchsan.trace.sites import CallSite, frames, here
+from torchsan.trace.storage_records import StorageRecord, ViewSpec
+from torchsan.trace.training import LiveSaveToken, live_save_token
 from torchsan.trace.writes import Write
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 class Cause:
     """What a report needs to know of a write. It keeps none of the written memory alive."""
 
-    site: Site
+    site: CallSite
     operation: str
-    form: Form | None = None
+    view_spec: ViewSpec | None = None
     selection: Selection | None = None
     module: str | None = None
     is_compiled: bool = False
@@ -50,7 +50,7 @@ class Cause:
     @staticmethod
     def of(write: Write, *, with_elements: bool = True) -> Cause:
         selection = write.selection.kept() if with_elements and write.selection else None
-        cause = Cause(write.site, write.operation, write.form, selection, is_compiled=write.is_compiled)
+        cause = Cause(write.site, write.operation, write.view_spec, selection, is_compiled=write.is_compiled)
         cause.backward = backward_id()
         if events.listeners:
             cause.module = running_module(frames())
@@ -72,12 +72,12 @@ class Save:
     ledger: Ledger | None = None
     """Set under `protect`."""
 
-    memory: Memory | None = None
+    record: StorageRecord | None = None
     journal: Journal | None = None
     cursor: Link
     writes_before = 0
     """The storage's count of writes at the save."""
-    lent: tuple[Memory, Form] | None = None
+    lent: tuple[StorageRecord, ViewSpec] | None = None
     """Where the copy is that other hooks were given. Such a save needs to know of writes, but not to outlast them."""
     outfit: tuple[type[Tensor], dict[str, Any]] | None = None
     """The class and attributes of an original that is not kept."""
@@ -109,20 +109,20 @@ class Save:
         self.version = version
         self.site = call.site if call else here(sys._getframe(2))  # the two below it are ours
         self.operation = call.name if call else None
-        self.stake: Stake | None = stake()
+        self.live_save_token: LiveSaveToken | None = live_save_token()
 
     @cached_property
-    def form(self) -> Form:
+    def view_spec(self) -> ViewSpec:
         """First asked for before anything can reshape the tensor."""
-        return Form.of(cast(Tensor, self.tensor))
+        return ViewSpec.of(cast(Tensor, self.tensor))
 
     @property
     def region(self) -> Region:
-        return self.form.region
+        return self.view_spec.region
 
     @property
-    def is_calm(self) -> bool:
+    def is_unmodified(self) -> bool:
         """Whether nothing has happened to it that needs a closer look."""
         if self.journal is None:
-            return self.memory is None and self.snapshot is None
+            return self.record is None and self.snapshot is None
         return self.cursor.entry is None and self.snapshot is None and not self.journal.is_private

@@ -14,7 +14,6 @@ from torchsan.source.sites import locate
 from torchsan.trace import faults, hooks, node_names
 from torchsan.trace.devices import is_capturing, journal_syncs
 from torchsan.trace.locking import lock
-from torchsan.trace.memory import Form, Memory, is_exposed, is_weight, memory_of, sparse_parts_of
 from torchsan.trace.private import (
     as_parameter,
     is_custom,
@@ -27,6 +26,7 @@ from torchsan.trace.private import (
     unobserved,
     version_of,
 )
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, is_exposed, is_weight, record_of, sparse_parts_of
 from torchsan.undo import conflicts
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.copies import copy_of, differences, differs_from, laid_out
@@ -58,10 +58,10 @@ def save_of(tensor: Tensor, ledger: Ledger | None, *, is_kept_by_others: bool = 
 
 def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
     ledger = save.ledger
-    memory = memory_of(tensor)
+    record = record_of(tensor)
     if is_kept_by_others:
-        if memory is not None:
-            save.form = Form.of(tensor)
+        if record is not None:
+            save.view_spec = ViewSpec.of(tensor)
     elif ledger:
         save.tensor = tensor.detach()
         # Any other leaf may yet be given a graph that leads back to this save, and neither would ever be freed.
@@ -80,14 +80,14 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
         if save.operation is None:
             save.outfit = type(tensor), vars(tensor)
             save.is_newest = sequence_number_of(root_of(tensor).grad_fn) == sequence_number() - 1
-    if memory is None:
+    if record is None:
         if ledger and not is_kept_by_others:  # sparse, nested, wrapped: no region says what a write touches
             save.snapshot, save.tensor, save.original = _whole_copy_of(tensor), None, None
         return
-    guard = Guard.take(memory, save, tensor)
-    is_at_risk = is_exposed(memory, tensor.untyped_storage()) or (ledger and ledger.has_given_up)
-    if is_at_risk and (ledger or _is_worth_watching(save, tensor, memory)):
-        save.form = Form.of(tensor)
+    guard = Guard.take(record, save, tensor)
+    is_at_risk = is_exposed(record, tensor.untyped_storage()) or (ledger and ledger.has_given_up)
+    if is_at_risk and (ledger or _is_worth_watching(save, tensor, record)):
+        save.view_spec = ViewSpec.of(tensor)
         with lock, unobserved():
             guard.snapshot_new(save, tensor)
 
@@ -109,13 +109,13 @@ def _tangent_of(tensor: Tensor) -> tuple[Tensor, int] | None:
 
 def lend(tensor: Tensor) -> tuple[Save, Tensor]:
     """A copy for other hooks, since whatever they do with a copy is safe."""
-    save, memory = Save(version_of(tensor)), memory_of(tensor)
+    save, record = Save(version_of(tensor)), record_of(tensor)
     save.tangent = _tangent_of(tensor)
     with unobserved():
-        copy = laid_out(tensor, Region.of(tensor)) if memory else copy_of(tensor)
-        if memory is not None and (place := memory_of(copy)) is not None:
-            save.form, save.lent = Form.of(tensor), (place, Form.of(copy))
-            Guard.take(memory, save, tensor)
+        copy = laid_out(tensor, Region.of(tensor)) if record else copy_of(tensor)
+        if record is not None and (place := record_of(copy)) is not None:
+            save.view_spec, save.lent = ViewSpec.of(tensor), (place, ViewSpec.of(copy))
+            Guard.take(record, save, tensor)
         if type(tensor) is Parameter:  # offloading hooks leave these where they are
             copy = as_parameter(copy, tensor.requires_grad)
     return save, copy
@@ -127,13 +127,13 @@ def require_same_tangent(save: Save) -> None:
         raise refusal(save, "its forward-mode tangent was overwritten too, and hooks cannot keep that")
 
 
-def _is_worth_watching(save: Save, tensor: Tensor, memory: Memory) -> bool:
+def _is_worth_watching(save: Save, tensor: Tensor, record: StorageRecord) -> bool:
     """Whether to copy a tensor that others may write, only to tell if they did."""
     # Weights from a mapped file look exposed too, as do a CUDA graph's outputs. Copying them would double the model.
-    is_known = memory.exported_at is not None or memory.has_kept_pointer
+    is_known = record.exported_at is not None or record.has_kept_pointer
     if tensor.nbytes > LARGEST_WATCHED_SNAPSHOT or not (is_known or (tensor.is_cpu and not is_weight(tensor))):
         return False
-    return journal_syncs.allows(tensor.device, save.site.spot)
+    return journal_syncs.allows(tensor.device, save.site.instruction)
 
 
 def _in_stream_order(save: Save) -> AbstractContextManager[None]:
@@ -211,7 +211,7 @@ def value_of(save: Save) -> Tensor:
     if save.rehooked is not None:
         hooks.hand_over(None)
         return save.rehooked[1](save.rehooked[0])
-    if tensor is not None and save.is_calm and own_version(tensor) == save.version and not _is_unguarded(save):
+    if tensor is not None and save.is_unmodified and own_version(tensor) == save.version and not _is_unguarded(save):
         hooks.hand_over(save.outfit if save.original is None else save.original)
         return tensor
     tensor = _restored(save) if save.ledger else _as_plain(save)
@@ -244,7 +244,7 @@ def _restored(save: Save) -> Tensor:
         raise refusal(save, save.lost)
     if save.fingerprint is not None and save.tensor is not None:
         return _refilled(save, save.tensor, save.fingerprint)
-    if save.memory is None and save.snapshot is not None:
+    if save.record is None and save.snapshot is not None:
         conflicts.tell(Conflict(save, None))
         return save.snapshot.clone()  # in sight of any mode, since a tracer's tensors have no memory either
     with lock, unobserved(), _in_stream_order(save):
@@ -269,8 +269,8 @@ def _restored(save: Save) -> Tensor:
 
 
 def mark_as_restored(tensor: Tensor) -> None:
-    if (memory := memory_of(tensor)) is not None:
-        memory.is_restored = True
+    if (record := record_of(tensor)) is not None:
+        record.is_restored = True
 
 
 @contextmanager

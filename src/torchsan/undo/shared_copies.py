@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torchsan.trace.devices import PendingFlag, is_capturing
-from torchsan.trace.memory import address_of, sparse_parts_of, take_memory_of
+from torchsan.trace.storage_records import address_of, sparse_parts_of, take_memory_of
 from torchsan.undo.copies import are_identical, copy_of, differ_in_any_bit
 
 _newest: weakref.WeakValueDictionary[Hashable, Tensor] = weakref.WeakValueDictionary()

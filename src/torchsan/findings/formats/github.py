@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.layout import place, remarks
 from torchsan.findings.formats.repository import from_root, repository_root
-from torchsan.findings.kinds import severity_of
+from torchsan.findings.registry import severity_of
 
 if TYPE_CHECKING:
     from torchsan.findings.finding import Finding

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from torchsan.findings.formats.layout import Layout, Row
 from torchsan.findings.formats.text import render_fault, render_uncovered, tally
-from torchsan.findings.kinds import severity_of
+from torchsan.findings.registry import severity_of
 
 if TYPE_CHECKING:
     from torchsan.findings.finding import Finding

@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from torchsan.findings.finding import Finding, Related
-from torchsan.findings.kinds import severity_of
+from torchsan.findings.registry import severity_of
 from torchsan.findings.report import Report
 from torchsan.source.location import Location
 from torchsan.source.paths import absolute, shown

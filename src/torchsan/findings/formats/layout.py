@@ -9,7 +9,7 @@ from typing import Literal
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert, inert_characters, inert_lines, width
 from torchsan.findings.formats.repository import from_root
-from torchsan.findings.kinds import severity_of
+from torchsan.findings.registry import severity_of
 from torchsan.source.files import is_notebook
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location

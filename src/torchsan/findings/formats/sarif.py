@@ -12,7 +12,8 @@ from torchsan.findings.formats.escape import inert_lines
 from torchsan.findings.formats.json import Json, dumps
 from torchsan.findings.formats.layout import place, remarks
 from torchsan.findings.formats.repository import from_root, repository_root
-from torchsan.findings.kinds import KINDS, Kind, severity_of
+from torchsan.findings.kind import Kind
+from torchsan.findings.registry import KINDS, severity_of
 
 if TYPE_CHECKING:
     from torchsan.findings.finding import Finding

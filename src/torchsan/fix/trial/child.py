@@ -136,7 +136,7 @@ class TrialWatcher(Watcher):
 
     def stop_session(self) -> None:
         checks, self._checks = self._checks, []
-        self.run.unwatched.update(kind for check in checks if not check.is_active for kind in check.kinds)
+        self.run.unwatched.update(check.kind.name for check in checks if check.kind and not check.is_active)
         super().stop_session()
 
     def enough(self) -> None:

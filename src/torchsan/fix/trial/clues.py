@@ -14,10 +14,10 @@ from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace.context import running_module
 from torchsan.trace.events import WRITES, Backward, Call, Step, tensors_in
-from torchsan.trace.memory import Memory, known_memory, memory_of
 from torchsan.trace.nodes import walk
 from torchsan.trace.private import root_of, unobserved
-from torchsan.trace.sites import Site, frames
+from torchsan.trace.sites import CallSite, frames
+from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 
 _BUILT_AT = "_torchsan_built_at"
 _EXPANDING = frozenset({"expand", "expand_as", "broadcast_to"})
@@ -35,14 +35,14 @@ class Origins(Probe):
                 # In the module itself, so that its copies know it too.
                 vars(call.result)[_BUILT_AT] = location_of(call.site)
             return
-        if call.site.is_direct and (memory := memory_of(call.result)) is not None:
-            memory.tags[self] = call.site
+        if call.site.is_direct and (record := record_of(call.result)) is not None:
+            record.tags[self] = call.site
 
     def calling(self, call: Call) -> None:
         for target in tensors_in(call.target):
-            memory = known_memory(target)
-            if memory is not None and self in memory.tags:
-                self.run.expanded_at[self.line_of(call.site)] = location_of(memory.tags[self])
+            record = existing_record(target)
+            if record is not None and self in record.tags:
+                self.run.expanded_at[self.line_of(call.site)] = location_of(record.tags[self])
         if call.kwargs.get("inplace") and not call.site.is_direct and (module := _innermost_module()) is not None:
             # Only a module's first few calls are looked at, since naming it is slow.
             calls = vars(module)["_torchsan_calls"] = vars(module).get("_torchsan_calls", 0) + 1
@@ -75,8 +75,8 @@ class Effects(Probe):
     def __init__(self, run: Run, job: Job) -> None:
         super().__init__(run, job)
         self._edited, self._displaced = job.edited, job.displaced
-        self._detached: set[Memory | None] = set()
-        self._cut_off: set[Memory | None] = set()
+        self._detached: set[StorageRecord | None] = set()
+        self._cut_off: set[StorageRecord | None] = set()
         """The weights behind what was detached: since the last backward, and for it."""
 
     def called(self, call: Call) -> None:
@@ -94,16 +94,16 @@ class Effects(Probe):
                 source = torch.as_tensor(call.args[-1])
                 self.run.is_lossy |= not torch.equal(source.to(receiver.dtype).to(source.dtype), source)
         if is_edited and call.name == "detach" and (node := root_of(receiver).grad_fn) is not None:
-            self._detached |= {memory_of(leaf) for leaf in map(leaf_of, walk([node])) if leaf is not None}
+            self._detached |= {record_of(leaf) for leaf in map(leaf_of, walk([node])) if leaf is not None}
         if is_edited and call.name == "clone":
             self.run.copies_a_leaf |= receiver.is_leaf and receiver.requires_grad
         if self._displaced is None or call.target is not None:
             return
         if (line, plain_name(call.name)) == self._displaced or (is_edited and call.name == "clone"):
-            memory = memory_of(receiver)
-            if memory is not None and memory is not next(map(known_memory, tensors_in(call.result)), None):
+            record = record_of(receiver)
+            if record is not None and record is not next(map(existing_record, tensors_in(call.result)), None):
                 self.run.saw_displaced = True
-                memory.tags.setdefault(self, set()).add(Region.of(receiver))
+                record.tags.setdefault(self, set()).add(Region.of(receiver))
 
     def _look_for_readers(self, call: Call) -> None:
         if call.name == "grad" and isinstance(call.receiver, Tensor) and len(call.args) == 1:
@@ -119,11 +119,11 @@ class Effects(Probe):
     def stepped(self, step: Step) -> None:
         if self._cut_off:
             self.run.steps_after_detaching = True
-            self.run.steps_detached_weights |= not self._cut_off.isdisjoint(map(memory_of, step.updated + step.idle))
+            self.run.steps_detached_weights |= not self._cut_off.isdisjoint(map(record_of, step.updated + step.idle))
         self._check(step.site, step.updated + step.idle)
 
-    def _check(self, site: Site, tensors: list[Tensor]) -> None:
+    def _check(self, site: CallSite, tensors: list[Tensor]) -> None:
         for tensor in tensors:
-            memory = known_memory(tensor)
-            if memory and any(overlaps(Region.of(tensor), old) for old in memory.tags.get(self, ())):
+            record = existing_record(tensor)
+            if record and any(overlaps(Region.of(tensor), old) for old in record.tags.get(self, ())):
                 self.run.missed_by = self.run.missed_by or self.line_of(site)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torchsan.fix.trial.record import Digest
-from torchsan.trace.memory import memory_of
 from torchsan.trace.private import unobserved
+from torchsan.trace.storage_records import record_of
 
 _CHUNK = 2**18
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -21,7 +21,7 @@ def digest_of(tensor: Tensor) -> Digest:
     with unobserved():
         if tensor.is_sparse:
             tensor = tensor.to_dense()
-        if memory_of(tensor) is None:
+        if record_of(tensor) is None:
             return Digest(shape, dtype)
         flat = tensor.detach().reshape(-1)
         if flat.is_complex():

@@ -22,9 +22,9 @@ from torchsan.source.ownership import is_user_code
 from torchsan.source.sites import locate
 from torchsan.trace import events, torch_frames
 from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
-from torchsan.trace.memory import known_memory, memory_of
 from torchsan.trace.nodes import nodes_of, walk
-from torchsan.trace.sites import Site, Spot
+from torchsan.trace.sites import CallSite, Instruction
+from torchsan.trace.storage_records import existing_record, record_of
 
 _SPACES = (torch, Tensor, torch.nn.functional, torch.nn.init, torch.autograd, torch.ops.aten)
 EVERY_CALL = frozenset(
@@ -47,8 +47,8 @@ def reads_nothing(call: Call) -> bool:
         return True
     if call.target is not None or not isinstance(receiver := call.receiver, Tensor):
         return False
-    memory, results = memory_of(receiver), list(tensors_in(call.result))
-    return memory is not None and bool(results) and all(known_memory(each) is memory for each in results)
+    record, results = record_of(receiver), list(tensors_in(call.result))
+    return record is not None and bool(results) and all(existing_record(each) is record for each in results)
 
 
 def is_uninitialized(call: Call) -> bool:
@@ -66,12 +66,12 @@ class Probe(Listener):
 
     def __init__(self, run: Run, job: Job) -> None:
         self.run, self.job = run, job
-        self._lines: dict[tuple[Spot, str], Line] = {}
+        self._lines: dict[tuple[Instruction, str], Line] = {}
 
-    def line_of(self, site: Site) -> Line:
-        key = site.spot, site.code.co_filename  # equal code objects may come from different files
+    def line_of(self, site: CallSite) -> Line:
+        key = site.instruction, site.code.co_filename  # equal code objects may come from different files
         if key not in self._lines:
-            location = locate(site.spot.code, site.spot.lasti)
+            location = locate(site.instruction.code, site.instruction.lasti)
             location = replace(location, path=self.job.paths.real(os.path.realpath(location.path)))
             if self.job.notebook:
                 location = self.job.notebook.in_text(location)
@@ -102,8 +102,8 @@ class Recorder(Probe):
             return  # heard only at times; `stepped` has the outcome
         if name in _FILLING and site.is_direct:
             filled = call.result if name in ("Parameter", "tensor", "Tensor") else call.receiver
-            if isinstance(filled, Tensor) and (memory := memory_of(filled)) is not None:
-                memory.tags[self] = self.line_of(site)
+            if isinstance(filled, Tensor) and (record := record_of(filled)) is not None:
+                record.tags[self] = self.line_of(site)
         if name in _SPLITTING and site.is_direct and len(self.run.pieces) < _ALWAYS_UP_TO:
             self.run.pieces.append([tuple(each.shape) for each in tensors_in(call.result)])
         if "inplace" in call.kwargs:  # alike, whichever way the flag is set
@@ -118,7 +118,7 @@ class Recorder(Probe):
     def stepped(self, step: Step) -> None:
         self._record(step.site, "step", step.updated)
 
-    def _record(self, site: Site, name: str, tensors: list[Tensor]) -> None:
+    def _record(self, site: CallSite, name: str, tensors: list[Tensor]) -> None:
         if not is_user_code(site.code.co_filename) and threading.current_thread() is not threading.main_thread():
             return  # a library's own threads, such as those that load a checkpoint, run in no fixed order
         key = self.line_of(site), name
@@ -141,8 +141,8 @@ class Recorder(Probe):
         self.run.passes.append(Pass([digest_of(each) for each in tensors_in(backward.roots)], gradients))
 
     def _filled_at(self, leaf: Tensor) -> Line | None:
-        memory = known_memory(leaf)
-        return memory.tags.get(self) if memory else None
+        record = existing_record(leaf)
+        return record.tags.get(self) if record else None
 
 
 class FirstCall(Listener):

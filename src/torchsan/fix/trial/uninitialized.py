@@ -11,8 +11,8 @@ from torchsan.fix.trial.record import Job, Run
 from torchsan.fix.trial.recorder import Probe, is_uninitialized
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.events import Call
-from torchsan.trace.memory import bytes_of, memory_of
 from torchsan.trace.private import unobserved
+from torchsan.trace.storage_records import bytes_of, record_of
 
 _ALLOCATING = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
 _RESIZING = frozenset({"resize_", "resize_as_"})
@@ -33,7 +33,7 @@ class GarbageFiller(Probe):
         self._thread = threading.local()
 
     def calling(self, call: Call) -> None:
-        self._thread.bytes_before = call.receiver.untyped_storage().nbytes() if memory_of(call.receiver) else 0
+        self._thread.bytes_before = call.receiver.untyped_storage().nbytes() if record_of(call.receiver) else 0
 
     def called(self, call: Call) -> None:
         if call.name in _RESIZING:
@@ -43,7 +43,7 @@ class GarbageFiller(Probe):
 
 
 def _fill(tensor: Tensor, first_byte: int) -> None:
-    if type(tensor) is not Tensor or memory_of(tensor) is None or tensor.is_quantized or is_capturing(tensor.device):
+    if type(tensor) is not Tensor or record_of(tensor) is None or tensor.is_quantized or is_capturing(tensor.device):
         return
     storage, size = tensor.untyped_storage(), tensor.element_size()
     if not first_byte < storage.nbytes() <= _MOST_BYTES or first_byte % size or storage.nbytes() % size:

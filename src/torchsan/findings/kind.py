@@ -1,0 +1,48 @@
+"""What all commands know about one kind of finding."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+FOLDER = Path(__file__).parents[1] / "kinds"
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """One kind of bug. It is the `KIND` in the `__init__.py` of its folder, `kinds/NAME/`, which also holds:
+
+    - `runtime.py`, with the `CHECKS` that `run` and `watch` start;
+    - `static.py`, with the `RULES` that `check` applies;
+    - `fix.py`, whose `propose` gives the edits that `fix` tries;
+    - `page.md`, which `explain` prints.
+    """
+
+    name: str
+    severity: Severity
+    """An error where PyTorch raises or a gradient is wrong; a warning where the program runs and misses its aim."""
+    summary: str
+    in_pytorch: str
+    """What plain PyTorch does about such a bug."""
+    reported_at: str
+    """Which line the finding points at."""
+
+    @property
+    def folder(self) -> Path:
+        return FOLDER / self.name.replace("-", "_")
+
+    def load(self, part: Literal["runtime", "static", "fix"]) -> ModuleType | None:
+        """That module of its folder, if it has one. Each loads only when needed, so `check` never imports torch."""
+        exists = (self.folder / f"{part}.py").exists()
+        return import_module(f"torchsan.kinds.{self.folder.name}.{part}") if exists else None
+
+    def page(self) -> str:
+        """The manual page, in Markdown."""
+        return (self.folder / "page.md").read_text(encoding="utf-8")
+
+    def description(self) -> str:
+        """The whole sentences of the page's first paragraph, on one line."""
+        paragraph = " ".join(self.page().split("\n\n")[1].split())
+        return paragraph if paragraph.endswith((".", '."')) else paragraph[: paragraph.rindex(". ") + 1]

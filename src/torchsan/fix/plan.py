@@ -1,0 +1,87 @@
+"""What a proposer hands to the judge."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchsan.findings.finding import Finding, Role
+from torchsan.fix.code import Code
+from torchsan.fix.comparison import Extent
+from torchsan.fix.draft import Change, Draft
+from torchsan.fix.trial.record import Run
+from torchsan.source.location import Location
+from torchsan.source.ownership import is_user_code
+from torchsan.source.paths import is_pseudo
+
+
+@dataclass(frozen=True)
+class Proposal:
+    summary: str
+    changes: list[Change]
+    displaces: str | None = None
+    """The operation that no longer writes in place. Then nothing may read the old tensor afterwards."""
+    detaches: bool = False
+    """It cuts a graph, and so may leave a weight without the gradient that a rival gives it."""
+    spares_optimizers: bool = False
+    """It detaches a tensor. No optimizer that steps on the next backward may hold a weight behind that tensor."""
+
+
+AS_WRITTEN = Proposal("the original", [])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Edits to try, the neatest first, and what they must live up to."""
+
+    proposals: list[Proposal]
+    reference: Proposal | None = None
+    """Says what is meant, when run under `protect`. It need not be fit to keep."""
+    extent: Extent = Extent.WHOLE
+    """How far an edit must agree with the reference."""
+    rivals: list[Proposal] = field(default_factory=list)
+    """Other readings of the author's wish. If one of them runs and disagrees, the author must choose."""
+    dilemma: str = "these edits both run, and give different results"
+    keeps_past: bool = False
+    """All that was computed before PyTorch raised must stay as it was."""
+    must_train: bool = False
+    """Some gradient must change, since a part of the loss had none."""
+    is_fallback: bool = False
+    """Only for when no earlier plan's reference could run."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Only the author knows the cure. The finding's help lists the options."""
+
+    question: str
+
+
+class FixContext:
+    """A finding, with the run that gave it and the source that ran."""
+
+    def __init__(self, finding: Finding, draft: Draft, run: Run) -> None:
+        self.finding, self.run, self._draft = finding, run, draft
+        self._codes: dict[str, Code] = {}
+
+    def at(self, location: Location | None) -> tuple[Code, Any] | None:
+        """The file and the node at a location. None for an installed package, which is never edited."""
+        if location is None or is_pseudo(location.path) or not is_user_code(location.path):
+            return None
+        code = self._code(os.path.realpath(location.path))
+        node = code.node_at(location)
+        return None if node is None else (code, node)
+
+    def related(self, role: Role) -> tuple[Code, Any] | None:
+        return self.at(next((each.location for each in self.finding.related if each.role == role), None))
+
+    def codes(self) -> list[Code]:
+        """All of the user's files that ran."""
+        paths = (each for each in self.run.loaded if each.endswith((".py", ".ipynb")))
+        return [self._code(path) for path in paths if os.path.exists(path)]
+
+    def _code(self, path: str) -> Code:
+        if path not in self._codes:
+            self._codes[path] = Code(self._draft.source(path))
+        return self._codes[path]

@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "aliased-snapshot",
+    "warning",
+    summary="what was kept as a snapshot is an alias, and went on changing",
+    in_pytorch="says nothing",
+    reported_at="where it was kept",
+)

@@ -1,0 +1,173 @@
+"""The half of aliased-snapshot that notes where aliases are taken, and what is written behind or through them."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from torchsan.checks.base import Check, Reporter
+from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_makes_a_view
+from torchsan.kinds.aliased_snapshot import intent
+from torchsan.kinds.aliased_snapshot.aliases import DETACHING, Alias, Aliases, Taking
+from torchsan.regions.region import Region
+from torchsan.trace import torch_frames
+from torchsan.trace.events import Backward, Call, Step, tensors_in
+from torchsan.trace.private import root_of
+from torchsan.trace.sites import CallSite, user_stack
+from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
+from torchsan.trace.writes import Write
+
+_VIEWING = CONVERSIONS | RESHAPES | {"__getitem__", "squeeze", "unsqueeze", "view"}
+_REMEMBERED = 3
+_MOST_YOUNG = 100_000
+
+
+class Known(NamedTuple):
+    record: StorageRecord
+    aliases: Aliases
+    alias: Alias | None
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it is an alias whose memory has been written since it was taken."""
+        return self.alias is not None and self.alias.moment != self.aliases.clock(self.record, self.alias.region)
+
+    @property
+    def stale(self) -> Alias | None:
+        """The alias, if it is outdated, of a sort that is taken for a copy, and not used to write."""
+        alias = self.alias
+        is_suspect = alias is not None and alias.taking.name in DETACHING and not alias.taking.is_written_through
+        return alias if is_suspect and self.is_outdated else None
+
+
+class AliasTracker(Check):
+    after = DETACHING | _VIEWING | {"grad"}
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
+        self._young: list[tuple[weakref.ref[Any], weakref.ref[StorageRecord]]] = []
+        self._taking: Taking | None = None
+        self._steps = 0
+
+    def taken_again(self, alias: Alias, taking: Taking, record: StorageRecord) -> None:
+        """A line has taken the same elements once more, and what it took earlier is still alive."""
+
+    def held_more(self, target: Tensor, record: StorageRecord) -> None:
+        """The program has added a reference to this tensor between each of its last writes."""
+
+    def read_stale(self, call: Call, known: Known, taking: Taking) -> None:
+        """The user's own line reads the values of a stale alias."""
+
+    def aliases_of(self, record: StorageRecord) -> Aliases:
+        aliases: Aliases = record.tags.get(self) or record.tags.setdefault(self, Aliases())
+        return aliases
+
+    def known(self, tensor: object) -> Known | None:
+        record = existing_record(tensor) if isinstance(tensor, Tensor) else None
+        aliases: Aliases | None = record.tags.get(self) if record else None
+        return Known(record, aliases, aliases.of(tensor)) if record and aliases else None
+
+    def called(self, call: Call) -> None:
+        site, source, result, name = call.site, call.receiver, call.result, call.name
+        if torch_frames.is_in_state_dict(site):
+            name = "state_dict"
+        elif not site.is_direct or result is source or result is None or not isinstance(source, Tensor):
+            return
+        if name == "grad":
+            if (record := record_of(result)) is not None:
+                self.aliases_of(record).count_references(result, site.instruction, record.writes)
+            return
+        record = record_of(source) if name in DETACHING else existing_record(source)
+        if record is None or (name in _VIEWING and not record.writes and self not in record.tags):
+            return
+        if isinstance(result, Tensor) and existing_record(result) is not record:
+            return
+        if isinstance(result, Tensor) or record.exported_at is not None:
+            self._take(name, site, source, result, record)
+
+    def _take(self, name: str, site: CallSite, source: Tensor, result: Any, record: StorageRecord) -> None:
+        aliases = self.aliases_of(record)
+        region = Region.of(result if isinstance(result, Tensor) else source)
+        previous = aliases.latest.get(site.instruction)
+        is_repeat = previous is not None and previous.holder() is not None and previous.region == region
+        is_partial = region.numel * region.itemsize < source.untyped_storage().nbytes()
+        if is_repeat and is_partial and region not in aliases.region_writes:
+            aliases.count_writes_to(region)  # writes to the rest of the storage say nothing
+            record.notes[self] = aliases
+            is_repeat = False
+        now = aliases.clock(record, region)
+        taking = self._taking
+        is_next_entry = name == "state_dict" and taking is not None and taking.site.instruction == site.instruction
+        if taking is None or not is_next_entry or (previous is not None and previous.taking is taking):
+            stack = user_stack() if name == "state_dict" else [site.instruction]
+            taking = self._taking = Taking(CallSite(site.code, site.lasti), name, stack, self._steps)
+        alias = Alias(weakref.ref(result), taking, region, now, name == "state_dict" or isinstance(source, Parameter))
+        parent = aliases.of(source)
+        if parent is not None and parent.taking.name in DETACHING and name != "state_dict":
+            alias.taking, alias.is_of_weights = parent.taking, parent.is_of_weights
+            alias.moment = parent.moment if parent.region.numel == region.numel else now
+        if previous is not None and is_repeat:
+            recent = previous.earlier[-_REMEMBERED:]
+            alias.earlier = [each for each in recent if each[1] != now and each[0]() is not None]
+        alias.earlier.append((alias.holder, now))
+        aliases.latest[site.instruction] = alias
+        aliases.add(result, alias)
+        if alias.is_of_weights and len(self._young) < _MOST_YOUNG:
+            self._young.append((alias.holder, weakref.ref(record)))
+        if name in DETACHING and intent.is_named(site.instruction, intent.BEST):
+            self.follow(record)
+        if len(alias.earlier) > 1:
+            self.taken_again(alias, taking, record)
+
+    def note_write(self, call: Call) -> None:
+        is_direct = call.site.is_direct
+        for target in tensors_in(call.target):
+            record = record_of(target) if is_direct else existing_record(target)
+            if record is None or (self not in record.tags and not is_direct):
+                continue
+            aliases = self.aliases_of(record)
+            for alias in filter(None, (aliases.of(target), aliases.of(root_of(target)))):
+                alias.taking.is_written_through = True
+            aliases.is_refilled = not is_direct and call.name == "copy_"
+            if is_direct:
+                aliases.last_write = user_stack()
+                aliases.count_references(target, call.site.instruction, record.writes)
+                if aliases.growth == _REMEMBERED:
+                    self.held_more(target, record)
+
+    def writing(self, write: Write) -> None:
+        write.record.notes[self].writing(write)
+
+    def backward_starting(self, backward: Backward) -> None:
+        """Aliases of weights that outlive a step may be live handles; their reads will tell."""
+        young, self._young, self._taking = self._young, [], None
+        for holder, reference in young:
+            if holder() is not None and (record := reference()) is not None:
+                self.follow(record)
+
+    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        known = self.known(tensor)
+        is_read = call.site.is_direct and call.name != "untyped_storage" and tensor is not call.target
+        if known and is_read and (alias := known.stale) and not only_makes_a_view(call, record):
+            alias.taking.is_read_as_live = True
+            self.read_stale(call, known, alias.taking)
+        if all(map(_is_settled, self.aliases_of(record).live()[:8])):
+            self.unfollow(record)
+
+    def stepped(self, step: Step) -> None:
+        stack = user_stack()
+        self._steps += 1
+        for weight in step.updated:
+            if (record := record_of(weight)) is not None:
+                aliases = self.aliases_of(record)
+                aliases.last_write, aliases.last_step, aliases.is_refilled = stack, self._steps, False
+                aliases.count_references(weight, None, record.writes)
+
+
+def _is_settled(alias: Alias) -> bool:
+    """Whether its reads have nothing more to tell."""
+    taking = alias.taking
+    return taking.is_read_as_live or not (alias.is_of_weights or intent.is_named(taking.site.instruction, intent.BEST))

@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "detached-copy",
+    "warning",
+    summary="a copy cut the graph, so its source never gets a gradient",
+    in_pytorch="says nothing",
+    reported_at="the copy",
+)

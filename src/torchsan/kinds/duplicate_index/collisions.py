@@ -1,0 +1,157 @@
+"""Which elements an indexed write hits more than once, with values that differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchsan.trace.devices import to_device
+from torchsan.trace.events import Call, tensors_in
+from torchsan.trace.selection import selection_of
+from torchsan.trace.sites import CallSite
+from torchsan.trace.storage_records import ViewSpec
+
+
+class Collision(NamedTuple):
+    site: CallSite
+    view_spec: ViewSpec
+    repeated: Tensor
+    """The flat positions where something is lost."""
+    lost: int
+    is_update: bool
+
+
+class IndexedWrite(NamedTuple):
+    """One call's indices and values. Only `collision` makes the host wait for a device."""
+
+    site: CallSite
+    view_spec: ViewSpec
+    positions: Tensor
+    """Flat positions in the target, in the shape of what is picked."""
+    values: Tensor
+    """One for each position, flat."""
+    old_values: Callable[[], Tensor]
+
+    @staticmethod
+    def of(call: Call, target: Tensor) -> IndexedWrite | None:
+        """None if all positions get the same value."""
+        values = _values(call)
+        if not isinstance(values, Tensor) or values.numel() < 2 or not target.dim():
+            return None
+        selection = selection_of(call.name, call.args, call.kwargs)
+        index = None if selection else _subscript_on(call.args[1], target.device)
+        pick: Callable[[Tensor], Tensor] = selection.of if selection else lambda view: view[index]
+        positions = _flat_positions(target, pick)
+        if call.name == "scatter_":
+            values = values[tuple(slice(size) for size in positions.shape)]
+        is_flat = values.numel() == positions.numel()
+        values = (values.reshape(positions.shape) if is_flat else values.expand(positions.shape)).reshape(-1)
+        return IndexedWrite(call.site, ViewSpec.of(target), positions, values, lambda: pick(target).reshape(-1))
+
+    def kept(self, *, is_update: bool) -> IndexedWrite:
+        """The same, safe from this write and from later ones."""
+        values = self.values.clone()
+        old = self.old_values() if is_update else values
+        return self._replace(values=values, old_values=lambda: old)
+
+    def may_collide(self, *, is_update: bool) -> Tensor:
+        """A boolean on the device, which is true wherever `collision` would find one, and seldom otherwise."""
+        positions, order = self.positions.reshape(-1).sort()
+        values = self.values[order]
+        matters = _differ(values[1:], values[:-1])
+        if is_update:
+            changes = (values != self.old_values()[order]) & (values == values)
+            matters |= changes[1:] | changes[:-1]
+        return ((positions[1:] == positions[:-1]) & matters).any()
+
+    def collision(self, *, is_update: bool) -> Collision | None:
+        positions, values = self.positions.reshape(-1), self.values
+        if _are_surely_distinct(positions, self.view_spec.region.numel):
+            return None
+        unique, group, counts = positions.unique(return_inverse=True, return_counts=True)
+        if len(unique) == len(group):
+            return None
+        matters = _differ(values.new_zeros(len(unique)).index_put_((group,), values)[group], values)
+        if is_update:
+            matters |= (values != self.old_values()) & (values == values) & (counts[group] > 1)
+        elif not values.is_floating_point() and any(map(_is_enumeration, (values, values.view(self.positions.shape)))):
+            return None  # any of the positions that hold a value will do
+        hit = group[matters].unique()
+        lost = int((counts[hit] - 1).sum())
+        return Collision(self.site, self.view_spec, unique[hit], lost, is_update) if lost else None
+
+
+def index_of(call: Call) -> Any:
+    if call.name == "__setitem__":
+        return call.args[1]
+    if call.name in ("index_copy_", "scatter_"):
+        return call.argument(2, "index")
+    return call.argument(1, "indices" if call.name == "index_put_" else "index")
+
+
+def index_needs_sync(index: Any) -> bool:
+    """Whether picking with this index waits for the device: to count a mask, or to read a number or a list."""
+    if isinstance(index, Tensor):
+        return index.dtype in (torch.bool, torch.uint8) or not (index.dim() or index.is_cpu)
+    if isinstance(index, slice):
+        return any(isinstance(each, Tensor) and not each.is_cpu for each in (index.start, index.stop, index.step))
+    if isinstance(index, tuple):
+        return any(map(index_needs_sync, index))
+    if isinstance(index, list):
+        return not all(type(each) is int for each in index) and not all(each.dim() for each in tensors_in(index))
+    return getattr(getattr(index, "dtype", None), "kind", "") == "b"
+
+
+def _subscript_on(index: Any, device: torch.device) -> Any:
+    """An index in brackets, with its lists, arrays and tensors moved without the wait that indexing would cause."""
+    if device.type == "cpu":
+        return index
+    if isinstance(index, tuple):
+        return tuple(_subscript_on(each, device) for each in index)
+    is_array = hasattr(index, "flat") and index.ndim
+    if is_array or (isinstance(index, list) and index and all(type(each) is int for each in index)):
+        index = torch.tensor(index.copy(), device="cpu")
+    return to_device(index, device) if isinstance(index, Tensor) and index.dim() else index
+
+
+def _differ(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_floating_point():
+        return a != b
+    # One number, computed at two places in a batch, may differ in its last bits.
+    return ~torch.isclose(a, b, rtol=8 * torch.finfo(a.dtype).eps, atol=0.0, equal_nan=True)
+
+
+def _are_surely_distinct(positions: Tensor, size: int) -> bool:
+    """Marking is linear where sorting is not, but pays only if much of the target is written."""
+    if size > 64 * len(positions):
+        return False
+    marks = torch.zeros(size, dtype=torch.bool, device=positions.device).index_fill_(0, positions, True)
+    return int(marks.count_nonzero()) == len(positions)
+
+
+def _values(call: Call) -> object:
+    position, name = {"index_copy_": (3, "source"), "scatter_": (3, "src"), "put_": (2, "source")}.get(
+        call.name, (2, "values")
+    )
+    return call.argument(position, name)
+
+
+def _flat_positions(target: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
+    """Picks from expanded coordinates, so the cost follows the index and not the target."""
+    positions = torch.zeros((), dtype=torch.int64, device=target.device)
+    step = 1
+    for axis in reversed(range(target.dim())):
+        size = target.shape[axis]
+        along = torch.arange(0, size * step, step, device=target.device)
+        positions = positions + pick(along.view(size, *[1] * (target.dim() - axis - 1)).expand(target.shape))
+        step *= size
+    return positions
+
+
+def _is_enumeration(values: Tensor) -> bool:
+    """Whether each row counts up, or down."""
+    count = torch.arange(values.shape[-1], device=values.device)
+    return len(count) > 1 and any(bool((values == each).all()) for each in (count, count.flip(0)))

@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "inference-write",
+    "error",
+    summary="a write to an inference tensor outside inference mode",
+    in_pytorch="raises",
+    reported_at="the write",
+)

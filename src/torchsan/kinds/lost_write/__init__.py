@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "lost-write",
+    "warning",
+    summary="a write went to a temporary copy that nothing reads",
+    in_pytorch="says nothing",
+    reported_at="the write",
+)

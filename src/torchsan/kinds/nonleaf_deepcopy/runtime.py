@@ -1,0 +1,130 @@
+"""Deepcopy met a tensor that has a graph."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import inspect
+import re
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor
+
+from torchsan.checks.base import Locatable, related
+from torchsan.checks.errors import ErrorCheck, Failure
+from torchsan.checks.graphs import maker
+from torchsan.checks.syntax import as_receiver, callee_of, location_near, module_of, node_of, offer, quote
+from torchsan.kinds.nonleaf_deepcopy import KIND
+from torchsan.trace import error_texts
+from torchsan.trace.introspection import MODULE_REGISTRIES
+from torchsan.trace.sites import USER, CallSite, Instruction, owners
+
+
+class NonleafDeepcopy(ErrorCheck):
+    kind = KIND
+
+    def explain(self, failure: Failure) -> None:
+        if not error_texts.is_nonleaf_deepcopy(failure.error):
+            return
+        chain = [frame.f_locals["x"] for frame, _ in reversed(failure.trail) if frame.f_code is copy.deepcopy.__code__]
+        if not chain or not isinstance(chain[-1], Tensor):
+            return
+        tensor, site = chain[-1], failure.site
+        node = node_of(site)
+        copied = node.args[0] if isinstance(node, ast.Call) and callee_of(node) == "deepcopy" and node.args else None
+        steps = _steps(chain)
+        path = (quote(site.code, copied) if copied else type(chain[0]).__name__) + "".join(step for _, step in steps)
+        made = maker(tensor.grad_fn)
+        stored = _where_stored(steps, path, [made[1], site] if made else [site])
+        also = related("written", "it was stored here, graph and all", stored)
+        if made and not stored:
+            also += related("created", f"it got its graph here, from {made[0]}", made[1])
+        if steps:
+            helps = ["store it without its graph, with `.detach()`"]
+        else:
+            source = as_receiver(site.code, copied) if copied else None
+            helps = [
+                offer("for a copy that gradients flow through", source and f"{source}.clone()"),
+                offer("for the values alone", source and f"{source}.detach().clone()"),
+            ]
+        if steps and hasattr(steps[-1][0], "weight_g"):
+            helps = ["use `torch.nn.utils.parametrizations.weight_norm`, which stores no such tensor"]
+        elif steps and hasattr(steps[-1][0], f"{steps[-1][1][1:]}_orig"):
+            helps = ["pruning and the old `spectral_norm` store this: copy the model before them, or after `remove`"]
+        self.found(
+            CallSite(site.code, site.lasti) if copied else site,
+            "deepcopy cannot copy a tensor that is part of a graph",
+            f"`{path}` is the result of an operation, not a leaf",
+            also=also,
+            help=[*helps, "or use `torchsan.snapshot`, which copies such tensors too"],
+            facts={"path": path, "is_whole": not steps},
+            error=failure.error,
+        )
+
+
+def _steps(chain: list[Any]) -> list[tuple[Any, str]]:
+    """The way from the copied object to the tensor: each owner, and the attribute or index that leads on."""
+    steps: list[tuple[Any, str]] = []
+    owner = None  # the object whose attributes the coming dictionaries hold
+    for parent, child in pairwise(chain):
+        if not isinstance(parent, dict | list | tuple):
+            owner = parent
+        elif isinstance(parent, dict):
+            key = next((key for key, value in parent.items() if value is child), None)
+            if owner is None:
+                steps.append((parent, f"[{key!r}]"))
+            elif key not in MODULE_REGISTRIES:
+                steps.append((owner, f"[{key}]" if str(key).isdigit() else f".{key}"))
+                owner = None
+        elif owner is None:
+            steps.append((parent, f"[{next((at for at, item in enumerate(parent) if item is child), '...')}]"))
+    return steps
+
+
+def _where_stored(steps: list[tuple[Any, str]], path: str, near: list[CallSite]) -> Locatable | None:
+    """The assignment that put the tensor, or the container that holds it, in its place."""
+    if not steps:
+        return None
+    owner = next((owner for owner, step in reversed(steps) if step.startswith(".")), None)
+    methods = [each.__code__ for each in vars(type(owner)).values() if inspect.isfunction(each)]
+    instructions = [site.instruction for site in near] + [
+        _inside(code) for code in methods if owners[code.co_filename] == USER
+    ]
+    # The surest ending first: `['pred']` or `.cache`, and then that of the container, under any key.
+    last = steps[-1][1]
+    container = re.search(r"(\.?\w+|\[[^\[]*\])$", path.removesuffix(last)) if last.startswith("[") else None
+    for ending, is_container in [(last, False)] + ([(container[1], True)] if container else []):
+        for instruction in instructions:
+            node = node_of(instruction)
+            stores = [each for each in ast.walk(module_of(node)) if _stores(each, ending, is_container)] if node else []
+            if stores:
+                return location_near(instruction, _nearest_after(getattr(node, "lineno", 0), stores))
+    return None
+
+
+def _nearest_after(line: int, nodes: list[Any]) -> Any:
+    return min(nodes, key=lambda each: (each.lineno < line, abs(each.lineno - line)))
+
+
+def _inside(code: Any) -> Instruction:
+    return Instruction(code, len(code.co_code) - 2)
+
+
+def _stores(node: Any, ending: str, is_container: bool) -> bool:
+    if callee_of(node) in ("append", "update", "extend"):
+        return is_container and ast.unparse(node.func).rpartition(".")[0].endswith(ending)
+    if not isinstance(node, ast.Assign | ast.AugAssign) or isinstance(node.value, ast.Constant):
+        return False
+    if not getattr(node.value, "elts", True) or not getattr(node.value, "keys", True):
+        return False
+    if isinstance(node.value, ast.Dict) and any(key and f"[{ast.unparse(key)}]" == ending for key in node.value.keys):
+        return True
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    kinds = ast.Attribute, ast.Subscript, *[ast.Name] * is_container
+    return any(
+        isinstance(each, kinds) and ast.unparse(each).endswith(ending) for one in targets for each in ast.walk(one)
+    )
+
+
+CHECKS = [NonleafDeepcopy]

@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "overlapping-write",
+    "error",
+    summary="the target of a write overlaps itself or the source",
+    in_pytorch="raises on some",
+    reported_at="the write",
+)

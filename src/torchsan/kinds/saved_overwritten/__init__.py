@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "saved-overwritten",
+    "error",
+    summary="a write changed a tensor that backward still needed",
+    in_pytorch="raises in backward",
+    reported_at="the write",
+)

@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "shape-as-data",
+    "warning",
+    summary="torch.Tensor took a shape for its data",
+    in_pytorch="says nothing",
+    reported_at="the call",
+)

@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "stale-graph",
+    "error",
+    summary="backward entered a graph that an earlier backward had freed",
+    in_pytorch="raises in backward",
+    reported_at="the line that carries the old graph over",
+)

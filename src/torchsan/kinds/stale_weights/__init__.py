@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "stale-weights",
+    "error",
+    summary="an optimizer step changed weights that backward still needed",
+    in_pytorch="raises in backward",
+    reported_at="the step",
+)

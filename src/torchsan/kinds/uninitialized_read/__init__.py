@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "uninitialized-read",
+    "warning",
+    summary="arithmetic read memory that was never written",
+    in_pytorch="says nothing",
+    reported_at="the allocation",
+)

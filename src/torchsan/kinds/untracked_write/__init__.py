@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "untracked-write",
+    "error",
+    summary="a saved tensor changed where PyTorch's check cannot see it",
+    in_pytorch="says nothing",
+    reported_at="the write, or where NumPy got the memory",
+)

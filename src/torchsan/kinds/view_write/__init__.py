@@ -1,0 +1,9 @@
+from torchsan.findings.kind import Kind
+
+KIND = Kind(
+    "view-write",
+    "error",
+    summary="a write to a view that autograd cannot follow",
+    in_pytorch="raises, sometimes at a later use",
+    reported_at="the write",
+)
