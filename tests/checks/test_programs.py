@@ -8,7 +8,7 @@ from support.programs import HOME, blamed, for_any_device, found, run
 
 from torchsan.findings.registry import KINDS
 
-PROGRAMS = sorted(HOME.rglob("*.py"))
+PROGRAMS = sorted(HOME.glob("*/*/*.py"))
 DEVICE_SAMPLE = set(random.Random(0).sample(PROGRAMS, 100))
 
 # A program that stops with one of these, unwatched, is written for the CPU alone.
@@ -20,9 +20,9 @@ DEVICE_DIFFERENCES = {
     "aliased-snapshot/array_compared_later": (".cpu() copies", []),
     "aliased-snapshot/dict_of_cpu_tensors": (".cpu() copies", []),
     "aliased-snapshot/trajectory_of_arrays": (".cpu() copies", []),
-    "pass/empty_memory_used_well": (".cpu() copies, so it is the copy that is filled", [("uninitialized-read", 26)]),
-    "pass/numpy_staging_buffer": (".to() copies, so the writes are lost", [("lost-write", 15), ("lost-write", 21)]),
-    "pass/writes_through_views": (".cpu() copies, so the write to it is lost", [("lost-write", 16)]),
+    "correct/empty_memory_used_well": (".cpu() copies, so it is the copy that is filled", [("uninitialized-read", 26)]),
+    "correct/numpy_staging_buffer": (".to() copies, so the writes are lost", [("lost-write", 15), ("lost-write", 21)]),
+    "correct/writes_through_views": (".cpu() copies, so the write to it is lost", [("lost-write", 16)]),
     "untracked-write/array_as_tensor": ("as_tensor copies the array", []),
     "untracked-write/array_refilled": (".to() copies", []),
     "untracked-write/numpy_preview": (".cpu() copies", []),
@@ -32,7 +32,7 @@ QUOTES_THE_OPTIMIZER = {"inference-write/optimizer_state", "overlapping-write/ex
 
 
 def name_of(path):
-    return f"{path.parent.name}/{path.stem}"
+    return f"{path.parents[1].name.replace('_', '-')}/{path.stem}"
 
 
 @pytest.mark.parametrize("path", PROGRAMS, ids=name_of)
@@ -43,7 +43,7 @@ def test_a_program_gets_the_findings_that_it_marks(path):
     assert watched.report.faults == []
     assert found(watched.report) == blamed(path), watched.text
     assert (watched.output, watched.error, watched.values) == (plain.output, plain.error, plain.values)
-    if path.parent.name == "pass":
+    if path.parent.name == "good":
         assert plain.error is None
     else:
         assert blamed(path)
@@ -88,7 +88,7 @@ def test_a_program_runs_on_the_device_under_no_mode(tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_has_a_whole_report_on_file(kind):
-    assert any(f"[{kind}]" in each.read_text() for each in HOME.glob(f"fail/{kind}/*.txt"))
+    assert any(f"[{kind}]" in each.read_text() for each in HOME.glob(f"{kind.replace('-', '_')}/bad/*.txt"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -14,7 +14,8 @@ from torchsan.findings.registry import KINDS
 
 
 def only_finding(name):
-    (finding,) = run(HOME / "fail" / f"{name}.py", watched=True).report.findings
+    kind, program = name.split("/")
+    (finding,) = run(HOME / kind.replace("-", "_") / "bad" / f"{program}.py", watched=True).report.findings
     return finding
 
 

@@ -17,7 +17,7 @@ import torchsan
 pytestmark = pytest.mark.simcuda
 
 BLOCKS = [torchsan.watch, torchsan.protect]
-PROGRAMS = sorted(HOME.rglob("*.py"))
+PROGRAMS = sorted(HOME.glob("*/*/*.py"))
 SAMPLE = set(random.Random(1).sample(PROGRAMS, 60))
 
 
@@ -203,7 +203,7 @@ def test_nothing_syncs_while_a_graph_is_captured(make, block, warm_up):
 @pytest.mark.parametrize(
     "path",
     [pytest.param(path, marks=[pytest.mark.exhaustive] * (path not in SAMPLE)) for path in PROGRAMS],
-    ids=lambda path: f"{path.parent.name}/{path.stem}",
+    ids=lambda path: f"{path.parents[1].name}/{path.stem}",
 )
 def test_no_program_gains_a_sync_during_a_capture(path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)  # the program's own syncs may go on

@@ -1,7 +1,7 @@
-"""Runs the tiny programs of tests/programs, plainly and under watch.
+"""Runs the tiny programs of tests/kinds, plainly and under watch.
 
-A program in `fail/KIND` marks each line that must get a finding with `# blamed`, or `# blamed: OTHER-KIND`. A program
-in `pass` is correct, and must get none. Where `NAME.txt` lies beside `NAME.py`, it holds the whole report. To write
+A program in `KIND/bad` marks each line that must get a finding with `# blamed`, or `# blamed: OTHER-KIND`. A program
+in `good` is correct, and must get none. Where `NAME.txt` lies beside `NAME.py`, it holds the whole report. To write
 those anew, or to fill one that was made empty: `python tests/support/programs.py`.
 """
 
@@ -19,7 +19,7 @@ import torchsan
 from torchsan.findings.report import Report
 from torchsan.source.paths import shown
 
-HOME = Path(__file__).resolve().parents[1] / "programs"
+HOME = Path(__file__).resolve().parents[1] / "kinds"
 MARK = re.compile(r"# blamed(?:: ([a-z-]+))?")
 _DEVICE = "torch.ones(0).device"
 _FOR_ANY_DEVICE = (
@@ -44,8 +44,9 @@ class Outcome:
 
 def blamed(path):
     """The kind and line of each finding that the program's marks ask for."""
+    kind = path.parents[1].name.replace("_", "-")
     lines = enumerate(path.read_text().splitlines(), 1)
-    return sorted((mark[1] or path.parent.name, number) for number, line in lines for mark in MARK.finditer(line))
+    return sorted((mark[1] or kind, number) for number, line in lines for mark in MARK.finditer(line))
 
 
 def found(report):
@@ -102,5 +103,5 @@ def _tensors(names):
 
 
 if __name__ == "__main__":
-    for expected in HOME.glob("fail/*/*.txt"):
+    for expected in HOME.glob("*/bad/*.txt"):
         expected.write_text(run(expected.with_suffix(".py"), watched=True).text)
