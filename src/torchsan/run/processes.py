@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchsan.run import environment, registry
 
 HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
+_ENDED: tuple[list[bytes], ...] = ([], [b"Z"], [b"X"])  # the first field there: none, zombie or dead
+_PR_SET_PDEATHSIG = 1
 _STILL_ACTIVE, _QUERY_LIMITED_INFORMATION = 259, 0x1000
 _PS = ["ps", "-A", "-ww", "-o", "pid=", "-o", "ppid=", "-o", "lstart=", "-o", "command="]
 _WINDOWS_PS = "Get-CimInstance Win32_Process | ForEach-Object { '{0} {1} {2:yyyy MM dd HH mmssffff} {3}' -f "
@@ -78,7 +83,7 @@ def without_services(members: list[Process]) -> list[Process]:
 
 def is_alive(pid: int) -> bool:
     if HAS_PROC:
-        return bool(_status(pid))
+        return _stat(pid)[:1] not in _ENDED
     if sys.platform == "win32":  # where `os.kill` would end it
         import ctypes
 
@@ -92,6 +97,36 @@ def is_alive(pid: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def children() -> list[tuple[int, bytes]]:
+    """The number and the command line of each child of this process, ended or not. Only Linux shows them."""
+    return [(pid, _read(pid, "cmdline")) for pid in _pids() if _stat(pid)[1:2] == [b"%d" % os.getpid()]]
+
+
+def parent_death_signal(number: int) -> Callable[[], object] | None:
+    """A function that a child calls to get this signal when its parent ends. None where the system has no such thing.
+
+    It imports nothing, so it is safe as a `preexec_fn`.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            prctl = ctypes.CDLL(None).prctl
+            return lambda: prctl(_PR_SET_PDEATHSIG, int(number))
+    return None
+
+
+def die_of(number: int) -> None:
+    """End this process by the signal that has ended its child, so that its own parent sees the same status."""
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core file would replace the child's
+        with contextlib.suppress(OSError):  # SIGKILL has no handler
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
 
 
 def _is_child(process: Process, members: dict[int, Process]) -> bool:
@@ -111,14 +146,13 @@ def _read(pid: int, name: str) -> bytes:
         return b""
 
 
-def _status(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat that follow the name. None for a process that has ended."""
-    fields = _read(pid, "stat").rpartition(b")")[2].split()
-    return [] if fields[:1] in ([b"Z"], [b"X"]) else fields
+def _stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat that follow the name."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
 
 
 def _described(pid: int) -> Process | None:
-    if not (fields := _status(pid)):
+    if (fields := _stat(pid))[:1] in _ENDED:
         return None
     command = os.fsdecode(_read(pid, "cmdline").replace(b"\0", b" ").strip())
     return Process(pid, int(fields[1]), fields[19].decode(), command, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC))

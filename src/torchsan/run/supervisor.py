@@ -19,10 +19,10 @@ from torchsan import runner
 from torchsan.findings.report import Report
 from torchsan.run.command import WRONG_CALL, Command, Main, Resumption
 from torchsan.run.kernel import Kernel, Outcome, read_cells
+from torchsan.run.processes import KILL, die_of, parent_death_signal
 from torchsan.source import cells
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_PR_SET_PDEATHSIG = 1
 _WITNESS_SECONDS = 0.2
 _NO_PYTHON = "the command started no Python that torchsan could reach"
 _KERNEL_STARTUP = "from torchsan.run import kernel_setup, worker; kernel_setup.on_error.append(worker.explain)"
@@ -82,7 +82,7 @@ class Supervisor(Main):
             return self.finish(runner.exit_status(status))
         remarks = {signal.SIGINT.value: "interrupted", signal.SIGTERM.value: "terminated"}
         self.finish(128 - status, remarks.get(-status, f"killed by signal {-status}"))
-        _die_of(-status)
+        die_of(-status)
         return 128 - status  # process 1 of a container is immune to its own signal
 
 
@@ -119,7 +119,8 @@ def _run_child(file: str, command: Command) -> int:
             started[0].send_signal(number)
 
     with contextlib.closing(_GroupWitness()) as witness, _handling(_PASSED_ON, pass_on):
-        options: dict[str, Any] = {"env": command.variables, "close_fds": False, "preexec_fn": _dying_with_us()}
+        die_with_us = parent_death_signal(KILL)  # which cannot be passed on
+        options: dict[str, Any] = {"env": command.variables, "close_fds": False, "preexec_fn": die_with_us}
         try:
             started.append(subprocess.Popen(command.words, executable=file, **options))
         except OSError as error:
@@ -182,24 +183,3 @@ def _handling(names: tuple[str, ...], handler: Callable[[int], object]) -> Itera
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
-
-
-def _dying_with_us() -> Callable[[], object] | None:
-    """SIGKILL cannot be passed on, but Linux does that for us if the child asks for it."""
-    if sys.platform == "linux":
-        with contextlib.suppress(ImportError, OSError, AttributeError):
-            import ctypes
-
-            prctl = ctypes.CDLL(None).prctl
-            return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    return None
-
-
-def _die_of(number: int) -> None:
-    if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would replace the command's
-        with contextlib.suppress(OSError):  # SIGKILL has no handler
-            signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
