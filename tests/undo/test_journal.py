@@ -14,7 +14,7 @@ from torchsan.findings.report import Report
 from torchsan.regions.region import Region
 from torchsan.trace.storage_records import record_of
 from torchsan.trace.writes import Write
-from torchsan.undo.cover import Cover
+from torchsan.undo.saved_regions import SavedRegions
 
 
 def bytes_kept(program):
@@ -83,12 +83,12 @@ def test_many_writes_over_one_save_stop_being_logged():
 
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 3), st.sampled_from([1, 4])), max_size=30))
-def test_a_cover_holds_exactly_what_was_added(layouts):
-    cover, storage, expected = Cover(), torch.zeros(70), torch.zeros(70, dtype=torch.bool)
+def test_saved_regions_hold_exactly_what_was_added(layouts):
+    saved, storage, expected = SavedRegions(), torch.zeros(70), torch.zeros(70, dtype=torch.bool)
     for offset, size, stride in layouts:
-        cover.add(Region(offset, (size,), (stride,), 4), storage.nbytes)
+        saved.add(Region(offset, (size,), (stride,), 4), storage.nbytes)
         expected.as_strided((size,), (stride,), offset).fill_(True)
-    assert [cover.may_meet(Write("zero_", each, record_of(each))) for each in storage] == expected.tolist()
+    assert [saved.may_be_touched_by(Write("zero_", each, record_of(each))) for each in storage] == expected.tolist()
 
 
 @pytest.mark.parametrize("context", [torchsan.protect, torchsan.watch])

@@ -155,7 +155,7 @@ class Programs(RuleBasedStateMachine):
         if prefers_log:  # else tensors this small are mostly copied
             patch = self.outer.enter_context(pytest.MonkeyPatch.context())
             patch.setattr(journal, "ENTRY_OVERHEAD", 0)
-            patch.setattr(journal, "SHADOW_RATIO", 1000)
+            patch.setattr(journal, "ROLLBACK_RATIO", 1000)
         self.report = self.outer.enter_context(torchsan.watch()) if is_watched else None
         self.block.enter_context(torchsan.protect())
         self.world = World()

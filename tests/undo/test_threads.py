@@ -17,7 +17,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 import torchsan
 from torchsan.trace import calls, functions, private, threads, version_counters
-from torchsan.undo import keepers
+from torchsan.undo import save_hooks
 
 BLOCKS = [torchsan.watch, torchsan.protect]
 
@@ -32,7 +32,7 @@ def writing_during_saves(weight, times):
         written.append(1)
 
     def interrupt(frame, event, _):
-        if event == "call" and frame.f_code.co_name == "pack" and frame.f_code.co_filename == keepers.__file__:
+        if event == "call" and frame.f_code.co_name == "pack" and frame.f_code.co_filename == save_hooks.__file__:
             with torch._C.DisableTorchFunction():
                 is_weight = frame.f_locals["tensor"].untyped_storage() is weight.untyped_storage()
             if is_weight and left[0]:

@@ -22,8 +22,8 @@ from torchsan.trace.private import CALLER, never_compiled, no_torch_function
 from torchsan.trace.scope import Scope
 from torchsan.trace.support import UnsupportedTorch
 from torchsan.trace.tracebacks import hide_scaffolding
-from torchsan.undo.keepers import keeper_over
-from torchsan.undo.ledger import Ledger
+from torchsan.undo.blocks import ProtectedBlock
+from torchsan.undo.save_hooks import hooks_over
 
 C = TypeVar("C", bound=Check)
 
@@ -71,8 +71,8 @@ class Session:
     ) -> None:
         self.report = report
         self._reporter = reporter = Reporter(report, brief_notes=brief_notes, on_error=on_error)
-        self._ledger = Ledger() if protect else None
-        self._scope = Scope(lambda top: keeper_over(top, self._ledger), traces_calls=True)
+        self._block = ProtectedBlock() if protect else None
+        self._scope = Scope(lambda top: hooks_over(top, self._block), traces_calls=True)
         self._checks = _make_checks(reporter)
         self._on_stop = ExitStack()
         if on_backward:
@@ -87,9 +87,9 @@ class Session:
             on_stop.callback(self._contained, self._scope.close)
             self.report.uncovered += [gap for gap in patches.gaps() if gap not in self.report.uncovered]
             journal_syncs.reset()
-            if self._ledger:
-                self._ledger.enter()
-                on_stop.callback(self._ledger.leave)
+            if self._block:
+                self._block.enter()
+                on_stop.callback(self._block.leave)
             for check in self._checks:
                 on_stop.callback(self._contained, check.stop)
             self._each(self._checks, lambda check: check.start())
@@ -119,7 +119,7 @@ class Session:
     def protected(self) -> list[tuple[Location, int, int]]:
         """Each line whose writes would have spoilt a save: how many writes, and how many bytes were kept."""
         costs: dict[Location, tuple[int, int]] = {}
-        for instruction, (writes, nbytes) in self._ledger.costs.items() if self._ledger else ():
+        for instruction, (writes, nbytes) in self._block.costs.items() if self._block else ():
             earlier = costs.get(location_of(instruction), (0, 0))
             costs[location_of(instruction)] = earlier[0] + writes, earlier[1] + nbytes
         return [(location, *cost) for location, cost in costs.items()]

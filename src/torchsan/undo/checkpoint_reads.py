@@ -18,11 +18,12 @@ from torchsan.trace.private import no_torch_function, unobserved
 from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import TORCH_FOLDER
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record
+from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import are_identical
-from torchsan.undo.following import (
+from torchsan.undo.read_tracking import (
     Change,
-    Follower,
+    ReadTracker,
     can_restore,
     changed_elements,
     contained,
@@ -30,7 +31,6 @@ from torchsan.undo.following import (
     remember,
     stand_in_for,
 )
-from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
 from torchsan.undo.saving import cause_of, may_differ, old_values, old_values_are_zero
 
@@ -41,10 +41,10 @@ _SUMS = {"add", "add_", "sub", "sub_", "__add__", "__iadd__", "__radd__", "__sub
 View = tuple[StorageRecord | None, ViewSpec]
 
 
-class FirstReads(Follower):
-    def __init__(self, ledger: Ledger | None) -> None:
-        super().__init__(protects=ledger is not None)
-        self._ledger = ledger
+class FirstReads(ReadTracker):
+    def __init__(self, block: ProtectedBlock | None) -> None:
+        super().__init__(protects=block is not None)
+        self._block = block
         self._made: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
         self.saves: dict[View, list[Save]] = {}
         """For each view from outside, one save for each of its states that was read."""
@@ -64,7 +64,7 @@ class FirstReads(Follower):
             if record not in self._made:
                 saves = self.saves.setdefault((record, ViewSpec.of(tensor)), [])
                 if not saves or saves[-1].writes_before != writes:
-                    saves.append(remember(tensor, self._ledger))
+                    saves.append(remember(tensor, self._block))
 
     def stop(self) -> None:
         super().stop()
@@ -75,7 +75,7 @@ class FirstReads(Follower):
         self.saves.clear()
 
 
-class SecondReads(Follower):
+class SecondReads(ReadTracker):
     """`saved` are the first run's own saves, which also show what compiled or scripted code has used."""
 
     def __init__(
@@ -199,7 +199,7 @@ class SecondReads(Follower):
             is_used = torch.stack([(reading.picked(tensor, each) if reading else each).any() for each in masks]).all()
             if tensor.is_cpu and not is_used:
                 return None
-        return Change(saves[0], is_used, None if saves[0].ledger else masks[0])
+        return Change(saves[0], is_used, None if saves[0].block else masks[0])
 
     def _note(self, changes: dict[Save, Change], save: object = None) -> None:
         if changes:
@@ -211,7 +211,7 @@ class SecondReads(Follower):
         used, self._used = self._used, []
         changes = {save: change for user, each in used if user() is not None for save, change in each.items()}
         for change in changes.values():
-            if change.save.ledger or not self._is_meant(change):
+            if change.save.block or not self._is_meant(change):
                 change.object_to(CHECKPOINT, SHARED)
 
     def _is_meant(self, change: Change) -> bool:

@@ -13,10 +13,10 @@ from torch import Tensor
 from torchsan.trace import reads
 from torchsan.trace.private import root_of, unobserved, version_of
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record, may_be_written_unseen, record_of
+from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
 from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import differs_from, fingerprint_of
-from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
 from torchsan.undo.saving import refusal, save_of
 from torchsan.undo.verify import raise_if
@@ -34,18 +34,18 @@ CHANGED_INPUT = (
 class FirstRun:
     """The saves of a function under non-reentrant checkpointing. The second run makes the same, in the same order."""
 
-    def __init__(self, ledger: Ledger | None, *, is_whole: bool) -> None:
-        self.reads = FirstReads(ledger)
+    def __init__(self, block: ProtectedBlock | None, *, is_whole: bool) -> None:
+        self.reads = FirstReads(block)
         self.is_whole = is_whole
         """False if our block began in the middle of the function."""
         self.saves: list[weakref.ref[Save]] = []
         self.again: dict[int, Save] = {}
         """While watching, the second run's saves that backward has yet to ask for."""
 
-    def add(self, tensor: Tensor, ledger: Ledger | None) -> Save:
-        save = save_of(tensor, ledger, is_kept_by_others=True)
+    def add(self, tensor: Tensor, block: ProtectedBlock | None) -> Save:
+        save = save_of(tensor, block, is_kept_by_others=True)
         self.saves.append(weakref.ref(save))
-        if ledger and self.is_whole and _is_repeatable(tensor):
+        if block and self.is_whole and _is_repeatable(tensor):
             with unobserved():
                 save.fingerprint = fingerprint_of(tensor)
         return save
@@ -84,7 +84,7 @@ def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
     record = existing_record(tensor)
     if record is not None and record.is_restored and not record.writes:
         return True
-    is_traced = save.journal is not None and save.ledger is not None and save.ledger.is_open
+    is_traced = save.journal is not None and save.block is not None and save.block.is_open
     is_same = save.record is record and save.view_spec == ViewSpec.of(tensor)
     return is_traced and is_same and save.is_unmodified and save.version == version_of(tensor)
 

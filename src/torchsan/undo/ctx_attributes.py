@@ -22,10 +22,12 @@ from torchsan.trace.private import backward_id, never_compiled, uncompiled_wrapp
 from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import here
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, record_of
+from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.copies import are_identical
-from torchsan.undo.following import (
+from torchsan.undo.journal import MISSED
+from torchsan.undo.read_tracking import (
     Change,
-    Follower,
+    ReadTracker,
     can_restore,
     changed_elements,
     contained,
@@ -33,8 +35,6 @@ from torchsan.undo.following import (
     remember,
     stand_in_for,
 )
-from torchsan.undo.journal import MISSED
-from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
 from torchsan.undo.saving import cause_of, old_values
 
@@ -52,10 +52,10 @@ class _Kept(NamedTuple):
     """It came from outside and has no gradient, so another backward might leave a value in it."""
 
 
-class ForwardReads(Follower):
-    def __init__(self, function: type, ledger: Ledger | None) -> None:
-        super().__init__(protects=ledger is not None)
-        self._function, self._ledger = function, ledger
+class ForwardReads(ReadTracker):
+    def __init__(self, function: type, block: ProtectedBlock | None) -> None:
+        super().__init__(protects=block is not None)
+        self._function, self._block = function, block
         self._is_followed = function not in _keep_nothing and not functions.wraps_custom_operator(function)
         self._used: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
         self._made: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
@@ -82,7 +82,7 @@ class ForwardReads(Follower):
         found = [(name, tensor) for name, tensor in found if record_of(tensor) in used and not tensor.is_inference()]
         own = {*self._made, *map(record_of, tensors_in(result))}
         own |= {record_of(each) for each in tensors_in(args) if each.requires_grad}
-        if kept := [_Kept(name, remember(each, self._ledger), record_of(each) not in own) for name, each in found]:
+        if kept := [_Kept(name, remember(each, self._block), record_of(each) not in own) for name, each in found]:
             dirty = [*map(existing_record, tensors_in(ctx.dirty_tensors))]
             for _, save, _ in kept:
                 save.operation = self._function.__name__
@@ -125,18 +125,18 @@ class _Backward:
 
     @uncompiled_wrapper
     def run(self, ctx: Any, backward: Callable[[], Any]) -> Any:
-        follower = _BackwardReads(protects=self.protects)
-        self._find_disturbed(ctx, follower)
-        if not follower.disturbed:
+        tracker = _BackwardReads(protects=self.protects)
+        self._find_disturbed(ctx, tracker)
+        if not tracker.disturbed:
             return backward()
-        with follower:
+        with tracker:
             gradients = backward()
             _report_returned(gradients)
         return gradients
 
     @never_compiled
     @contained
-    def _find_disturbed(self, ctx: Any, follower: _BackwardReads) -> None:
+    def _find_disturbed(self, ctx: Any, tracker: _BackwardReads) -> None:
         kept = self._kept
         if not functions.keeps_graph():  # the ctx lives on, and an optimizer's step need not keep the old weights
             self._kept = []
@@ -147,12 +147,12 @@ class _Backward:
                 if tensor is None or save.holder() is not tensor or (record := record_of(tensor)) is None:
                     continue  # the program has put another there, on purpose
                 is_missed = version_of(tensor) > save.version and record.writes == save.writes_before
-                if save.ledger and save.journal and is_missed and save.view_spec.region == Region.of(tensor):
+                if save.block and save.journal and is_missed and save.view_spec.region == Region.of(tensor):
                     save.lost = MISSED
                 if is_disturbed(save) and not self._was_written_by_backward(save):
-                    follower.disturbed.setdefault(record, []).append(_Disturbed(name, save, tensor))
-                    if is_buffer and save.ledger and not save.ledger.is_open and cause_of(save) is None:
-                        follower.not_restored.add(record)  # after the block, nothing tells whether a backward wrote it
+                    tracker.disturbed.setdefault(record, []).append(_Disturbed(name, save, tensor))
+                    if is_buffer and save.block and not save.block.is_open and cause_of(save) is None:
+                        tracker.not_restored.add(record)  # after the block, nothing tells whether a backward wrote it
 
     def _was_written_by_backward(self, save: Save) -> bool:
         cause = cause_of(save)
@@ -232,7 +232,7 @@ def _without_repeats(region: Region) -> tuple[slice, ...]:
     return tuple(slice(None) if stride else slice(1) for stride in region.strides)
 
 
-class _BackwardReads(Follower):
+class _BackwardReads(ReadTracker):
     def __init__(self, *, protects: bool) -> None:
         super().__init__(protects=protects)
         self.disturbed: dict[StorageRecord, list[_Disturbed]] = {}

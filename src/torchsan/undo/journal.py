@@ -17,14 +17,14 @@ from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of
 from torchsan.trace.writes import Write
 from torchsan.undo.copies import copy_of, copy_size, laid_out
-from torchsan.undo.log import Entry, Link, Shadow
+from torchsan.undo.log import Entry, Link, RollbackCopy
 from torchsan.undo.save import Cause, Save
 from torchsan.undo.shared_copies import shared_copy_of
 from torchsan.undo.versions import Counter, missed_a_write
 
 ENTRY_OVERHEAD = 512
 """Roughly the bytes of an entry's Python objects."""
-SHADOW_RATIO = 8
+ROLLBACK_RATIO = 8
 """Undoing takes a copy of the whole storage, so saves that are this much smaller are copied instead."""
 
 MISSED = "its version moved through a write that torchsan did not see, from another thread or from foreign code"
@@ -40,7 +40,7 @@ class Journal:
     """Its storage is our own copy, which only backward can reach."""
     streams: Streams | None = None
     """Set on a device that has streams."""
-    _shadow: Shadow | None = None
+    _shadow: RollbackCopy | None = None
     _private_bytes: Tensor | None = None
 
     def __init__(self, record: StorageRecord) -> None:
@@ -53,7 +53,7 @@ class Journal:
         save.writes_before = self.record.writes
         if self.streams is not None:
             save.streams = self.streams
-            if save.ledger:
+            if save.block:
                 self.streams.add_current()
         self._saves[weakref.ref(save, self._saves.pop)] = None
 
@@ -76,7 +76,7 @@ class Journal:
         nbytes = write.count * write.view_spec.region.itemsize + (write.selection.nbytes if write.selection else 0)
         saves = list(self.live(oldest_first=True, most=1))
         logged = self.tail.logged - saves[0].cursor.logged if saves else 0
-        limit = max(logged + nbytes + ENTRY_OVERHEAD, write.target.untyped_storage().nbytes() // SHADOW_RATIO)
+        limit = max(logged + nbytes + ENTRY_OVERHEAD, write.target.untyped_storage().nbytes() // ROLLBACK_RATIO)
         touched: list[Save] = []
         doomed: list[Save] = []
         copies: set[tuple[Region, int]] = set()
@@ -84,10 +84,10 @@ class Journal:
         for save in self.live():
             if not write.touches(save.region):
                 continue
-            if save.lent or (moving is not None and save.counter is moving and not save.ledger):
+            if save.lent or (moving is not None and save.counter is moving and not save.block):
                 doomed.append(save)
                 continue
-            if not save.ledger and not write.may_sync:
+            if not save.block and not write.may_sync:
                 continue  # nobody may look at a copy
             touched.append(save)
             if save.snapshot is None and (save.region, save.cursor.position) not in copies:
@@ -107,8 +107,8 @@ class Journal:
             self.log(Entry.before(write, cause), nbytes)
             return cause, []
         self.snapshot(touched)
-        self.retire([save for save in touched if save.ledger], cause)
-        return cause, [save for save in touched if not save.ledger]
+        self.retire([save for save in touched if save.block], cause)
+        return cause, [save for save in touched if not save.block]
 
     def log(self, entry: Entry, nbytes: int) -> None:
         self.tail = self.tail.append(entry, nbytes + ENTRY_OVERHEAD)
@@ -137,7 +137,7 @@ class Journal:
         shadow = self._shadow
         if shadow is None or shadow.position < save.cursor.position or not shadow.is_intact:
             shadow = self._shadow = None  # free the old one first
-            shadow = Shadow(storage, self.tail.position)
+            shadow = RollbackCopy(storage, self.tail.position)
         self._shadow = shadow.rolled_back_to(save.cursor, save.streams)
         return save.view_spec.on(self._shadow.data)
 
@@ -156,7 +156,7 @@ class Journal:
         for save in sorted(saves, key=lambda save: -save.cursor.position):
             if save.snapshot is not None or save.lent:
                 continue
-            if save.ledger and missed_a_write(save):
+            if save.block and missed_a_write(save):
                 self.lose(save, MISSED)
                 continue
             moment = save.view_spec, save.cursor.position
@@ -173,7 +173,7 @@ class Journal:
             if save.journal is self:
                 save.cause = (self.cause_for(save) if events.listeners else None) or cause
                 self.drop(save)
-            if save.ledger:
+            if save.block:
                 save.tensor = save.original = save.counter = None
 
     def evacuate(self, saves: list[Save]) -> None:
@@ -212,10 +212,10 @@ class Journal:
     def drop(self, save: Save) -> None:
         self._saves.pop(weakref.ref(save), None)
         save.journal = save.live_save_token = None
-        save.home = None if save.ledger or save.counter is None else self
+        save.home = None if save.block or save.counter is None else self
         save.cursor = _NOWHERE
 
 
 def charge(saves: list[Save], site: CallSite, nbytes: int) -> None:
-    if ledger := next((save.ledger for save in saves if save.ledger), None):
-        ledger.charge(site, nbytes)
+    if block := next((save.block for save in saves if save.block), None):
+        block.charge(site, nbytes)

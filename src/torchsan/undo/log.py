@@ -85,7 +85,7 @@ class Link:
             link = link.next
 
 
-class Shadow:
+class RollbackCopy:
     """A copy of a storage as it was at one position of the log."""
 
     def __init__(self, storage: UntypedStorage, position: int) -> None:
@@ -104,10 +104,10 @@ class Shadow:
         record = self._record
         return version_of(self.data), record and record.writes, record and is_exposed(record, self._storage)
 
-    def rolled_back_to(self, link: Link, streams: Streams | None) -> Shadow:
+    def rolled_back_to(self, link: Link, streams: Streams | None) -> RollbackCopy:
         if link.position == self.position:
             return self
-        shadow = Shadow(self._storage, self.position) if tensors_on(self._storage) > 1 else self
+        shadow = RollbackCopy(self._storage, self.position) if tensors_on(self._storage) > 1 else self
         data = bytes_of(shadow._storage)  # has a version of its own, so undoing leaves the stamp alone
         for entry in reversed(list(link.entries(until=self.position))):
             if streams:

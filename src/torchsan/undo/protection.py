@@ -12,12 +12,12 @@ from typing import Any, TypeVar, cast
 
 from torchsan.trace.patch_table import patches
 from torchsan.trace.private import CALLER, never_compiled
-from torchsan.undo.keepers import protecting
+from torchsan.undo.save_hooks import protecting
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Blocks(threading.local):
+class _OpenContexts(threading.local):
     def __init__(self) -> None:
         self.open: list[AbstractContextManager[None]] = []
 
@@ -38,16 +38,16 @@ class protect:
     def __init__(self, *mistake: object) -> None:
         if mistake:
             raise TypeError("protect() takes no arguments; to decorate a function, write @torchsan.protect()")
-        self._blocks = _Blocks()
+        self._contexts = _OpenContexts()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()  # a copy is not open
 
     @never_compiled
     def __enter__(self) -> None:
-        block = protecting()
-        block.__enter__()
-        self._blocks.open.append(block)
+        context = protecting()
+        context.__enter__()
+        self._contexts.open.append(context)
         if patches.missing:
             self._warn_of_gaps()
 
@@ -61,7 +61,7 @@ class protect:
 
     @never_compiled
     def __exit__(self, *_: object) -> None:
-        self._blocks.open.pop().__exit__(None, None, None)
+        self._contexts.open.pop().__exit__(None, None, None)
 
     def __call__(self, function: F) -> F:
         if isinstance(function, type) or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):

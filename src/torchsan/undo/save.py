@@ -22,8 +22,8 @@ from torchsan.trace.training import LiveSaveToken, live_save_token
 from torchsan.trace.writes import Write
 
 if TYPE_CHECKING:
+    from torchsan.undo.blocks import ProtectedBlock
     from torchsan.undo.journal import Journal
-    from torchsan.undo.ledger import Ledger
     from torchsan.undo.log import Link
     from torchsan.undo.versions import Counter
 
@@ -69,7 +69,7 @@ class Save:
     """Which of the saving node's results it is; None for an input."""
     is_newest = False
     """Whether its node was the last one made. Decides between input and result where no call was heard."""
-    ledger: Ledger | None = None
+    block: ProtectedBlock | None = None
     """Set under `protect`."""
 
     record: StorageRecord | None = None
@@ -115,6 +115,10 @@ class Save:
     def view_spec(self) -> ViewSpec:
         """First asked for before anything can reshape the tensor."""
         return ViewSpec.of(cast(Tensor, self.tensor))
+
+    @property
+    def is_protected(self) -> bool:
+        return self.block is not None
 
     @property
     def region(self) -> Region:

@@ -28,11 +28,11 @@ from torchsan.trace.private import (
 )
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, is_exposed, is_weight, record_of, sparse_parts_of
 from torchsan.undo import conflicts
+from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.copies import copy_of, differences, differs_from, laid_out
-from torchsan.undo.guard import Guard
 from torchsan.undo.journal import MISSED
-from torchsan.undo.ledger import Ledger
+from torchsan.undo.listening_journal import ListeningJournal
 from torchsan.undo.save import Cause, Save
 from torchsan.undo.shared_copies import shared_copy_of
 from torchsan.undo.verify import raise_if
@@ -42,27 +42,27 @@ LARGEST_WATCHED_SNAPSHOT = 2**26
 REFILLED = "its storage was freed, and has not been refilled with the same values"
 
 
-def save_of(tensor: Tensor, ledger: Ledger | None, *, is_kept_by_others: bool = False) -> Save:
+def save_of(tensor: Tensor, block: ProtectedBlock | None, *, is_kept_by_others: bool = False) -> Save:
     """Start to keep track of a tensor that autograd is saving."""
     # Autograd saves no inference tensor, but a checkpointed function may read one.
     save = Save(version_of(tensor) if is_kept_by_others else own_version(tensor))
-    save.ledger = ledger
+    save.block = block
     try:
         _track(save, tensor, is_kept_by_others)
     except Exception as error:
         faults.report(error)
         save.lost = f"keeping it failed with {type(error).__name__}: {error}"
-        save.tensor = None if ledger or is_kept_by_others else tensor
+        save.tensor = None if block or is_kept_by_others else tensor
     return save
 
 
 def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
-    ledger = save.ledger
+    block = save.block
     record = record_of(tensor)
     if is_kept_by_others:
         if record is not None:
             save.view_spec = ViewSpec.of(tensor)
-    elif ledger:
+    elif block:
         save.tensor = tensor.detach()
         # Any other leaf may yet be given a graph that leads back to this save, and neither would ever be freed.
         if root_of(tensor) is tensor and tensor.is_leaf and (tensor.requires_grad or isinstance(tensor, Parameter)):
@@ -81,12 +81,12 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
             save.outfit = type(tensor), vars(tensor)
             save.is_newest = sequence_number_of(root_of(tensor).grad_fn) == sequence_number() - 1
     if record is None:
-        if ledger and not is_kept_by_others:  # sparse, nested, wrapped: no region says what a write touches
+        if block and not is_kept_by_others:  # sparse, nested, wrapped: no region says what a write touches
             save.snapshot, save.tensor, save.original = _whole_copy_of(tensor), None, None
         return
-    guard = Guard.take(record, save, tensor)
-    is_at_risk = is_exposed(record, tensor.untyped_storage()) or (ledger and ledger.has_given_up)
-    if is_at_risk and (ledger or _is_worth_watching(save, tensor, record)):
+    guard = ListeningJournal.take(record, save, tensor)
+    is_at_risk = is_exposed(record, tensor.untyped_storage()) or (block and block.has_given_up)
+    if is_at_risk and (block or _is_worth_watching(save, tensor, record)):
         save.view_spec = ViewSpec.of(tensor)
         with lock, unobserved():
             guard.snapshot_new(save, tensor)
@@ -115,7 +115,7 @@ def lend(tensor: Tensor) -> tuple[Save, Tensor]:
         copy = laid_out(tensor, Region.of(tensor)) if record else copy_of(tensor)
         if record is not None and (place := record_of(copy)) is not None:
             save.view_spec, save.lent = ViewSpec.of(tensor), (place, ViewSpec.of(copy))
-            Guard.take(record, save, tensor)
+            ListeningJournal.take(record, save, tensor)
         if type(tensor) is Parameter:  # offloading hooks leave these where they are
             copy = as_parameter(copy, tensor.requires_grad)
     return save, copy
@@ -214,14 +214,14 @@ def value_of(save: Save) -> Tensor:
     if tensor is not None and save.is_unmodified and own_version(tensor) == save.version and not _is_unguarded(save):
         hooks.hand_over(save.outfit if save.original is None else save.original)
         return tensor
-    tensor = _restored(save) if save.ledger else _as_plain(save)
-    hooks.hand_over(save.outfit if save.ledger or save.original is None else save.original)
+    tensor = _restored(save) if save.block else _as_plain(save)
+    hooks.hand_over(save.outfit if save.block or save.original is None else save.original)
     return tensor
 
 
 def _is_unguarded(save: Save) -> bool:
     """After the block, nothing would hear a custom backward write to the tensor that it is given."""
-    return save.ledger is not None and not save.ledger.is_open and is_custom(running_node())
+    return save.block is not None and not save.block.is_open and is_custom(running_node())
 
 
 def _as_plain(save: Save) -> Tensor:

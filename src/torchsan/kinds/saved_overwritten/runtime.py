@@ -54,7 +54,7 @@ class SavedOverwritten(ConflictCheck):
                 "all views of a tensor share one version"
             ]
         out_of_place = advice.out_of_place(cause.site, cause.module)
-        helps = advice.alternatives(keep_copy(conflict), out_of_place, None if save.ledger else advice.PROTECT)
+        helps = advice.alternatives(keep_copy(conflict), out_of_place, None if save.is_protected else advice.PROTECT)
         self.found(
             cause.site,
             message,

@@ -18,12 +18,12 @@ from torchsan.trace.private import sequence_number, unobserved
 from torchsan.trace.sites import here
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record
 from torchsan.trace.writes import Write
+from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.copies import are_identical, copy_of, fingerprint_of
-from torchsan.undo.cover import Cover
 from torchsan.undo.journal import MISSED, Journal, charge
-from torchsan.undo.ledger import Ledger
 from torchsan.undo.log import Entry
 from torchsan.undo.save import Cause, Save
+from torchsan.undo.saved_regions import SavedRegions
 from torchsan.undo.versions import Counter, Counters, missed_a_write
 
 LARGEST_PRECAUTION = 2**20
@@ -31,13 +31,16 @@ LARGEST_PRECAUTION = 2**20
 RESIZED = "an operator resized a target of the wrong shape over it"
 
 P = ParamSpec("P")
+_Handler = Callable[Concatenate["ListeningJournal", P], None]
 
 
-def _guarding(method: Callable[Concatenate[Guard, P], None]) -> Callable[Concatenate[Guard, P], None]:
+def _guarding(
+    method: Callable[Concatenate[ListeningJournal, P], None],
+) -> Callable[Concatenate[ListeningJournal, P], None]:
     """If keeping the values fails, the program goes on, and the saves are lost rather than wrong."""
 
     @wraps(method)
-    def guarded(self: Guard, /, *args: P.args, **kwargs: P.kwargs) -> None:
+    def guarded(self: ListeningJournal, /, *args: P.args, **kwargs: P.kwargs) -> None:
         with lock, unobserved():
             try:
                 self._admit()
@@ -72,8 +75,8 @@ class _Pending:
     copied: Sequence[Save] = ()
 
 
-class Guard(Journal):
-    _cover: Cover
+class ListeningJournal(Journal):
+    _saved_regions: SavedRegions
     _fresh: weakref.WeakKeyDictionary[Save, None]
     """The saves since the last event, oldest first."""
     _is_set_up = False
@@ -82,12 +85,12 @@ class Guard(Journal):
     """The number of the next autograd node, when the newest save was made."""
 
     @staticmethod
-    def take(record: StorageRecord, save: Save, tensor: Tensor) -> Guard:
+    def take(record: StorageRecord, save: Save, tensor: Tensor) -> ListeningJournal:
         """Runs for every save, so all that can wait for a write does."""
         with lock:
-            guard: Guard | None = record.guard()
+            guard: ListeningJournal | None = record.guard()
             if guard is None:
-                guard = Guard(record)
+                guard = ListeningJournal(record)
                 record.guard = weakref.ref(guard)
                 if not tensor.is_cpu:
                     guard.streams = Streams.of(tensor.device)
@@ -95,24 +98,24 @@ class Guard(Journal):
             guard._newest_at = sequence_number()
             if guard._is_set_up:
                 guard._fresh[save] = None
-            if save.ledger:
+            if save.block:
                 guard._is_protecting = True
-                save.ledger.guards.add(weakref.ref(guard, save.ledger.guards.discard))
+                save.block.guards.add(weakref.ref(guard, save.block.guards.discard))
         return guard
 
     def _admit(self) -> None:
         """Take in the saves that were made since the last event."""
-        if self._is_set_up and self._cover.pieces <= 2 * len(self._saves) + 8:
+        if self._is_set_up and self._saved_regions.pieces <= 2 * len(self._saves) + 8:
             saves = [save for save in self._fresh if save.journal is self]
         else:
-            saves, self._cover = list(self.live(oldest_first=True)), Cover()
+            saves, self._saved_regions = list(self.live(oldest_first=True)), SavedRegions()
         if not self._is_set_up:
             self._counters, self._fresh, self._is_set_up = Counters(), weakref.WeakKeyDictionary(), True
         self._fresh.clear()
         storage = self.record.storage()
         for save in saves:
             self._counters.enrol(save)
-            self._cover.add(save.region, storage.nbytes() if storage is not None else 0)
+            self._saved_regions.add(save.region, storage.nbytes() if storage is not None else 0)
 
     def before_write(self, write: Write) -> None:
         write.pending = _Pending()
@@ -142,7 +145,7 @@ class Guard(Journal):
         if counter and write.moved_version_first:
             counter.moved(1)
         cause, tail = None, self.tail
-        if not write.copies_itself and self._cover.may_meet(write):
+        if not write.copies_itself and self._saved_regions.may_be_touched_by(write):
             cause, write.pending.copied = self.keep(write, counter if write.moves_version else None)
             write.pending.cause, write.pending.entry = cause, None if self._is_protecting else tail.entry
         if counter and events.listeners and write.moves_version:
@@ -222,7 +225,7 @@ class Guard(Journal):
     @_guarding
     def before_export(self) -> None:
         saves = [save for save in self.live() if save.snapshot is None]
-        saves = saves if saves and self._may_compare() else [save for save in saves if save.ledger]
+        saves = saves if saves and self._may_compare() else [save for save in saves if save.block]
         if saves:
             charge(saves, here(), self.snapshot(saves, may_share=True))
 
@@ -235,22 +238,22 @@ class Guard(Journal):
     def before_rebinding(self, tensor: Tensor, new: Tensor | None) -> None:
         """From now on, writes to other memory move this tensor's version, and plain backward reads that memory."""
         for save in list(self.live()):
-            if save.holder() is tensor and (save.ledger or self._may_compare()):
+            if save.holder() is tensor and (save.block or self._may_compare()):
                 save.rebound = fingerprint_of(self.recall(save))  # a copy would undo sharding
                 save.cause, save.snapshot = Cause(here(), ".data ="), None
                 self.drop(save)
         counter = self._counters.of(tensor)
-        saves = [each for each in self.live() if each.tensor is tensor or (each.ledger and counter is each.counter)]
+        saves = [each for each in self.live() if each.tensor is tensor or (each.block and counter is each.counter)]
         if not saves or counter is None:
             return
         cause = Cause(here(), ".data =")
         if not self._may_compare():
-            for save in [save for save in saves if not save.ledger]:
+            for save in [save for save in saves if not save.block]:
                 saves.remove(save)
                 self.drop(save)
         for save in saves:
             if (
-                not save.ledger
+                not save.block
                 and not self.may_have_changed(save)
                 and new is not None
                 and existing_record(new) is not self.record
@@ -265,18 +268,18 @@ class Guard(Journal):
         for save in list(self.live()):
             if save.snapshot is not None or self.may_have_changed(save):
                 self.retire([save], None)
-            elif save.ledger and missed_a_write(save):
+            elif save.block and missed_a_write(save):
                 self.lose(save, MISSED)
             else:
-                if save.ledger and save.tensor is not None:
+                if save.block and save.tensor is not None:
                     save.fingerprint = fingerprint_of(save.tensor)
                 self.drop(save)
 
-    def give_up(self, ledger: Ledger, reason: str) -> None:
+    def give_up(self, block: ProtectedBlock, reason: str) -> None:
         with lock:
-            for save in [save for save in self.live() if save.ledger is ledger and save.snapshot is None]:
+            for save in [save for save in self.live() if save.block is block and save.snapshot is None]:
                 self.lose(save, reason)
 
     @_guarding
-    def end_of(self, ledger: Ledger) -> None:
-        self.evacuate([save for save in self.live() if save.ledger is ledger])
+    def end_of(self, block: ProtectedBlock) -> None:
+        self.evacuate([save for save in self.live() if save.block is block])

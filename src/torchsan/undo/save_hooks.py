@@ -20,11 +20,11 @@ from torchsan.trace.sites import here
 from torchsan.trace.storage_records import existing_record
 from torchsan.trace.training import SWITCHED_OFF
 from torchsan.undo import conflicts
+from torchsan.undo.blocks import ProtectedBlock, open_blocks
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
 from torchsan.undo.checkpoints import FirstRun, SecondRun, leaving_inputs_alone
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.ctx_attributes import ForwardReads
-from torchsan.undo.ledger import Ledger, open_ledgers
 from torchsan.undo.save import Save
 from torchsan.undo.saving import lend, report_changes, require_same_tangent, save_of, value_of
 
@@ -43,35 +43,35 @@ class _Untracked(NamedTuple):
         return self.tensor
 
 
-class Keeper(Hooks):
-    """Protects while it has an open ledger, and else only watches."""
+class SaveHooks(Hooks):
+    """Protects while it has an open block, and else only watches."""
 
-    def __init__(self, ledger: Ledger | None) -> None:
-        self._ledger = ledger
+    def __init__(self, block: ProtectedBlock | None) -> None:
+        self._block = block
         self._uses_mode = bool(tracer.current().own_modes)
 
     @property
-    def ledger(self) -> Ledger | None:
+    def block(self) -> ProtectedBlock | None:
         """A thread that has outlived its block works for the newest one that is open now."""
-        ledger = self._ledger
-        if ledger is None or ledger.is_open:
-            return ledger
-        return next(iter(open_ledgers[-1:]), None)
+        block = self._block
+        if block is None or block.is_open:
+            return block
+        return next(iter(open_blocks[-1:]), None)
 
     @property
     def protects(self) -> bool:
-        return self.ledger is not None
+        return self.block is not None
 
     def around(self, inner: Pair, *, is_whole: bool = True) -> Hooks:
         if inner.role is Role.CHECKPOINT:
-            return _Checkpoint(self._ledger, inner, is_whole=is_whole)
-        return (_Recomputation if inner.role is Role.RECOMPUTATION else _Custom)(self._ledger, inner)
+            return _Checkpoint(self._block, inner, is_whole=is_whole)
+        return (_Recomputation if inner.role is Role.RECOMPUTATION else _Custom)(self._block, inner)
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
         try:
             with no_torch_function():
-                save = save_of(tensor, self.ledger)
+                save = save_of(tensor, self.block)
             if readers:
                 reads.saving(tensor, save)
             return save
@@ -88,7 +88,7 @@ class Keeper(Hooks):
             with no_torch_function():
                 tensor = value_of(packed)
             if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
-                hooks.unpacked(self._ledger is not None)
+                hooks.unpacked(self._block is not None)
         except Exception as error:
             if packed.rehooked is not None or faults.is_the_programs(error):
                 raise
@@ -99,11 +99,11 @@ class Keeper(Hooks):
     def _after_fault(self, error: Exception) -> None:
         """Watching goes on as plain PyTorch would. Protecting cannot."""
         faults.report(error)
-        if self._ledger is not None:
+        if self._block is not None:
             raise error
 
     def applying(self, function: type) -> Application:
-        return _Application(function, self.ledger)
+        return _Application(function, self.block)
 
     def pushed(self) -> None:
         """Only checkpointing's hooks need to know."""
@@ -115,38 +115,38 @@ class Keeper(Hooks):
         if not isinstance(packed, Save) or packed.rehooked is not None:
             return False
         with no_grad():
-            packed.rehooked = pair.pack(value_of(packed).clone() if packed.ledger else value_of(packed)), pair.unpack
+            packed.rehooked = pair.pack(value_of(packed).clone() if packed.block else value_of(packed)), pair.unpack
         packed.tensor = packed.original = None
         if packed.journal is not None:
             packed.journal.drop(packed)
         return True
 
 
-def keeper_over(top: Hooks | Pair | None, ledger: Ledger | None) -> Hooks:
+def hooks_over(top: Hooks | Pair | None, block: ProtectedBlock | None) -> Hooks:
     """Hooks to go on top of these. They protect if these do, and run whatever foreign hooks these run."""
-    if isinstance(top, Keeper) and (ledger is None or top._ledger is ledger):
+    if isinstance(top, SaveHooks) and (block is None or top._block is block):
         return top
     inner = top.inner if isinstance(top, Hooks) else top
-    return Keeper(ledger).around(inner, is_whole=False) if inner else Keeper(ledger)
+    return SaveHooks(block).around(inner, is_whole=False) if inner else SaveHooks(block)
 
 
 @contextmanager
 def protecting() -> Iterator[None]:
-    """Blocks that overlap in time share a ledger, which the last of them closes."""
+    """Blocks that overlap in time share a block, which the last of them closes."""
     top = hooks.top()
-    ledger = top._ledger if isinstance(top, Keeper) else None
-    ledger = ledger if ledger and ledger.is_open else Ledger()
-    scope = Scope(lambda top: keeper_over(top, ledger))
+    block = top._block if isinstance(top, SaveHooks) else None
+    block = block if block and block.is_open else ProtectedBlock()
+    scope = Scope(lambda top: hooks_over(top, block))
     scope.open()
-    ledger.enter()
+    block.enter()
     was_traced = tracer.current().is_on()
     try:
         yield
     finally:
         try:
             if was_traced and not tracer.current().is_on():
-                ledger.give_up(SWITCHED_OFF)
-            ledger.leave()
+                block.give_up(SWITCHED_OFF)
+            block.leave()
         finally:
             scope.close()
 
@@ -154,18 +154,18 @@ def protecting() -> Iterator[None]:
 class _Application(Application):
     """One call of a custom Function, which may be that of a reentrant checkpoint."""
 
-    def __init__(self, function: type, ledger: Ledger | None) -> None:
+    def __init__(self, function: type, block: ProtectedBlock | None) -> None:
         self._name = function.__name__
-        self._attributes = None if functions.is_pytorchs(function) else ForwardReads(function, ledger)
-        self._checkpoint = FirstReads(ledger) if functions.is_checkpoint(function) else None
-        self._followers = [each for each in (self._attributes, self._checkpoint) if each is not None]
-        for follower in self._followers:
-            follower.start()
+        self._attributes = None if functions.is_pytorchs(function) else ForwardReads(function, block)
+        self._checkpoint = FirstReads(block) if functions.is_checkpoint(function) else None
+        self._trackers = [each for each in (self._attributes, self._checkpoint) if each is not None]
+        for tracker in self._trackers:
+            tracker.start()
 
     @never_compiled
     def stop(self) -> None:
-        for follower in reversed(self._followers):
-            follower.stop()
+        for tracker in reversed(self._trackers):
+            tracker.stop()
 
     @never_compiled
     def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
@@ -214,13 +214,13 @@ def _second_reads(first: FirstReads, inputs: tuple[Any, ...]) -> SecondReads:
     return second
 
 
-class _Custom(Keeper):
+class _Custom(SaveHooks):
     """Hooks may keep the tensor, a copy or nothing, and PyTorch checks no version for them."""
 
     inner: Pair
 
-    def __init__(self, ledger: Ledger | None, inner: Pair) -> None:
-        super().__init__(ledger)
+    def __init__(self, block: ProtectedBlock | None, inner: Pair) -> None:
+        super().__init__(block)
         self.inner = inner
 
     @never_compiled
@@ -233,7 +233,7 @@ class _Custom(Keeper):
     def _track(self, tensor: Tensor) -> tuple[Save | None, Tensor]:
         """Our save, and what the other hooks get."""
         with no_torch_function():
-            save, given = lend(tensor) if self.ledger else (save_of(tensor, None, is_kept_by_others=True), tensor)
+            save, given = lend(tensor) if self.block else (save_of(tensor, None, is_kept_by_others=True), tensor)
         if readers:
             reads.saving(tensor, save)
         return save, given
@@ -246,7 +246,7 @@ class _Custom(Keeper):
         tensor = self.inner.unpack(theirs)
         with faults.caught(self._after_fault):
             _compare(save, tensor)
-            hooks.unpacked(self._ledger is not None)
+            hooks.unpacked(self._block is not None)
         return tensor
 
 
@@ -260,9 +260,9 @@ def _compare(save: Save | None, tensor: object, *, is_recomputed: bool = False) 
 
 
 class _Checkpoint(_Custom):
-    def __init__(self, ledger: Ledger | None, inner: Pair, *, is_whole: bool) -> None:
-        super().__init__(ledger, inner)
-        self._run = FirstRun(self.ledger, is_whole=is_whole)
+    def __init__(self, block: ProtectedBlock | None, inner: Pair, *, is_whole: bool) -> None:
+        super().__init__(block, inner)
+        self._run = FirstRun(self.block, is_whole=is_whole)
 
     def pushed(self) -> None:
         self._run.reads.start()
@@ -274,7 +274,7 @@ class _Checkpoint(_Custom):
     def pack(self, tensor: Tensor) -> Any:
         save = None
         with faults.caught(self._after_fault), no_torch_function():
-            save = self._run.add(tensor, self.ledger)
+            save = self._run.add(tensor, self.block)
             reads.saving(tensor, save)
         return save, len(self._run.saves) - 1, self.inner.pack(tensor)
 
@@ -283,13 +283,13 @@ class _Checkpoint(_Custom):
         save, index, theirs = packed
         outer, _repeating.run = _repeating.run, self._run
         try:
-            with protecting() if save and save.ledger and not hooks.is_protecting() else nullcontext():
+            with protecting() if save and save.block and not hooks.is_protecting() else nullcontext():
                 tensor = self.inner.unpack(theirs)
         finally:
             _repeating.run = outer
         with faults.caught(self._after_fault):
             _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
-            hooks.unpacked(self._ledger is not None)
+            hooks.unpacked(self._block is not None)
         return tensor
 
 
@@ -301,8 +301,8 @@ _repeating = _Repeating()
 
 
 class _Recomputation(_Custom):
-    def __init__(self, ledger: Ledger | None, inner: Pair) -> None:
-        super().__init__(ledger, inner)
+    def __init__(self, block: ProtectedBlock | None, inner: Pair) -> None:
+        super().__init__(block, inner)
         self._run = SecondRun(_repeating.run, protects=self.protects) if _repeating.run else None
 
     def pushed(self) -> None:
@@ -316,5 +316,5 @@ class _Recomputation(_Custom):
     def _track(self, tensor: Tensor) -> tuple[Save | None, Tensor]:
         with no_torch_function():
             if self._run:
-                self._run.add(tensor, is_protected=self.ledger is not None)
-            return lend(tensor) if self.ledger else (None, tensor)
+                self._run.add(tensor, is_protected=self.block is not None)
+            return lend(tensor) if self.block else (None, tensor)

@@ -13,7 +13,7 @@ _MOST_RUNS = 8
 _LARGEST_MASK = 2**26
 
 
-class Cover:
+class SavedRegions:
     """Loops save a growing prefix, the same view again, or one row after another. Each of these stays one region.
 
     Less orderly saves are marked in a mask, with a flag for each element of the storage.
@@ -58,7 +58,7 @@ class Cover:
             return None
         return self._mask.as_strided(region.shape, region.strides, region.offset)
 
-    def may_meet(self, write: Write) -> bool:
+    def may_be_touched_by(self, write: Write) -> bool:
         if any(write.touches(_joined(*run)) for run in self._runs):
             return True
         flags = self._flags(write.view_spec.region)

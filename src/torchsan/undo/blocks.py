@@ -12,21 +12,21 @@ from torchsan.trace.locking import lock
 from torchsan.trace.sites import CallSite, Instruction
 
 if TYPE_CHECKING:
-    from torchsan.undo.guard import Guard
+    from torchsan.undo.listening_journal import ListeningJournal
 
 
-open_ledgers: list[Ledger] = []
+open_blocks: list[ProtectedBlock] = []
 """Those that a block is open for, in any thread, oldest first."""
 
 
-class Ledger:
+class ProtectedBlock:
     def __init__(self) -> None:
         self.is_open = True
         self.has_given_up = False
         """Then each new save is copied at once."""
         self._first_thread = threading.get_ident()
-        self._blocks: Counter[int] = Counter()
-        self.guards: set[weakref.ref[Guard]] = set()
+        self._depths: Counter[int] = Counter()
+        self.guards: set[weakref.ref[ListeningJournal]] = set()
         self.costs: dict[Instruction, tuple[int, int]] = {}
         """For each line that would have spoilt a save: how often, and how many bytes were kept."""
 
@@ -36,10 +36,10 @@ class Ledger:
 
     def enter(self) -> None:
         with lock:
-            if self not in open_ledgers:
-                open_ledgers.append(self)
+            if self not in open_blocks:
+                open_blocks.append(self)
                 faults.precautions.append(self.give_up)
-            self._blocks[threading.get_ident()] += 1
+            self._depths[threading.get_ident()] += 1
             self.is_open = True  # another thread may have closed it since this one chose it
 
     def give_up(self, reason: str = "a fault in torchsan may have hidden a write to it") -> None:
@@ -55,13 +55,13 @@ class Ledger:
         """
         with lock:
             own = threading.get_ident()
-            ident = own if own in self._blocks else self._first_thread  # a session may be stopped from elsewhere
-            self._blocks -= Counter([ident])
-            if not self._blocks:
+            ident = own if own in self._depths else self._first_thread  # a session may be stopped from elsewhere
+            self._depths -= Counter([ident])
+            if not self._depths:
                 self.is_open = False
-                open_ledgers.remove(self)
+                open_blocks.remove(self)
                 faults.precautions.remove(self.give_up)
-            elif ident != self._first_thread or ident in self._blocks:
+            elif ident != self._first_thread or ident in self._depths:
                 return
             guards = [reference() for reference in list(self.guards)]
             self.guards.clear()

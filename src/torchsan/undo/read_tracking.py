@@ -15,9 +15,9 @@ from torchsan.trace import calls, faults, reads
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.private import unobserved
 from torchsan.undo import conflicts
+from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.copies import differs_from, laid_out
-from torchsan.undo.ledger import Ledger
 from torchsan.undo.save import Save
 from torchsan.undo.saving import cause_of, differences_in, mark_as_restored, may_differ, refusal, save_of
 from torchsan.undo.verify import raise_if
@@ -25,7 +25,7 @@ from torchsan.undo.verify import raise_if
 F = TypeVar("F", bound=Callable[..., None])
 
 
-class Follower(reads.Reader):
+class ReadTracker(reads.Reader):
     """A reader that is on from `start` to `stop`, or inside `with`. Under `watch` the function mode is on already."""
 
     def __init__(self, *, protects: bool) -> None:
@@ -68,15 +68,15 @@ def contained(method: F) -> F:
     return cast(F, guarded)
 
 
-def remember(tensor: Tensor, ledger: Ledger | None) -> Save:
+def remember(tensor: Tensor, block: ProtectedBlock | None) -> Save:
     """Keep the values of a tensor that backward will read from the program's own object."""
-    save = save_of(tensor, ledger, is_kept_by_others=True)
+    save = save_of(tensor, block, is_kept_by_others=True)
     save.holder = weakref.ref(tensor)
     return save
 
 
 def is_disturbed(save: Save) -> bool:
-    return may_differ(save) or save.rebound is not None or bool(save.ledger and save.lost)
+    return may_differ(save) or save.rebound is not None or bool(save.block and save.lost)
 
 
 def changed_elements(save: Save, now: Tensor) -> Tensor | None:
@@ -84,7 +84,7 @@ def changed_elements(save: Save, now: Tensor) -> Tensor | None:
     if is_capturing(now.device):
         return None
     with unobserved():
-        if save.ledger and save.lost:
+        if save.block and save.lost:
             return torch.ones((), dtype=torch.bool, device=now.device).expand(now.shape)
         if save.rebound is not None and save.holder() is now:
             return differs_from(save.rebound, now).expand(now.shape)
@@ -92,7 +92,7 @@ def changed_elements(save: Save, now: Tensor) -> Tensor | None:
 
 
 def can_restore(save: Save) -> bool:
-    return save.ledger is not None and may_differ(save)
+    return save.block is not None and may_differ(save)
 
 
 def stand_in_for(tensor: Tensor, saves: list[Save], values: Tensor) -> Tensor:
@@ -122,7 +122,7 @@ class Change(NamedTuple):
     def object_to(self, kept_in: str, reason: str) -> None:
         """Backward depends on that call. Refuse or report, if the change is real."""
         save = self.save
-        if save.ledger:
+        if save.block:
             raise_if(lambda: self.is_used, self.is_used, partial(refusal, save, reason, kept_in))
             return
         with unobserved():
