@@ -42,7 +42,7 @@ def test_any_function_of_ours_may_raise(host, choice):
 
 
 def test_a_check_that_a_fault_switches_off_is_named(monkeypatch):
-    monkeypatch.setattr(lost.LostWrite, "called", lambda *_: 1 / 0)
+    monkeypatch.setattr(lost.LostWrite, "after_call", lambda *_: 1 / 0)
     with pytest.warns(RuntimeWarning, match="torchsan itself"), torchsan.watch() as report:
         torch.ones(3)[[0]].sum()
     assert "not covered: a check for lost-write was switched off by a fault" in str(report)
@@ -60,7 +60,7 @@ def test_an_error_from_a_signal_handler_is_the_programs(monkeypatch):
     def time_out(number, frame):
         raise TimeoutError
 
-    monkeypatch.setattr(lost.LostWrite, "called", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setattr(lost.LostWrite, "after_call", lambda *_: signal.raise_signal(signal.SIGUSR1))
     previous = signal.signal(signal.SIGUSR1, time_out)
     try:
         with torchsan.watch() as report, pytest.raises(TimeoutError):

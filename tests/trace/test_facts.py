@@ -102,7 +102,7 @@ class Recorder(events.Listener):
     def __init__(self):
         self.heard = []
 
-    def writing_anywhere(self, write):
+    def before_any_write(self, write):
         self.heard.append(write.operation)
 
 

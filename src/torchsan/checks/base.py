@@ -102,10 +102,10 @@ class Check(Listener):
         self.is_active = False
         events.unsubscribe(self)
 
-    def settle(self, *, is_final: bool) -> None:
+    def flush(self, *, is_final: bool) -> None:
         """File what was waiting for more evidence."""
 
-    def faulted(self, error: Exception) -> None:
+    def on_fault(self, error: Exception) -> None:
         """The program goes on, without this check."""
         faults.raise_if_the_programs(error)
         report = self.reporter.report

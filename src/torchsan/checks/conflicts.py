@@ -34,7 +34,7 @@ class ConflictCheck(Check):
         try:
             self.explain(conflict, self._steps.since(conflict.save))
         except Exception as error:
-            self.faulted(error)
+            self.on_fault(error)
 
 
 def is_unchecked(conflict: Conflict) -> bool:

@@ -39,7 +39,7 @@ class ErrorCheck(Check):
         """File a finding, with `error=failure.error`, if the error is of this check's kinds."""
         raise NotImplementedError
 
-    def failed(self, call: Call, error: Exception) -> None:
+    def call_failed(self, call: Call, error: Exception) -> None:
         self.escaped(error, call)
 
     def backward_failed(self, backward: Backward, error: Exception) -> None:

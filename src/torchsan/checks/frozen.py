@@ -75,7 +75,7 @@ class _Freezer(Listener):
         if record is not None and is_exposed(record, storage):
             self._reachable.append(each)
 
-    def writing_anywhere(self, write: Write) -> None:
+    def before_any_write(self, write: Write) -> None:
         storage = write.target.untyped_storage()
         for each in (*self._by_storage.get(storage, ()), *self._reachable):
             region = each.region_in(storage)
@@ -86,7 +86,7 @@ class _Freezer(Listener):
                 where = f"{elements.subscript} of" if elements.subscript and not write.selection else "elements of"
                 raise self._error(each, f"`{write.operation}` would overwrite {where}")
 
-    def moved(self, tensor: Tensor, left: StorageRecord) -> None:
+    def after_storage_swap(self, tensor: Tensor, left: StorageRecord) -> None:
         """It has the same values in other memory, which is now what must not change."""
         storage = left.storage()
         group = self._by_storage.get(storage, []) if storage is not None else []
@@ -97,12 +97,12 @@ class _Freezer(Listener):
         if storage is not None and not group:
             self._by_storage.pop(storage, None)
 
-    def rebinding(self, tensor: Tensor) -> None:
+    def before_data_assignment(self, tensor: Tensor) -> None:
         for each in self._of(tensor):
             if each.tensor is tensor:
                 raise self._error(each, "assigning to `.data` would replace")
 
-    def exported(self, call: Call) -> None:
+    def after_export(self, call: Call) -> None:
         """NumPy's writes cannot be heard, but it can be told to refuse them."""
         tensor, alias = call.receiver, call.result
         for each in self._of(tensor):

@@ -6,7 +6,7 @@ from collections import deque
 from typing import NamedTuple
 
 from torchsan.checks.base import Check, Reporter
-from torchsan.trace.events import WRITES, Call, tensors_in
+from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
 from torchsan.trace.private import root_of, version_of
 from torchsan.trace.sites import CallSite
 
@@ -22,13 +22,13 @@ class RecentWrite(NamedTuple):
 class RecentWrites(Check):
     """Keeps the last writes for the checks that need it. It reports nothing itself."""
 
-    before = frozenset({WRITES})
+    before_call_names = frozenset({ANY_WRITING_CALL})
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self.writes: deque[RecentWrite] = deque(maxlen=512)
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         if call.name != "requires_grad_":
             for target in tensors_in(call.target):
                 if not target.is_nested:

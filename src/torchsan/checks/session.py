@@ -48,7 +48,7 @@ class _StepCounter(Check):
         super().__init__(reporter)
         self._on_backward = on_backward
 
-    def backward_finished(self, backward: Backward) -> None:
+    def after_backward(self, backward: Backward) -> None:
         if backward.is_outermost and not backward.creates_graph:
             self._on_backward()
 
@@ -108,13 +108,13 @@ class Session:
         self._each(explainers, lambda check: check.escaped(error))
         self._contained(hide_scaffolding, error)
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """File what can be judged by now, as at the end of a notebook's cell."""
-        self._each(self._active(), lambda check: check.settle(is_final=False))
+        self._each(self._active(), lambda check: check.flush(is_final=False))
 
     def stop(self) -> None:
         with self._on_stop, faults.caught(self.report.add_fault):
-            self._each(self._active(), lambda check: check.settle(is_final=True))
+            self._each(self._active(), lambda check: check.flush(is_final=True))
 
     def protected(self) -> list[tuple[Location, int, int]]:
         """Each line whose writes would have spoilt a save: how many writes, and how many bytes were kept."""
@@ -138,7 +138,7 @@ class Session:
                 try:
                     action(check)
                 except Exception as error:
-                    check.faulted(error)
+                    check.on_fault(error)
 
 
 def start_session(report: Report, on_error: OnError | None = None) -> Session | None:

@@ -23,34 +23,34 @@ class Update(NamedTuple):
     """None for a step written by hand."""
     writes: int
     """The storage's count of writes, this one included."""
-    horizon: int | None = None
+    first_new_node: int | None = None
     """For weights without a `.grad`: it is a step only to nodes that are older than the last backward."""
 
 
 class Steps(Check):
     """Keeps each storage's last `Update` for the checks that need it. It reports nothing itself."""
 
-    before = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcdiv_", "addcmul_"}) | FOREACH_SUMS
-    after = frozenset({"data"})
+    before_call_names = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcdiv_", "addcmul_"}) | FOREACH_SUMS
+    after_call_names = frozenset({"data"})
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._horizon = 0
+        self._first_new_node = 0
         self._through_data: tuple[StorageRecord | None, bool] = None, False
 
-    def backward_finished(self, backward: Backward) -> None:
-        self._horizon = backward.horizon
+    def after_backward(self, backward: Backward) -> None:
+        self._first_new_node = backward.first_new_node
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         site = CallSite(step.site.code, step.site.lasti)
         for record in filter(None, map(existing_record, step.updated)):
-            record.tags[self] = Update(site, step.optimizer, record.writes)
+            record.listener_state[self] = Update(site, step.optimizer, record.writes)
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if _is_weight(call.receiver):
             self._through_data = existing_record(call.receiver), call.receiver.grad is not None
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         for target in tensors_in(call.target):
             record, root = existing_record(target), root_of(target)
             if _is_weight(root) and not torch.is_grad_enabled():
@@ -60,16 +60,20 @@ class Steps(Check):
             else:
                 continue
             if record is not None:
-                horizon = None if has_grad else self._horizon
-                record.tags[self] = Update(call.site, None, record.writes + 1, horizon)
+                first_new_node = None if has_grad else self._first_new_node
+                record.listener_state[self] = Update(call.site, None, record.writes + 1, first_new_node)
 
     def since(self, save: Save) -> Update | None:
         """Asked while the saving node runs."""
-        update: Update | None = save.record.tags.get(self) if save.record else None
+        update: Update | None = save.record.listener_state.get(self) if save.record else None
         if update is None or update.writes <= save.writes_before:
             return None
         node = running_node()
-        return update if update.horizon is None or (node is not None and node_number(node) < update.horizon) else None
+        return (
+            update
+            if update.first_new_node is None or (node is not None and node_number(node) < update.first_new_node)
+            else None
+        )
 
 
 def _is_weight(tensor: Tensor) -> bool:

@@ -128,7 +128,7 @@ class Extension:
 
     def _after_cell(self, result: object = None) -> None:
         with faults.caught(self._report.add_fault):
-            self._relay.settle()
+            self._relay.flush()
             self._show_counts()
         for fault in self._report.faults:
             _say(render_fault(fault))

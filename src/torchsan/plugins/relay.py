@@ -85,9 +85,9 @@ class Relay:
         if self.session:
             self.session.explain(error)
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         if self.session:
-            self.session.settle()
+            self.session.flush()
 
     def close(self) -> None:
         self._stop_waiting()

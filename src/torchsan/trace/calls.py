@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from torchsan.trace import events, faults, hooks, nodes, racing_saves, reads, threads, tracer
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
-from torchsan.trace.events import WRITES, Call, after, before, followed, tell, thread
+from torchsan.trace.events import ANY_WRITING_CALL, Call, after, before, records_with_read_listeners, tell, thread
 from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
 from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, here, owners
@@ -94,7 +94,7 @@ class Observer(TorchFunctionMode):
         if readers:
             func = partial(reads.follow, call, func)
         outer, thread.call = thread.call, call
-        first = thread.horizon = sequence_number()
+        first = thread.first_sequence_number = sequence_number()
         if given:
             thread.given_nodes = given
         try:
@@ -105,12 +105,12 @@ class Observer(TorchFunctionMode):
                     result = call.result = func(*args, **kwargs)
         except Exception as error:
             if name in _BACKWARDS or not racing_saves.may_repeat(error, call.target, first):
-                events.broadcast("failed", call, error)
+                events.broadcast("call_failed", call, error)
                 raise
             result = call.result = racing_saves.call_again(func, args, kwargs, call.target)
         finally:
             thread.call = outer
-            end = thread.horizon = sequence_number()
+            end = thread.first_sequence_number = sequence_number()
             if given:
                 thread.given_nodes = ()
         try:
@@ -120,8 +120,8 @@ class Observer(TorchFunctionMode):
                 else:
                     nodes.record_elsewhere(call, first, end, given)
             if name in after:
-                tell(after[name], "called", call)
-            if followed and not writes:
+                tell(after[name], "after_call", call)
+            if records_with_read_listeners and not writes:
                 _tell_readers(call)
         except Exception as error:
             faults.report(error)
@@ -130,7 +130,7 @@ class Observer(TorchFunctionMode):
 
 def _begin(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Call | None:
     """The call that is about to be made; None if nobody is to be told of it."""
-    if name in _GRADIENTS and not followed and owners[caller.f_code.co_filename] == LIBRARY:
+    if name in _GRADIENTS and not records_with_read_listeners and owners[caller.f_code.co_filename] == LIBRARY:
         return None  # optimizers ask for every gradient several times a step
     if type(func) is FunctionType and len(args) + len(kwargs) < _arity(func):
         _restore_arguments(func, len(args), kwargs, caller)
@@ -140,12 +140,12 @@ def _begin(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], 
 
 
 def _tell_before(call: Call, writes: bool) -> None:
-    if followed and writes:
+    if records_with_read_listeners and writes:
         _tell_readers(call)
     if call.name in before:
-        tell(before[call.name], "calling", call)
-    if writes and WRITES in before:
-        tell(before[WRITES], "calling", call)
+        tell(before[call.name], "before_call", call)
+    if writes and ANY_WRITING_CALL in before:
+        tell(before[ANY_WRITING_CALL], "before_call", call)
 
 
 def _needs_tracing(name: str, types: Any, own_modes: int) -> bool:
@@ -163,8 +163,8 @@ def _tell_readers(call: Call) -> None:
     with no_torch_function():
         for tensor in call.tensors():
             record = existing_record(tensor)
-            if record is not None and record.followers:
-                tell(record.followers, "reading", call, tensor, record)
+            if record is not None and record.read_listeners:
+                tell(record.read_listeners, "on_read", call, tensor, record)
 
 
 def _arity(function: FunctionType) -> int:
@@ -184,11 +184,11 @@ def _restore_arguments(function: FunctionType, positional: int, kwargs: dict[str
 def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
     """Tell of a finished call that no mode sees."""
     try:
-        if (name in after or followed) and threads.scopes():
+        if (name in after or records_with_read_listeners) and threads.scopes():
             call = Call(name, args, kwargs, here())
             call.result = result
-            tell(after.get(name, ()), "called", call)
-            if followed:
+            tell(after.get(name, ()), "after_call", call)
+            if records_with_read_listeners:
                 _tell_readers(call)
     except Exception as error:
         faults.report(error)

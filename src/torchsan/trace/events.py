@@ -86,7 +86,7 @@ class Backward:
     creates_graph: bool
     is_outermost: bool
     site: CallSite
-    horizon: int
+    first_new_node: int
     """Nodes made before it began have a lower `nodes.node_number`."""
 
 
@@ -104,74 +104,74 @@ class Step:
 class Listener:
     """Override what you want to hear. A handler's own tensor operations are not reported to anyone."""
 
-    before: frozenset[str] = frozenset()
-    after: frozenset[str] = frozenset()
-    """The calls that `calling` and `called` hear of, by name. In `before`, `WRITES` is every call that writes."""
+    before_call_names: frozenset[str] = frozenset()
+    after_call_names: frozenset[str] = frozenset()
+    """The calls that `before_call` and `after_call` get, by name. `ANY_WRITING_CALL` works only in the first."""
 
-    def calling(self, call: Call) -> None: ...
-    def called(self, call: Call) -> None: ...
-    def failed(self, call: Call, error: Exception) -> None: ...
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+    def before_call(self, call: Call) -> None: ...
+    def after_call(self, call: Call) -> None: ...
+    def call_failed(self, call: Call, error: Exception) -> None: ...
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         """A call gets a tensor whose memory this listener follows: before the call if that writes, else after."""
 
-    def writing(self, write: Write) -> None:
+    def before_write(self, write: Write) -> None:
         """Memory on which this listener keeps a note is about to change."""
 
-    def writing_anywhere(self, write: Write) -> None: ...
-    def rebinding(self, tensor: Tensor) -> None:
+    def before_any_write(self, write: Write) -> None: ...
+    def before_data_assignment(self, tensor: Tensor) -> None:
         """`tensor.data` is about to be assigned."""
 
-    def moved(self, tensor: Tensor, left: StorageRecord) -> None:
+    def after_storage_swap(self, tensor: Tensor, left: StorageRecord) -> None:
         """`set_` or `flatten_parameters` has put the tensor on other memory."""
 
-    def exported(self, call: Call) -> None:
+    def after_export(self, call: Call) -> None:
         """Another library has got the memory of `call.receiver`. The program will get `call.result`."""
 
-    def backward_starting(self, backward: Backward) -> None: ...
+    def before_backward(self, backward: Backward) -> None: ...
     def backward_failed(self, backward: Backward, error: Exception) -> None: ...
-    def backward_finished(self, backward: Backward) -> None: ...
-    def stepped(self, step: Step) -> None: ...
+    def after_backward(self, backward: Backward) -> None: ...
+    def after_step(self, step: Step) -> None: ...
 
-    def faulted(self, error: Exception) -> None:
+    def on_fault(self, error: Exception) -> None:
         """One of this listener's handlers raised."""
         raise error
 
-    def follow(self, record: StorageRecord) -> None:
-        if self not in record.followers:
-            record.followers += (self,)
-            followed.add(weakref.ref(record, followed.discard))
+    def subscribe_to_reads(self, record: StorageRecord) -> None:
+        if self not in record.read_listeners:
+            record.read_listeners += (self,)
+            records_with_read_listeners.add(weakref.ref(record, records_with_read_listeners.discard))
 
-    def unfollow(self, record: StorageRecord) -> None:
-        record.followers = tuple(each for each in record.followers if each is not self)
-        if not record.followers:
-            followed.discard(weakref.ref(record))
+    def unsubscribe_from_reads(self, record: StorageRecord) -> None:
+        record.read_listeners = tuple(each for each in record.read_listeners if each is not self)
+        if not record.read_listeners:
+            records_with_read_listeners.discard(weakref.ref(record))
 
 
-WRITES = "<writes>"
+ANY_WRITING_CALL = "<writes>"
 _BROADCAST = (
-    "failed",
-    "writing_anywhere",
-    "rebinding",
-    "moved",
-    "exported",
-    "backward_starting",
+    "call_failed",
+    "before_any_write",
+    "before_data_assignment",
+    "after_storage_swap",
+    "after_export",
+    "before_backward",
     "backward_failed",
-    "backward_finished",
-    "stepped",
+    "after_backward",
+    "after_step",
 )
 
 listeners: list[Listener] = []
 hearing: dict[str, tuple[Listener, ...]] = dict.fromkeys(_BROADCAST, ())
 before: dict[str, tuple[Listener, ...]] = {}
 after: dict[str, tuple[Listener, ...]] = {}
-followed: set[weakref.ref[StorageRecord]] = set()
+records_with_read_listeners: set[weakref.ref[StorageRecord]] = set()
 backwards: list[Backward] = []
 """The backward passes under way. Not per thread, since the engine runs a device's nodes on a thread of its own."""
 
 
 class _ThreadState(threading.local):
     call: Call | None = None
-    horizon = 0
+    first_sequence_number = 0
     """This thread's nodes with lower sequence numbers were made before the running call."""
     given_nodes: Collection[Any] = ()
     """Those of the running call's arguments, where another thread's numbers may clash with this one's."""
@@ -193,16 +193,16 @@ def unsubscribe(listener: Listener) -> None:
     if listener in listeners:
         listeners.remove(listener)
         _route()
-    for reference in list(followed):
+    for reference in list(records_with_read_listeners):
         if (record := reference()) is not None:
-            listener.unfollow(record)
+            listener.unsubscribe_from_reads(record)
 
 
 def _route() -> None:
     for event in _BROADCAST:
         silent = getattr(Listener, event)
         hearing[event] = tuple(each for each in listeners if getattr(type(each), event) is not silent)
-    for routes, when in (before, "before"), (after, "after"):
+    for routes, when in (before, "before_call_names"), (after, "after_call_names"):
         routes.clear()
         for listener in listeners:
             for name in getattr(listener, when):
@@ -216,7 +216,7 @@ def tell(audience: tuple[Listener, ...], event: str, *facts: object) -> None:
             try:
                 getattr(listener, event)(*facts)
             except Exception as error:
-                listener.faulted(error)
+                listener.on_fault(error)
 
 
 def broadcast(event: str, *facts: object) -> None:

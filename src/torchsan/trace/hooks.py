@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 VERSION_ERROR = "one of the variables needed for gradient computation has been modified by an inplace operation"
 
-Outfit = tuple[type[Tensor], dict[str, Any]]
+TensorTypeAndAttributes = tuple[type[Tensor], dict[str, Any]]
 
 
 class Role(Enum):
@@ -108,7 +108,7 @@ MakeHooks = Callable[[Hooks | Pair | None], Hooks]
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.lifted: list[Hooks] = []
-        self.originals: list[Tensor | Outfit | None] | None = None
+        self.originals: list[Tensor | TensorTypeAndAttributes | None] | None = None
         self.unpacked: deque[weakref.ref[Tensor]] = deque(maxlen=4)
         """The last inputs that were unpacked for a backward which is itself recorded."""
 
@@ -221,7 +221,7 @@ def is_input(tensor: Tensor) -> bool:
         return True
     if is_custom(node) and thread.call is None:
         return False  # it may be the very Function that is saving
-    if not thread.horizon <= sequence_number_of(node) < sequence_number():
+    if not thread.first_sequence_number <= sequence_number_of(node) < sequence_number():
         return True
     # Another thread's node may have the number of one of ours.
     if threads.in_backward and any(node in caller.older_nodes for caller in threads.engine_callers()):
@@ -232,12 +232,12 @@ def is_input(tensor: Tensor) -> bool:
 def unpacked(is_protected: bool) -> None:
     """To be called after each unpack."""
     if torch.is_grad_enabled() and thread.call is None:
-        thread.horizon = sequence_number()  # what backward now saves of older nodes is an input
+        thread.first_sequence_number = sequence_number()  # what backward now saves of older nodes is an input
     if not is_protected and tracer.current().own_modes:  # the node's hooks would go untraced too
         leave_sensitive_node()
 
 
-def hand_over(original: Tensor | Outfit | None) -> None:
+def hand_over(original: Tensor | TensorTypeAndAttributes | None) -> None:
     """Say which object the tensor being unpacked would be without hooks, or its class and attributes."""
     if _state.originals is not None:
         _state.originals.append(original)
@@ -263,7 +263,7 @@ def original_of(tensor: Tensor) -> Tensor:
 
 def with_originals(unpack_all: Callable[[], tuple[Tensor | None, ...]]) -> tuple[Tensor | None, ...]:
     """Without hooks, `ctx.saved_tensors` gives the very inputs, with their attributes and `.grad`. Keep that so."""
-    outer, originals = _state.originals, list[Tensor | Outfit | None]()
+    outer, originals = _state.originals, list[Tensor | TensorTypeAndAttributes | None]()
     _state.originals = originals
     try:
         tensors = unpack_all()
@@ -277,7 +277,7 @@ def with_originals(unpack_all: Callable[[], tuple[Tensor | None, ...]]) -> tuple
     return tensors
 
 
-def _as_original(tensor: Tensor, original: Tensor | Outfit | None) -> Tensor:
+def _as_original(tensor: Tensor, original: Tensor | TensorTypeAndAttributes | None) -> Tensor:
     if not isinstance(original, tuple):
         return tensor if original is None else original
     kind, attributes = original

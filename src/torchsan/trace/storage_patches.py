@@ -80,7 +80,7 @@ def _exported(tensor: object, result: Any) -> Any:
     _export(tensor, NUMPY if is_array else OTHER_LIBRARY)
     call = Call("export", (tensor,), {}, here())
     call.result = result
-    events.broadcast("exported", call)
+    events.broadcast("after_export", call)
     return call.result
 
 
@@ -256,7 +256,7 @@ def _announce_rebinding(tensor: Tensor, value: Tensor) -> None:
         old, new = record_of(tensor), record_of(value)
         if old is None or (new is old and ViewSpec.of(value) == ViewSpec.of(tensor)):
             return  # as when a module is moved to where it is
-        events.broadcast("rebinding", tensor)
+        events.broadcast("before_data_assignment", tensor)
         if (guard := old.guard()) is not None:
             guard.before_rebinding(tensor, value)
         tie(old, new)

@@ -57,16 +57,16 @@ class StorageRecord:
     """Whether `protect` has made it, to hold values as they were saved."""
     guard: Any = staticmethod(_nothing)
     """A weak reference to its `Guard`."""
-    followers: tuple[Listener, ...] = ()
+    read_listeners: tuple[Listener, ...] = ()
     """Who wants to hear of reads."""
     shares_version_with: weakref.WeakSet[StorageRecord] | None = None
     """Storages, this one among them, that a tensor has moved between. It took its version counter along."""
 
     def __init__(self, storage: UntypedStorage) -> None:
         self._storage = weakref.ref(storage)
-        self.notes: dict[Listener, Any] = {}
+        self.write_listeners: dict[Listener, Any] = {}
         """Whoever keeps a note here hears of writes."""
-        self.tags: dict[Listener, Any] = {}
+        self.listener_state: dict[Listener, Any] = {}
         """Notes that need no such news."""
 
     def storage(self) -> UntypedStorage | None:

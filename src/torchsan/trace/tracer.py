@@ -102,7 +102,7 @@ class _Probe(Listener):
         self.seen: list[tuple[list[float], bool]] = []
         self.first_node = sequence_number()
 
-    def writing(self, write: Write) -> None:
+    def before_write(self, write: Write) -> None:
         with unobserved():
             self.seen.append((write.target.tolist(), sequence_number() > self.first_node))
 
@@ -113,7 +113,7 @@ def _self_test(tracer: WriteTracer) -> None:
         target, weight = torch.zeros(1, device="cpu"), torch.ones(1, device="cpu", requires_grad=True)
         probe, record = _Probe(), record_of(target)
         assert record is not None
-        record.notes[probe] = None
+        record.write_listeners[probe] = None
         tracer.start()
         try:
             target.add_(target.cos())

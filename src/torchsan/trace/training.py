@@ -95,11 +95,13 @@ class _BackwardPass:
                 precaution(SWITCHED_OFF)
         if events.listeners and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
-            horizon = nodes.begin_backward(is_outermost=caller.is_outermost)
-            self._backward = Backward(self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), horizon)
+            first_new_node = nodes.begin_backward(is_outermost=caller.is_outermost)
+            self._backward = Backward(
+                self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), first_new_node
+            )
             if creates_graph:
                 caller.older_nodes = self._graph_on_devices()
-            events.broadcast("backward_starting", self._backward)
+            events.broadcast("before_backward", self._backward)
             thread.call = None
             events.backwards.append(self._backward)
             # Handing this call to the function mode has taken the mode off.
@@ -120,7 +122,7 @@ class _BackwardPass:
         if error is None:
             if caller.older_nodes:
                 self._number_new_nodes(caller.older_nodes, backward.site)
-            events.broadcast("backward_finished", backward)
+            events.broadcast("after_backward", backward)
 
     def _graph_on_devices(self) -> set[nodes.Node]:
         """The graph that backward will walk, unless it ends on the CPU, where this thread does the work itself."""
@@ -142,7 +144,7 @@ def _is_switched_off() -> bool:
 
 def updating(original: Function) -> Function:
     def update(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _live_save_token() is not None or events.hearing["writing_anywhere"]:
+        if is_dynamo_compiling() or _live_save_token() is not None or events.hearing["before_any_write"]:
             return original(*args, **kwargs)
         if torch.is_grad_enabled():  # a differentiable step makes saves of its own
             return original(*args, **kwargs)
@@ -167,7 +169,7 @@ def clearing(original: Function) -> Function:
 
     def zero_grad(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         only_drops = (*args, kwargs.get("set_to_none", True))[0]
-        if is_dynamo_compiling() or thread.observer is None or events.followed or not only_drops:
+        if is_dynamo_compiling() or thread.observer is None or events.records_with_read_listeners or not only_drops:
             return original(self, *args, **kwargs)
         with calls.paused():
             return original(self, *args, **kwargs)
@@ -210,7 +212,7 @@ def stepping(original: Function) -> Function:
 @never_compiled
 @faults.contained
 def _stepped(optimizer: Optimizer) -> None:
-    if not events.hearing["stepped"] or not threads.scopes():
+    if not events.hearing["after_step"] or not threads.scopes():
         return
     step = Step(here(), type(optimizer).__name__)
     with no_torch_function():
@@ -220,4 +222,4 @@ def _stepped(optimizer: Optimizer) -> None:
         for weight in step.updated:
             if (record := existing_record(weight)) is not None:
                 record.writes += 1  # which may have gone unheard
-    events.broadcast("stepped", step)
+    events.broadcast("after_step", step)

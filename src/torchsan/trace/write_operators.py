@@ -93,7 +93,7 @@ class WritingOperator:
             for tensor, left in moving:
                 if left is not None:
                     tie(left, record_of(tensor))
-                    events.broadcast("moved", tensor, left)
+                    events.broadcast("after_storage_swap", tensor, left)
         except Exception as error:
             faults.report_untraced(error)
         return result

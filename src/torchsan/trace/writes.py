@@ -145,7 +145,7 @@ def mark(mask: Tensor, region: Region, selection: Selection | None) -> None:
 
 def is_scratch(tensor: Tensor) -> bool:
     """Whether a write to it surely concerns nobody."""
-    return is_untouched(tensor) and not events.hearing["writing_anywhere"]
+    return is_untouched(tensor) and not events.hearing["before_any_write"]
 
 
 def concerned(tensor: Tensor) -> list[tuple[Tensor, StorageRecord]]:
@@ -155,32 +155,32 @@ def concerned(tensor: Tensor) -> list[tuple[Tensor, StorageRecord]]:
     record = existing_record(tensor)
     if record is not None and is_strided(tensor):
         if (
-            record.notes
+            record.write_listeners
             or record.shares_version_with
             or record.guard() is not None
-            or events.hearing["writing_anywhere"]
+            or events.hearing["before_any_write"]
         ):
             return [(tensor, record)]
         record.writes += 1
         return []
     if type(tensor) is Tensor and record is None and tensor.layout is torch.strided:
-        parts = [tensor] if events.hearing["writing_anywhere"] else []
+        parts = [tensor] if events.hearing["before_any_write"] else []
     else:
         with unobserved():
             parts = parts_of(tensor)
-    find = record_of if events.hearing["writing_anywhere"] else existing_record
+    find = record_of if events.hearing["before_any_write"] else existing_record
     return [(part, record) for part in parts if (record := find(part)) is not None]
 
 
 def announce(write: Write) -> None:
     record = write.record
-    events.broadcast("writing_anywhere", write)
+    events.broadcast("before_any_write", write)
     if (guard := record.guard()) is not None:
         guard.before_write(write)
     if not write.only_reshapes:
         record.writes += 1
-        if record.notes:
-            events.tell(tuple(record.notes), "writing", write)
+        if record.write_listeners:
+            events.tell(tuple(record.write_listeners), "before_write", write)
 
 
 def conclude(write: Write, version_moves_later: bool) -> None:

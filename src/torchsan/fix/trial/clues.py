@@ -13,7 +13,7 @@ from torchsan.fix.trial.recorder import Probe, reads_nothing
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace.context import running_module
-from torchsan.trace.events import WRITES, Backward, Call, Step, tensors_in
+from torchsan.trace.events import ANY_WRITING_CALL, Backward, Call, Step, tensors_in
 from torchsan.trace.nodes import walk
 from torchsan.trace.private import root_of, unobserved
 from torchsan.trace.sites import CallSite, frames
@@ -26,30 +26,30 @@ _EXPANDING = frozenset({"expand", "expand_as", "broadcast_to"})
 class Origins(Probe):
     """Where the things that a finding involves were made: often that is the line to change."""
 
-    before = frozenset({WRITES})
-    after = _EXPANDING | {"Module"}
+    before_call_names = frozenset({ANY_WRITING_CALL})
+    after_call_names = _EXPANDING | {"Module"}
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if call.name == "Module":
             if "inplace" in getattr(type(call.result), "__constants__", ()):
                 # In the module itself, so that its copies know it too.
                 vars(call.result)[_BUILT_AT] = location_of(call.site)
             return
         if call.site.is_direct and (record := record_of(call.result)) is not None:
-            record.tags[self] = call.site
+            record.listener_state[self] = call.site
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         for target in tensors_in(call.target):
             record = existing_record(target)
-            if record is not None and self in record.tags:
-                self.run.expanded_at[self.line_of(call.site)] = location_of(record.tags[self])
+            if record is not None and self in record.listener_state:
+                self.run.expanded_at[self.line_of(call.site)] = location_of(record.listener_state[self])
         if call.kwargs.get("inplace") and not call.site.is_direct and (module := _innermost_module()) is not None:
             # Only a module's first few calls are looked at, since naming it is slow.
             calls = vars(module)["_torchsan_calls"] = vars(module).get("_torchsan_calls", 0) + 1
             if calls <= 8 and _BUILT_AT in vars(module) and (name := running_module(frames())):
                 self.run.built_at[name] = vars(module)[_BUILT_AT]
 
-    def failed(self, call: Call, error: Exception) -> None:
+    def call_failed(self, call: Call, error: Exception) -> None:
         if (target := next(tensors_in(call.target), None)) is None:
             return
         has_graph = any(_depends_on_others(each, root_of(target)) for each in call.tensors() if each is not target)
@@ -79,7 +79,7 @@ class Effects(Probe):
         self._cut_off: set[StorageRecord | None] = set()
         """The weights behind what was detached: since the last backward, and for it."""
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         line, receiver = self.line_of(call.site), call.receiver
         if self.run.saw_displaced and self.run.missed_by is None:
             self._look_for_readers(call)
@@ -103,7 +103,7 @@ class Effects(Probe):
             record = record_of(receiver)
             if record is not None and record is not next(map(existing_record, tensors_in(call.result)), None):
                 self.run.saw_displaced = True
-                record.tags.setdefault(self, set()).add(Region.of(receiver))
+                record.listener_state.setdefault(self, set()).add(Region.of(receiver))
 
     def _look_for_readers(self, call: Call) -> None:
         if call.name == "grad" and isinstance(call.receiver, Tensor) and len(call.args) == 1:
@@ -112,11 +112,11 @@ class Effects(Probe):
         elif call.name != "requires_grad_" and not reads_nothing(call):
             self._check(call.site, list(call.tensors()))
 
-    def backward_starting(self, backward: Backward) -> None:
+    def before_backward(self, backward: Backward) -> None:
         if backward.is_outermost:
             self._cut_off, self._detached = self._detached, set()
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         if self._cut_off:
             self.run.steps_after_detaching = True
             self.run.steps_detached_weights |= not self._cut_off.isdisjoint(map(record_of, step.updated + step.idle))
@@ -125,5 +125,5 @@ class Effects(Probe):
     def _check(self, site: CallSite, tensors: list[Tensor]) -> None:
         for tensor in tensors:
             record = existing_record(tensor)
-            if record and any(overlaps(Region.of(tensor), old) for old in record.tags.get(self, ())):
+            if record and any(overlaps(Region.of(tensor), old) for old in record.listener_state.get(self, ())):
                 self.run.missed_by = self.run.missed_by or self.line_of(site)

@@ -62,7 +62,7 @@ def is_uninitialized(call: Call) -> bool:
 class Probe(Listener):
     """Listens in the program's main process, and fills in a Run."""
 
-    after = EVERY_CALL
+    after_call_names = EVERY_CALL
 
     def __init__(self, run: Run, job: Job) -> None:
         self.run, self.job = run, job
@@ -83,7 +83,7 @@ class Probe(Listener):
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: events.unsubscribe(self))
 
-    def faulted(self, error: Exception) -> None:
+    def on_fault(self, error: Exception) -> None:
         self.run.faults.append("".join(traceback.format_exception(error)))
         self.run.is_recorded = False
         events.unsubscribe(self)
@@ -96,14 +96,14 @@ class Recorder(Probe):
         self._order = itertools.count()
         self._leaves: dict[int, Tensor] = {}
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         name, site = call.name, call.site
         if torch_frames.is_in_optimizer(site):
-            return  # heard only at times; `stepped` has the outcome
+            return  # heard only at times; `after_step` has the outcome
         if name in _FILLING and site.is_direct:
             filled = call.result if name in ("Parameter", "tensor", "Tensor") else call.receiver
             if isinstance(filled, Tensor) and (record := record_of(filled)) is not None:
-                record.tags[self] = self.line_of(site)
+                record.listener_state[self] = self.line_of(site)
         if name in _SPLITTING and site.is_direct and len(self.run.pieces) < _ALWAYS_UP_TO:
             self.run.pieces.append([tuple(each.shape) for each in tensors_in(call.result)])
         if "inplace" in call.kwargs:  # alike, whichever way the flag is set
@@ -115,7 +115,7 @@ class Recorder(Probe):
         else:
             self._record(site, name, list(tensors_in(call.result)) or list(call.tensors()))
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         self._record(step.site, "step", step.updated)
 
     def _record(self, site: CallSite, name: str, tensors: list[Tensor]) -> None:
@@ -127,13 +127,13 @@ class Recorder(Probe):
             value = Value(next(self._order), len(self.run.passes), tuple(map(digest_of, tensors)))
             self.run.values.setdefault(key, []).append(value)
 
-    def backward_starting(self, backward: Backward) -> None:
+    def before_backward(self, backward: Backward) -> None:
         if backward.is_outermost:
             self._leaves = {}
         leaves = [leaf_of(node) for node in walk(nodes_of(backward.roots))]
         self._leaves |= {id(leaf): leaf for leaf in leaves if leaf is not None}
 
-    def backward_finished(self, backward: Backward) -> None:
+    def after_backward(self, backward: Backward) -> None:
         if not backward.is_outermost:
             return
         leaves, self._leaves = self._leaves.values(), {}
@@ -142,20 +142,20 @@ class Recorder(Probe):
 
     def _filled_at(self, leaf: Tensor) -> Line | None:
         record = existing_record(leaf)
-        return record.tags.get(self) if record else None
+        return record.listener_state.get(self) if record else None
 
 
 class FirstCall(Listener):
     """Calls back at the first call into PyTorch, in any process: until then, nothing has been checked."""
 
-    after = EVERY_CALL
+    after_call_names = EVERY_CALL
 
     def __init__(self, callback: Callable[[], object]) -> None:
         self._callback = callback
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         events.unsubscribe(self)
         self._callback()
 
-    def failed(self, call: Call, error: Exception) -> None:
-        self.called(call)
+    def call_failed(self, call: Call, error: Exception) -> None:
+        self.after_call(call)

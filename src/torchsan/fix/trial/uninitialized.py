@@ -25,17 +25,17 @@ _GARBAGE |= dict.fromkeys((torch.int16, torch.int32, torch.int64), 1)
 class GarbageFiller(Probe):
     """A program may carry garbage along, as in a half-filled buffer, and compute with it before a mask."""
 
-    before = _RESIZING
-    after = _RESIZING | _ALLOCATING | {"Tensor", "new"}
+    before_call_names = _RESIZING
+    after_call_names = _RESIZING | _ALLOCATING | {"Tensor", "new"}
 
     def __init__(self, run: Run, job: Job) -> None:
         super().__init__(run, job)
         self._thread = threading.local()
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         self._thread.bytes_before = call.receiver.untyped_storage().nbytes() if record_of(call.receiver) else 0
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if call.name in _RESIZING:
             _fill(call.result, self._thread.bytes_before)
         elif is_uninitialized(call) and call.target is None:

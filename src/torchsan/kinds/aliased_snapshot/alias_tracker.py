@@ -44,7 +44,7 @@ class Known(NamedTuple):
 
 
 class AliasTracker(Check):
-    after = DETACHING | _VIEWING | {"grad"}
+    after_call_names = DETACHING | _VIEWING | {"grad"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -62,15 +62,15 @@ class AliasTracker(Check):
         """The user's own line reads the values of a stale alias."""
 
     def aliases_of(self, record: StorageRecord) -> Aliases:
-        aliases: Aliases = record.tags.get(self) or record.tags.setdefault(self, Aliases())
+        aliases: Aliases = record.listener_state.get(self) or record.listener_state.setdefault(self, Aliases())
         return aliases
 
     def known(self, tensor: object) -> Known | None:
         record = existing_record(tensor) if isinstance(tensor, Tensor) else None
-        aliases: Aliases | None = record.tags.get(self) if record else None
+        aliases: Aliases | None = record.listener_state.get(self) if record else None
         return Known(record, aliases, aliases.of(tensor)) if record and aliases else None
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         site, source, result, name = call.site, call.receiver, call.result, call.name
         if torch_frames.is_in_state_dict(site):
             name = "state_dict"
@@ -81,7 +81,7 @@ class AliasTracker(Check):
                 self.aliases_of(record).count_references(result, site.instruction, record.writes)
             return
         record = record_of(source) if name in DETACHING else existing_record(source)
-        if record is None or (name in _VIEWING and not record.writes and self not in record.tags):
+        if record is None or (name in _VIEWING and not record.writes and self not in record.listener_state):
             return
         if isinstance(result, Tensor) and existing_record(result) is not record:
             return
@@ -96,7 +96,7 @@ class AliasTracker(Check):
         is_partial = region.numel * region.itemsize < source.untyped_storage().nbytes()
         if is_repeat and is_partial and region not in aliases.region_writes:
             aliases.count_writes_to(region)  # writes to the rest of the storage say nothing
-            record.notes[self] = aliases
+            record.write_listeners[self] = aliases
             is_repeat = False
         now = aliases.clock(record, region)
         taking = self._taking
@@ -118,7 +118,7 @@ class AliasTracker(Check):
         if alias.is_of_weights and len(self._young) < _MOST_YOUNG:
             self._young.append((alias.holder, weakref.ref(record)))
         if name in DETACHING and intent.is_named(site.instruction, intent.BEST):
-            self.follow(record)
+            self.subscribe_to_reads(record)
         if len(alias.earlier) > 1:
             self.taken_again(alias, taking, record)
 
@@ -126,7 +126,7 @@ class AliasTracker(Check):
         is_direct = call.site.is_direct
         for target in tensors_in(call.target):
             record = record_of(target) if is_direct else existing_record(target)
-            if record is None or (self not in record.tags and not is_direct):
+            if record is None or (self not in record.listener_state and not is_direct):
                 continue
             aliases = self.aliases_of(record)
             for alias in filter(None, (aliases.of(target), aliases.of(root_of(target)))):
@@ -138,26 +138,26 @@ class AliasTracker(Check):
                 if aliases.growth == _REMEMBERED:
                     self.held_more(target, record)
 
-    def writing(self, write: Write) -> None:
-        write.record.notes[self].writing(write)
+    def before_write(self, write: Write) -> None:
+        write.record.write_listeners[self].before_write(write)
 
-    def backward_starting(self, backward: Backward) -> None:
+    def before_backward(self, backward: Backward) -> None:
         """Aliases of weights that outlive a step may be live handles; their reads will tell."""
         young, self._young, self._taking = self._young, [], None
         for holder, reference in young:
             if holder() is not None and (record := reference()) is not None:
-                self.follow(record)
+                self.subscribe_to_reads(record)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         known = self.known(tensor)
         is_read = call.site.is_direct and call.name != "untyped_storage" and tensor is not call.target
         if known and is_read and (alias := known.stale) and not only_makes_a_view(call, record):
             alias.taking.is_read_as_live = True
             self.read_stale(call, known, alias.taking)
         if all(map(_is_settled, self.aliases_of(record).live()[:8])):
-            self.unfollow(record)
+            self.unsubscribe_from_reads(record)
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         stack = user_stack()
         self._steps += 1
         for weight in step.updated:

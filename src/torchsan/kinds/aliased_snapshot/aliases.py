@@ -72,7 +72,7 @@ class Aliases:
         if len(self.region_writes) < _MOST_REGIONS:
             self.region_writes.setdefault(region, 0)
 
-    def writing(self, write: Write) -> None:
+    def before_write(self, write: Write) -> None:
         for region in self.region_writes:
             self.region_writes[region] += write.touches(region)
 

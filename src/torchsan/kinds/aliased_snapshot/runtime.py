@@ -23,7 +23,7 @@ from torchsan.kinds.aliased_snapshot.untraced_writes import CHANGED, MESSAGE, Ke
 from torchsan.regions.region import Region
 from torchsan.source.location import Location
 from torchsan.trace import torch_frames
-from torchsan.trace.events import WRITES, Call
+from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.private import holders_of
 from torchsan.trace.sites import Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record
@@ -38,14 +38,14 @@ _LOADING = frozenset({"copy_", "data=", "__setitem__"})
 
 class AliasedSnapshot(AliasTracker):
     kind = KIND
-    before = _JOINING | _COMPARING | {WRITES, "data=", "untyped_storage"}
+    before_call_names = _JOINING | _COMPARING | {ANY_WRITING_CALL, "data=", "untyped_storage"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self._cleared: set[Instruction] = set()
         self._counted_by: dict[Location, weakref.ref[StorageRecord]] = {}
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         name = call.name
         if name == "untyped_storage":
             self._check_save(call)
@@ -117,7 +117,7 @@ class AliasedSnapshot(AliasTracker):
             read = related("read", "so this reads the latest values, not those of that time", call.site)
             self._report(taking, known.record, read)
 
-    def exported(self, call: Call) -> None:
+    def after_export(self, call: Call) -> None:
         """What NumPy does with two arrays is not heard, so go by the name of the older one."""
         known = self.known(call.receiver)
         for alias in list(known.aliases.latest.values()) if known else ():

@@ -36,13 +36,13 @@ class RefilledArray(Check):
     """One line wraps the same array again and again, with other values in it, and all the tensors are kept."""
 
     kind = KIND
-    after = frozenset({"from_numpy", "as_tensor", "asarray", "Tensor"})
+    after_call_names = frozenset({"from_numpy", "as_tensor", "asarray", "Tensor"})
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self._piles: dict[Instruction, list[_Wrapped]] = {}
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         array, tensor, site = call.receiver, call.result, call.site
         if not hasattr(array, "flat") or not site.is_direct or not keeping.pile_size(site.instruction):
             return
@@ -83,14 +83,14 @@ class KeptOptimizerState(Check):
     """`optimizer.state_dict()` holds the very tensors that each step updates."""
 
     kind = KIND
-    before = frozenset({"untyped_storage"})
-    after = frozenset({"Optimizer.state_dict", "Optimizer.load_state_dict"})
+    before_call_names = frozenset({"untyped_storage"})
+    after_call_names = frozenset({"Optimizer.state_dict", "Optimizer.load_state_dict"})
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self._taken: weakref.WeakKeyDictionary[Optimizer, dict[Instruction, _Taken]] = weakref.WeakKeyDictionary()
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if call.name == "Optimizer.load_state_dict":
             self._check(call.argument(1, "state_dict"), call.site, "so this loads the state onto itself")
         elif isinstance(state := call.result.get("state"), dict) and state:
@@ -100,13 +100,13 @@ class KeptOptimizerState(Check):
                 del takings[instruction]
             takings[site.instruction] = _Taken(id(state), site, user_stack())
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         for optimizer, takings in self._taken.items():
             if step.updated and step.updated[0] in optimizer.state:
                 for taken in takings.values():
                     taken.stepped_at = step.site
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         if not any(each.stepped_at for takings in self._taken.values() for each in takings.values()):
             return
         for saved in torch_frames.objects_being_saved():

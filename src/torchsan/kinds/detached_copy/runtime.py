@@ -38,7 +38,7 @@ _OF_A_PARAMETER = object()
 
 class DetachedCopy(Check):
     kind = KIND
-    after = _COPIES | _UNWRAPS | _REWRAPS | {"grad"}
+    after_call_names = _COPIES | _UNWRAPS | _REWRAPS | {"grad"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -53,7 +53,7 @@ class DetachedCopy(Check):
 
     # Copies
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         name, site = call.name, call.site
         if name == "grad":
             if self._suspects and call.result is None and site.is_direct:
@@ -74,7 +74,7 @@ class DetachedCopy(Check):
         is_handle = isinstance(source, Parameter) and call.name in ("data", "detach")
         tag = _OF_A_PARAMETER if is_handle else self._origin(source, call.site)
         if tag is not None and (record := record_of(result)) is not None:
-            record.tags[self] = tag
+            record.listener_state[self] = tag
 
     def _unwrap(self, call: Call) -> None:
         """As in `torch.tensor(loss.item(), requires_grad=True)`."""
@@ -89,7 +89,7 @@ class DetachedCopy(Check):
     def _origin(self, tensor: Tensor, site: CallSite, *, or_leaf: bool = False) -> Origin | None:
         if grad_fn_of(tensor) is None and not (or_leaf and tensor.requires_grad):
             record = existing_record(tensor)
-            tag = record.tags.get(self) if record else None
+            tag = record.listener_state.get(self) if record else None
             return tag if isinstance(tag, Origin) else None
         since, walks = self._budget.get(site.instruction, (self._round, 0))
         if walks >= _WALKS or self._round - since > _ROUNDS:
@@ -134,19 +134,19 @@ class DetachedCopy(Check):
         if isinstance(root_of(target), Parameter):
             return not torch.is_grad_enabled()
         record = existing_record(target)
-        return record is not None and record.tags.get(self) is _OF_A_PARAMETER
+        return record is not None and record.listener_state.get(self) is _OF_A_PARAMETER
 
     # Their way into a loss
 
     def _taint(self, suspect: Suspect, record: StorageRecord | None) -> None:
         if record is not None and len(suspect.copies) < _MOST_COPIES:
             suspect.copies.add(record)
-            self.follow(record)
+            self.subscribe_to_reads(record)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         suspects = [each for each in self._suspects.values() if record in each.copies]
         if not suspects:
-            self.unfollow(record)
+            self.unsubscribe_from_reads(record)
         if only_takes_the_shape(call) or call.name in ("detach", "data", "grad") or grad_fn_of(tensor) is not None:
             return
         result = next(tensors_in(call.result if call.target is None else call.target), None)
@@ -163,7 +163,7 @@ class DetachedCopy(Check):
             else:
                 suspect.joins[number] = plain_name(call.name) in ("add", "sub") and result.numel() == 1
 
-    def backward_starting(self, backward: Backward) -> None:
+    def before_backward(self, backward: Backward) -> None:
         self._round += backward.is_outermost
         if not self._suspects:
             return
@@ -194,7 +194,7 @@ class DetachedCopy(Check):
             if record is not None and record in suspect.starved:
                 suspect.missed_in.add(self._round)
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         self._has_optimizer = True
         if not self._suspects and not self._waiting:
             return
@@ -207,7 +207,7 @@ class DetachedCopy(Check):
             instruction: each for instruction, each in self._waiting.items() if self._round < 128 * _ROUNDS
         }
 
-    def settle(self, *, is_final: bool) -> None:
+    def flush(self, *, is_final: bool) -> None:
         self._judge(is_last_chance=is_final)
 
     def _judge(self, *, is_last_chance: bool) -> None:

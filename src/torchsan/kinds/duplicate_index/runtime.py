@@ -77,8 +77,8 @@ class Duplicates(Check):
     """On a GPU, a line's first runs are judged at once. Later the device only sets a flag, which is read when ready."""
 
     kind = KIND
-    before = frozenset({"__setitem__", "index_put_", "put_", "index_copy_", "scatter_"})
-    after = frozenset({"index_put", "put", "index_copy", "scatter"})
+    before_call_names = frozenset({"__setitem__", "index_put_", "put_", "index_copy_", "scatter_"})
+    after_call_names = frozenset({"index_put", "put", "index_copy", "scatter"})
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -89,10 +89,10 @@ class Duplicates(Check):
         self._judge_next: set[Instruction] = set()
         self._reported: set[Instruction] = set()
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         self._check(call, call.receiver)
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         self._check(Call(f"{call.name}_", call.args, call.kwargs, call.site), call.result)
 
     def _check(self, call: Call, destination: Tensor) -> None:
@@ -131,8 +131,8 @@ class Duplicates(Check):
             edge = _edge_of(collision) if collision else None
             region = Region.of(destination.detach().select(*edge)) if edge else None
         if collision and region is not None:
-            record.tags[self] = collision, region
-            self.follow(record)
+            record.listener_state[self] = collision, region
+            self.subscribe_to_reads(record)
         elif collision:
             self._report(collision)
 
@@ -166,21 +166,21 @@ class Duplicates(Check):
             elif collision:
                 self._report(collision)
 
-    def backward_starting(self, backward: Backward) -> None:
+    def before_backward(self, backward: Backward) -> None:
         self._read_flags()
 
-    def settle(self, *, is_final: bool) -> None:
+    def flush(self, *, is_final: bool) -> None:
         self._read_flags(waits=True)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         """The first or last row is often a bin for what is not wanted. Then it is cut off, or cleared."""
-        collision, edge = record.tags[self]
+        collision, edge = record.listener_state[self]
         if only_makes_a_view(call, record) or only_takes_the_shape(call) or not overlaps(Region.of(tensor), edge):
             return
         is_cleared = call.name in FILLS or (call.name == "__setitem__" and isinstance(call.args[2], int | float))
         if tensor is call.target and not is_cleared:
             return
-        self.unfollow(record)
+        self.unsubscribe_from_reads(record)
         if not is_cleared and call.name not in _PICKING and not is_capturing(tensor.device):
             self._report(collision)
 

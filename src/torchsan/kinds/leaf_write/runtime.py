@@ -20,11 +20,11 @@ class LeafWrite(ErrorCheck):
     """Remembers where each tensor became a leaf, since that is often the line to change."""
 
     kind = KIND
-    after = frozenset({"requires_grad_"})
+    after_call_names = frozenset({"requires_grad_"})
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if call.site.is_direct and call.receiver.requires_grad and (record := record_of(call.receiver)) is not None:
-            record.tags[self] = call.site
+            record.listener_state[self] = call.site
 
     def explain(self, failure: Failure) -> None:
         target = failure.target
@@ -35,7 +35,7 @@ class LeafWrite(ErrorCheck):
 
     def _report(self, failure: Failure, target: Tensor | None, *, is_view: bool) -> None:
         record = record_of(target) if target is not None else None
-        site = record.tags.get(self) if record else None
+        site = record.listener_state.get(self) if record else None
         is_parameter = target is not None and site is None and type(root_of(target)) is not Tensor
         what = "a parameter" if is_parameter else "a leaf that requires grad"
         unrecorded = "to change its values, as in initialisation or a step, write under `with torch.no_grad():`"

@@ -44,17 +44,17 @@ class _Copy:
 
 class LostWrite(Check):
     kind = KIND
-    before = frozenset({"data="})
-    after = CONVERSIONS | RESHAPES | _ALWAYS_COPY | {"__getitem__", "as_tensor"}
+    before_call_names = frozenset({"data="})
+    after_call_names = CONVERSIONS | RESHAPES | _ALWAYS_COPY | {"__getitem__", "as_tensor"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self._unread: dict[weakref.ref[StorageRecord], _Copy] = {}
         self._freed: list[weakref.ref[StorageRecord]] = []
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if self._freed:
-            self.settle(is_final=False)
+            self.flush(is_final=False)
         source, result = call.receiver, call.result
         if result is source or not isinstance(result, Tensor) or not call.site.is_direct:
             return
@@ -67,19 +67,19 @@ class LostWrite(Check):
             return
         if (record := record_of(result)) is not None:
             owned = weakref.ref(original) if original is not None and original.resizable() else None
-            record.notes[self] = _Copy(call.name, call.site, owned)
+            record.write_listeners[self] = _Copy(call.name, call.site, owned)
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         """`x[index].data = v` moves only the temporary copy."""
         record = existing_record(call.receiver)
-        copy: _Copy | None = record.notes.get(self) if record else None
+        copy: _Copy | None = record.write_listeners.get(self) if record else None
         if copy is not None and (made := node_of(copy.site)) and made is getattr(_assigned(call.site), "value", None):
             copy.written_at, copy.described = call.site, described(call.receiver)
             self._report(copy)
 
-    def writing(self, write: Write) -> None:
+    def before_write(self, write: Write) -> None:
         record = write.record
-        copy: _Copy = record.notes[self]
+        copy: _Copy = record.write_listeners[self]
         if copy.written_at is not None:
             return
         stack = tuple(user_stack()[:4])
@@ -92,26 +92,26 @@ class LostWrite(Check):
             or not stack
             or not is_abandoned(copy.site.instruction, stack)
         ):
-            del record.notes[self]
+            del record.write_listeners[self]
         elif write.count:
             copy.written_at, copy.described = write.site, str(write.view_spec)
             self._unread[weakref.ref(record, self._freed.append)] = copy
-            self.follow(record)
+            self.subscribe_to_reads(record)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        copy: _Copy | None = record.notes.get(self)
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        copy: _Copy | None = record.write_listeners.get(self)
         is_idle = writes_to(call, record) or only_makes_a_view(call, record) or only_takes_the_shape(call)
         if copy is not None and copy.written_at is not None and not is_idle:
             is_idle = feeds_itself(call.site.instruction, copy.written_at.instruction)
         if call.name == "Parameter" or not is_idle:
             self._unread.pop(weakref.ref(record), None)
-            record.notes.pop(self, None)
-            self.unfollow(record)
+            record.write_listeners.pop(self, None)
+            self.unsubscribe_from_reads(record)
 
-    def backward_starting(self, backward: Backward) -> None:
-        self.settle(is_final=False)
+    def before_backward(self, backward: Backward) -> None:
+        self.flush(is_final=False)
 
-    def settle(self, *, is_final: bool) -> None:
+    def flush(self, *, is_final: bool) -> None:
         while self._freed:
             if (copy := self._unread.pop(self._freed.pop(0), None)) is not None:
                 self._report(copy)

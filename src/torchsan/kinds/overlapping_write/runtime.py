@@ -19,7 +19,7 @@ from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
 from torchsan.trace import error_texts
 from torchsan.trace.devices import SyncBudget
-from torchsan.trace.events import WRITES, Call
+from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import ViewSpec, record_of
@@ -33,8 +33,8 @@ _OWN_MEMORY = "give each element its own memory first: `.expand(...).clone()`, o
 
 class Overlapping(ErrorCheck):
     kind = KIND
-    before = frozenset({WRITES})
-    after = _WINDOWING | {"__getitem__", "narrow", "select", "unbind"}
+    before_call_names = frozenset({ANY_WRITING_CALL})
+    after_call_names = _WINDOWING | {"__getitem__", "narrow", "select", "unbind"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -44,14 +44,14 @@ class Overlapping(ErrorCheck):
         self._counted = 0
         """The identity of the running call, if it has its finding already."""
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         if call.site.is_direct:
             if call.name in _WINDOWING:
                 self._has_windows = True
             else:
                 self._parts.note(call)
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         target, self._counted = call.target, 0
         if not call.site.is_direct or not isinstance(target, Tensor) or call.name in _NO_VALUES:
             return

@@ -29,10 +29,10 @@ class _Made(NamedTuple):
 
 class ShapeAsData(ErrorCheck):
     kind = KIND
-    before = frozenset({"data="})
-    after = frozenset({"Tensor", "new"})
+    before_call_names = frozenset({"data="})
+    after_call_names = frozenset({"Tensor", "new"})
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         numbers = call.args[-1] if len(call.args) == 1 + (call.name == "new") else None
         if not isinstance(numbers, tuple | list) or isinstance(numbers, torch.Size) or not 0 < len(numbers) <= 8:
             return
@@ -47,24 +47,24 @@ class ShapeAsData(ErrorCheck):
         if _is_plainly_a_shape(node.args[0]) and _is_trained(node):
             self._report(made)
         elif (record := record_of(call.result)) is not None:
-            record.tags[self] = made
-            self.follow(record)
+            record.listener_state[self] = made
+            self.subscribe_to_reads(record)
 
     def _unread(self, tensor: object) -> _Made | None:
         record = existing_record(tensor) if isinstance(tensor, Tensor) else None
-        return record.tags[self] if record is not None and self in record.followers else None
+        return record.listener_state[self] if record is not None and self in record.read_listeners else None
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         if (made := self._unread(call.receiver)) and getattr(call.args[1], "shape", None) == made.numbers:
             self._report(made, "it is replaced here by a tensor of that shape", call.site)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        made: _Made = record.tags[self]
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        made: _Made = record.listener_state[self]
         if only_makes_a_view(call, record) or only_takes_the_shape(call):
             return
         if call.name in ("requires_grad_", "data="):
             return
-        self.unfollow(record)
+        self.unsubscribe_from_reads(record)
         if tensor is not call.target or tensor.numel() != len(made.numbers):
             return
         if call.name in FILLS or "out" in call.kwargs or _fills_by_index(call):
@@ -72,7 +72,7 @@ class ShapeAsData(ErrorCheck):
         elif call.name == "copy_" and call.args[-1].shape == made.numbers != tensor.shape:
             self._report(made, "this expects a tensor of that shape", call.site)
         elif call.name == "__setitem__" and _axes_in(call.args[1]) > 1:
-            self.follow(record)  # it is about to fail
+            self.subscribe_to_reads(record)  # it is about to fail
 
     def escaped(self, error: BaseException, call: Call | None = None) -> None:
         """The first use of the tensor has failed, for want of axes."""

@@ -30,7 +30,7 @@ from torchsan.trace.sites import CallSite
 
 class _Earlier(NamedTuple):
     site: CallSite
-    horizon: int
+    first_new_node: int
 
 
 class StaleGraph(Check):
@@ -40,9 +40,9 @@ class StaleGraph(Check):
         super().__init__(reporter)
         self._freeing: deque[_Earlier] = deque(maxlen=64)
 
-    def backward_finished(self, backward: Backward) -> None:
+    def after_backward(self, backward: Backward) -> None:
         if backward.is_outermost and not backward.keeps_graph:
-            self._freeing.append(_Earlier(backward.site, backward.horizon))
+            self._freeing.append(_Earlier(backward.site, backward.first_new_node))
 
     def backward_failed(self, backward: Backward, error: Exception) -> None:
         if not error_texts.is_freed_graph(error) or self.reporter.has_explained(error):
@@ -52,11 +52,13 @@ class StaleGraph(Check):
         roots = nodes_of(backward.roots)
         edges = [(None, root) for root in roots] + [(node, each) for node in walk(roots) for each in inputs_of(node)]
         # The failing backward has itself freed what it passed, so the nodes to suspect are older than another one.
-        horizon = self._freeing[-1].horizon if self._freeing else -1
+        first_new_node = self._freeing[-1].first_new_node if self._freeing else -1
         crossings = [
             (new, old)
             for new, old in edges
-            if leaf_of(old) is None and node_number(old) < horizon and (new is None or node_number(new) >= horizon)
+            if leaf_of(old) is None
+            and node_number(old) < first_new_node
+            and (new is None or node_number(new) >= first_new_node)
         ]
         spent = (edge for edge in crossings if any(map(was_freed, walk([edge[1]]))))
         new, old = next(spent, crossings[0] if crossings else (None, None))
@@ -66,7 +68,7 @@ class StaleGraph(Check):
             self._carried_over(backward, new, old, error)
 
     def _freed_by(self, node: Node | None) -> CallSite | None:
-        later = [each.site for each in self._freeing if node is not None and each.horizon > node_number(node)]
+        later = [each.site for each in self._freeing if node is not None and each.first_new_node > node_number(node)]
         return later[0] if later else None
 
     def _twice(self, backward: Backward, root: Node | None, error: Exception) -> None:

@@ -86,8 +86,8 @@ def _sample_of(tensor: Tensor) -> Tensor:
 
 class Uninitialized(Check):
     kind = KIND
-    before = _RESIZING
-    after = _RESIZING | {"empty", "empty_like", "empty_strided", "new_empty", "new", "Tensor"}
+    before_call_names = _RESIZING
+    after_call_names = _RESIZING | {"empty", "empty_like", "empty_strided", "new_empty", "new", "Tensor"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -96,12 +96,12 @@ class Uninitialized(Check):
         self._syncs = SyncBudget()
         self._held: list[_Held] = []
 
-    def calling(self, call: Call) -> None:
+    def before_call(self, call: Call) -> None:
         tensor = call.receiver
         has_memory = record_of(tensor) is not None
         self._size_before = tensor.untyped_storage().nbytes() // tensor.element_size() if has_memory else 0
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         site, tensor = call.site, call.result
         if self._held:
             self._release()
@@ -121,23 +121,23 @@ class Uninitialized(Check):
     def _track(self, tensor: Tensor, site: CallSite) -> _Blank | None:
         record = record_of(tensor)
         size = tensor.untyped_storage().nbytes() // tensor.element_size() if record else 0
-        if record is None or size > _LARGEST or self in record.notes or is_capturing(tensor.device):
+        if record is None or size > _LARGEST or self in record.write_listeners or is_capturing(tensor.device):
             return None
         with unobserved():
-            blank = record.notes[self] = _Blank(site, size, tensor.element_size(), _sample_of(tensor).clone())
+            blank = record.write_listeners[self] = _Blank(site, size, tensor.element_size(), _sample_of(tensor).clone())
         if not tensor.is_cpu:
             blank.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
             blank.origin = weakref.ref(record) if tensor.is_cuda else None
-        self.follow(record)
+        self.subscribe_to_reads(record)
         return blank
 
     def _forget(self, record: StorageRecord) -> None:
-        record.notes.pop(self, None)
+        record.write_listeners.pop(self, None)
         if not any(each.origin() is record for each in self._held):
-            self.unfollow(record)
+            self.unsubscribe_from_reads(record)
 
-    def writing(self, write: Write) -> None:
-        blank: _Blank = write.record.notes[self]
+    def before_write(self, write: Write) -> None:
+        blank: _Blank = write.record.write_listeners[self]
         kept_by, blank.kept_by = blank.kept_by, 0
         if kept_by == id(thread.call):
             return
@@ -163,8 +163,8 @@ class Uninitialized(Check):
                 if self._syncs.allows(device, write.site) and not blank.unwritten.any():
                     self._forget(write.record)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        blank: _Blank | None = record.notes.get(self)
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        blank: _Blank | None = record.write_listeners.get(self)
         if self._held and is_capturing(tensor.device):
             self._filled_elsewhere.update(each.site.instruction for each in self._held if each.origin() is record)
         if blank is None or only_makes_a_view(call, record) or only_takes_the_shape(call):
@@ -192,7 +192,7 @@ class Uninitialized(Check):
                 self._meet(call, tensor, record, flags)
 
     def _meet(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor) -> None:
-        blank: _Blank = record.notes[self]
+        blank: _Blank = record.write_listeners[self]
         if self._is_filled_elsewhere(tensor, blank):
             self._forget(record)
             return
@@ -221,17 +221,17 @@ class Uninitialized(Check):
         for each in held:
             origin = each.origin()
             if everything or origin is None or nodes.backward_passes > each.backward_passes + _LONGEST_WARM_UP:
-                if origin is not None and self not in origin.notes:
-                    self.unfollow(origin)
+                if origin is not None and self not in origin.write_listeners:
+                    self.unsubscribe_from_reads(origin)
                 if each.site.instruction not in self._filled_elsewhere:
                     self._report(each.site, each.read)
             else:
                 self._held.append(each)
 
-    def backward_starting(self, backward: Backward) -> None:
+    def before_backward(self, backward: Backward) -> None:
         self._release()
 
-    def settle(self, *, is_final: bool) -> None:
+    def flush(self, *, is_final: bool) -> None:
         self._release(everything=True)
 
     def _is_filled_elsewhere(self, tensor: Tensor, blank: _Blank) -> bool:
@@ -253,7 +253,7 @@ class Uninitialized(Check):
 
     def _garbage_in(self, tensor: Tensor) -> Tensor:
         record = existing_record(tensor)
-        blank: _Blank | None = record.notes.get(self) if record else None
+        blank: _Blank | None = record.write_listeners.get(self) if record else None
         if blank is None or blank.size * blank.itemsize != tensor.untyped_storage().nbytes():
             blank = None
         if blank is None or blank.itemsize != tensor.element_size():

@@ -35,9 +35,9 @@ class UntrackedWrite(ConflictCheck):
     """Takes the conflicts for which PyTorch raises nothing."""
 
     kind = KIND
-    after = frozenset({"as_tensor", "asarray", "Tensor"})
+    after_call_names = frozenset({"as_tensor", "asarray", "Tensor"})
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         # These may share an array's memory, as `from_numpy` does, and then they are the line to name.
         kind = type(call.receiver)
         is_on_device = hasattr(kind, "__cuda_array_interface__") and not isinstance(call.receiver, Tensor)

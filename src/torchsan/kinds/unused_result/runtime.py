@@ -59,9 +59,9 @@ class _Dropped(NamedTuple):
 
 class UnusedResult(Check):
     kind = KIND
-    after = _TWINNED | _REWORKING | _RETURNING
+    after_call_names = _TWINNED | _REWORKING | _RETURNING
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         site = call.site
         if site.library is not None and not torch_frames.is_in_activation_or_dropout(site):
             return
@@ -73,26 +73,26 @@ class UnusedResult(Check):
                 _Dropped(call.name, site, False), None
             )  # the receiver is a copy too, so no read of it will come
         elif (record := record_of(call.receiver)) is not None:
-            record.tags[self] = _Dropped(call.name, site, isinstance(call.receiver, Parameter))
-            self.follow(record)
+            record.listener_state[self] = _Dropped(call.name, site, isinstance(call.receiver, Parameter))
+            self.subscribe_to_reads(record)
 
-    def reading(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        name, site, _ = dropped = record.tags[self]
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        name, site, _ = dropped = record.listener_state[self]
         if call.site.instruction == site.instruction or only_takes_the_shape(call) or call.name in ("data", "grad"):
             return
-        if call.target is None and _dropped(call.site.instruction) is not None and call.name in self.after:
+        if call.target is None and _dropped(call.site.instruction) is not None and call.name in self.after_call_names:
             return
-        self.unfollow(record)
+        self.unsubscribe_from_reads(record)
         if call.name not in FILLS and not (call.name == name and _was_rehearsal(site, call.site)):
             self._report(dropped, call.site)
 
-    def stepped(self, step: Step) -> None:
-        if events.followed:
+    def after_step(self, step: Step) -> None:
+        if events.records_with_read_listeners:
             for tensor in (each for weight in step.updated for each in (weight, weight.grad)):
                 record = existing_record(tensor) if tensor is not None else None
-                if record is not None and self in record.followers:
-                    self.unfollow(record)
-                    self._report(record.tags[self], step.site)
+                if record is not None and self in record.read_listeners:
+                    self.unsubscribe_from_reads(record)
+                    self._report(record.listener_state[self], step.site)
 
     def _report(self, dropped: _Dropped, read_at: CallSite | None) -> None:
         name, site, is_parameter = dropped

@@ -26,7 +26,7 @@ class ViewWrite(ErrorCheck):
 
     kind = KIND
     needs = (RecentWrites,)
-    after = _SPLITTING
+    after_call_names = _SPLITTING
 
     def __init__(self, reporter: Reporter, recent: RecentWrites) -> None:
         super().__init__(reporter)
@@ -34,13 +34,13 @@ class ViewWrite(ErrorCheck):
         self._steps: deque[tuple[CallSite, set[int]]] = deque(maxlen=8)
         """The last optimizer steps, with the identities of their weights. Their writes may have gone untraced."""
 
-    def stepped(self, step: Step) -> None:
+    def after_step(self, step: Step) -> None:
         self._steps.append((CallSite(step.site.code, step.site.lasti), set(map(id, step.updated))))
 
-    def called(self, call: Call) -> None:
+    def after_call(self, call: Call) -> None:
         tensor = call.receiver
         if call.site.is_direct and tensor.requires_grad and (record := record_of(tensor)) is not None:
-            record.tags[self] = call.name, call.site
+            record.listener_state[self] = call.name, call.site
 
     def explain(self, failure: Failure) -> None:
         if view := error_texts.view_write(failure.error):
@@ -59,7 +59,7 @@ class ViewWrite(ErrorCheck):
             if sites:
                 also, site, module = related("read", "the view is used afterwards, here", site), sites[-1], None
         record = record_of(involved) if involved is not None else None
-        name, split_at = record.tags.get(self, ("", None)) if record else ("", None)
+        name, split_at = record.listener_state.get(self, ("", None)) if record else ("", None)
         helps = [advice.out_of_place(site, module) or advice.copy_first(site)]
         if write.origin == "split":
             what = f"an output of `{name}`" if name else "an output of split, chunk or unbind"
