@@ -10,7 +10,7 @@ import traceback
 import torch._dynamo  # noqa: F401
 
 import torchsan.fix.loop
-import torchsan.fix.trial.clues
+import torchsan.fix.trial.probes
 from torchsan import cli
 from torchsan.source import paths
 from torchsan.trace import tracer

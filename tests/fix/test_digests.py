@@ -6,11 +6,14 @@ import torch
 from torchsan.fix.comparison import Trial, difference
 from torchsan.fix.draft import Draft
 from torchsan.fix.trial.digests import digest_of
-from torchsan.fix.trial.record import Gradient, Pass, Run
+from torchsan.fix.trial.record import BackwardPass, Gradient, RunRecord
 
 
 def differ(ours, theirs):
-    runs = (Run(passes=[Pass([], [Gradient(digest_of(each), None) for each in side])]) for side in (ours, theirs))
+    runs = (
+        RunRecord(passes=[BackwardPass([], [Gradient(digest_of(each), None) for each in side])])
+        for side in (ours, theirs)
+    )
     return difference(*(Trial(Draft(), run) for run in runs)) is not None
 
 

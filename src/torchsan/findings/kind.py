@@ -17,6 +17,7 @@ class Kind:
     - `runtime.py`, with the `CHECKS` that `run` and `watch` start;
     - `static.py`, with the `RULES` that `check` applies;
     - `fix.py`, whose `propose` gives the edits that `fix` tries;
+    - `probes.py`, with the `PROBES` that gather evidence for those edits in the runs of `fix`;
     - `page.md`, which `explain` prints.
     """
 
@@ -28,12 +29,20 @@ class Kind:
     """What plain PyTorch does about such a bug."""
     reported_at: str
     """Which line the finding points at."""
+    overwrites_saved_tensor: bool = False
+    """Whether backward needs a tensor that has changed. `fix` then gets past such a bug by running under `protect`."""
+    is_cured_by_protect: bool = False
+    """Whether the program, under `protect`, computes what was meant. An edit may turn one such kind into another."""
+    identifying_facts: tuple[str, ...] = ()
+    """The keys of `facts` that tell apart two findings with the same write and the same saving line."""
+    is_allowed_in_reference: bool = False
+    """Whether a program that `fix` runs only to compare edits with may have such a finding."""
 
     @property
     def folder(self) -> Path:
         return FOLDER / self.name.replace("-", "_")
 
-    def load(self, part: Literal["runtime", "static", "fix"]) -> ModuleType | None:
+    def load(self, part: Literal["runtime", "static", "fix", "probes"]) -> ModuleType | None:
         """That module of its folder, if it has one. Each loads only when needed, so `check` never imports torch."""
         exists = (self.folder / f"{part}.py").exists()
         return import_module(f"torchsan.kinds.{self.folder.name}.{part}") if exists else None

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torchsan.fix.draft import Draft
-from torchsan.fix.trial.record import Digest, Gradient, Run
+from torchsan.fix.trial.record import Digest, Gradient, RunRecord
 
 _NUMBER = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?)")
 _GRAPH = re.compile(r",?\s*(grad_fn=<\w+>|requires_grad=True)")
@@ -26,7 +26,7 @@ class Extent(Enum):
 
 class Trial(NamedTuple):
     draft: Draft
-    run: Run
+    run: RunRecord
 
 
 def difference(first: Trial, second: Trial, extent: Extent = Extent.WHOLE) -> str | None:
@@ -53,7 +53,7 @@ def difference(first: Trial, second: Trial, extent: Extent = Extent.WHOLE) -> st
     return None
 
 
-def difference_in_output(first: Run, again: Run, second: Run) -> str | None:
+def difference_in_output(first: RunRecord, again: RunRecord, second: RunRecord) -> str | None:
     """Catches what NumPy and Python read. Skips lines that vary between runs of one program, or tell the time."""
     ours, repeated, theirs = (_GRAPH.sub("", "\n".join(run.output)).split("\n") for run in (first, again, second))
     if len(ours) != len(repeated):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from torchsan.findings.finding import Finding, Role
 from torchsan.fix.code import Code
 from torchsan.fix.comparison import Extent
 from torchsan.fix.draft import Change, Draft
-from torchsan.fix.trial.record import Run
+from torchsan.fix.trial.record import RunRecord
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.paths import is_pseudo
@@ -20,12 +21,12 @@ from torchsan.source.paths import is_pseudo
 class Proposal:
     summary: str
     changes: list[Change]
-    displaces: str | None = None
+    made_out_of_place: str | None = None
     """The operation that no longer writes in place. Then nothing may read the old tensor afterwards."""
     detaches: bool = False
     """It cuts a graph, and so may leave a weight without the gradient that a rival gives it."""
-    spares_optimizers: bool = False
-    """It detaches a tensor. No optimizer that steps on the next backward may hold a weight behind that tensor."""
+    objection: Callable[[RunRecord], str | None] = lambda run: None
+    """The kind's own test of this edit's run, as by the evidence of its probes. It gives the reason to refuse."""
 
 
 AS_WRITTEN = Proposal("the original", [])
@@ -40,12 +41,12 @@ class Plan:
     """Says what is meant, when run under `protect`. It need not be fit to keep."""
     extent: Extent = Extent.WHOLE
     """How far an edit must agree with the reference."""
-    rivals: list[Proposal] = field(default_factory=list)
+    alternatives: list[Proposal] = field(default_factory=list)
     """Other readings of the author's wish. If one of them runs and disagrees, the author must choose."""
-    dilemma: str = "these edits both run, and give different results"
-    keeps_past: bool = False
+    ambiguity: str = "these edits both run, and give different results"
+    keeps_earlier_results: bool = False
     """All that was computed before PyTorch raised must stay as it was."""
-    must_train: bool = False
+    must_change_gradients: bool = False
     """Some gradient must change, since a part of the loss had none."""
     is_fallback: bool = False
     """Only for when no earlier plan's reference could run."""
@@ -61,7 +62,7 @@ class Choice:
 class FixContext:
     """A finding, with the run that gave it and the source that ran."""
 
-    def __init__(self, finding: Finding, draft: Draft, run: Run) -> None:
+    def __init__(self, finding: Finding, draft: Draft, run: RunRecord) -> None:
         self.finding, self.run, self._draft = finding, run, draft
         self._codes: dict[str, Code] = {}
 

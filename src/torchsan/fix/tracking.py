@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from torchsan.findings.finding import Finding
+from torchsan.findings.registry import KINDS
 from torchsan.fix.draft import Change, Draft, line_at
 from torchsan.source.location import Location
-
-PROTECTED_KINDS = ("saved-overwritten", "untracked-write")
 
 
 class Move(NamedTuple):
@@ -20,17 +19,18 @@ class Move(NamedTuple):
 
     def keeps(self, old: Finding, new: Finding) -> bool:
         """An overwritten save is the same only with the same saver, since one write may spoil several."""
-        is_save = old.kind in PROTECTED_KINDS and new.kind in PROTECTED_KINDS
+        is_save = KINDS[old.kind].is_cured_by_protect and KINDS[new.kind].is_cured_by_protect
         if (old.kind != new.kind and not is_save) or old.module != new.module:
             return False
         if not self.leads(old.location, new.location):
             return False
         savers = list(zip(_savers(old), _savers(new), strict=False)) if is_save else []
-        return all(old.facts.get("saver") == new.facts.get("saver") and self.leads(*pair) for pair in savers)
+        has_same_facts = all(old.facts.get(key) == new.facts.get(key) for key in KINDS[old.kind].identifying_facts)
+        return all(has_same_facts and self.leads(*pair) for pair in savers)
 
     def leaves_part_of(self, old: Finding, new: Finding) -> bool:
         """Whether two overwritten saves have the write or the saver in common."""
-        if new.kind not in PROTECTED_KINDS or new.module:  # many modules run from one line
+        if not KINDS[new.kind].is_cured_by_protect or new.module:  # many modules run from one line
             return False
         return any(self.leads(a, b) for a in (old.location, *_savers(old)) for b in (new.location, *_savers(new)))
 

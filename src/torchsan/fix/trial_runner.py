@@ -25,13 +25,11 @@ from torchsan.fix.contain.processes import Spawned, Supervised, describe
 from torchsan.fix.contain.scratch import Scratch, remove
 from torchsan.fix.draft import Draft, relocated
 from torchsan.fix.trial import child, results
-from torchsan.fix.trial.record import Job, Line, Run
+from torchsan.fix.trial.record import Line, RunRecord, TrialSpec
 from torchsan.run.kernel import read_cells
 from torchsan.runner import Target, TargetError
 from torchsan.source import paths
 from torchsan.source.files import SourceError, is_notebook
-from torchsan.source.joined_notebook import JoinedNotebook
-from torchsan.source.location import Location
 from torchsan.trace.compiler_import import load_compiler
 
 _MOST_RETRIES = 20
@@ -45,7 +43,7 @@ class TrialRunner:
 
     def __init__(self, target: Target, steps: int | None, progress: Callable[[str], None]) -> None:
         self._target, self._steps, self._progress = target, steps, progress
-        self._runs: dict[Hashable, Run] = {}
+        self._runs: dict[Hashable, RunRecord] = {}
         self._forks = sys.platform == "linux"
         self._longest: float | None = None
         self._wants_compiler = False
@@ -87,7 +85,7 @@ class TrialRunner:
         again: bool = False,
         edited: frozenset[Line] = frozenset(),
         displaced: tuple[Line, str] | None = None,
-    ) -> Run:
+    ) -> RunRecord:
         """The same question gets the same answer without a new run, unless `again` asks for a second one."""
         key = draft.identity, protect, again, edited, displaced
         if key not in self._runs:
@@ -106,18 +104,19 @@ class TrialRunner:
                 run = self._carry_out(job)
             if run.wrong_call:
                 raise TargetError(run.wrong_call)
-            if notebook := draft.notebook(self._notebook or ""):
-                _count_lines_in(notebook, run)
+            if job.notebook:
+                run.findings = [relocated(each, job.in_joined_notebook) for each in run.findings]
+                run.loaded = {job.notebook.path: hashlib.sha256(job.notebook.saved).digest(), **run.loaded}
             self._wants_compiler |= run.used_compiler
             self._runs[key] = run
         return self._runs[key]
 
-    def _job(self, draft: Draft) -> Job:
+    def _job(self, draft: Draft) -> TrialSpec:
         way, target = self.containment, self._target
         notebook = draft.notebook(self._notebook or "")
         if notebook:  # a kernel starts in the notebook's folder
             target = replace(target, name=os.path.join(way.places.start, target.name))
-        return Job(
+        return TrialSpec(
             target=replace(target, name=way.as_seen(target.name), args=tuple(map(way.as_seen, target.args))),
             start=way.paths.in_trial(way.places.start),
             moved_folders={each: way.as_seen(each) for each in sys.path},
@@ -130,7 +129,7 @@ class TrialRunner:
             steps=self._steps,
         )
 
-    def _carry_out(self, job: Job) -> Run:
+    def _carry_out(self, job: TrialSpec) -> RunRecord:
         while os.path.exists(job.folder):  # Windows does not remove a file that is open
             job = replace(job, folder=job.folder + "_")
         with contextlib.ExitStack() as cleanup:
@@ -164,8 +163,8 @@ class TrialRunner:
         try:
             import torch
 
-            for name in ("torchsan.checks.session", "torchsan.fix.trial.clues", "torchsan.fix.trial.uninitialized"):
-                importlib.import_module(name)
+            importlib.import_module("torchsan.checks.session")
+            importlib.import_module("torchsan.fix.trial.probes").all_probes()
             importlib.import_module("torchsan.trace.tracer").current()
             if self._wants_compiler and not torch.backends.cuda.is_built():  # every optimizer imports it
                 load_compiler()
@@ -174,7 +173,7 @@ class TrialRunner:
             self._forks = False
         return self._forks
 
-    def _start(self, job: Job) -> Supervised | Spawned:
+    def _start(self, job: TrialSpec) -> Supervised | Spawned:
         is_fork = self._forks and (job.notebook is not None or self._warm_up())
         if not is_fork:
             Path(job.folder, child.JOB).write_bytes(pickle.dumps(job))
@@ -210,17 +209,3 @@ class TrialRunner:
                 child.carry_out(job)
 
             return Supervised(body, set_up)
-
-
-def _count_lines_in(notebook: JoinedNotebook, run: Run) -> None:
-    """The kernel names cells. To be edited, they are one text."""
-
-    def in_text(location: Location) -> Location:
-        if location.cell is not None and os.path.realpath(location.path) == notebook.path:
-            return notebook.in_text(replace(location, path=notebook.path))
-        return location
-
-    run.findings = [relocated(each, in_text) for each in run.findings]
-    run.built_at = {name: in_text(each) for name, each in run.built_at.items()}
-    run.expanded_at = {line: in_text(each) for line, each in run.expanded_at.items()}
-    run.loaded = {notebook.path: hashlib.sha256(notebook.saved).digest(), **run.loaded}

@@ -13,8 +13,8 @@ from torchsan.findings.registry import KINDS
 from torchsan.fix.comparison import Extent, Trial, difference, difference_in_output, starved
 from torchsan.fix.draft import Draft, line_at
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.tracking import PROTECTED_KINDS, Move
-from torchsan.fix.trial.record import Run
+from torchsan.fix.tracking import Move
+from torchsan.fix.trial.record import RunRecord
 from torchsan.fix.trial_runner import TrialRunner
 from torchsan.source.files import SourceError
 from torchsan.source.ownership import is_user_code
@@ -56,6 +56,7 @@ class _Unverifiable(Exception):
 class Verifier:
     def __init__(self, runner: TrialRunner, base: Trial, finding: Finding) -> None:
         self._runner, self._base, self._finding = runner, base, finding
+        self._kind = KINDS[finding.kind]
         self._where = base.draft.place(line_at(finding.location))
         self._tried: list[str] = []
         self._had_reference = False
@@ -64,7 +65,7 @@ class Verifier:
     def verdict(self) -> Mended | Left:
         finding, draft = self._finding, self._base.draft
         try:
-            edits = KINDS[finding.kind].load("fix")
+            edits = self._kind.load("fix")
             plans = list(edits.propose(FixContext(finding, draft, self._base.run))) if edits else []
         except SourceError as error:
             return Left(finding, draft, str(error))
@@ -86,7 +87,7 @@ class Verifier:
             reason = f"it happens in an installed package, at {place}, and those are never edited"
         else:
             reason = "no edit could be proved" if self._tried else "torchsan knows no edit for this spelling"
-        if finding.kind in PROTECTED_KINDS:
+        if self._kind.is_cured_by_protect:
             reason += "; `with torchsan.protect():` around the forward pass gives the right gradient"
         return Left(finding, draft, reason, tried=self._tried)
 
@@ -108,7 +109,7 @@ class Verifier:
                 break
         if mended is None:
             return None
-        if chosen in plan.rivals and reference is not None:
+        if chosen in plan.alternatives and reference is not None:
             return mended
         return self._hear_rivals(plan, chosen, mended, reference)
 
@@ -123,22 +124,16 @@ class Verifier:
         reference = Trial(draft, self._runner.run(draft, f"{plan.reference.summary}, under protect", protect=True))
         if plan.reference.changes:
             try:
-                self._insist_on_health(
-                    reference, tolerated=("detached-copy",), may_fail=plan.extent is not Extent.WHOLE
-                )
+                self._insist_on_health(reference, is_reference=True, may_fail=plan.extent is not Extent.WHOLE)
             except _Rejected as reason:
                 self._tried.append(f"{plan.reference.summary}: {reason}")
                 return None
-        elif self._finding.kind in PROTECTED_KINDS:
-            if any(each.kind == "saved-overwritten" for each in reference.run.findings):
-                raise _Unverifiable("protect() cannot restore the saved tensor either")
-            if not reference.run.passes:
-                ending = f"it fails with {reference.run.error}" if reference.run.error else "its main process runs none"
-                raise _Unverifiable(f"under protect(), no backward pass ends, as {ending}")
+        if objection := plan.reference.objection(reference.run):
+            raise _Unverifiable(objection)
         self._insist_on_repeatable(reference, protect=True)
         return reference
 
-    def _again(self, trial: Trial, protect: bool) -> Run:
+    def _again(self, trial: Trial, protect: bool) -> RunRecord:
         return self._runner.run(trial.draft, "the same again, to see that it repeats", protect=protect, again=True)
 
     def _insist_on_repeatable(self, trial: Trial, protect: bool) -> None:
@@ -147,7 +142,7 @@ class Verifier:
         if found := difference(trial, Trial(trial.draft, again)):
             raise _Unverifiable(f"two runs of the same program, with the same seeds, differ: {found}")
 
-    def _insist_on_witnesses(self, run: Run) -> None:
+    def _insist_on_witnesses(self, run: RunRecord) -> None:
         if run.faults and (not run.is_recorded or self._finding.kind in run.unwatched):
             raise _Unverifiable(f"a fault in torchsan itself, not in your program:\n{run.faults[0]}")
 
@@ -157,7 +152,7 @@ class Verifier:
         if draft is None or draft.identity == base.identity:
             raise _Rejected("it cannot be written there")
         lines = base.lines_in(draft, line_at(self._finding.location))[0]
-        displaced = (lines[-1], proposal.displaces) if proposal.displaces and lines else None
+        displaced = (lines[-1], proposal.made_out_of_place) if proposal.made_out_of_place and lines else None
         why = f"{self._where}: {proposal.summary}{', under protect' * protect}"
         return Trial(
             draft, self._runner.run(draft, why, protect=protect, edited=base.changed_lines(draft), displaced=displaced)
@@ -165,7 +160,7 @@ class Verifier:
 
     def _in_full(self, proposal: Proposal, trial: Trial) -> Trial:
         """The edit's run, under `protect` if other overwritten saves would stop it or spoil its gradients."""
-        is_spoilt = any(each.kind in (*PROTECTED_KINDS, "stale-weights") for each in trial.run.findings)
+        is_spoilt = any(KINDS[each.kind].overwrites_saved_tensor for each in trial.run.findings)
         return self._try(proposal, protect=True) if is_spoilt else trial
 
     def _prove(self, plan: Plan, proposal: Proposal, reference: Trial | None) -> Mended:
@@ -184,15 +179,15 @@ class Verifier:
                 if plan.extent is Extent.WHOLE
                 else "all values up to the first loss"
             )
-            under = " under protect()" * (self._finding.kind in PROTECTED_KINDS)
+            under = " under protect()" if self._kind.is_cured_by_protect else ""
             checked.append(f"{what} equal those of {plan.reference.summary}{under}{_amount(full.run, plan.extent)}")
         else:
             self._insist_on_health(full)
-        if plan.keeps_past and self._base.run.error:
+        if plan.keeps_earlier_results and self._base.run.error:
             if found := difference(self._base, trial, Extent.PAST):
                 raise _Rejected(f"it changes what came before the error: {found}")
             checked.append("all that was computed before the error is unchanged")
-        if proposal.displaces:
+        if proposal.made_out_of_place:
             if full.run.missed_by:
                 raise _Rejected(f"the written values would no longer reach {full.draft.place(full.run.missed_by)}")
             if not full.run.saw_displaced:
@@ -201,7 +196,7 @@ class Verifier:
         if full.run.is_lossy:
             raise _Rejected("the conversion changes some values")
         checked += self._check_gradients(plan, proposal, full, reference)
-        has_alternatives = bool(plan.reference or plan.rivals or proposal.displaces)
+        has_alternatives = bool(plan.reference or plan.alternatives or proposal.made_out_of_place)
         return Mended(
             self._finding,
             proposal.summary,
@@ -220,9 +215,9 @@ class Verifier:
         for other in others:
             if lost := starved(other, full):
                 raise _Rejected(f"it cuts the gradient of a {lost.dtype}{list(lost.shape)}")
-        if proposal.spares_optimizers and (full.run.steps_detached_weights or not full.run.steps_after_detaching):
-            raise _Rejected("the weights behind that tensor may be meant to learn from this loss")
-        if plan.must_train and not difference(self._base, full, Extent.PAST):
+        if objection := proposal.objection(full.run):
+            raise _Rejected(objection)
+        if plan.must_change_gradients and not difference(self._base, full, Extent.PAST):
             raise _Rejected("it changes no gradient")
         return ["no gradient is cut"] * bool(full.run.passes and not (reference and plan.extent is Extent.WHOLE))
 
@@ -251,11 +246,11 @@ class Verifier:
             return mended
         rival, trial, found = dissent
         options = [(chosen.summary, mended.after.draft), (rival.summary, trial.draft)]
-        return Left(self._finding, self._base.draft, f"{plan.dilemma} ({found})", options)
+        return Left(self._finding, self._base.draft, f"{plan.ambiguity} ({found})", options)
 
     def _rival_runs(self, plan: Plan, chosen: Proposal, ours: Trial) -> Iterator[tuple[Proposal, Trial, str | None]]:
         """Each rival that runs, and where it disagrees."""
-        for rival in (each for each in plan.rivals if each is not chosen):
+        for rival in (each for each in plan.alternatives if each is not chosen):
             if plan.reference is not None:
                 # Even one that leaves the finding in place shows whether an alias sees the write.
                 with contextlib.suppress(_Rejected):
@@ -269,16 +264,17 @@ class Verifier:
                     yield rival, other, difference(ours, other)
 
     def _insist_on_health(
-        self, trial: Trial, *, like: Trial | None = None, tolerated: tuple[str, ...] = (), may_fail: bool = False
+        self, trial: Trial, *, like: Trial | None = None, is_reference: bool = False, may_fail: bool = False
     ) -> None:
         """The edit has broken nothing. What shows only because the program now gets further is not its doing."""
         base, run = self._base, trial.run
         self._insist_on_witnesses(run)
         move = self._moves[trial.draft.identity]
-        for finding in (each for each in run.findings if each.kind not in tolerated):
-            is_known = any(move.keeps(each, finding) for each in base.run.findings)
+        for finding in run.findings:
+            is_known = is_reference and KINDS[finding.kind].is_allowed_in_reference
+            is_known |= any(move.keeps(each, finding) for each in base.run.findings)
             # Under protect the original computes the same, so a further overwritten save was there before.
-            is_known |= self._finding.kind in PROTECTED_KINDS and finding.kind in PROTECTED_KINDS
+            is_known |= self._kind.is_cured_by_protect and KINDS[finding.kind].is_cured_by_protect
             if not is_known and (not base.run.error or move.wrote(finding.location)):
                 place = trial.draft.place(line_at(finding.location))
                 raise _Rejected(f"it causes a finding, {finding.kind} at {place}")
@@ -292,7 +288,7 @@ class Verifier:
 
     def _is_thorough(self, mended: Mended) -> bool:
         """Whether no later proposal could do better: the program gets through, or this write and save are done with."""
-        if self._finding.kind not in PROTECTED_KINDS:
+        if not self._kind.is_cured_by_protect:
             return mended.is_complete
         move, findings = self._moves[mended.after.draft.identity], mended.after.run.findings
         return not any(move.leaves_part_of(self._finding, each) for each in findings)
@@ -303,7 +299,7 @@ class Verifier:
         return draft
 
 
-def _amount(run: Run, extent: Extent) -> str:
+def _amount(run: RunRecord, extent: Extent) -> str:
     if extent is not Extent.WHOLE:
         return ""
     gradients = sum(len(each.gradients) for each in run.passes)

@@ -222,12 +222,12 @@ def without_data(node: Any) -> Any:
 def displacing(context: FixContext) -> list[Proposal]:
     """Out-of-place forms. They hold only if nothing reads the old tensor afterwards."""
     write = context.at(context.finding.location)
-    refusal = context.run.refusals.get(line_at(context.finding.location))
+    refused = context.run.refused_writes.get(line_at(context.finding.location))
     if write is None:
         return []
     # PyTorch objects to some writes only later, so that no call failed here.
-    operation = refusal.operation if refusal else _spelt_operation(write[1])
-    return [replace(each, displaces=operation) for each in (*twins(context, *write), *copies_first(*write))]
+    operation = refused or _spelt_operation(write[1])
+    return [replace(each, made_out_of_place=operation) for each in (*twins(context, *write), *copies_first(*write))]
 
 
 def _spelt_operation(node: Any) -> str:

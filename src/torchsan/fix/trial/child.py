@@ -26,7 +26,7 @@ from torchsan.fix.contain.places import is_inside
 from torchsan.fix.contain.python_guard import deny_python_writes
 from torchsan.fix.trial import results
 from torchsan.fix.trial.denials import denied_paths, denied_paths_in
-from torchsan.fix.trial.record import Job, Run
+from torchsan.fix.trial.record import RunRecord, TrialSpec
 from torchsan.fix.trial.renames import rename_across_mounts
 from torchsan.fix.trial.sources import serve_sources
 from torchsan.run.imports import after_torch_import
@@ -46,7 +46,7 @@ _SECONDS_FOR_A_WORKER = 2
 _CALLED_TORCH = "called torch"
 
 
-def carry_out(job: Job) -> NoReturn:
+def carry_out(job: TrialSpec) -> NoReturn:
     """Run the program in this process, which is contained already, leave a Run in the job's folder, and exit."""
     try:
         atexit._clear()  # they are the parent's
@@ -67,13 +67,13 @@ def carry_out(job: Job) -> NoReturn:
 class TrialWatcher(Watcher):
     """Watches the program's main process, and fills in `run`."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrialSpec) -> None:
         # Every kind is looked for, since an edit must not cause even a finding that the settings would hide.
         spool = _spool_of(job)
         # What any other Python computes is out of sight, so no edit of its code could be proved.
         plan = Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool, only_multiprocessing=True)
         super().__init__(plan)
-        self._job, self.run = job, Run()
+        self._job, self.run = job, RunRecord()
         self._checks: list[Check] = []
         self._saving = threading.RLock()
         self._has_begun_saving = False
@@ -165,15 +165,13 @@ class TrialWatcher(Watcher):
         import torch
 
         from torchsan.checks.base import Check
-        from torchsan.fix.trial.clues import Effects, Origins
-        from torchsan.fix.trial.recorder import Recorder
-        from torchsan.fix.trial.uninitialized import GarbageFiller
+        from torchsan.fix.trial.probes import all_probes
         from torchsan.trace import events
 
         # Before the session, whose count of steps may end the run: the last pass must be recorded by then.
-        probes = [GarbageFiller, Recorder, Origins, *([Effects] if self._job.edited else [])]
-        for probe in probes:
-            probe(self.run, self._job).start()
+        for probe in all_probes():
+            if self._job.edited or not probe.needs_edit:
+                probe(self.run, self._job).start()
         torch.manual_seed(SEED)
         super()._start_session()
         self._checks = [each for each in events.listeners if isinstance(each, Check)]
@@ -219,11 +217,11 @@ class TrialWatcher(Watcher):
         os._exit(0)
 
 
-def _spool_of(job: Job) -> Spool:
+def _spool_of(job: TrialSpec) -> Spool:
     return Spool(Path(job.folder, "workers"))
 
 
-def _adapt_process(job: Job) -> dict[str, bytes]:
+def _adapt_process(job: TrialSpec) -> dict[str, bytes]:
     """What each Python process of a run does first. Gives the hashes of the user's files, as they are loaded."""
 
     def note_first_call() -> None:
@@ -246,9 +244,9 @@ def _adapt_process(job: Job) -> dict[str, bytes]:
 class _WorkerBootstrap:
     """Adapts the process that unpickles it."""
 
-    job: Job
+    job: TrialSpec
 
-    def __reduce__(self) -> tuple[Callable[[Job], object], tuple[Job]]:
+    def __reduce__(self) -> tuple[Callable[[TrialSpec], object], tuple[TrialSpec]]:
         return _adapt_process, (self.job,)
 
 

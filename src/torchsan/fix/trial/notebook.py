@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from torchsan.fix.trial import child
-from torchsan.fix.trial.record import Job
+from torchsan.fix.trial.record import TrialSpec
 from torchsan.run.kernel import Kernel, Outcome
 
 _IN_KERNEL = f"import {__name__} as trial; trial."
 
 
-def run_in_kernel(job: Job) -> NoReturn:
+def run_in_kernel(job: TrialSpec) -> NoReturn:
     """Exits as the kernel did, which counts only if that has left no Run."""
     assert job.notebook is not None
     Path(job.folder, child.JOB).write_bytes(pickle.dumps(job))

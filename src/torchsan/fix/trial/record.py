@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 from torchsan.findings.finding import Finding
 from torchsan.fix.contain.base import PathMap
 from torchsan.runner import Target
 from torchsan.source.joined_notebook import JoinedNotebook
 from torchsan.source.location import Location
+
+Evidence = TypeVar("Evidence")
 
 
 class Line(NamedTuple):
@@ -44,25 +47,15 @@ class Gradient(NamedTuple):
     """The last of the user's lines that put another tensor's values into this leaf."""
 
 
-class Pass(NamedTuple):
+class BackwardPass(NamedTuple):
     """A backward pass that ran to its end."""
 
     losses: list[Digest]
     gradients: list[Gradient]
 
 
-class Refusal(NamedTuple):
-    """A write that PyTorch refused."""
-
-    operation: str
-    has_graph: bool
-    """Whether the values to be written depend on a trainable tensor other than the target."""
-    in_module: bool
-    after_backward: bool
-
-
 @dataclass(frozen=True)
-class Job:
+class TrialSpec:
     target: Target
     start: str
     """The working directory. It and the target are named as the run sees them; all else has real paths."""
@@ -84,9 +77,16 @@ class Job:
     displaced: tuple[Line, str] | None = None
     """A line and an operation that now makes a new tensor: look out for readers of the old one."""
 
+    def in_joined_notebook(self, location: Location) -> Location:
+        """The kernel counts lines in each cell, but the cells are edited as one text. Other locations are kept."""
+        notebook = self.notebook
+        if notebook and location.cell is not None and self.paths.real(os.path.realpath(location.path)) == notebook.path:
+            return notebook.in_text(replace(location, path=notebook.path))
+        return location
+
 
 @dataclass
-class Run:
+class RunRecord:
     status: int = 0
     error: str | None = None
     """The last words of a run that failed."""
@@ -113,7 +113,7 @@ class Run:
     worth_copying: list[str] = field(default_factory=list)
     """Those of them that it would reach in scratch. A path that leads past a scratch copy stays denied."""
 
-    passes: list[Pass] = field(default_factory=list)
+    passes: list[BackwardPass] = field(default_factory=list)
     values: dict[tuple[Line, str], list[Value]] = field(default_factory=dict)
     output: list[str] = field(default_factory=list)
     pieces: list[list[tuple[int, ...]]] = field(default_factory=list)
@@ -121,17 +121,18 @@ class Run:
 
     built_at: dict[str, Location] = field(default_factory=dict)
     """Where the user made each in-place module, by its description in findings."""
-    expanded_at: dict[Line, Location] = field(default_factory=dict)
-    """For a line that writes to an expanded tensor, where it was expanded."""
-    refusals: dict[Line, Refusal] = field(default_factory=dict)
+    refused_writes: dict[Line, str] = field(default_factory=dict)
+    """For each line whose write PyTorch refused, the name of the operation."""
 
     saw_displaced: bool = False
     missed_by: Line | None = None
     """The first line that read a tensor which the displaced write no longer reaches."""
     is_lossy: bool = False
     """Whether an edited line's conversion to integers or a mask changed a value."""
-    steps_after_detaching: bool = False
-    steps_detached_weights: bool = False
-    """Whether an optimizer stepped on the backward after an edited line's `detach`, and held a weight behind it."""
     copies_a_leaf: bool = False
     """Whether an edited line cloned a leaf that requires grad."""
+    _evidence: dict[type, Any] = field(default_factory=dict)
+
+    def evidence(self, record_type: type[Evidence]) -> Evidence:
+        """This run's one instance of a kind's own dataclass. The kind's probe fills it in, and its edits read it."""
+        return self._evidence.setdefault(record_type, record_type())  # type: ignore[no-any-return]

@@ -17,7 +17,8 @@ from torch import Tensor
 from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape
 from torchsan.fix.trial.digests import digest_of
-from torchsan.fix.trial.record import Gradient, Job, Line, Pass, Run, Value
+from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RunRecord, TrialSpec, Value
+from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.sites import locate
 from torchsan.trace import events, torch_frames
@@ -63,8 +64,10 @@ class Probe(Listener):
     """Listens in the program's main process, and fills in a Run."""
 
     after_call_names = EVERY_CALL
+    needs_edit = False
+    """Whether it has work only in the trial of an edit."""
 
-    def __init__(self, run: Run, job: Job) -> None:
+    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
         self.run, self.job = run, job
         self._lines: dict[tuple[Instruction, str], Line] = {}
 
@@ -78,6 +81,10 @@ class Probe(Listener):
             self._lines[key] = Line(location.path, location.line)
         return self._lines[key]
 
+    def location_of(self, site: CallSite) -> Location:
+        """As `FixContext.at` takes it."""
+        return self.job.in_joined_notebook(locate(site.instruction.code, site.instruction.lasti))
+
     def start(self) -> None:
         events.subscribe(self)
         if hasattr(os, "register_at_fork"):
@@ -90,7 +97,7 @@ class Probe(Listener):
 
 
 class Recorder(Probe):
-    def __init__(self, run: Run, job: Job) -> None:
+    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
         super().__init__(run, job)
         self._visits: Counter[tuple[Line, str]] = Counter()
         self._order = itertools.count()
@@ -138,7 +145,7 @@ class Recorder(Probe):
             return
         leaves, self._leaves = self._leaves.values(), {}
         gradients = [Gradient(digest_of(leaf.grad), self._filled_at(leaf)) for leaf in leaves if leaf.grad is not None]
-        self.run.passes.append(Pass([digest_of(each) for each in tensors_in(backward.roots)], gradients))
+        self.run.passes.append(BackwardPass([digest_of(each) for each in tensors_in(backward.roots)], gradients))
 
     def _filled_at(self, leaf: Tensor) -> Line | None:
         record = existing_record(leaf)

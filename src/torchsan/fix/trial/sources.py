@@ -13,7 +13,7 @@ import os
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from torchsan.fix.trial.record import Job
+from torchsan.fix.trial.record import TrialSpec
 from torchsan.source.lines import remember
 from torchsan.source.ownership import is_user_code
 from torchsan.source.paths import absolute
@@ -37,7 +37,7 @@ class _BytecodeCache:
             os.replace(partial, path)
 
 
-def serve_sources(job: Job) -> dict[str, bytes]:
+def serve_sources(job: TrialSpec) -> dict[str, bytes]:
     """Gives the hashes of the user's files, by their real paths. They fill in as the files are loaded."""
     loaded: dict[str, bytes] = {}
     cache = _BytecodeCache(job.bytecode)

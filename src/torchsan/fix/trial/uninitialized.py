@@ -7,7 +7,7 @@ import threading
 import torch
 from torch import Tensor
 
-from torchsan.fix.trial.record import Job, Run
+from torchsan.fix.trial.record import RunRecord, TrialSpec
 from torchsan.fix.trial.recorder import Probe, is_uninitialized
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.events import Call
@@ -28,7 +28,7 @@ class GarbageFiller(Probe):
     before_call_names = _RESIZING
     after_call_names = _RESIZING | _ALLOCATING | {"Tensor", "new"}
 
-    def __init__(self, run: Run, job: Job) -> None:
+    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
         super().__init__(run, job)
         self._thread = threading.local()
 

@@ -10,7 +10,7 @@ from torchsan.checks.syntax import callee_of, parent_of
 from torchsan.fix.code import Code
 from torchsan.fix.draft import Change
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.kinds.nonleaf_deepcopy.fix import GRADIENT_DILEMMA
+from torchsan.kinds.nonleaf_deepcopy.fix import GRADIENT_AMBIGUITY
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -37,7 +37,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         for item in items if isinstance(node, ast.expr) else ():
             copied = Proposal(summary, code.append(item, ".clone()"))
             detached = Proposal(summary, code.append(item, ".detach().clone()"), detaches=True)
-            yield Plan([copied, detached], rivals=[detached], dilemma=GRADIENT_DILEMMA)
+            yield Plan([copied, detached], alternatives=[detached], ambiguity=GRADIENT_AMBIGUITY)
 
 
 def _deep_copied(code: Code, call: Any) -> list[Change]:

@@ -6,4 +6,5 @@ KIND = Kind(
     summary="a copy cut the graph, so its source never gets a gradient",
     in_pytorch="says nothing",
     reported_at="the copy",
+    is_allowed_in_reference=True,
 )

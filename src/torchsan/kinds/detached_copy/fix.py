@@ -126,7 +126,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
             proposals.insert(0, Proposal("use the computed tensor itself", itself))
     if rewrap := rewrap_in(statement_of(node)):
         proposals += direct_uses(context, code, rewrap)
-    yield Plan(proposals, AS_WRITTEN, Extent.FIRST_LOSS, must_train=True)
+    yield Plan(proposals, AS_WRITTEN, Extent.FIRST_LOSS, must_change_gradients=True)
 
 
 def _stacked(code: Code, node: ast.expr, torch: str) -> str:

@@ -19,16 +19,18 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     operation, given = str(context.finding.facts["operation"]), str(context.finding.facts["given"])
     indices = _possible_indices(node, operation)
     if given != "tensor":
-        yield Plan([each for index in indices for each in _as_tensor(code, node, index, given)], keeps_past=True)
+        yield Plan(
+            [each for index in indices for each in _as_tensor(code, node, index, given)], keeps_earlier_results=True
+        )
         return
     masks = [Proposal("make the mask boolean", code.append(each, ".bool()")) for each in variables(indices)]
     integers = [Proposal("make the index integer", code.append(each, ".long()")) for each in variables(indices)]
     if operation.startswith("masked_"):
-        yield Plan(masks, keeps_past=True)
+        yield Plan(masks, keeps_earlier_results=True)
     else:
-        dilemma = "zeros and ones can be a mask or positions: these edits both run, and give different results"
-        rivals = masks if operation == "indexing" else []
-        yield Plan(integers + rivals, rivals=rivals, dilemma=dilemma, keeps_past=True)
+        ambiguity = "zeros and ones can be a mask or positions: these edits both run, and give different results"
+        alternatives = masks if operation == "indexing" else []
+        yield Plan(integers + alternatives, alternatives=alternatives, ambiguity=ambiguity, keeps_earlier_results=True)
 
 
 def _possible_indices(node: Any, operation: str) -> list[ast.expr]:

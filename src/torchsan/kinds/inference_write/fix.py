@@ -24,4 +24,4 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     write = context.at(context.finding.location)
     holders = holders_of(target) if write and (target := target_of(write[1])) else []
     is_state = bool(holders) and isinstance(holders[0], ast.Attribute)
-    yield Plan(relaxed + displacing(context) if is_state else displacing(context) + relaxed, keeps_past=True)
+    yield Plan(relaxed + displacing(context) if is_state else displacing(context) + relaxed, keeps_earlier_results=True)

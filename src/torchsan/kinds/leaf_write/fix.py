@@ -18,6 +18,7 @@ from torchsan.fix.writes import (
     is_read_after,
     target_of,
 )
+from torchsan.kinds.leaf_write.probes import Refusals
 
 # Recording these or not makes no difference to the gradient of the elements that they keep.
 _NEUTRAL = frozenset({"add", "sub", "setitem", "copy", "fill", "zero", "normal", "uniform"})
@@ -26,7 +27,7 @@ _SETUP = re.compile(r"init|reset|build|make|load|setup|main")
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     write = context.at(context.finding.location)
-    refusal = context.run.refusals.get(line_at(context.finding.location))
+    refusal = context.run.evidence(Refusals).by_line.get(line_at(context.finding.location))
     if write is None or refusal is None:
         return
     code, node = write
@@ -45,11 +46,11 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     )
     is_step = re.search(r"\.grad\b", code.text(statement)) is not None and not refusal.has_graph
     if is_upkeep or is_step:  # initialisation, a step, a projection
-        yield Plan(unrecorded, keeps_past=True)
+        yield Plan(unrecorded, keeps_earlier_results=True)
     proposals = list(_plain_buffer(code, node)) * refusal.has_graph + displacing(context)
     is_setup = not (refusal.has_graph or refusal.in_module) and refusal.operation in _NEUTRAL
     is_setup &= not (is_computing and bool(context.finding.facts["is_parameter"]))
-    yield Plan(proposals + unrecorded * is_setup, keeps_past=True)
+    yield Plan(proposals + unrecorded * is_setup, keeps_earlier_results=True)
     if not is_upkeep:
         yield Choice("whether the leaf itself should change, or only the value that is computed from it")
 

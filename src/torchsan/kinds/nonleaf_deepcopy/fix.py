@@ -13,7 +13,7 @@ from torchsan.fix.draft import Change
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.kinds.detached_copy.fix import direct_uses, rewrap_in
 
-GRADIENT_DILEMMA = "should gradients flow through the copy? These edits both run, and give different results"
+GRADIENT_AMBIGUITY = "should gradients flow through the copy? These edits both run, and give different results"
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -38,7 +38,9 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     if (stored := context.related("written")) is not None:
         value = stored[1].args[-1] if isinstance(stored[1], ast.Call) and stored[1].args else stored[1].value
         forms = _detached_forms(stored[0], value)
-        yield Plan([Proposal("store it without its graph", each) for each in forms], reference, keeps_past=True)
+        yield Plan(
+            [Proposal("store it without its graph", each) for each in forms], reference, keeps_earlier_results=True
+        )
     if not source:
         return
     item, key = code.fresh_name(call, "t"), code.fresh_name(call, "k")
@@ -50,7 +52,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         values = Proposal(
             "copy the values", code.replace(call, f"{head}.detach().clone(){tail}") + tidying, detaches=True
         )
-        yield Plan([values, flowing], rivals=[flowing], dilemma=GRADIENT_DILEMMA, keeps_past=True)
+        yield Plan([values, flowing], alternatives=[flowing], ambiguity=GRADIENT_AMBIGUITY, keeps_earlier_results=True)
 
 
 def _detached_forms(code: Code, value: ast.expr) -> list[list[Change]]:

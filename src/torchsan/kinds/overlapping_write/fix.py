@@ -14,12 +14,13 @@ from torchsan.fix.writes import (
     target_of,
     variables,
 )
+from torchsan.kinds.overlapping_write.probes import Expansions
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     write = context.at(context.finding.location)
     if context.finding.facts.get("is_expanded"):
-        expanded = context.at(context.run.expanded_at.get(line_at(context.finding.location)))
+        expanded = context.at(context.run.evidence(Expansions).by_write.get(line_at(context.finding.location)))
         summary = "give each element memory of its own"
         proposals = [Proposal(summary, expanded[0].append(expanded[1], ".clone()"))] if expanded else []
         yield Plan(proposals or displacing(context))

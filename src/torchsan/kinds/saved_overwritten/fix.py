@@ -5,12 +5,15 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torchsan.checks.syntax import callee_of, is_within, operands_of, parent_of, statement_of
 from torchsan.fix.code import Code
 from torchsan.fix.plan import AS_WRITTEN, Choice, FixContext, Plan, Proposal
+from torchsan.fix.trial.record import RunRecord
 from torchsan.fix.writes import copies_first, definition_of, holders_of, target_of, twins, variables
+from torchsan.kinds.saved_overwritten import KIND
 from torchsan.kinds.stale_weights.fix import STEP_ORDER
 
 
@@ -48,8 +51,22 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         kept += defined
     # State that others hold, such as a buffer, is better left in place.
     proposals = neat + kept + copied if is_local else kept + neat + copied
-    dilemma = "the write also reaches an alias, perhaps by mistake: these edits both run, and give different results"
-    yield Plan(proposals, AS_WRITTEN, rivals=neat + copied, dilemma=dilemma)
+    ambiguity = "the write also reaches an alias, perhaps by mistake: these edits both run, and give different results"
+    yield Plan(
+        proposals,
+        replace(AS_WRITTEN, objection=_why_protect_shows_nothing),
+        alternatives=neat + copied,
+        ambiguity=ambiguity,
+    )
+
+
+def _why_protect_shows_nothing(run: RunRecord) -> str | None:
+    if any(each.kind == KIND.name for each in run.findings):
+        return "protect() cannot restore the saved tensor either"
+    if not run.passes:
+        ending = f"it fails with {run.error}" if run.error else "its main process runs none"
+        return f"under protect(), no backward pass ends, as {ending}"
+    return None
 
 
 def _copies_for_the_saver(context: FixContext) -> Iterator[Proposal]:

@@ -22,6 +22,7 @@ from torchsan.checks.syntax import (
 from torchsan.fix.code import Code, block_of, own_nodes, same
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.fix.writes import holders_of, variables
+from torchsan.kinds.stale_graph.probes import may_be_meant_to_train
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -38,10 +39,10 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
             inputs = variables(node.args if isinstance(node, ast.Call) else []) + variables(operands_of(node))
             summary = "detach it from the graph that the earlier backward freed"
             cuts = [
-                Proposal(summary, code.append(each, ".detach()"), spares_optimizers=True)
+                Proposal(summary, code.append(each, ".detach()"), objection=may_be_meant_to_train)
                 for each in dict.fromkeys(inputs)
             ]
-            yield Plan(cuts, keeps_past=True)
+            yield Plan(cuts, keeps_earlier_results=True)
         yield Choice("which of the losses should train the part that they share")
         return
     proposals = [
@@ -49,13 +50,15 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         *(_cuts_in_loop(*backward) if backward else ()),
     ]
     # Never to have a graph is another cure, for state such as a running mean.
-    rivals = []
+    alternatives = []
     if made and isinstance(store := statement_of(made[1]), ast.Assign | ast.AugAssign):
-        rivals = [Proposal("keep no graph in it at all", made[0].append(store.value, ".detach()"), detaches=True)]
+        alternatives = [Proposal("keep no graph in it at all", made[0].append(store.value, ".detach()"), detaches=True)]
     kept = [each for place in (joined, made, backward) if place for each in _cuts_at_append(*place)]
-    dilemma = "should this round's part of the state be trained? These edits both run, and give different results"
-    yield Plan(proposals, rivals=rivals, dilemma=dilemma, keeps_past=True)
-    yield Plan(kept + list(_cuts_of_constants(*backward, made[1]) if backward and made else ()), keeps_past=True)
+    ambiguity = "should this round's part of the state be trained? These edits both run, and give different results"
+    yield Plan(proposals, alternatives=alternatives, ambiguity=ambiguity, keeps_earlier_results=True)
+    yield Plan(
+        kept + list(_cuts_of_constants(*backward, made[1]) if backward and made else ()), keeps_earlier_results=True
+    )
     yield Choice("whether to detach the old tensor, or to compute it again for each backward pass")
 
 
@@ -123,7 +126,7 @@ def _cuts_of_constants(code: Code, backward: Any, made: Any) -> Iterator[Proposa
     for name in [name for name in names if name in read - assigned][:2]:
         for lines in _cuts(code, backward, name):
             summary = f"cut `{name}` from the graph that backward has freed"
-            yield Proposal(summary, code.after(statement, *lines), spares_optimizers=True)
+            yield Proposal(summary, code.after(statement, *lines), objection=may_be_meant_to_train)
 
 
 def _moment(node: Any) -> tuple[tuple[int, int], bool]:

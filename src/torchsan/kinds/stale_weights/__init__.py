@@ -6,4 +6,5 @@ KIND = Kind(
     summary="an optimizer step changed weights that backward still needed",
     in_pytorch="raises in backward",
     reported_at="the step",
+    overwrites_saved_tensor=True,
 )

@@ -40,10 +40,10 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         kept = [Proposal("keep the result", code.wrap(node, f"{code.text(receiver)} = ", ""))]
     if in_place := _in_place(code, node, receiver):
         changed = Proposal("change the tensor itself", in_place)
-        dilemma = "an alias sees the tensor too: these edits both run, and give different results"
+        ambiguity = "an alias sees the tensor too: these edits both run, and give different results"
         proposals = [*kept, changed] if isinstance(receiver, ast.Name) else [changed, *kept]
         reference = Proposal("the original, with the call made in place", in_place)
-        yield Plan(proposals, reference, rivals=kept * isinstance(receiver, ast.Name), dilemma=dilemma)
+        yield Plan(proposals, reference, alternatives=kept * isinstance(receiver, ast.Name), ambiguity=ambiguity)
     # The tensor cannot be written as it is, or the call changes no values.
     yield Plan(kept, is_fallback=True)
     if in_place and not is_in_forward(node):

@@ -18,7 +18,7 @@ from torchsan.fix.writes import (
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     created = context.related("created") if context.finding.facts["reason"] == "split" else None
-    yield Plan(displacing(context) + list(_separate_views(*created) if created else ()), keeps_past=True)
+    yield Plan(displacing(context) + list(_separate_views(*created) if created else ()), keeps_earlier_results=True)
 
 
 def _separate_views(code: Code, node: Any) -> Iterator[Proposal]:
