@@ -74,8 +74,8 @@ def device(request):
 def leaves_no_global_state():
     yield
     if "torchsan.trace.scope" in sys.modules:
-        from torchsan.trace import calls, events, hooks, patch_table, threads, tracer
+        from torchsan.trace import bus, calls, hooks, patch_table, threads, tracer
 
-        state = [events.listeners, events.thread.scopes, threads.in_backward, calls.stack(), hooks.top()]
+        state = [bus.subscribers, threads.this_thread.scopes, threads.in_backward, calls.stack(), hooks.top()]
         state += [tracer.current().is_on(), patch_table.patches.users]
         assert not any(state), "this test left PyTorch watched or patched"

@@ -48,7 +48,8 @@ _NOT_BROKEN = {
         push pop top listed _is_empty lift lower current version_of
     """,
     "they catch the faults of others": """
-        tell broadcast report_call _begin _conclude _contained contained.<locals>.containing is_the_programs
+        Event.emit_to Broadcast.emit report_call _begin _conclude _contained
+        contained.<locals>.containing is_the_programs
         raise_if_the_programs caught.__init__ caught.__enter__ caught.__exit__ start_session
         _BackwardPass.__init__ _BackwardPass.__enter__ _BackwardPass.__exit__
         Session._each Session._contained Session.stop Hooks._contained Hooks._excuse

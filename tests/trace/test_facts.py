@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from torchsan.trace import events, private, tracer
+from torchsan.trace import listeners, private, tracer
 from torchsan.trace.scope import Scope
 from torchsan.trace.storage_records import record_of
 
@@ -98,7 +98,7 @@ def test_a_function_hands_a_mode_its_arguments_under_their_own_names():
                 assert {each.arg for each in call.keywords} <= {*parameters, None}, function.name
 
 
-class Recorder(events.Listener):
+class Recorder(listeners.Listener):
     def __init__(self):
         self.heard = []
 
@@ -108,7 +108,7 @@ class Recorder(events.Listener):
 
 def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
     recorder, scope, x = Recorder(), Scope(), torch.zeros(2)
-    events.subscribe(recorder)
+    recorder.subscribe()
     scope.open()
     try:
         x.relu().sin()
@@ -119,7 +119,7 @@ def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
     finally:
         scope.close()
         x.zero_()
-        events.unsubscribe(recorder)
+        recorder.unsubscribe()
     assert recorder.heard[-1] == "add_"
 
 

@@ -193,7 +193,7 @@ def test_a_thread_that_starts_under_the_programs_own_modes():
     with torchsan.protect():
         with torch.device("cpu"), Mode(), ThreadPoolExecutor(1) as pool:
             pool.submit(int)
-        assert [type(each) for each in calls.stack()] == [calls.Observer]
+        assert [type(each) for each in calls.stack()] == [calls.CallMode]
 
 
 POOLS = {

@@ -14,8 +14,8 @@ from torchsan.source.files import is_notebook
 from torchsan.source.location import Location
 from torchsan.source.paths import shown
 from torchsan.source.sites import locate
-from torchsan.trace import events, faults
-from torchsan.trace.events import Listener
+from torchsan.trace import faults
+from torchsan.trace.listeners import Listener
 from torchsan.trace.sites import CallSite, Instruction
 
 Locatable = CallSite | Instruction | Location
@@ -96,11 +96,11 @@ class Check(Listener):
 
     def start(self) -> None:
         self.is_active = True
-        events.subscribe(self)
+        self.subscribe()
 
     def stop(self) -> None:
         self.is_active = False
-        events.unsubscribe(self)
+        self.unsubscribe()
 
     def flush(self, *, is_final: bool) -> None:
         """File what was waiting for more evidence."""

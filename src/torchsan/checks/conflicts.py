@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.steps import Steps, Update
-from torchsan.undo import conflicts
-from torchsan.undo.conflicts import Conflict
+from torchsan.undo.conflicts import Conflict, ConflictListener
 
 
-class ConflictCheck(Check):
-    """Is told each time that backward asks for a saved tensor that has changed."""
+class ConflictCheck(Check, ConflictListener):
+    """A check that is asked to `explain` each conflict, together with the optimizer's step behind it, if any."""
 
     needs = (Steps,)
 
@@ -21,20 +20,8 @@ class ConflictCheck(Check):
         """File a finding if the conflict is of this kind. `update` is the step that changed the tensor, if one did."""
         raise NotImplementedError
 
-    def start(self) -> None:
-        super().start()
-        conflicts.observers.append(self._observe)
-
-    def stop(self) -> None:
-        super().stop()
-        if self._observe in conflicts.observers:
-            conflicts.observers.remove(self._observe)
-
-    def _observe(self, conflict: Conflict) -> None:
-        try:
-            self.explain(conflict, self._steps.since(conflict.save))
-        except Exception as error:
-            self.on_fault(error)
+    def on_conflict(self, conflict: Conflict) -> None:
+        self.explain(conflict, self._steps.since(conflict.save))
 
 
 def is_unchecked(conflict: Conflict) -> bool:

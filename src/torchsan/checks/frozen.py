@@ -13,9 +13,10 @@ from torchsan.checks.elements import Elements
 from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.source.sites import locate
-from torchsan.trace import events, faults
+from torchsan.trace import faults
 from torchsan.trace.devices import SyncBudget, is_capturing
-from torchsan.trace.events import Call, Listener
+from torchsan.trace.events import Call
+from torchsan.trace.listeners import Listener
 from torchsan.trace.private import never_compiled, no_torch_function, unobserved, version_of
 from torchsan.trace.scope import Scope
 from torchsan.trace.sites import CallSite, here
@@ -212,13 +213,13 @@ class frozen(ContextDecorator):
     def __enter__(self) -> None:
         freezer, scope = _Freezer(self._tensors()), Scope()
         scope.open()
-        events.subscribe(freezer)
+        freezer.subscribe()
         self._open.append((freezer, scope))
 
     @never_compiled
     def __exit__(self, kind: object, *_: object) -> None:
         freezer, scope = self._open.pop()
-        events.unsubscribe(freezer)
+        freezer.unsubscribe()
         scope.close()
         freezer.thaw()
         if kind is None:

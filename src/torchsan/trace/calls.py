@@ -1,4 +1,4 @@
-"""Hears of each call into PyTorch's Python interface, through a function mode."""
+"""Traces each call into PyTorch's Python interface, through a function mode."""
 
 from __future__ import annotations
 
@@ -14,55 +14,64 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import events, faults, hooks, nodes, racing_saves, reads, threads, tracer
+from torchsan.trace import faults, hooks, nodes, racing_saves, reads, threads, tracer
+from torchsan.trace.bus import records_with_read_listeners
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
-from torchsan.trace.events import ANY_WRITING_CALL, Call, after, before, records_with_read_listeners, tell, thread
+from torchsan.trace.events import ANY_WRITING_CALL, Call, thread
+from torchsan.trace.listeners import AFTER_CALL, BEFORE_CALL, CALL_FAILED, ON_READ
 from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
 from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, here, owners
 from torchsan.trace.storage_records import existing_record
 
 # Calls that look at no element and hand out no alias, besides most properties.
-_PASSIVE = frozenset(
+_METADATA_CALLS = frozenset(
     {"__hash__", "__len__", "_is_view", "dim", "element_size", "get_device", "is_complex", "is_contiguous"}
     | {"is_floating_point", "is_inference", "ndimension", "nelement", "numel", "size", "storage_offset", "stride"}
     | {"_set_grad_enabled", "_record_function_enter_new", "_record_function_exit", "_RecordFunction", "device"}
 )
-_ACTIVE_PROPERTIES = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag", "__cuda_array_interface__"})
+_ALIASING_PROPERTIES = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag", "__cuda_array_interface__"})
 
-# Common calls that write only to tensors of their own making. To hear those writes would be much of the cost.
-_TIDY = frozenset(
+# Common calls that write only to tensors of their own making. To trace those writes would be much of the cost.
+_WRITES_ONLY_ITS_OWN_OUTPUTS = frozenset(
     {"conv1d", "conv2d", "conv3d", "cross_entropy", "dropout", "layer_norm", "linear", "matmul", "mean", "sum"}
     | {"add", "div", "mul", "sub", "multi_head_attention_forward", "scaled_dot_product_attention", "to", "contiguous"}
     | MODE_SENSITIVE_CALLS
 )
-_MAY_GO_UNTRACED = _TIDY | MODE_SENSITIVE_TANGENTS
+_MAY_GO_UNTRACED = _WRITES_ONLY_ITS_OWN_OUTPUTS | MODE_SENSITIVE_TANGENTS
 _GRADIENTS = frozenset({"grad", "grad="})
 _BACKWARDS = frozenset({"backward", "grad"})
 
+_before_audiences, _after_audiences = BEFORE_CALL.audiences, AFTER_CALL.audiences
 _is_tracing = C._is_tracing
 _names: dict[Any, str] = {}
 
 
 def _name(function: Any) -> str:
-    """What listeners call it; empty for a call that nobody needs to hear of."""
+    """What listeners call it; empty for a call that nobody needs to know of."""
     name: str = getattr(function, "__name__", "call")
     if name in ("__get__", "__set__"):
         field = getattr(function.__self__, "__name__", "") or getattr(function.__self__.fget, "__name__", "")
         if name == "__get__":
-            name = field if field in _ACTIVE_PROPERTIES else ""
+            name = field if field in _ALIASING_PROPERTIES else ""
         else:
-            name = f"{field}=" if field in _ACTIVE_PROPERTIES else ""
+            name = f"{field}=" if field in _ALIASING_PROPERTIES else ""
     if len(_names) > 10_000:  # something makes new functions as it goes
         _names.clear()
     name = name.partition(".")[0]
-    if name in _TIDY and not (getattr(function, "__module__", None) or "torch").startswith("torch"):
+    if name in _WRITES_ONLY_ITS_OWN_OUTPUTS and not _is_pytorchs(function):
         name = "call"  # someone else's function of that name
-    name = _names[function] = "" if name in _PASSIVE else name
+    name = _names[function] = "" if name in _METADATA_CALLS else name
     return name
 
 
-class Observer(TorchFunctionMode):
+def _is_pytorchs(function: Any) -> bool:
+    return (getattr(function, "__module__", None) or "torch").startswith("torch")
+
+
+class CallMode(TorchFunctionMode):
+    """The function mode that turns each of a thread's calls into events, and notes the nodes that the call made."""
+
     def __init__(self) -> None:
         self._untraced, self._own_modes = tracer.current().untraced, tracer.current().own_modes
 
@@ -78,11 +87,11 @@ class Observer(TorchFunctionMode):
             name = _names.get(func)
             if name is None:
                 name = _name(func)
-            call = _begin(func, name, args, kwargs, sys._getframe(CALLER)) if name else None
+            call = _call_of(func, name, args, kwargs, sys._getframe(CALLER)) if name else None
             if call is not None:
                 writes = (name[-1] == "_" or bool(kwargs)) and call.target is not None
-                if writes or name in before:
-                    _tell_before(call, writes)
+                if writes or name in _before_audiences:
+                    _emit_before_call(call, writes)
                 given = None if get_ident() == nodes.home else nodes.nodes_in((args, kwargs))
                 is_traced = name not in _MAY_GO_UNTRACED or writes or _needs_tracing(name, types, self._own_modes)
         except Exception as error:
@@ -105,7 +114,7 @@ class Observer(TorchFunctionMode):
                     result = call.result = func(*args, **kwargs)
         except Exception as error:
             if name in _BACKWARDS or not racing_saves.may_repeat(error, call.target, first):
-                events.broadcast("call_failed", call, error)
+                CALL_FAILED.emit(call, error)
                 raise
             result = call.result = racing_saves.call_again(func, args, kwargs, call.target)
         finally:
@@ -119,17 +128,17 @@ class Observer(TorchFunctionMode):
                     nodes.record_at_home(call, first, end)
                 else:
                     nodes.record_elsewhere(call, first, end, given)
-            if name in after:
-                tell(after[name], "after_call", call)
+            if name in _after_audiences:
+                AFTER_CALL.emit_to(_after_audiences[name], call)
             if records_with_read_listeners and not writes:
-                _tell_readers(call)
+                _emit_reads(call)
         except Exception as error:
             faults.report(error)
         return result
 
 
-def _begin(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Call | None:
-    """The call that is about to be made; None if nobody is to be told of it."""
+def _call_of(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Call | None:
+    """The call that is about to be made; None if it is not to be an event."""
     if name in _GRADIENTS and not records_with_read_listeners and owners[caller.f_code.co_filename] == LIBRARY:
         return None  # optimizers ask for every gradient several times a step
     if type(func) is FunctionType and len(args) + len(kwargs) < _arity(func):
@@ -139,13 +148,13 @@ def _begin(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], 
     return Call(name, args, kwargs, here(caller))
 
 
-def _tell_before(call: Call, writes: bool) -> None:
+def _emit_before_call(call: Call, writes: bool) -> None:
     if records_with_read_listeners and writes:
-        _tell_readers(call)
-    if call.name in before:
-        tell(before[call.name], "before_call", call)
-    if writes and ANY_WRITING_CALL in before:
-        tell(before[ANY_WRITING_CALL], "before_call", call)
+        _emit_reads(call)
+    if call.name in _before_audiences:
+        BEFORE_CALL.emit_to(_before_audiences[call.name], call)
+    if writes and ANY_WRITING_CALL in _before_audiences:
+        BEFORE_CALL.emit_to(_before_audiences[ANY_WRITING_CALL], call)
 
 
 def _needs_tracing(name: str, types: Any, own_modes: int) -> bool:
@@ -156,15 +165,15 @@ def _needs_tracing(name: str, types: Any, own_modes: int) -> bool:
         return True
     if is_in_forward_mode():
         return not own_modes or name not in MODE_SENSITIVE_TANGENTS or hooks.is_protecting()
-    return name not in _TIDY
+    return name not in _WRITES_ONLY_ITS_OWN_OUTPUTS
 
 
-def _tell_readers(call: Call) -> None:
+def _emit_reads(call: Call) -> None:
     with no_torch_function():
         for tensor in call.tensors():
             record = existing_record(tensor)
             if record is not None and record.read_listeners:
-                tell(record.read_listeners, "on_read", call, tensor, record)
+                ON_READ.emit_to(record.read_listeners, call, tensor, record)
 
 
 def _arity(function: FunctionType) -> int:
@@ -182,14 +191,14 @@ def _restore_arguments(function: FunctionType, positional: int, kwargs: dict[str
 
 
 def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Tell of a finished call that no mode sees."""
+    """Emit the events of a finished call that no mode sees."""
     try:
-        if (name in after or records_with_read_listeners) and threads.scopes():
+        if (name in _after_audiences or records_with_read_listeners) and threads.scopes():
             call = Call(name, args, kwargs, here())
             call.result = result
-            tell(after.get(name, ()), "after_call", call)
+            AFTER_CALL.emit_to(_after_audiences.get(name, ()), call)
             if records_with_read_listeners:
-                _tell_readers(call)
+                _emit_reads(call)
     except Exception as error:
         faults.report(error)
 
@@ -206,34 +215,36 @@ def _set_stack(modes: list[Any]) -> None:
 
 
 @never_compiled
-def start(*, below_others: bool = False) -> Observer | None:
-    """Hear this thread's calls; None if they are heard already. `below_others` lets the program's modes end first."""
-    if C._len_torch_function_stack() and any(isinstance(mode, Observer) for mode in stack()):
+def start(*, below_others: bool = False) -> CallMode | None:
+    """Trace this thread's calls; None if they are already. `below_others` lets the program's modes end first."""
+    if C._len_torch_function_stack() and any(isinstance(mode, CallMode) for mode in stack()):
         return None
-    observer = Observer()
+    own = CallMode()
     modes = stack()
     lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
-    at = modes[:1].count(lowest) if below_others else len(modes)
-    _set_stack([*modes[:at], observer, *modes[at:]])
-    return observer
+    at = len(modes)
+    if below_others:
+        at = 1 if modes and modes[0] is lowest else 0
+    _set_stack([*modes[:at], own, *modes[at:]])
+    return own
 
 
 @never_compiled
-def stop(observer: Observer) -> None:
-    _set_stack([mode for mode in stack() if mode is not observer])
+def stop(own: TorchFunctionMode) -> None:
+    _set_stack([mode for mode in stack() if mode is not own])
 
 
 class paused:
-    """A context in which this thread's calls are not heard. Other modes stay as they are."""
+    """A context in which this thread's calls are not traced. Other modes stay as they are."""
 
     __slots__ = ("_modes",)
 
     def __enter__(self) -> None:
         modes = self._modes = stack()
-        if len(modes) == 1 and isinstance(modes[0], Observer):  # as it usually is, twice in each optimizer step
+        if len(modes) == 1 and isinstance(modes[0], CallMode):  # as it usually is, twice in each optimizer step
             C._pop_torch_function_stack()
         elif modes:
-            _set_stack([mode for mode in modes if not isinstance(mode, Observer)])
+            _set_stack([mode for mode in modes if not isinstance(mode, CallMode)])
 
     def __exit__(self, *_: object) -> None:
         _set_stack(self._modes)

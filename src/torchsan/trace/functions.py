@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,22 +17,11 @@ from torch import is_grad_enabled
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from torchsan.trace import faults, hooks, racing_saves
+from torchsan.trace.hooks import Application
 from torchsan.trace.introspection import in_func_transform
 from torchsan.trace.private import C, never_compiled, uncompiled_wrapper
 
 Function = Callable[..., Any]
-
-
-class Application(ABC):
-    """Follows one call of a custom Function, from the moment that it is made."""
-
-    @abstractmethod
-    def stop(self) -> None:
-        """Forward has returned or raised."""
-
-    @abstractmethod
-    def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
-        """The ctx is complete. Autograd has yet to save its tensors, and to move the versions of the dirty ones."""
 
 
 class _ThreadState(threading.local):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,9 +32,6 @@ from torchsan.trace.private import (
     unobserved,
 )
 from torchsan.trace.storage_records import existing_record
-
-if TYPE_CHECKING:
-    from torchsan.trace.functions import Application
 
 VERSION_ERROR = "one of the variables needed for gradient computation has been modified by an inplace operation"
 
@@ -61,6 +58,18 @@ class Pair(NamedTuple):
             return Role.CUSTOM
         roles = {"_checkpoint_hook": Role.CHECKPOINT, "_recomputation_hook": Role.RECOMPUTATION}
         return roles.get(self.pack.__qualname__.partition(".")[0], Role.CUSTOM)
+
+
+class Application(ABC):
+    """Follows one call of a custom Function, from the moment that it is made."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Forward has returned or raised."""
+
+    @abstractmethod
+    def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
+        """The ctx is complete. Autograd has yet to save its tensors, and to move the versions of the dirty ones."""
 
 
 class Hooks(ABC):

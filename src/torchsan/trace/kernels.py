@@ -3,7 +3,7 @@
 Each operator that writes gets a Python kernel on a dispatch key that PyTorch leaves unused; all other operators fall
 through that key. The key is on only in threads that are being traced.
 
-A write must be told of after autograd has saved the operator's own inputs, since `h.mul_(h)` saves what it overwrites.
+A write must be emitted after autograd has saved the operator's own inputs, since `h.mul_(h)` saves what it overwrites.
 A key below autograd gives that for nothing. Where PyTorch has no such key to spare, the kernels lie above autograd, and
 hand the writes that autograd records to a dispatch mode that is on for that one operator.
 """
@@ -22,8 +22,8 @@ from torchsan.trace import faults
 from torchsan.trace.dispatch_mode import WriteMode, call_under
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
+from torchsan.trace.write_events import is_scratch
 from torchsan.trace.write_operators import WritingOperator, may_write
-from torchsan.trace.writes import is_scratch
 
 KEY_NAMES = ("Fake", "DeferredInit")
 """The keys to try, best first."""
@@ -111,7 +111,7 @@ class KernelTracer:
 
 
 class _Kernel:
-    """What is registered for one operator."""
+    """The Python kernel that is registered for one writing operator."""
 
     def __init__(self, schema: Any, untraced: Callable[[], Any]) -> None:
         self.full_name = f"{schema.name}.{schema.overload_name}".rstrip(".")

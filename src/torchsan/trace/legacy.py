@@ -1,4 +1,4 @@
-"""Hears of `torch.FloatTensor(...)`, its kin, and `Variable(...)`, which no mode sees.
+"""Traces `torch.FloatTensor(...)`, the other typed constructors, and `Variable(...)`, which no mode sees.
 
 `torch.FloatTensor` is a type that cannot be patched, and that programs also pass around and compare. So it is taken
 out of its module, whose `__getattr__` then gives the type itself, except to a user's line that is about to call it.
@@ -17,7 +17,7 @@ from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
 from torchsan.trace import calls, faults
-from torchsan.trace.events import listeners
+from torchsan.trace.bus import subscribers
 from torchsan.trace.private import CALLER, never_compiled
 from torchsan.trace.sites import USER, owners
 
@@ -25,7 +25,7 @@ _NAMES = [f"{each}Tensor" for each in ("Float", "Double", "Half", "BFloat16", "L
 
 
 class Lookups:
-    """The change to one module, `torch` or `torch.cuda`."""
+    """The patch that takes the typed constructors out of one module, `torch` or `torch.cuda`."""
 
     def __init__(self, module: ModuleType) -> None:
         self._module = module
@@ -50,8 +50,8 @@ class Lookups:
     def _look_up(self, name: str) -> Any:
         if name in self._taken:
             frame = sys._getframe(CALLER - 1).f_back
-            is_heard = listeners and frame and _is_about_to_call(frame.f_code, frame.f_lasti, name)
-            return partial(_construct, self._taken[name]) if is_heard else self._taken[name]
+            is_traced = subscribers and frame and _is_about_to_call(frame.f_code, frame.f_lasti, name)
+            return partial(_construct, self._taken[name]) if is_traced else self._taken[name]
         if "__getattr__" in self._taken:
             return self._taken["__getattr__"](name)
         raise AttributeError(f"module {self._module.__name__!r} has no attribute {name!r}")

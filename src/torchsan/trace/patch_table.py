@@ -9,11 +9,11 @@ from torch.optim import Optimizer
 
 from torchsan.trace import (
     dispatch_handlers,
-    events,
     functions,
     hook_stack,
     hooks,
     legacy,
+    listeners,
     storage_patches,
     thread_pools,
     threads,
@@ -254,7 +254,7 @@ TABLE = (
         training.constructing_module,
         "`fix` edits the line that built a layer",
         _unwatched("fix cannot edit a layer's `inplace=True`"),
-        when=lambda: "Module" in events.after,
+        when=lambda: "Module" in listeners.AFTER_CALL.audiences,
     ),
     # Optimizers
     Patch(

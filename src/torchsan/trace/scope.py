@@ -5,24 +5,25 @@ from __future__ import annotations
 import threading
 from contextlib import ExitStack
 
-from torchsan.trace import calls, events, hooks, nodes, threads, tracer
-from torchsan.trace.events import thread
+from torchsan.trace import bus, calls, hooks, nodes, threads, tracer
 from torchsan.trace.hooks import MakeHooks
 from torchsan.trace.patch_table import patches
+from torchsan.trace.threads import this_thread
 
 
 class Scope:
-    """Writes are always heard; saves given a `make_hooks`, which gets the hooks now on top; calls if asked."""
+    """Traces writes from `open` to `close`. It also traces saves if it has `make_hooks`, and calls if asked to."""
 
     def __init__(self, make_hooks: MakeHooks | None = None, *, traces_calls: bool = False) -> None:
         self._make_hooks, self.traces_calls = make_hooks, traces_calls
+        self.traces_saves = make_hooks is not None
         self._threads: dict[int, ExitStack] = {}
         self.is_open = False
 
     def open(self) -> None:
         tracer.current().register_new()
         patches.acquire()
-        if self.traces_calls and not events.listeners:
+        if self.traces_calls and not bus.subscribers:
             nodes.make_home()
         self.is_open = True
         try:
@@ -38,27 +39,27 @@ class Scope:
             patches.release()
 
     def enter_thread(self) -> None:
-        if self in thread.scopes:
+        if self in this_thread.scopes:
             return
         undo = self._threads[threading.get_ident()] = ExitStack()
-        if not thread.scopes:
-            thread.was_on = tracer.current().is_on()
-            if not thread.was_on:
+        if not this_thread.scopes:
+            this_thread.was_traced = tracer.current().is_on()
+            if not this_thread.was_traced:
                 tracer.current().start()
-        thread.scopes += (self,)
+        this_thread.scopes += (self,)
         undo.callback(self._detach)
         if self._make_hooks:
             hooks.add(self._make_hooks)
             undo.callback(hooks.remove, self._make_hooks)
         if self.traces_calls:
-            thread.observer = calls.start() or thread.observer
-        elif self._make_hooks and thread.observer is None and threads.others_may_compute():
+            this_thread.call_mode = calls.start() or this_thread.call_mode
+        elif self._make_hooks and this_thread.call_mode is None and threads.others_may_compute():
             _expect_racing_saves()
 
     def before_other_thread(self, *, may_compute: bool) -> None:
         """This thread is starting another, or giving it work."""
         nodes.publish_position()
-        if may_compute and thread.observer is None and any(scope._make_hooks for scope in thread.scopes):
+        if may_compute and this_thread.call_mode is None and any(scope.traces_saves for scope in this_thread.scopes):
             _expect_racing_saves()
 
     def keep_patches(self, until: ExitStack) -> None:
@@ -70,20 +71,20 @@ class Scope:
         self._threads.pop(threading.get_ident(), ExitStack()).close()
 
     def _detach(self) -> None:
-        thread.scopes = tuple(scope for scope in thread.scopes if scope is not self)
-        if thread.observer and not _needs_calls():
-            calls.stop(thread.observer)
-            thread.observer = None
-        if not thread.scopes and not thread.was_on:
+        this_thread.scopes = tuple(scope for scope in this_thread.scopes if scope is not self)
+        if this_thread.call_mode and not _needs_calls():
+            calls.stop(this_thread.call_mode)
+            this_thread.call_mode = None
+        if not this_thread.scopes and not this_thread.was_traced:
             tracer.current().stop()
 
 
 def _needs_calls() -> bool:
-    if any(scope.traces_calls for scope in thread.scopes):
+    if any(scope.traces_calls for scope in this_thread.scopes):
         return True
-    return any(scope._make_hooks for scope in thread.scopes) and threads.others_may_compute()
+    return any(scope.traces_saves for scope in this_thread.scopes) and threads.others_may_compute()
 
 
 def _expect_racing_saves() -> None:
     """Only the function mode can repeat a call that another thread's write has made fail; see `racing_saves.py`."""
-    thread.observer = calls.start(below_others=True)
+    this_thread.call_mode = calls.start(below_others=True)

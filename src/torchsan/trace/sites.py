@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -76,18 +76,12 @@ class CallSite(NamedTuple):
 
 
 class _Owners(dict[str, int]):
-    def __init__(self) -> None:
-        self.on_user_file: list[Callable[[str], None]] = []
-
     def __missing__(self, filename: str) -> int:
         if filename in _CONDUITS or filename.startswith(OUR_FOLDER):
             owner = CONDUIT
         else:
             owner = USER if is_user_code(filename) else LIBRARY
         self[filename] = owner
-        if owner == USER:
-            for callback in self.on_user_file:
-                callback(filename)
         return owner
 
 

@@ -16,8 +16,8 @@ from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, events, faults, functions, tracer
-from torchsan.trace.events import Call
+from torchsan.trace import calls, faults, functions, listeners, tracer
+from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.private import (
     CALLER,
@@ -36,12 +36,13 @@ from torchsan.trace.storage_records import (
     bytes_of,
     existing_record,
     is_weight,
+    link_versions,
     mark_as_pytorchs,
     record_of,
     record_of_storage,
-    tie,
 )
-from torchsan.trace.writes import Write, announce, concerned, conclude
+from torchsan.trace.write_events import emit_after_write, emit_before_write, watched_parts
+from torchsan.trace.writes import Write
 
 Function = Callable[..., Any]
 
@@ -55,8 +56,7 @@ def _export(tensor: object, to: str = OTHER_LIBRARY) -> None:
         record = record_of(tensor) if isinstance(tensor, Tensor) else None
         if record is not None:
             record.exported_at, record.exported_to = here(), to
-            if (guard := record.guard()) is not None:
-                guard.before_export()
+            listeners.GUARD_BEFORE_EXPORT.emit(record)
 
 
 def exporting(original: Function) -> Function:
@@ -80,7 +80,7 @@ def _exported(tensor: object, result: Any) -> Any:
     _export(tensor, NUMPY if is_array else OTHER_LIBRARY)
     call = Call("export", (tensor,), {}, here())
     call.result = result
-    events.broadcast("after_export", call)
+    listeners.AFTER_EXPORT.emit(call)
     return call.result
 
 
@@ -151,15 +151,13 @@ def _storage_pointer_taken(storage: UntypedStorage, caller: FrameType) -> None:
 
 
 def _give_address(record: StorageRecord, caller: FrameType, *, may_keep: bool) -> None:
-    guard = record.guard()
-    if guard is None and not may_keep:
+    if record.guard() is None and not may_keep:
         return
     if any(frame.f_code.co_filename.startswith(_INDUCTOR) for frame in islice(frames(caller), 8)):
         return  # compiled code has declared its writes already
     record.pointer_taken_at = here(caller)
     record.has_kept_pointer |= may_keep
-    if guard is not None:
-        guard.before_export()
+    listeners.GUARD_BEFORE_EXPORT.emit(record)
 
 
 @lru_cache(maxsize=4096)
@@ -181,30 +179,30 @@ def constructing_storage(original: Function) -> Function:
 
 @never_compiled
 @faults.contained
-def _announce(operation: str, tensors: Any, *, is_compiled: bool = False) -> list[Write]:
+def _begin_writes(operation: str, tensors: Any, *, is_compiled: bool = False) -> list[Write]:
     with no_torch_function():
-        writes = [Write(operation, *each) for tensor in events.tensors_in(tensors) for each in concerned(tensor)]
+        writes = [Write(operation, *each) for tensor in tensors_in(tensors) for each in watched_parts(tensor)]
         for write in writes:
             write.is_compiled = write.moves_version = is_compiled
-            announce(write)
+            emit_before_write(write)
     return writes
 
 
 @never_compiled
 @faults.contained
-def _conclude(writes: list[Write]) -> None:
+def _end_writes(writes: list[Write]) -> None:
     with no_torch_function():
         for write in writes:
-            conclude(write, version_moves_later=False)
+            emit_after_write(write, version_moves_later=False)
 
 
 def mapping(original: Function) -> Function:
     def map_elements(self: Tensor, *args: Any) -> Any:
         if is_dynamo_compiling():
             return original(self, *args)
-        writes = _announce(original.__name__, self)
+        writes = _begin_writes(original.__name__, self)
         result = original(self, *args)
-        _conclude(writes or [])
+        _end_writes(writes or [])
         return result
 
     return map_elements
@@ -221,9 +219,9 @@ def incrementing(original: Function) -> Function:
         if caller is None or "runtime_wrapper" not in caller.f_code.co_filename + caller.f_code.co_name:
             return original(tensors)  # type: ignore[no-any-return]
         tensors = tuple(tensors)
-        writes = _announce("compiled code", tensors, is_compiled=True)
+        writes = _begin_writes("compiled code", tensors, is_compiled=True)
         original(tensors)
-        _conclude(writes or [])
+        _end_writes(writes or [])
         return None
 
     return increment_version
@@ -233,36 +231,36 @@ def marking(original: Function) -> Function:
     def mark_dirty(self: Any, *tensors: Tensor) -> None:
         original(self, *tensors)
         if not is_dynamo_compiling():
-            _tell_dirty(tensors)
+            _emit_marked_dirty(tensors)
 
     return mark_dirty
 
 
 @never_compiled
 @faults.contained
-def _tell_dirty(tensors: Any) -> None:
+def _emit_marked_dirty(tensors: Any) -> None:
     functions.note_dirty()
     with no_torch_function():
-        for tensor in events.tensors_in(tensors):
+        for tensor in tensors_in(tensors):
             record = existing_record(tensor)
             for each in list(record.shares_version_with or [record]) if record else ():
-                if (guard := each.guard()) is not None:
-                    guard.marked_dirty(tensor)
+                listeners.GUARD_MARKED_DIRTY.emit(each, tensor)
 
 
 @faults.contained
-def _announce_rebinding(tensor: Tensor, value: Tensor) -> None:
+def _before_data_assignment(tensor: Tensor, value: Tensor) -> None:
     with no_torch_function():
         old, new = record_of(tensor), record_of(value)
         if old is None or (new is old and ViewSpec.of(value) == ViewSpec.of(tensor)):
             return  # as when a module is moved to where it is
-        events.broadcast("before_data_assignment", tensor)
-        if (guard := old.guard()) is not None:
-            guard.before_rebinding(tensor, value)
-        tie(old, new)
+        listeners.BEFORE_DATA_ASSIGNMENT.emit(tensor)
+        listeners.GUARD_BEFORE_REBINDING.emit(old, tensor, value)
+        link_versions(old, new)
 
 
 class _Data(property):
+    """Stands for `Tensor.data`. It has the name by which a function mode knows the original."""
+
     __name__ = "data"
 
 
@@ -270,7 +268,7 @@ def rebinding(original: Any) -> property:
     @never_compiled
     def rebind(self: Tensor, value: Tensor) -> None:
         if not is_dynamo_compiling() and isinstance(value, Tensor):
-            _announce_rebinding(self, value)
+            _before_data_assignment(self, value)
         original.__set__(self, value)
 
     return _Data(original.__get__, rebind, doc=original.__doc__)
@@ -282,8 +280,8 @@ def resizing(original: Function) -> Function:
         if not is_dynamo_compiling():
             with faults.caught():
                 record = record_of_storage(self)
-                if record is not None and size < self.nbytes() and (guard := record.guard()) is not None:
-                    guard.before_release()
+                if record is not None and size < self.nbytes():
+                    listeners.GUARD_BEFORE_RELEASE.emit(record)
         return original(self, size)
 
     return resize_
@@ -307,8 +305,7 @@ def _shared(storage: UntypedStorage) -> None:
         record = record_of(bytes_of(storage))
     if record is not None and record.shared_at is None:
         record.shared_at = here()
-        if (guard := record.guard()) is not None:
-            guard.before_export()
+        listeners.GUARD_BEFORE_EXPORT.emit(record)
 
 
 def slicing(original: Function) -> Function:

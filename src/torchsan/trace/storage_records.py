@@ -1,23 +1,20 @@
-"""What is known about one storage. The record hangs on the storage, so it lives exactly as long."""
+"""What is known about one storage. The record is an attribute of the storage, so it lives exactly as long."""
 
 from __future__ import annotations
 
 import sys
 import weakref
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from torchsan.regions.region import Region
+from torchsan.trace.bus import StorageScope, Subscriber
 from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import negated, root_of
-
-if TYPE_CHECKING:
-    from torchsan.trace.events import Listener
-    from torchsan.trace.sites import CallSite
-    from torchsan.trace.writes import Write
+from torchsan.trace.sites import CallSite
 
 _RECORD = "_torchsan"
 _IS_PYTORCHS = "_torchsan_is_pytorchs"
@@ -25,23 +22,9 @@ NUMPY, OTHER_LIBRARY, OTHER_PROCESS = "NumPy", "another library", "another proce
 _storage_address = torch._C.StorageBase.data_ptr  # type: ignore[attr-defined]
 
 
-class Guard(Protocol):
-    """Keeps the saved values of one storage, and so hears of everything that could lose them, beforehand."""
+class StorageRecord(StorageScope):
+    """What torchsan knows about one storage, whichever tensors view it, and who has subscribed to it."""
 
-    def before_write(self, write: Write) -> None: ...
-    def after_write(self, write: Write, version_moves: int) -> None: ...
-    def before_export(self) -> None: ...
-    def before_release(self) -> None: ...
-    def before_rebinding(self, tensor: Tensor, new: Tensor | None) -> None: ...
-    def version_moved(self, tensor: Tensor, moves: int) -> None: ...
-    def marked_dirty(self, tensor: Tensor) -> None: ...
-
-
-def _nothing() -> None:
-    return None
-
-
-class StorageRecord:
     writes = 0
     """How many writes have been seen."""
     exported_at: CallSite | None = None
@@ -55,19 +38,14 @@ class StorageRecord:
     """Whether such code may also write after a later save."""
     is_restored = False
     """Whether `protect` has made it, to hold values as they were saved."""
-    guard: Any = staticmethod(_nothing)
-    """A weak reference to its `Guard`."""
-    read_listeners: tuple[Listener, ...] = ()
-    """Who wants to hear of reads."""
     shares_version_with: weakref.WeakSet[StorageRecord] | None = None
     """Storages, this one among them, that a tensor has moved between. It took its version counter along."""
 
     def __init__(self, storage: UntypedStorage) -> None:
         self._storage = weakref.ref(storage)
-        self.write_listeners: dict[Listener, Any] = {}
-        """Whoever keeps a note here hears of writes."""
-        self.listener_state: dict[Listener, Any] = {}
-        """Notes that need no such news."""
+        self.write_listeners = {}
+        self.listener_state: dict[Subscriber, Any] = {}
+        """State that listeners keep on this storage, without being told of writes."""
 
     def storage(self) -> UntypedStorage | None:
         storage = self._storage()
@@ -90,15 +68,13 @@ def _idle_references() -> int:
     return record._storage_references()
 
 
-def tie(old: StorageRecord | None, new: StorageRecord | None) -> None:
+def link_versions(old: StorageRecord | None, new: StorageRecord | None) -> None:
+    """Note that a tensor has moved from one storage to the other, and has taken its version counter along."""
     if old is not None and new is not None and old is not new:
-        shares_version_with, others = sorted(
-            (old.shares_version_with or weakref.WeakSet([old]), new.shares_version_with or weakref.WeakSet([new])),
-            key=len,
-        )[::-1]
-        for record in (*others, old, new):
-            shares_version_with.add(record)
-            record.shares_version_with = shares_version_with
+        smaller, larger = sorted((each.shares_version_with or weakref.WeakSet([each]) for each in (old, new)), key=len)
+        for record in (*smaller, old, new):
+            larger.add(record)
+            record.shares_version_with = larger
 
 
 def existing_record(tensor: Tensor) -> StorageRecord | None:

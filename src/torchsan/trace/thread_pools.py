@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torchsan.trace import faults, threads
-from torchsan.trace.events import thread
-
-if TYPE_CHECKING:
-    from torchsan.trace.scope import Scope
+from torchsan.trace.threads import InheritableScope, this_thread
 
 Function = Callable[..., Any]
 
 
 class _Task:
-    def __init__(self, function: Function, scopes: list[Scope]) -> None:
+    """A function for a pool to run, inside the scopes of the code that submitted it."""
+
+    def __init__(self, function: Function, scopes: list[InheritableScope]) -> None:
         self._function, self._scopes = function, scopes
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -25,7 +24,7 @@ class _Task:
         try:
             with faults.caught(faults.report_or_raise):
                 for scope in self._scopes:
-                    if scope.is_open and scope not in thread.scopes:
+                    if scope.is_open and scope not in this_thread.scopes:
                         scope.keep_patches(entered)
                         entered.callback(scope.leave_thread)
                         scope.enter_thread()

@@ -13,17 +13,27 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from torch.nn.parallel import parallel_apply
+from torch.overrides import TorchFunctionMode
 
 from torchsan.source.ownership import is_user_code
 from torchsan.trace import faults
-from torchsan.trace.events import thread
 from torchsan.trace.private import is_in_backward
 
-if TYPE_CHECKING:
-    from torchsan.trace.scope import Scope
+
+class InheritableScope(Protocol):
+    """A `scope.Scope`, as the threads that take it over from another need to know it."""
+
+    is_open: bool
+    traces_calls: bool
+    traces_saves: bool
+
+    def before_other_thread(self, *, may_compute: bool) -> None: ...
+    def keep_patches(self, until: ExitStack) -> None: ...
+    def enter_thread(self) -> None: ...
+    def leave_thread(self) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +41,7 @@ class Caller:
     """A thread that waits, in `backward` or in `parallel_apply`, while others do its work."""
 
     frame: FrameType
-    scopes: tuple[Scope, ...]
+    scopes: tuple[InheritableScope, ...]
     is_outermost: bool = True
     ident: int = field(default_factory=threading.get_ident)
     hooks: list[Any] = field(default_factory=list)
@@ -41,11 +51,17 @@ class Caller:
 
 
 class _ThreadState(threading.local):
+    """How this thread is being traced."""
+
+    scopes: tuple[InheritableScope, ...] = ()
+    call_mode: TorchFunctionMode | None = None
+    was_traced = False
+    """Whether writes were traced before the first scope, as they are on the autograd engine's threads."""
     callers: tuple[Caller, ...] = ()
     """Set in DataParallel's threads."""
 
 
-_state = _ThreadState()
+this_thread = _ThreadState()
 _pytorchs: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 in_backward: list[Caller] = []
 """The backward calls under way, oldest first."""
@@ -69,14 +85,15 @@ def engine_callers() -> list[Caller]:
 
 def callers() -> list[Caller]:
     """The threads that wait for this one, nearest first."""
-    return list(_state.callers) or engine_callers()
+    return list(this_thread.callers) or engine_callers()
 
 
-def scopes() -> tuple[Scope, ...]:
+def scopes() -> tuple[InheritableScope, ...]:
     """The scopes that this thread's work belongs to."""
     if not in_backward:
-        return thread.scopes
-    return tuple(dict.fromkeys([scope for each in engine_callers()[:1] for scope in each.scopes] + [*thread.scopes]))
+        return this_thread.scopes
+    inherited = [scope for caller in engine_callers()[:1] for scope in caller.scopes]
+    return tuple(dict.fromkeys([*inherited, *this_thread.scopes]))
 
 
 def others_may_compute() -> bool:
@@ -120,7 +137,7 @@ def starting(original: Callable[[threading.Thread], None]) -> Callable[[threadin
     return start
 
 
-def _inherit(new: Any, inherited: list[Scope], lasting: ExitStack, starter: FrameType) -> None:
+def _inherit(new: Any, inherited: list[InheritableScope], lasting: ExitStack, starter: FrameType) -> None:
     """Have the thread enter these scopes before it runs, and close `lasting` at its end."""
     if is_pytorchs_request():
         _pytorchs.add(new)
@@ -133,8 +150,8 @@ def _inherit(new: Any, inherited: list[Scope], lasting: ExitStack, starter: Fram
 
     def bootstrap() -> None:
         del new._bootstrap_inner
-        _state.callers = waiting
-        lasting.callback(vars(_state).clear)
+        this_thread.callers = waiting
+        lasting.callback(vars(this_thread).clear)
         try:
             with faults.caught():  # or `start` would wait for ever
                 for scope in inherited:

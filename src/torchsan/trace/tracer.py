@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import torch
 
 from torchsan.trace.dispatch_mode import PortableTracer
-from torchsan.trace.events import Listener
 from torchsan.trace.kernels import KEY_NAMES, KernelTracer
+from torchsan.trace.listeners import Listener
 from torchsan.trace.private import never_compiled, sequence_number, unobserved, version_of
 from torchsan.trace.storage_records import record_of
 from torchsan.trace.support import TracerSettingError, UnsupportedTorch
@@ -23,7 +23,7 @@ VARIABLE = "TORCHSAN_TRACER"
 
 
 class WriteTracer(Protocol):
-    """Passes each write of the threads that it is on in to `writes.announce`, after autograd's saves for it."""
+    """Hands each write to `WritingOperator.run` before it happens, but after autograd's saves for that operator."""
 
     name: str
     method: str
@@ -96,7 +96,7 @@ def _first_that_works(candidates: list[Callable[[], WriteTracer]]) -> WriteTrace
 
 
 class _Probe(Listener):
-    """Notes what a tensor holds when a write to it is announced, and whether autograd has made its node by then."""
+    """Notes what a tensor holds when its `before_write` event comes, and whether autograd has made its node by then."""
 
     def __init__(self) -> None:
         self.seen: list[tuple[list[float], bool]] = []

@@ -12,12 +12,13 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from torchsan.trace import calls, events, faults, hook_stack, node_names, nodes, threads, tracer
+from torchsan.trace import bus, calls, events, faults, hook_stack, listeners, node_names, nodes, threads, tracer
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.locking import lock
 from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
 from torchsan.trace.sites import CallSite, here
 from torchsan.trace.storage_records import existing_record
+from torchsan.trace.threads import this_thread
 
 Function = Callable[..., Any]
 
@@ -25,7 +26,7 @@ SWITCHED_OFF = "a mode that began before the block ended inside it, which switch
 
 
 class LiveSaveToken:
-    """Held by each live save. While there is none, an optimizer's many writes need not be heard one by one."""
+    """Held by each live save. While there is none, an optimizer's many writes need not be traced one by one."""
 
 
 _live_save_token: Callable[[], LiveSaveToken | None] = weakref.ref(LiveSaveToken())
@@ -55,14 +56,14 @@ def backward(original: Function) -> Function:
 
 
 class _BackwardPass:
-    """What surrounds one run of the autograd engine."""
+    """A context around one run of the autograd engine. It emits that run's events, and traces the calls inside."""
 
     @never_compiled
     def __init__(self, roots: Any, args: tuple[Any, ...], frame: FrameType) -> None:
         self._roots, self._args, self._frame = tuple(roots), args, frame
         self._caller: threads.Caller | None = None
         self._backward: Backward | None = None
-        self._observer: calls.Observer | None = None
+        self._call_mode: calls.CallMode | None = None
         self._call = thread.call
         self.result: Any = None
 
@@ -90,10 +91,10 @@ class _BackwardPass:
     def _begin(self) -> None:
         caller = threads.Caller(self._frame, threads.scopes(), not is_in_backward(), hooks=hook_stack.listed())
         self._caller = caller
-        if caller.is_outermost and thread.scopes and faults.precautions and _is_switched_off():
+        if caller.is_outermost and this_thread.scopes and faults.precautions and _is_switched_off():
             for precaution in tuple(faults.precautions):
                 precaution(SWITCHED_OFF)
-        if events.listeners and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
+        if bus.subscribers and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
             first_new_node = nodes.begin_backward(is_outermost=caller.is_outermost)
             self._backward = Backward(
@@ -101,11 +102,11 @@ class _BackwardPass:
             )
             if creates_graph:
                 caller.older_nodes = self._graph_on_devices()
-            events.broadcast("before_backward", self._backward)
+            listeners.BEFORE_BACKWARD.emit(self._backward)
             thread.call = None
             events.backwards.append(self._backward)
             # Handing this call to the function mode has taken the mode off.
-            self._observer = calls.start() if any(scope.traces_calls for scope in caller.scopes) else None
+            self._call_mode = calls.start() if any(scope.traces_calls for scope in caller.scopes) else None
 
     def _end(self, caller: threads.Caller, error: BaseException | None) -> None:
         backward = self._backward
@@ -113,16 +114,16 @@ class _BackwardPass:
             return
         try:
             if isinstance(error, Exception):
-                events.broadcast("backward_failed", backward, error)
+                listeners.BACKWARD_FAILED.emit(backward, error)
         finally:
             thread.call = self._call
             events.backwards[:] = [each for each in events.backwards if each is not backward]
-            if self._observer:
-                calls.stop(self._observer)
+            if self._call_mode:
+                calls.stop(self._call_mode)
         if error is None:
             if caller.older_nodes:
                 self._number_new_nodes(caller.older_nodes, backward.site)
-            events.broadcast("after_backward", backward)
+            listeners.AFTER_BACKWARD.emit(backward)
 
     def _graph_on_devices(self) -> set[nodes.Node]:
         """The graph that backward will walk, unless it ends on the CPU, where this thread does the work itself."""
@@ -144,7 +145,7 @@ def _is_switched_off() -> bool:
 
 def updating(original: Function) -> Function:
     def update(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _live_save_token() is not None or events.hearing["before_any_write"]:
+        if is_dynamo_compiling() or _live_save_token() is not None or listeners.BEFORE_ANY_WRITE.audience:
             return original(*args, **kwargs)
         if torch.is_grad_enabled():  # a differentiable step makes saves of its own
             return original(*args, **kwargs)
@@ -156,7 +157,7 @@ def updating(original: Function) -> Function:
 
 def gathering(original: Function) -> Function:
     def gather(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or thread.observer is None:
+        if is_dynamo_compiling() or this_thread.call_mode is None:
             return original(*args, **kwargs)
         with calls.paused():  # it asks each parameter several questions, and reads no element
             return original(*args, **kwargs)
@@ -169,7 +170,7 @@ def clearing(original: Function) -> Function:
 
     def zero_grad(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         only_drops = (*args, kwargs.get("set_to_none", True))[0]
-        if is_dynamo_compiling() or thread.observer is None or events.records_with_read_listeners or not only_drops:
+        if is_dynamo_compiling() or this_thread.call_mode is None or bus.records_with_read_listeners or not only_drops:
             return original(self, *args, **kwargs)
         with calls.paused():
             return original(self, *args, **kwargs)
@@ -212,7 +213,7 @@ def stepping(original: Function) -> Function:
 @never_compiled
 @faults.contained
 def _stepped(optimizer: Optimizer) -> None:
-    if not events.hearing["after_step"] or not threads.scopes():
+    if not listeners.AFTER_STEP.audience or not threads.scopes():
         return
     step = Step(here(), type(optimizer).__name__)
     with no_torch_function():
@@ -221,5 +222,5 @@ def _stepped(optimizer: Optimizer) -> None:
                 (step.idle if weight.grad is None else step.updated).append(weight)
         for weight in step.updated:
             if (record := existing_record(weight)) is not None:
-                record.writes += 1  # which may have gone unheard
-    events.broadcast("after_step", step)
+                record.writes += 1  # which may have gone untraced
+    listeners.AFTER_STEP.emit(step)

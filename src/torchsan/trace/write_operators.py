@@ -1,4 +1,4 @@
-"""Which arguments an operator writes to, and how those writes are made known. Both tracers use this."""
+"""Which arguments an operator writes to, and how each becomes a `Write`. Both tracers end here."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.trace import events, faults
+from torchsan.trace import faults, listeners
 from torchsan.trace.events import tensors_in
-from torchsan.trace.storage_records import record_of, tie
-from torchsan.trace.writes import FLATTENING, Write, announce, concerned, conclude
+from torchsan.trace.storage_records import link_versions, record_of
+from torchsan.trace.write_events import emit_after_write, emit_before_write, watched_parts
+from torchsan.trace.writes import FLATTENING, Write
 
 _STATISTICS = ("running_mean", "running_var")
 # Operators that keep state in an argument, most of them without saying so in their schemas.
@@ -78,9 +79,9 @@ class WritingOperator:
     def run(
         self, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, is_below_autograd: bool
     ) -> Any:
-        """Make the call, and tell of its writes before and after it. Function modes must be off."""
+        """Make the call, and emit the events of its writes before and after it. Function modes must be off."""
         try:
-            writes = self._announce(args, kwargs, is_below_autograd)
+            writes = self._begin_writes(args, kwargs, is_below_autograd)
             moving = [(each, record_of(each)) for each in tensors_in(args[0])] if self._moves_targets else ()
         except Exception as error:
             faults.report_untraced(error)
@@ -89,26 +90,26 @@ class WritingOperator:
         try:
             for write in writes:
                 moves_later = self.moves_version and not write.is_bookkeeping and not write.moved_version_first
-                conclude(write, is_below_autograd and moves_later)
+                emit_after_write(write, is_below_autograd and moves_later)
             for tensor, left in moving:
                 if left is not None:
-                    tie(left, record_of(tensor))
-                    events.broadcast("after_storage_swap", tensor, left)
+                    link_versions(left, record_of(tensor))
+                    listeners.AFTER_STORAGE_SWAP.emit(tensor, left)
         except Exception as error:
             faults.report_untraced(error)
         return result
 
-    def _announce(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_below_autograd: bool) -> list[Write]:
+    def _begin_writes(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_below_autograd: bool) -> list[Write]:
         writes = []
         for at, name, is_out in self.targets:
             if name in self._bookkeeping and not self._is_training(name, args, kwargs):
                 continue
             value = args[at] if at < len(args) else kwargs.get(name)
             for tensor in (value,) if isinstance(value, Tensor) else tensors_in(value):
-                for target, record in concerned(tensor):
+                for target, record in watched_parts(tensor):
                     write = Write(self.name, target, record, args, kwargs)
                     self._describe(write, name, is_out, is_below_autograd)
-                    announce(write)
+                    emit_before_write(write)
                     writes.append(write)
         return writes
 
@@ -129,11 +130,10 @@ class WritingOperator:
             given = write.args, write.kwargs
             write.is_bookkeeping = True
             write.fills_own_save = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(given))
-        guard = write.record.guard()
-        if guard is not None and self.name in _REBINDING:
-            guard.before_rebinding(write.target, None)
-        elif guard is not None and self.name == "resize_storage_bytes_":
-            guard.before_release()
+        if self.name in _REBINDING:
+            listeners.GUARD_BEFORE_REBINDING.emit(write.record, write.target, None)
+        elif self.name == "resize_storage_bytes_":
+            listeners.GUARD_BEFORE_RELEASE.emit(write.record)
 
 
 def _is_written(argument: Any) -> bool:

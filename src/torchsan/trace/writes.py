@@ -1,4 +1,4 @@
-"""A write that is about to happen, and how it is made known."""
+"""A write that is about to happen, and the elements that it will change."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from torch import Tensor
 
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
-from torchsan.trace import events
+from torchsan.trace import bus
 from torchsan.trace.devices import journal_syncs
-from torchsan.trace.private import is_untouched, unobserved, version_of
+from torchsan.trace.private import unobserved, version_of
 from torchsan.trace.selection import INDEXED_WRITES, Selection, selection_of
 from torchsan.trace.sites import CallSite, here
-from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record, is_strided, parts_of, record_of
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record, is_strided
 
 LARGEST_MASK = 2**28
 FLATTENING = "_cudnn_rnn_flatten_weight"
@@ -24,6 +24,8 @@ FLATTENING = "_cudnn_rnn_flatten_weight"
 
 
 class Write:
+    """One operator's write to one plain tensor. Listeners get it while the tensor still holds its old values."""
+
     is_out = False
     """The target is an `out=` argument, which the operator resizes if its shape is wrong."""
     only_reshapes = False
@@ -36,7 +38,7 @@ class Write:
     moves_version = False
     moved_version_first = False
     pending: Any = None
-    """The guard's own notes, from before the write to after it."""
+    """The guard's own state, from before the write to after it."""
 
     def __init__(
         self,
@@ -105,7 +107,7 @@ class Write:
     def may_sync(self) -> bool:
         """Whether a report may wait for the device to learn more of this write. `protect` alone never needs to."""
         target = self.target
-        return target.is_cpu or (bool(events.listeners) and journal_syncs.allows(target.device, self.site.instruction))
+        return target.is_cpu or (bool(bus.subscribers) and journal_syncs.allows(target.device, self.site.instruction))
 
     def touches(self, region: Region, *, at_any_price: bool = False) -> bool:
         """Whether an element of `region`, in the same storage, is written. When in doubt, it is."""
@@ -141,53 +143,3 @@ def mark(mask: Tensor, region: Region, selection: Selection | None) -> None:
         selection.mark(view)
     else:
         view.fill_(True)
-
-
-def is_scratch(tensor: Tensor) -> bool:
-    """Whether a write to it surely concerns nobody."""
-    return is_untouched(tensor) and not events.hearing["before_any_write"]
-
-
-def concerned(tensor: Tensor) -> list[tuple[Tensor, StorageRecord]]:
-    """The plain tensors that a write to this one changes, as far as anyone cares. This runs for every write."""
-    if is_scratch(tensor):
-        return []
-    record = existing_record(tensor)
-    if record is not None and is_strided(tensor):
-        if (
-            record.write_listeners
-            or record.shares_version_with
-            or record.guard() is not None
-            or events.hearing["before_any_write"]
-        ):
-            return [(tensor, record)]
-        record.writes += 1
-        return []
-    if type(tensor) is Tensor and record is None and tensor.layout is torch.strided:
-        parts = [tensor] if events.hearing["before_any_write"] else []
-    else:
-        with unobserved():
-            parts = parts_of(tensor)
-    find = record_of if events.hearing["before_any_write"] else existing_record
-    return [(part, record) for part in parts if (record := find(part)) is not None]
-
-
-def announce(write: Write) -> None:
-    record = write.record
-    events.broadcast("before_any_write", write)
-    if (guard := record.guard()) is not None:
-        guard.before_write(write)
-    if not write.only_reshapes:
-        record.writes += 1
-        if record.write_listeners:
-            events.tell(tuple(record.write_listeners), "before_write", write)
-
-
-def conclude(write: Write, version_moves_later: bool) -> None:
-    record = write.record
-    moves = version_of(write.target) - write.version + version_moves_later
-    if (guard := record.guard()) is not None:
-        guard.after_write(write, moves)
-    for other in list(record.shares_version_with or ()):
-        if other is not record and (guard := other.guard()) is not None:
-            guard.version_moved(write.target, moves + write.moved_version_first)

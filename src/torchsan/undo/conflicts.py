@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from torchsan.trace import events
+from torchsan.trace.bus import Broadcast, Subscriber
 from torchsan.trace.private import operation_of, running_node
 from torchsan.trace.sites import CallSite, here
 from torchsan.undo.save import Cause, Save
@@ -17,6 +17,8 @@ CHECKPOINT = "checkpoint"
 
 @dataclass(slots=True)
 class Conflict:
+    """A saved tensor that changed before backward used it, with the write to blame and what follows from it."""
+
     save: Save
     cause: Cause | None
     """The first write to the saved elements, if one was seen. With neither `error` nor `changed`, it was restored."""
@@ -59,9 +61,11 @@ def cures(kept_in: str) -> list[str]:
 
 _OPERATORS = {"getitem": "indexing", "setitem": "indexing", "rdiv": "div", "rpow": "pow", "ipow": "pow"}
 
-observers: list[Callable[[Conflict], None]] = []
+
+class ConflictListener(Subscriber):
+    """Is told each time that backward asks for a saved tensor that has changed."""
+
+    def on_conflict(self, conflict: Conflict) -> None: ...
 
 
-def tell(conflict: Conflict) -> None:
-    for observer in observers:
-        observer(conflict)
+ON_CONFLICT = Broadcast(ConflictListener.on_conflict)

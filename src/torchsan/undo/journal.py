@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
-from torchsan.trace import events
+from torchsan.trace import bus
 from torchsan.trace.devices import Streams
 from torchsan.trace.private import tensors_on
 from torchsan.trace.sites import CallSite
@@ -171,7 +171,7 @@ class Journal:
         self.snapshot(saves)
         for save in saves:
             if save.journal is self:
-                save.cause = (self.cause_for(save) if events.listeners else None) or cause
+                save.cause = (self.cause_for(save) if bus.subscribers else None) or cause
                 self.drop(save)
             if save.block:
                 save.tensor = save.original = save.counter = None

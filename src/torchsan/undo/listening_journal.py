@@ -11,8 +11,9 @@ from torch import Tensor
 
 from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
-from torchsan.trace import events, faults
+from torchsan.trace import bus, faults
 from torchsan.trace.devices import Streams, journal_syncs
+from torchsan.trace.listeners import Guard
 from torchsan.trace.locking import lock
 from torchsan.trace.private import sequence_number, unobserved
 from torchsan.trace.sites import here
@@ -75,7 +76,7 @@ class _Pending:
     copied: Sequence[Save] = ()
 
 
-class ListeningJournal(Journal):
+class ListeningJournal(Journal, Guard):
     _saved_regions: SavedRegions
     _fresh: weakref.WeakKeyDictionary[Save, None]
     """The saves since the last event, oldest first."""
@@ -148,7 +149,7 @@ class ListeningJournal(Journal):
         if not write.copies_itself and self._saved_regions.may_be_touched_by(write):
             cause, write.pending.copied = self.keep(write, counter if write.moves_version else None)
             write.pending.cause, write.pending.entry = cause, None if self._is_protecting else tail.entry
-        if counter and events.listeners and write.moves_version:
+        if counter and bus.subscribers and write.moves_version:
             counter.last_cause = cause or Cause.of(write, with_elements=False)
         if write.may_resize and self._is_protecting:
             self._take_precaution(write)

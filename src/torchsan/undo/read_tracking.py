@@ -30,7 +30,7 @@ class ReadTracker(reads.Reader):
 
     def __init__(self, *, protects: bool) -> None:
         self.protects = protects
-        self._observer: calls.Observer | None = None
+        self._observer: calls.CallMode | None = None
         self._is_on = False
 
     def start(self) -> None:
@@ -106,7 +106,7 @@ def stand_in_for(tensor: Tensor, saves: list[Save], values: Tensor) -> Tensor:
             copy = laid_out(values, Region.of(tensor))  # an expanded mask stays small
         mark_as_restored(copy)
     for save in saves:
-        conflicts.tell(Conflict(save, None))
+        conflicts.ON_CONFLICT.emit(Conflict(save, None))
     return copy
 
 
@@ -128,4 +128,4 @@ class Change(NamedTuple):
         with unobserved():
             is_used = bool(self.is_used)
         if is_used:
-            conflicts.tell(Conflict(save, cause_of(save), changed=self.changed, kept_in=kept_in))
+            conflicts.ON_CONFLICT.emit(Conflict(save, cause_of(save), changed=self.changed, kept_in=kept_in))

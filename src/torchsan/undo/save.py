@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from torch import Tensor
 
 from torchsan.regions.region import Region
-from torchsan.trace import events
+from torchsan.trace import bus, events
 from torchsan.trace.context import running_module
 from torchsan.trace.devices import Streams
 from torchsan.trace.private import backward_id
@@ -52,7 +52,7 @@ class Cause:
         selection = write.selection.kept() if with_elements and write.selection else None
         cause = Cause(write.site, write.operation, write.view_spec, selection, is_compiled=write.is_compiled)
         cause.backward = backward_id()
-        if events.listeners:
+        if bus.subscribers:
             cause.module = running_module(frames())
             cause.is_exact = selection is None or write.may_sync
         return cause

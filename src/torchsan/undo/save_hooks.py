@@ -11,8 +11,7 @@ from torch import Tensor, is_grad_enabled, no_grad
 
 from torchsan.trace import faults, functions, hooks, node_names, reads, tracer
 from torchsan.trace.events import Call
-from torchsan.trace.functions import Application
-from torchsan.trace.hooks import Hooks, Pair, Role
+from torchsan.trace.hooks import Application, Hooks, Pair, Role
 from torchsan.trace.private import never_compiled, no_torch_function, uncompiled_wrapper, version_of
 from torchsan.trace.reads import readers
 from torchsan.trace.scope import Scope
@@ -254,7 +253,7 @@ def _compare(save: Save | None, tensor: object, *, is_recomputed: bool = False) 
     if save is not None and not save.is_unmodified and isinstance(tensor, Tensor):
         with no_torch_function():
             if save.lent:
-                conflicts.tell(Conflict(save, None))
+                conflicts.ON_CONFLICT.emit(Conflict(save, None))
             elif save.record is not None and existing_record(tensor) is save.record:
                 report_changes(save, tensor, is_recomputed=is_recomputed)
 

@@ -71,7 +71,7 @@ def _track(save: Save, tensor: Tensor, is_kept_by_others: bool) -> None:
             save.outfit = type(tensor), vars(tensor)
         if is_in_forward_mode():
             save.tangent = _tangent_of(tensor)
-        if conflicts.observers and not hooks.is_input(tensor):
+        if conflicts.ON_CONFLICT.audience and not hooks.is_input(tensor):
             save.output = tensor.output_nr
     elif hooks.is_input(tensor):
         save.tensor = save.original = tensor if save.operation else hooks.original_of(tensor)
@@ -173,14 +173,14 @@ def changes_in(save: Save, now: Tensor) -> Tensor | None:
 
 
 def report_changes(save: Save, now: Tensor, *, is_recomputed: bool = False) -> None:
-    if conflicts.observers:
+    if conflicts.ON_CONFLICT.audience:
         try:
             changed = changes_in(save, now)
         except Exception as error:
             faults.report(error)
             return
         if changed is not None:
-            conflicts.tell(Conflict(save, cause_of(save), changed=changed, is_recomputed=is_recomputed))
+            conflicts.ON_CONFLICT.emit(Conflict(save, cause_of(save), changed=changed, is_recomputed=is_recomputed))
 
 
 def old_values_are_zero(save: Save, changed: Tensor) -> bool:
@@ -199,7 +199,7 @@ def refusal(save: Save, reason: str, kept_in: str | None = None) -> RuntimeError
         f"torchsan.protect() cannot restore a tensor that was saved for backward at {place.path}:{place.line} and then "
         f"modified by an inplace operation{where}: {reason}. {advice[0].upper()}{advice[1:]}."
     )
-    conflicts.tell(Conflict(save, cause, error=error, kept_in=kept_in))
+    conflicts.ON_CONFLICT.emit(Conflict(save, cause, error=error, kept_in=kept_in))
     return faults.meant(error)
 
 
@@ -230,7 +230,7 @@ def _as_plain(save: Save) -> Tensor:
     if version_of(tensor) != save.version:
         error = faults.meant(hooks.version_error(tensor, save.version, save.output, save.operation))
         cause = cause_of(save)
-        conflicts.tell(Conflict(save, cause if cause and cause.moves_version else None, error=error))
+        conflicts.ON_CONFLICT.emit(Conflict(save, cause if cause and cause.moves_version else None, error=error))
         try:
             raise error
         finally:
@@ -245,7 +245,7 @@ def _restored(save: Save) -> Tensor:
     if save.fingerprint is not None and save.tensor is not None:
         return _refilled(save, save.tensor, save.fingerprint)
     if save.record is None and save.snapshot is not None:
-        conflicts.tell(Conflict(save, None))
+        conflicts.ON_CONFLICT.emit(Conflict(save, None))
         return save.snapshot.clone()  # in sight of any mode, since a tracer's tensors have no memory either
     with lock, unobserved(), _in_stream_order(save):
         if save.lost or (save.snapshot is None and missed_a_write(save)):  # another thread may have lost it just now
@@ -264,7 +264,7 @@ def _restored(save: Save) -> Tensor:
             values = save.journal.recall(save)
         if save.streams:
             save.streams.record_use(save.snapshot, values)
-    conflicts.tell(Conflict(save, None))
+    conflicts.ON_CONFLICT.emit(Conflict(save, None))
     return values
 
 

@@ -166,7 +166,7 @@ class TrialWatcher(Watcher):
 
         from torchsan.checks.base import Check
         from torchsan.fix.trial.probes import all_probes
-        from torchsan.trace import events
+        from torchsan.trace import bus
 
         # Before the session, whose count of steps may end the run: the last pass must be recorded by then.
         for probe in all_probes():
@@ -174,7 +174,7 @@ class TrialWatcher(Watcher):
                 probe(self.run, self._job).start()
         torch.manual_seed(SEED)
         super()._start_session()
-        self._checks = [each for each in events.listeners if isinstance(each, Check)]
+        self._checks = [each for each in bus.subscribers if isinstance(each, Check)]
         self.run.is_recorded = bool(self._checks)
 
     def _insist_on_same_environment(self) -> None:
@@ -226,9 +226,8 @@ def _adapt_process(job: TrialSpec) -> dict[str, bytes]:
 
     def note_first_call() -> None:
         from torchsan.fix.trial.recorder import FirstCall
-        from torchsan.trace import events
 
-        events.subscribe(FirstCall(lambda: _spool_of(job).claim(_CALLED_TORCH)))
+        FirstCall(lambda: _spool_of(job).claim(_CALLED_TORCH)).subscribe()
 
     if job.python_may_write is not None:
         deny_python_writes(job.python_may_write)

@@ -21,8 +21,9 @@ from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RunRecord, T
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.sites import locate
-from torchsan.trace import events, torch_frames
-from torchsan.trace.events import Backward, Call, Listener, Step, tensors_in
+from torchsan.trace import torch_frames
+from torchsan.trace.events import Backward, Call, Step, tensors_in
+from torchsan.trace.listeners import Listener
 from torchsan.trace.nodes import nodes_of, walk
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import existing_record, record_of
@@ -86,14 +87,14 @@ class Probe(Listener):
         return self.job.in_joined_notebook(locate(site.instruction.code, site.instruction.lasti))
 
     def start(self) -> None:
-        events.subscribe(self)
+        self.subscribe()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: events.unsubscribe(self))
+            os.register_at_fork(after_in_child=self.unsubscribe)
 
     def on_fault(self, error: Exception) -> None:
         self.run.faults.append("".join(traceback.format_exception(error)))
         self.run.is_recorded = False
-        events.unsubscribe(self)
+        self.unsubscribe()
 
 
 class Recorder(Probe):
@@ -161,7 +162,7 @@ class FirstCall(Listener):
         self._callback = callback
 
     def after_call(self, call: Call) -> None:
-        events.unsubscribe(self)
+        self.unsubscribe()
         self._callback()
 
     def call_failed(self, call: Call, error: Exception) -> None:

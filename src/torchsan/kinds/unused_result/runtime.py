@@ -31,7 +31,7 @@ from torchsan.checks.syntax import (
 )
 from torchsan.checks.trials import is_trial
 from torchsan.kinds.unused_result import KIND
-from torchsan.trace import events, torch_frames
+from torchsan.trace import bus, torch_frames
 from torchsan.trace.events import Call, Step
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction
@@ -87,7 +87,7 @@ class UnusedResult(Check):
             self._report(dropped, call.site)
 
     def after_step(self, step: Step) -> None:
-        if events.records_with_read_listeners:
+        if bus.records_with_read_listeners:
             for tensor in (each for weight in step.updated for each in (weight, weight.grad)):
                 record = existing_record(tensor) if tensor is not None else None
                 if record is not None and self in record.read_listeners:

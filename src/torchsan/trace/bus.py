@@ -1,0 +1,141 @@
+"""The event bus: how what happens in a program reaches those who subscribed to it.
+
+An event is declared with the method that handles it, so mypy holds its emitters and its handlers to one signature:
+
+    AFTER_STEP = Broadcast(Listener.after_step)
+    AFTER_STEP.emit(step)
+
+`listeners.py` declares the events of a running program. Any higher layer may declare more. An event has one scope:
+
+    Broadcast       every subscriber that overrides the handler
+    CallEvent       of those, the ones that ask for the call by its name
+    Event           the read or write listeners of one storage
+    GuardEvent      the guard of one storage
+
+Calls and writes are frequent, so their emitters look at the audience before they do any other work.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVarTuple
+
+from torchsan.trace.locking import lock
+from torchsan.trace.private import never_compiled, no_torch_function
+
+Payload = TypeVarTuple("Payload")
+
+subscribers: list[Subscriber] = []
+records_with_read_listeners: set[weakref.ref[StorageScope]] = set()
+_events: list[Event[*tuple[Any, ...]]] = []
+
+
+class StorageScope:
+    """Who has subscribed to one storage."""
+
+    write_listeners: dict[Subscriber, Any]
+    """Each gets `before_write` for as long as it keeps a value of its own choice here."""
+    read_listeners: tuple[Subscriber, ...] = ()
+    guard: Any = staticmethod(lambda: None)
+    """A weak reference to the storage's `Guard`."""
+
+
+class Subscriber:
+    """Gets the events whose handlers it overrides, in any thread, but only one at a time."""
+
+    def subscribe(self) -> None:
+        subscribers.append(self)
+        _update_audiences()
+
+    def unsubscribe(self) -> None:
+        if self in subscribers:
+            subscribers.remove(self)
+            _update_audiences()
+        for reference in list(records_with_read_listeners):
+            if (record := reference()) is not None:
+                self.unsubscribe_from_reads(record)
+
+    def subscribe_to_reads(self, record: StorageScope) -> None:
+        if self not in record.read_listeners:
+            record.read_listeners += (self,)
+            records_with_read_listeners.add(weakref.ref(record, records_with_read_listeners.discard))
+
+    def unsubscribe_from_reads(self, record: StorageScope) -> None:
+        record.read_listeners = tuple(each for each in record.read_listeners if each is not self)
+        if not record.read_listeners:
+            records_with_read_listeners.discard(weakref.ref(record))
+
+    def on_fault(self, error: Exception) -> None:
+        """One of its own handlers has raised. If this returns, the event goes on to the next subscriber."""
+        raise error
+
+
+class Event(Generic[*Payload]):
+    """One kind of thing that can happen. Its payload is the arguments of its handler."""
+
+    def __init__(self, handler: Callable[[Any, *Payload], None]) -> None:
+        self._default, self._name = handler, handler.__name__
+        _events.append(self)
+        self.update_audience()
+
+    def update_audience(self) -> None:
+        """Someone has subscribed or left. A storage keeps its own audience, so there is nothing to do here."""
+
+    def _overriders(self) -> tuple[Any, ...]:
+        default = self._default
+        return tuple(each for each in subscribers if getattr(type(each), self._name, default) is not default)
+
+    @never_compiled
+    def emit_to(self, audience: tuple[Subscriber, ...], *payload: *Payload) -> None:
+        """Call each one's handler, under the lock. The calls that a handler makes into PyTorch are not events."""
+        with lock, no_torch_function():
+            for subscriber in audience:
+                try:
+                    getattr(subscriber, self._name)(*payload)
+                except Exception as error:
+                    subscriber.on_fault(error)
+
+
+class Broadcast(Event[*Payload]):
+    """An event for every subscriber that overrides its handler, in the order in which they subscribed."""
+
+    def update_audience(self) -> None:
+        self.audience: tuple[Subscriber, ...] = self._overriders()
+
+    def emit(self, *payload: *Payload) -> None:
+        if audience := self.audience:
+            self.emit_to(audience, *payload)
+
+
+class CallEvent(Event[*Payload]):
+    """An event about a call into PyTorch, for the subscribers whose `names_of` has that call's name."""
+
+    def __init__(self, handler: Callable[[Any, *Payload], None], names_of: Callable[[Any], Iterable[str]]) -> None:
+        self._names_of = names_of
+        self.audiences: dict[str, tuple[Subscriber, ...]] = {}
+        """By the call's name. It is always the same object, so an emitter may keep it."""
+        super().__init__(handler)
+
+    def update_audience(self) -> None:
+        self.audiences.clear()
+        for subscriber in self._overriders():
+            for name in self._names_of(subscriber):
+                self.audiences[name] = (*self.audiences.get(name, ()), subscriber)
+
+
+class GuardEvent(Event[*Payload]):
+    """An event for a storage's guard, if it has one. A gradient rests on the guard, so its rules are stricter.
+
+    It cannot be switched off, and its faults are not caught here: the emitter must tell `faults` that a write may
+    have been missed. The guard takes the lock itself.
+    """
+
+    def emit(self, record: StorageScope, *payload: *Payload) -> None:
+        if (guard := record.guard()) is not None:
+            getattr(guard, self._name)(*payload)
+
+
+def _update_audiences() -> None:
+    for event in _events:
+        event.update_audience()

@@ -1,0 +1,92 @@
+"""The events of a running program. Each is a method of `Listener` or of `Guard`, and a constant that emits it."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from torch import Tensor
+
+from torchsan.trace.bus import Broadcast, CallEvent, Event, GuardEvent, Subscriber
+from torchsan.trace.events import Backward, Call, Step
+from torchsan.trace.storage_records import StorageRecord
+from torchsan.trace.writes import Write
+
+
+class Listener(Subscriber):
+    """Observes a running program. Override the handlers of the events that you want, and `subscribe`."""
+
+    before_call_names: frozenset[str] = frozenset()
+    """The calls that `before_call` gets. `ANY_WRITING_CALL` stands for every call that writes."""
+    after_call_names: frozenset[str] = frozenset()
+    """The calls that `after_call` gets."""
+
+    def before_call(self, call: Call) -> None: ...
+    def after_call(self, call: Call) -> None: ...
+    def call_failed(self, call: Call, error: Exception) -> None: ...
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        """A call gets a tensor on a storage given to `subscribe_to_reads`: before the call if it writes, else after."""
+
+    def before_write(self, write: Write) -> None:
+        """A storage that has this listener among its `write_listeners` is about to change."""
+
+    def before_any_write(self, write: Write) -> None:
+        """Any tensor is about to change, if only its shape. To ask for this slows every write down."""
+
+    def before_data_assignment(self, tensor: Tensor) -> None:
+        """`tensor.data` is about to be assigned."""
+
+    def after_storage_swap(self, tensor: Tensor, left: StorageRecord) -> None:
+        """`set_` or `flatten_parameters` has put the tensor on another storage."""
+
+    def after_export(self, call: Call) -> None:
+        """Another library has got the memory of `call.receiver`. The program will get `call.result`."""
+
+    def before_backward(self, backward: Backward) -> None: ...
+    def backward_failed(self, backward: Backward, error: Exception) -> None: ...
+    def after_backward(self, backward: Backward) -> None: ...
+    def after_step(self, step: Step) -> None: ...
+
+
+BEFORE_CALL = CallEvent(Listener.before_call, lambda listener: listener.before_call_names)
+AFTER_CALL = CallEvent(Listener.after_call, lambda listener: listener.after_call_names)
+CALL_FAILED = Broadcast(Listener.call_failed)
+ON_READ = Event(Listener.on_read)
+BEFORE_WRITE = Event(Listener.before_write)
+BEFORE_ANY_WRITE = Broadcast(Listener.before_any_write)
+BEFORE_DATA_ASSIGNMENT = Broadcast(Listener.before_data_assignment)
+AFTER_STORAGE_SWAP = Broadcast(Listener.after_storage_swap)
+AFTER_EXPORT = Broadcast(Listener.after_export)
+BEFORE_BACKWARD = Broadcast(Listener.before_backward)
+BACKWARD_FAILED = Broadcast(Listener.backward_failed)
+AFTER_BACKWARD = Broadcast(Listener.after_backward)
+AFTER_STEP = Broadcast(Listener.after_step)
+
+
+class Guard(Protocol):
+    """Keeps the values that autograd has saved from one storage, and so is told of whatever could lose them."""
+
+    def before_write(self, write: Write) -> None: ...
+    def after_write(self, write: Write, version_moves: int) -> None: ...
+    def before_export(self) -> None:
+        """Code that cannot be traced is about to get the memory."""
+
+    def before_release(self) -> None:
+        """The storage is about to shrink, or to be freed."""
+
+    def before_rebinding(self, tensor: Tensor, new: Tensor | None) -> None:
+        """The tensor is about to move to other memory: that of `new`, if it is known."""
+
+    def version_moved(self, tensor: Tensor, moves: int) -> None:
+        """A write to another storage has moved a version counter that tensors on this one may share."""
+
+    def marked_dirty(self, tensor: Tensor) -> None:
+        """A custom Function has called `mark_dirty`, so autograd will move the tensor's version."""
+
+
+GUARD_BEFORE_WRITE = GuardEvent(Guard.before_write)
+GUARD_AFTER_WRITE = GuardEvent(Guard.after_write)
+GUARD_BEFORE_EXPORT = GuardEvent(Guard.before_export)
+GUARD_BEFORE_RELEASE = GuardEvent(Guard.before_release)
+GUARD_BEFORE_REBINDING = GuardEvent(Guard.before_rebinding)
+GUARD_VERSION_MOVED = GuardEvent(Guard.version_moved)
+GUARD_MARKED_DIRTY = GuardEvent(Guard.marked_dirty)
