@@ -1,1 +1,1 @@
-"""The static rules of `torchsan check`. No torch."""
+"""The interpreter of `torchsan check`. It reads a program, emits events, and knows no kind. No torch."""

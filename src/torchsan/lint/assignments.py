@@ -6,20 +6,20 @@ import ast
 from collections.abc import Sequence
 
 from torchsan.lint import calls, operators, tensors, views
-from torchsan.lint.autograd import guess, rewrap, write
+from torchsan.lint.autograd import cut_graph, unknown_result, write
+from torchsan.lint.events import Listener
 from torchsan.lint.expressions import Evaluator
-from torchsan.lint.rules import collisions, refused, snapshots
 from torchsan.lint.tracking import inside, lose_track
 from torchsan.lint.values import (
     Array,
-    Call,
+    CallArgs,
     Const,
+    DictValue,
     Instance,
-    Items,
-    Memory,
+    ListOrTuple,
     Number,
     StateDict,
-    Table,
+    Storage,
     Tensor,
     Value,
     truth,
@@ -27,6 +27,8 @@ from torchsan.lint.values import (
 
 
 class Assigner(Evaluator):
+    """The part of the interpreter that carries out assignments."""
+
     def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             self.bind(target.id, value)
@@ -37,64 +39,65 @@ class Assigner(Evaluator):
         elif isinstance(target, ast.Subscript):
             self._set_item(self.evaluate(target.value), self.index(target.slice), target, value, "copy")
         elif isinstance(target, ast.Starred):
-            self.assign(target.value, guess(self, [value], target))
+            self.assign(target.value, unknown_result(self, [value], target))
 
     def bind(self, name: str, value: Value) -> None:
         frame = self.frame.shared.get(name, self.frame)
-        if isinstance(value, Tensor):
-            if value.memory.copied:
-                value.memory.names += ((frame, name),)
-                if frame is not self.frame:
-                    value.memory.copied = None
-        elif isinstance(value, Items | Table):
-            self._keep(value)
-        if frame.caller and frame.caller.arm is self.arm:  # the call began in this branch, so there is nothing to undo
+        self.emit(Listener.bound, frame, name, value)
+        if isinstance(value, Tensor) and value.storage.copied:
+            value.storage.is_named = True
+            if frame is not self.frame:
+                value.storage.copied = None
+        elif isinstance(value, ListOrTuple | DictValue):
+            self._store_in_object(value)
+        if (
+            frame.caller and frame.caller.branch is self.branch
+        ):  # the call began in this branch, so there is nothing to undo
             frame.names[name] = value
         else:
             self.store(frame.names, name, value)
 
-    def _keep(self, value: Value) -> None:
+    def _store_in_object(self, value: Value) -> None:
         """It now lives in an object, where anything may read it later."""
         for member in inside(value, 2):
             if isinstance(member, Tensor):
-                member.memory.copied = None
-                member.stored = self.site(self.statement)
+                member.storage.copied = None
+                member.stored = self.point(self.statement)
 
     def _unpack(self, target: ast.Tuple | ast.List, value: Value) -> None:
         parts = target.elts
-        if isinstance(value, Items) and value.exact and len(value.values) == len(parts):
+        if isinstance(value, ListOrTuple) and value.exact and len(value.values) == len(parts):
             values = value.values
-        elif isinstance(value, Items) and value.is_tuple and value.values and _is_piece(value.values[0]):
+        elif isinstance(value, ListOrTuple) and value.is_tuple and value.values and _is_piece(value.values[0]):
             first = value.values[0]
             assert isinstance(first, Tensor)
             values = [views.view(self, first, target) for _ in parts]
             for each in values:
                 assert isinstance(each, Tensor)
                 each.has_axes = first.has_axes
-        elif isinstance(value, Tensor) and value.sure:
+        elif isinstance(value, Tensor) and value.is_tensor:
             values = [views.piece(self, value, "unpacking", target) for _ in parts]
         else:
-            values = [guess(self, [value], target) for _ in parts]
+            values = [unknown_result(self, [value], target) for _ in parts]
         for part, each in zip(parts, values, strict=True):
             self.assign(part, each)
 
     def _set_attribute(self, owner: Value, name: str, value: Value) -> None:
-        self._keep(value)
-        if isinstance(value, StateDict):
-            snapshots.kept_as_best(self, name, value)
+        self._store_in_object(value)
+        self.emit(Listener.attribute_set, owner, name, value)
         if isinstance(owner, Instance):
             self.store(owner.attrs, name, value)
         elif not isinstance(owner, Tensor):
             lose_track(value)
         elif name == "requires_grad":
-            tensors.set_requires_grad(self, owner, truth(value), Call(self.statement, []))
-        elif name == "data" and owner.sure:
+            tensors.set_requires_grad(self, owner, truth(value), CallArgs(self.statement, []))
+        elif name == "data" and owner.is_tensor:
             lose_track(owner)
             lose_track(value)
-            if owner.is_parameter and not owner.memory.members:
-                rewrap(self, owner, [value], self.statement, "parameter")
+            if owner.is_parameter and not owner.storage.members:
+                cut_graph(self, owner, [value], self.statement, "parameter")
             if not owner.is_parameter:
-                owner.memory = Memory()
+                owner.storage = Storage()
             owner.shape = owner.dtype = owner.contiguous = owner.expanded = None
         else:
             if not isinstance(value, StateDict):
@@ -104,22 +107,22 @@ class Assigner(Evaluator):
 
     def _set_item(self, base: Value, index: Sequence[Value], node: ast.Subscript, value: Value, operation: str) -> None:
         key = index[0].value if len(index) == 1 and isinstance(index[0], Const) else None
-        base = _memory_of(base)
-        if isinstance(base, Tensor) and (base.sure or base.is_array):
+        base = _unwrapped(base)
+        if isinstance(base, Tensor) and (base.is_tensor or base.is_array):
             self._write_item(base, index, node, value, operation)
             return
-        self._keep(value)
-        if isinstance(base, Table) and isinstance(key, str):
+        self._store_in_object(value)
+        if isinstance(base, DictValue) and isinstance(key, str):
             self.store(base.entries, key, value)
             return
         lose_track(base)
         lose_track(value)
-        if isinstance(base, Table):
+        if isinstance(base, DictValue):
             for name in list(base.entries):
                 self.store(base.entries, name, Tensor())
         elif isinstance(base, Instance) and base.children:
             base.children.values, base.children.in_order = [], False
-        elif isinstance(base, Items):
+        elif isinstance(base, ListOrTuple):
             base.values, base.in_order = [], False
 
     def _write_item(self, base: Tensor, index: Sequence[Value], node: ast.Subscript, value: Value, how: str) -> None:
@@ -129,12 +132,10 @@ class Assigner(Evaluator):
         if views.is_basic(index):
             write(self, views.subscript(self, base, index, node), how, [value], statement)
             return
-        if base.sure:
-            for item in index:
-                refused.float_index(self, item, node)
-            if views.copying_item(index) and how in ("copy", "fill", "add", "sub"):
-                adds = how in ("add", "sub") or _adds_to_itself(statement, node)
-                collisions.indexed(self, base, index, value, self.site(statement), adds=adds)
+        if base.is_tensor:
+            self.emit(Listener.indexed, index, node)
+            if views.copying_item(index):
+                self.emit(Listener.writing_items, base, index, value, how)
         for item in index:
             if item is not base:
                 lose_track(item)
@@ -145,8 +146,8 @@ class Assigner(Evaluator):
         target, operation = node.target, operators.OPERATIONS.get(type(node.op), "bitwise")
         owner = None if isinstance(target, ast.Name) else self.evaluate(target.value)
         if isinstance(target, ast.Subscript) and owner:
-            index, owner = self.index(target.slice), _memory_of(owner)
-            if isinstance(owner, Tensor) and (owner.sure or owner.is_array):
+            index, owner = self.index(target.slice), _unwrapped(owner)
+            if isinstance(owner, Tensor) and (owner.is_tensor or owner.is_array):
                 self._write_item(owner, index, target, self.evaluate(node.value), operation)
                 return
             old = self.subscript(owner, index, target)
@@ -154,16 +155,16 @@ class Assigner(Evaluator):
             old = (
                 self.attribute(owner, target) if isinstance(target, ast.Attribute) and owner else self.evaluate(target)
             )
-        old, value = _memory_of(old), self.evaluate(node.value)
-        if isinstance(old, Tensor) and (old.sure or old.is_array) and operation != "matmul":
+        old, value = _unwrapped(old), self.evaluate(node.value)
+        if isinstance(old, Tensor) and (old.is_tensor or old.is_array) and operation != "matmul":
             write(self, old, operation, [value], node)
-        elif isinstance(old, Items) and not old.is_tuple and operation == "add":
+        elif isinstance(old, ListOrTuple) and not old.is_tuple and operation == "add":
             calls.extend(self, old, value)
         else:
             lose_track(old)
             result = operators.binary(self, node.op, old, value, node)
             if isinstance(old, Tensor) and isinstance(result, Tensor):  # it may be an array, or the old tensor itself
-                result.sure, result.memory.inference = bool(result.history.grad), None
+                result.is_tensor, result.storage.inference = bool(result.history.grad), None
             if isinstance(target, ast.Name):
                 self.bind(target.id, result)
             elif isinstance(target, ast.Attribute) and owner:
@@ -172,15 +173,9 @@ class Assigner(Evaluator):
                 self._set_item(owner, index, target, result, operation)
 
 
-def _adds_to_itself(statement: ast.AST, target: ast.Subscript) -> bool:
-    value = statement.value if isinstance(statement, ast.Assign) else None
-    is_sum = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add | ast.Sub)
-    return is_sum and isinstance(value, ast.BinOp) and ast.unparse(value.left) == ast.unparse(target)
-
-
-def _memory_of(value: Value) -> Value:
+def _unwrapped(value: Value) -> Value:
     return value.wrapped if isinstance(value, Array) and value.wrapped else value
 
 
 def _is_piece(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.sure and (value.is_partial or value.dtype == "int")
+    return isinstance(value, Tensor) and value.is_tensor and (value.is_partial or value.dtype == "int")

@@ -7,24 +7,24 @@ import re
 from dataclasses import replace
 
 from torchsan.lint import factories, modules, tables, tensors
-from torchsan.lint.autograd import compute, guess, save, write
-from torchsan.lint.rules import refused, snapshots
-from torchsan.lint.run import FAR, Run
-from torchsan.lint.tracking import is_spent, lose_track, tensors_in
+from torchsan.lint.autograd import compute, save, unknown_result, write
+from torchsan.lint.events import Listener
+from torchsan.lint.state import PROGRAM_DEPTH, ProgramState
+from torchsan.lint.tracking import is_backpropagated, lose_track, tensors_in
 from torchsan.lint.values import (
     Array,
-    Call,
+    CallArgs,
     Class,
     Const,
+    DictValue,
     Function,
     History,
     Imported,
     Instance,
-    Items,
+    ListOrTuple,
     Number,
     Optimizer,
     StateDict,
-    Table,
     Tensor,
     Value,
     integer,
@@ -32,133 +32,135 @@ from torchsan.lint.values import (
 from torchsan.lint.views import piece
 
 _HAS_WEIGHTS = re.compile(r"nn\.(Linear|Conv\dd|Embedding|Parameter)\(")
-_MODULE_PROOF = frozenset({"parameters", "named_parameters", "state_dict", "load_state_dict"})
+_MODULE_METHODS = frozenset({"parameters", "named_parameters", "state_dict", "load_state_dict"})
 _INIT_FILLS = {"zeros": "zero", "ones": "fill", "constant": "fill"}
 
 
-def call_value(run: Run, callee: Value, call: Call) -> Value:
+def call_value(state: ProgramState, callee: Value, call: CallArgs) -> Value:
     if isinstance(callee, Imported):
-        return _imported(run, callee.name, call)
+        return _imported(state, callee.name, call)
     if isinstance(callee, Function):
-        return run.invoke(callee, call)
+        return state.invoke(callee, call)
     if isinstance(callee, Class):
-        return construct(run, callee, call)
+        return construct(state, callee, call)
     module = callee.module if isinstance(callee, Tensor) else callee
     if isinstance(module, Instance):
-        return modules.forward(run, module, call)
-    return _unknown(run, call)
+        return modules.forward(state, module, call)
+    return _unknown(state, call)
 
 
-def _unknown(run: Run, call: Call) -> Tensor:
+def _unknown(state: ProgramState, call: CallArgs) -> Tensor:
     """A function from elsewhere. If it is called only for its effect, that may be to detach its arguments in place."""
-    if isinstance(run.statement, ast.Expr) and run.statement.value is call.node:
-        for tensor in filter(is_spent, tensors_in(call.values())):
+    if isinstance(state.statement, ast.Expr) and state.statement.value is call.node:
+        for tensor in filter(is_backpropagated, tensors_in(call.values())):
             tensor.history = History()
-    return guess(run, call.values(), call.node)
+    return unknown_result(state, call.values(), call.node)
 
 
-def call_method(run: Run, receiver: Value, name: str, call: Call) -> Value:
+def call_method(state: ProgramState, receiver: Value, name: str, call: CallArgs) -> Value:
     if isinstance(receiver, Tensor):
-        if receiver.module is None and name in _MODULE_PROOF and not receiver.sure:
-            receiver.module = modules.opaque(run.site(call.node), has_weights=False)
+        if receiver.module is None and name in _MODULE_METHODS and not receiver.is_tensor:
+            receiver.module = modules.opaque(state.point(call.node), has_weights=False)
         if receiver.module is None:
             if name == "step" and call.args and isinstance(call.args[0], Optimizer):  # a GradScaler
-                return modules.optimizer_method(run, call.args[0], name, Call(call.node, []))
-            return tensors.method(run, receiver, name, call)
+                return modules.optimizer_method(state, call.args[0], name, CallArgs(call.node, []))
+            return tensors.method(state, receiver, name, call)
         receiver = receiver.module
     if isinstance(receiver, Imported):
-        return _imported(run, f"{receiver.name}.{name}", call)
+        return _imported(state, f"{receiver.name}.{name}", call)
     if isinstance(receiver, Instance):
-        return _instance_method(run, receiver, name, call)
+        return _instance_method(state, receiver, name, call)
     if isinstance(receiver, Optimizer):
-        return modules.optimizer_method(run, receiver, name, call)
-    if isinstance(receiver, Items):
-        return _list_method(run, receiver, name, call)
+        return modules.optimizer_method(state, receiver, name, call)
+    if isinstance(receiver, ListOrTuple):
+        return _list_method(state, receiver, name, call)
     if isinstance(receiver, StateDict) and name == "copy":
         return replace(receiver)
     if isinstance(receiver, Class) and name == "apply" and receiver.extends("Function"):
-        return _custom_function(run, receiver, call)
-    if isinstance(receiver, Table):
+        return _custom_function(state, receiver, call)
+    if isinstance(receiver, DictValue):
         lose_track(receiver)
         for key in list(receiver.entries) if name not in ("get", "items", "keys", "values") else ():
-            run.store(receiver.entries, key, Tensor())
-    return guess(run, [receiver, *call.values()], call.node)
+            state.store(receiver.entries, key, Tensor())
+    return unknown_result(state, [receiver, *call.values()], call.node)
 
 
-def construct(run: Run, cls: Class, call: Call) -> Value:
+def construct(state: ProgramState, cls: Class, call: CallArgs) -> Value:
     is_module = cls.extends("Module", "PreTrainedModel")
-    if run.reach < FAR:
+    if state.max_depth < PROGRAM_DEPTH:
         for value in call.values():
             lose_track(value)
         if not is_module:
             return Tensor()
         lines = cls.source.lines[cls.node.lineno - 1 : cls.node.end_lineno]
-        return modules.opaque(run.site(call.node), has_weights=any(map(_HAS_WEIGHTS.search, lines)))
+        return modules.opaque(state.point(call.node), has_weights=any(map(_HAS_WEIGHTS.search, lines)))
     instance = Instance()
-    instance.cls, instance.is_module, instance.made = cls, is_module, run.site(call.node)
+    instance.cls, instance.is_module, instance.made = cls, is_module, state.point(call.node)
     if init := cls.method("__init__"):
-        run.invoke(replace(init, bound=instance), call)
+        state.invoke(replace(init, bound=instance), call)
     else:
-        guess(run, call.values(), call.node)
+        unknown_result(state, call.values(), call.node)
     return instance
 
 
-def members(run: Run, value: Value, node: ast.expr) -> list[Value]:
+def members(state: ProgramState, value: Value, node: ast.expr) -> list[Value]:
     """The values that a loop over it takes, or some typical ones."""
     if isinstance(value, Instance) and value.children:
         value = value.children
-    if isinstance(value, Items) and (value.values or value.exact):
+    if isinstance(value, ListOrTuple) and (value.values or value.exact):
         return list(value.values)
-    if isinstance(value, Tensor) and value.sure:
-        return [piece(run, value, "iteration", node)]
+    if isinstance(value, Tensor) and value.is_tensor:
+        return [piece(state, value, "iteration", node)]
     lose_track(value)
     return [Tensor()]
 
 
-def _instance_method(run: Run, instance: Instance, name: str, call: Call) -> Value:
+def _instance_method(state: ProgramState, instance: Instance, name: str, call: CallArgs) -> Value:
     if name in instance.attrs:
-        return call_value(run, instance.attrs[name], call)
+        return call_value(state, instance.attrs[name], call)
     if instance.cls and (function := instance.cls.method(name)):
-        return run.invoke(replace(function, bound=instance), call)
+        return state.invoke(replace(function, bound=instance), call)
     if instance.children and name in ("append", "extend", "insert"):
-        return _list_method(run, instance.children, name, call)
+        return _list_method(state, instance.children, name, call)
     if instance.is_module:
         if name == "forward":
-            return modules.forward(run, instance, call)
-        if (result := modules.method(run, instance, name, call)) is not None:
+            return modules.forward(state, instance, call)
+        if (result := modules.method(state, instance, name, call)) is not None:
             return result
     lose_track(instance)
-    return guess(run, call.values(), call.node)
+    return unknown_result(state, call.values(), call.node)
 
 
-def _list_method(run: Run, items: Items, name: str, call: Call) -> Value:
+def _list_method(state: ProgramState, items: ListOrTuple, name: str, call: CallArgs) -> Value:
     added = call.get(0)
     if name == "append" and added and isinstance(call.node, ast.Call):
-        snapshots.appended(run, items, added, call.node)
-        extend(run, items, Items([added]))
+        state.emit(Listener.appending, items, added, call.node)
+        if isinstance(added, Tensor) and added.is_one_whole_tensor:  # the next turn may write to it
+            state.effects += 1
+        extend(state, items, ListOrTuple([added]))
     elif name == "extend" and added:
-        extend(run, items, added)
+        extend(state, items, added)
     else:
-        result = guess(run, [items, *call.values()], call.node)
+        result = unknown_result(state, [items, *call.values()], call.node)
         if name not in ("index", "count", "copy"):
             items.values, items.in_order = [], False
         return result
     return Const(None)
 
 
-def extend(run: Run, items: Items, more: Value) -> None:
-    added = more.values if isinstance(more, Items) else [Tensor()]
+def extend(state: ProgramState, items: ListOrTuple, more: Value) -> None:
+    added = more.values if isinstance(more, ListOrTuple) else [Tensor()]
     for tensor in tensors_in(added):
-        tensor.memory.copied = None
+        tensor.storage.copied = None
     items.values = [*items.values, *added][:32]
-    items.in_order &= items.made is not None and items.made.arm is run.arm and len(items.values) < 32
-    items.exact &= items.in_order and isinstance(more, Items) and more.exact and not run.loops
+    items.in_order &= items.made is not None and items.made.branch is state.branch and len(items.values) < 32
+    items.exact &= items.in_order and isinstance(more, ListOrTuple) and more.exact and not state.loops
 
 
-def _custom_function(run: Run, cls: Class, call: Call) -> Value:
+def _custom_function(state: ProgramState, cls: Class, call: CallArgs) -> Value:
     """`apply` of an autograd.Function: it saves the arguments that its forward hands to `save_for_backward`."""
-    result = compute(run, "clone", call.values(), call.node)
-    result.sure, result.has_axes, result.contiguous = False, False, None
+    result = compute(state, "clone", call.values(), call.node)
+    result.is_tensor, result.has_axes, result.contiguous = False, False, None
     for value in call.values():
         lose_track(value)
     forward = cls.method("forward")
@@ -173,60 +175,60 @@ def _custom_function(run: Run, cls: Class, call: Call) -> Value:
             saved = {argument.id for argument in saving.args if isinstance(argument, ast.Name)} - rebound
             for name, value in zip(names, call.args, strict=False):
                 if name in saved:
-                    save(run, result, value, cls.node.name)
+                    save(state, result, value, cls.node.name)
     return result
 
 
-def _imported(run: Run, name: str, call: Call) -> Value:
+def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
     module, _, last = name.rpartition(".")
     first = call.get(0)
     if module in ("torch", "torch.nn.functional", "torch.autograd", "torch.Tensor"):
         if last == "save" and first:
-            snapshots.saved(run, first, call.node)
+            state.emit(Listener.serializing, first, call.node)
             for tensor in tensors_in([first]):
                 lose_track(tensor)
             return Const(None)
         if last == "set_grad_enabled":
-            run.mode = run.mode._replace(grad=call.flag(0, "mode"))
-        elif last == "is_grad_enabled" and run.mode.grad is not None:
-            return Const(run.mode.grad)
+            state.mode = state.mode._replace(grad=call.flag(0, "mode"))
+        elif last == "is_grad_enabled" and state.mode.grad is not None:
+            return Const(state.mode.grad)
         elif last == "compile" and first:
             return first
-        return tensors.function(run, last, call)
+        return tensors.function(state, last, call)
     if name in ("torch.nn.Parameter", "torch.nn.parameter.Parameter"):
-        return factories.parameter(run, call)
+        return factories.parameter(state, call)
     if module == "torch.nn":
-        return modules.layer(run, last, call)
+        return modules.layer(state, last, call)
     if module == "torch.optim" and last != "LBFGS":
-        return modules.optimizer(run, call)
+        return modules.optimizer(state, call)
     if module == "torch.nn.init" and last.endswith("_") and isinstance(first, Tensor):
-        run.prove(first)
-        mode, run.mode = run.mode, run.mode._replace(grad=False)
-        write(run, first, _INIT_FILLS.get(last[:-1], "normal"), [], call.node)
-        run.mode = mode
+        state.mark_tensor(first)
+        mode, state.mode = state.mode, state.mode._replace(grad=False)
+        write(state, first, _INIT_FILLS.get(last[:-1], "normal"), [], call.node)
+        state.mode = mode
         return first
     if name == "copy.deepcopy" and first and isinstance(call.node, ast.Call):
-        refused.deepcopy(run, first, call.node)
-        if isinstance(first, Tensor) and first.sure and first.history.grad is False:
-            return tensors.apply(run, "clone", call)
+        state.emit(Listener.deep_copying, first, call.node)
+        if isinstance(first, Tensor) and first.is_tensor and first.history.grad is False:
+            return tensors.apply(state, "clone", call)
         if not isinstance(first, StateDict):
             lose_track(first)
         return Tensor()
     if name == "functools.reduce" and isinstance(first, Imported) and len(call.args) == 2:
         summands = tensors_in(call.args[1:])
-        if first.name == "operator.iadd" and summands and summands[0].sure:
-            return write(run, summands[0], "add", summands[1:], call.node)
+        if first.name == "operator.iadd" and summands and summands[0].is_tensor:
+            return write(state, summands[0], "add", summands[1:], call.node)
     if module.startswith("numpy"):
         function = name.removeprefix("numpy.")
-        if function in tables.ARRAY_MAKERS or (function in ("array", "asarray") and isinstance(first, Items)):
-            guess(run, call.values(), call.node)
+        if function in tables.ARRAY_MAKERS or (function in ("array", "asarray") and isinstance(first, ListOrTuple)):
+            unknown_result(state, call.values(), call.node)
             return Array()
     if module == "builtins" or name == "copy.copy":
-        return _builtin(run, last, call)
-    return _unknown(run, call)
+        return _builtin(state, last, call)
+    return _unknown(state, call)
 
 
-def _builtin(run: Run, name: str, call: Call) -> Value:
+def _builtin(state: ProgramState, name: str, call: CallArgs) -> Value:
     first, node = call.get(0), call.node
     assert isinstance(node, ast.expr)
     if name in ("len", "int", "float"):
@@ -237,30 +239,35 @@ def _builtin(run: Run, name: str, call: Call) -> Value:
         ends = [integer(value) for value in call.args]
         known = [end for end in ends if end is not None]
         is_short = 1 <= len(known) == len(ends) <= 3 and 0 not in known[2:] and not range(*known)[1:]
-        return Items([Number()], exact=is_short)
+        return ListOrTuple([Number()], exact=is_short)
     if name in ("dict", "copy") and isinstance(first, StateDict):
         return replace(first)
-    if name in ("list", "tuple", "reversed") and isinstance(first, Items):
-        return Items(list(first.values), first.exact, name == "tuple", run.site(node), in_order=name != "reversed")
+    if name in ("list", "tuple", "reversed") and isinstance(first, ListOrTuple):
+        return ListOrTuple(
+            list(first.values), first.exact, name == "tuple", state.point(node), in_order=name != "reversed"
+        )
     if name in ("enumerate", "zip") and first:
-        columns = [members(run, value, node) for value in (call.args[:1] if name == "enumerate" else call.args)]
+        columns = [members(state, value, node) for value in (call.args[:1] if name == "enumerate" else call.args)]
         if name == "enumerate":
             columns.insert(0, [Number() for _ in columns[0]])
-        rows: list[Value] = [Items(list(row), is_tuple=True) for row in zip(*columns, strict=False)]
+        rows: list[Value] = [ListOrTuple(list(row), is_tuple=True) for row in zip(*columns, strict=False)]
         for column in columns:
-            lose_track(Items(column[len(rows) :]))
-        return Items(rows, exact=False)
-    if name == "sum" and isinstance(first, Items) and any(tensor.sure for tensor in tensors_in(first.values)):
-        return compute(run, "sum", call.values(), node)
+            lose_track(ListOrTuple(column[len(rows) :]))
+        return ListOrTuple(rows, exact=False)
+    if (
+        name == "sum"
+        and isinstance(first, ListOrTuple)
+        and any(tensor.is_tensor for tensor in tensors_in(first.values))
+    ):
+        return compute(state, "sum", call.values(), node)
     if name in ("isinstance", "hasattr", "type", "id", "callable"):
         return Tensor()
     if name in ("setattr", "delattr") and isinstance(first, Instance):
         lose_track(first)
         for attribute, value in list(first.attrs.items()):
             if not isinstance(value, Instance):
-                run.store(first.attrs, attribute, Tensor())
+                state.store(first.attrs, attribute, Tensor())
     if name == "print":
-        for tensor in tensors_in(call.args):
-            tensor.memory.unread, tensor.memory.shape_as_data = (), None
+        state.emit(Listener.read, tensors_in(call.args), name, node)
         return Const(None)
-    return guess(run, call.values(), node)
+    return unknown_result(state, call.values(), node)

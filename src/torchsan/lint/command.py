@@ -20,6 +20,8 @@ _FILES_PER_WORKER = 24  # fewer do not pay for starting it
 
 
 class _Outcome(NamedTuple):
+    """What came of checking one file: `problems` are the file's, and `faults` are torchsan's own."""
+
     findings: list[Finding]
     problems: list[str]
     faults: list[str]
@@ -67,8 +69,7 @@ def _check_file(path: str) -> _Outcome:
             except SourceError as error:  # the notebook's other cells are still checked
                 outcome.problems.append(str(error))
         sys.setrecursionlimit(max(limit, 3000))
-        found = analyse(cells)
-        outcome.findings.extend(sorted(found, key=lambda f: (f.location.cell or 0, f.location.line, f.location.column)))
+        outcome.findings.extend(analyse(cells))
     except SourceError as error:
         outcome.problems.append(str(error))
     except RecursionError:

@@ -9,21 +9,21 @@ from dataclasses import replace
 from typing import Any
 
 from torchsan.lint import calls, operators, tables, views
-from torchsan.lint.autograd import guess
-from torchsan.lint.rules import refused, snapshots
-from torchsan.lint.run import Exit, Run
+from torchsan.lint.autograd import unknown_result
+from torchsan.lint.events import Listener
+from torchsan.lint.state import Exit, ProgramState
 from torchsan.lint.tracking import join, lose_track
 from torchsan.lint.values import (
-    Call,
+    CallArgs,
     Const,
+    DictValue,
     Frame,
     Function,
     Imported,
     Instance,
-    Items,
+    ListOrTuple,
     Number,
     StateDict,
-    Table,
     Tensor,
     Value,
     integer,
@@ -31,7 +31,9 @@ from torchsan.lint.values import (
 )
 
 
-class Evaluator(Run):
+class Evaluator(ProgramState):
+    """The part of the interpreter that evaluates expressions."""
+
     @abstractmethod
     def assign(self, target: ast.expr, value: Value) -> None:
         """Comprehensions and `:=` bind names too."""
@@ -58,7 +60,7 @@ class Evaluator(Run):
 
     def _other(self, node: ast.expr) -> Value:
         parts = [self.evaluate(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-        return guess(self, parts, node)
+        return unknown_result(self, parts, node)
 
     def _attribute(self, node: ast.Attribute) -> Value:
         return self.attribute(self.evaluate(node.value), node)
@@ -78,11 +80,11 @@ class Evaluator(Run):
             return owner.attrs.setdefault(name, Tensor())
         if not isinstance(owner, Tensor):
             return Tensor()
-        if owner.sure:
+        if owner.is_tensor:
             if name == "data":
                 return views.alias(self, owner, name, node)
             if name in tables.TRANSPOSES:
-                return views.method(self, name, owner, Call(node, [owner])) or Tensor()
+                return views.method(self, name, owner, CallArgs(node, [owner])) or Tensor()
             if name == "requires_grad" and owner.history.grad is not None:
                 return Const(owner.history.grad)
             if name not in ("shape", "dtype", "device", "ndim", "grad"):
@@ -90,7 +92,7 @@ class Evaluator(Run):
         if owner.attrs is None:
             owner.attrs = {}
         if name not in owner.attrs:
-            owner.attrs[name] = Tensor(owner.sure and name == "grad")
+            owner.attrs[name] = Tensor(owner.is_tensor and name == "grad")
         return owner.attrs[name]
 
     def index(self, node: ast.expr) -> list[Value]:
@@ -103,7 +105,7 @@ class Evaluator(Run):
                         self.evaluate(end)
             items.append(views.SLICE if isinstance(part, ast.Slice) else self.evaluate(part))
         only = items[0] if len(items) == 1 and not isinstance(node, ast.Tuple) else None
-        if isinstance(only, Items):
+        if isinstance(only, ListOrTuple):
             if only.is_tuple and only.values and (only.exact or views.copying_item(only.values)):
                 return only.values
             is_plain = only.values and all(
@@ -122,32 +124,34 @@ class Evaluator(Run):
         if isinstance(base, Instance) and base.children:
             base = base.children
         if isinstance(base, Tensor):
-            if base.sure:
-                for item in index:
-                    refused.float_index(self, item, node)
-            if base.sure or base.is_array or views.copying_item(index) in ("a list", "a mask"):
+            if base.is_tensor:
+                self.emit(Listener.indexed, index, node)
+            if base.is_tensor or base.is_array or views.copying_item(index) in ("a list", "a mask"):
                 return views.subscript(self, base, index, node)
             if views.is_masked(node):
                 return views.copy(self, base, "indexing with a mask gathers the elements", node)
         elif (
-            isinstance(base, Items) and base.exact and type(key) is int and -len(base.values) <= key < len(base.values)
+            isinstance(base, ListOrTuple)
+            and base.exact
+            and type(key) is int
+            and -len(base.values) <= key < len(base.values)
         ):
             return base.values[key]
-        elif isinstance(base, Items) and base.is_tuple and not base.exact and base.values and type(key) is int:
+        elif isinstance(base, ListOrTuple) and base.is_tuple and not base.exact and base.values and type(key) is int:
             if (
                 isinstance(first := base.values[0], Tensor)
-                and first.sure
+                and first.is_tensor
                 and (first.is_partial or first.dtype == "int")
             ):
                 return first  # the pieces of a split, or the indices from `where`, are all alike
-        elif isinstance(base, Items) and base.values and base.in_order and type(key) is int and key == 0:
+        elif isinstance(base, ListOrTuple) and base.values and base.in_order and type(key) is int and key == 0:
             return base.values[0]
-        elif isinstance(base, Table) and isinstance(key, str) and key in base.entries:
+        elif isinstance(base, DictValue) and isinstance(key, str) and key in base.entries:
             return base.entries[key]
-        elif isinstance(base, Table | Items | StateDict):
+        elif isinstance(base, DictValue | ListOrTuple | StateDict):
             lose_track(base)
             return Tensor()
-        return guess(self, [base, *index], node, keeps_graph=isinstance(base, Tensor))
+        return unknown_result(self, [base, *index], node, keeps_graph=isinstance(base, Tensor))
 
     def _call(self, node: ast.Call) -> Value:
         function = node.func
@@ -160,22 +164,22 @@ class Evaluator(Run):
         receiver = self.evaluate(inner)
         return calls.call_method(self, receiver, function.attr, self._arguments(node))
 
-    def _inherited(self, name: str, call: Call) -> Value:
+    def _inherited(self, name: str, call: CallArgs) -> Value:
         current = self.frame.function
         if current and current.owner and (function := current.owner.method(name, inherited=True)):
             return self.invoke(replace(function, bound=current.bound), call)
         if current and current.bound and name != "__init__":
             lose_track(current.bound)
-        return guess(self, call.values(), call.node)
+        return unknown_result(self, call.values(), call.node)
 
-    def _arguments(self, node: ast.Call) -> Call:
-        call = Call(node, [])
+    def _arguments(self, node: ast.Call) -> CallArgs:
+        call = CallArgs(node, [])
         for argument in node.args:
             if isinstance(argument, ast.Starred):
                 spread = self.evaluate(argument.value)
-                if isinstance(spread, Items) and len(node.args) == 1:
+                if isinstance(spread, ListOrTuple) and len(node.args) == 1:
                     call.spread = spread
-                if isinstance(spread, Items) and spread.exact and call.complete:
+                if isinstance(spread, ListOrTuple) and spread.exact and call.complete:
                     call.args += spread.values
                 else:
                     call.complete = False
@@ -214,11 +218,11 @@ class Evaluator(Run):
         if test is not None:
             return self.evaluate(node.body if test else node.orelse)
         found: list[Value] = []
-        self.branch([lambda: found.append(self.evaluate(node.body)), lambda: found.append(self.evaluate(node.orelse))])
+        self.fork([lambda: found.append(self.evaluate(node.body)), lambda: found.append(self.evaluate(node.orelse))])
         return join(*found)
 
     def _sequence(self, node: ast.List | ast.Tuple) -> Value:
-        items = Items([], is_tuple=isinstance(node, ast.Tuple), made=self.site(node))
+        items = ListOrTuple([], is_tuple=isinstance(node, ast.Tuple), made=self.point(node))
         for element in node.elts:
             if isinstance(element, ast.Starred):
                 items.values += calls.members(self, self.evaluate(element.value), element)
@@ -228,7 +232,7 @@ class Evaluator(Run):
         return items
 
     def _dict(self, node: ast.Dict) -> Value:
-        table = Table({})
+        table = DictValue({})
         for key, part in zip(node.keys, node.values, strict=True):
             value = self.evaluate(part)
             if isinstance(key, ast.Constant) and isinstance(key.value, str):
@@ -241,16 +245,16 @@ class Evaluator(Run):
         return table
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp) -> Value:
-        if isinstance(node, ast.DictComp) and (original := snapshots.shallow_copy(self, node)):
-            state = self.evaluate(original)
-            return replace(state) if isinstance(state, StateDict) else guess(self, [state], node)
+        if isinstance(node, ast.DictComp) and (original := _shallow_copy(self, node)):
+            copied = self.evaluate(original)
+            return replace(copied) if isinstance(copied, StateDict) else unknown_result(self, [copied], node)
         names, found = self.frame.names, []
         self.frame.names = dict(names)
 
         def one_turn() -> Exit:
             for generator in node.generators:
                 taken = calls.members(self, self.evaluate(generator.iter), generator.iter)
-                lose_track(Items(taken[1:]))
+                lose_track(ListOrTuple(taken[1:]))
                 self.assign(generator.target, taken[0] if taken else Tensor())
                 for condition in generator.ifs:
                     self.evaluate(condition)
@@ -259,14 +263,14 @@ class Evaluator(Run):
 
         self.loops += 1
         if any(generator.ifs for generator in node.generators):
-            self.branch([one_turn])
+            self.fork([one_turn])
         else:
             one_turn()
         self.loops -= 1
         self.frame.names = names
         if isinstance(node, ast.SetComp | ast.DictComp):
-            return guess(self, found, node)
-        return Items(found, exact=False, made=self.site(node))
+            return unknown_result(self, found, node)
+        return ListOrTuple(found, exact=False, made=self.point(node))
 
     def _lambda(self, node: ast.Lambda) -> Value:
         return self.define(node, "<lambda>")
@@ -275,13 +279,24 @@ class Evaluator(Run):
         if self.frame.function or isinstance(node, ast.Lambda):  # code that is not followed may call the closure
             for value in self.frame.names.values():
                 if isinstance(value, Tensor):
-                    value.memory.unwritten = None
+                    value.storage.unwritten = None
         return Function(node, self.frame.source, self.frame, name)
 
     def _named(self, node: ast.NamedExpr) -> Value:
         value = self.evaluate(node.value)
         self.assign(node.target, value)
         return value
+
+
+def _shallow_copy(state: ProgramState, node: ast.DictComp) -> ast.expr | None:
+    """The `state` in `{key: value.detach() for key, value in state.items()}`, where no value is really copied."""
+    loop = node.generators[0]
+    source = loop.iter.func if isinstance(loop.iter, ast.Call) else None
+    if len(node.generators) > 1 or loop.ifs or not (isinstance(source, ast.Attribute) and source.attr == "items"):
+        return None
+    value = ast.unparse(node.value).replace(".detach()", "").removesuffix(".data")
+    value = value.replace(".cpu()", "") if state.file.one_device else value
+    return source.value if ast.unparse(loop.target) == f"({ast.unparse(node.key)}, {value})" else None
 
 
 _HANDLERS: dict[type[ast.AST], Callable[[Evaluator, Any], Value]] = {

@@ -5,32 +5,40 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchsan.lint import tables, tensors
-from torchsan.lint.autograd import compute, guess, log, make_leaf, may_be_refolded, requires_grad, save
-from torchsan.lint.rules import allocation, refused, snapshots
-from torchsan.lint.run import Run
+from torchsan.lint.autograd import (
+    compute,
+    make_leaf,
+    may_be_refolded,
+    record_write,
+    requires_grad,
+    save,
+    unknown_result,
+)
+from torchsan.lint.events import Listener
+from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import inside, lose_track, tensors_in
 from torchsan.lint.values import (
     KEYWORD_ONLY,
-    Call,
+    CallArgs,
     Const,
+    InPlaceOp,
     Instance,
-    Items,
+    ListOrTuple,
     Optimizer,
-    Site,
+    ProgramPoint,
     StateDict,
     Tensor,
     Value,
-    Write,
     truth,
 )
 
 _RETURNS_ITSELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "train", "eval"})
 
 
-def layer(run: Run, name: str, call: Call) -> Value:
+def layer(state: ProgramState, name: str, call: CallArgs) -> Value:
     """The result of `torch.nn.<name>(...)`."""
     module = Instance()
-    module.layer, module.is_module, module.made = name, True, run.site(call.node)
+    module.layer, module.is_module, module.made = name, True, state.point(call.node)
     if name in tables.WEIGHTED_LAYERS:
         if call.flag(KEYWORD_ONLY, "affine", True) and call.flag(KEYWORD_ONLY, "elementwise_affine", True):
             module.attrs["weight"], module.attrs["bias"] = new_weight(module.made), new_weight(module.made)
@@ -38,29 +46,31 @@ def layer(run: Run, name: str, call: Call) -> Value:
         position = tables.PLAIN_LAYERS[name][1]
         module.inplace = position is not None and call.flag(position, "inplace")
         may_be_off = name.startswith("Dropout") and not truth(call.get(0, "p") or Const(0.5))
-        if position is not None and (run.file.sets_inplace or (module.inplace and may_be_off)):
+        if position is not None and (state.file.sets_inplace or (module.inplace and may_be_off)):
             module.inplace = None
     elif name == "Sequential":
-        module.children = call.spread or Items(list(call.args), exact=call.complete)
+        module.children = call.spread or ListOrTuple(list(call.args), exact=call.complete)
     elif name == "ModuleList":
-        given = call.get(0, "modules") or Items([])
-        module.children = replace(given, values=list(given.values)) if isinstance(given, Items) else Items([], False)
+        given = call.get(0, "modules") or ListOrTuple([])
+        module.children = (
+            replace(given, values=list(given.values)) if isinstance(given, ListOrTuple) else ListOrTuple([], False)
+        )
     elif name != "Identity":
-        return guess(run, call.values(), call.node)
+        return unknown_result(state, call.values(), call.node)
     return module
 
 
-def new_weight(site: Site) -> Tensor:
+def new_weight(point: ProgramPoint) -> Tensor:
     weight = Tensor(True)
     weight.is_parameter = True
-    return make_leaf(weight, site)
+    return make_leaf(weight, point)
 
 
-def opaque(site: Site, *, has_weights: bool) -> Instance:
+def opaque(point: ProgramPoint, *, has_weights: bool) -> Instance:
     """A module whose code is not followed."""
     module = Instance()
-    module.is_module, module.made = True, site
-    weight = module.attrs["<weights>"] = new_weight(site)
+    module.is_module, module.made = True, point
+    weight = module.attrs["<weights>"] = new_weight(point)
     if not has_weights:
         weight.history.grad = None
     return module
@@ -70,97 +80,105 @@ def weights_of(module: Instance) -> list[Tensor]:
     return [value for value in inside(module, 8) if isinstance(value, Tensor) and value.is_parameter]
 
 
-def forward(run: Run, module: Instance, call: Call) -> Value:
+def forward(state: ProgramState, module: Instance, call: CallArgs) -> Value:
     """The result of calling a module."""
     name, source = module.layer, call.get(0, "input")
     if module.cls and (function := module.cls.method("forward" if module.is_module else "__call__")):
-        return run.invoke(replace(function, bound=module), call)
+        return state.invoke(replace(function, bound=module), call)
     if module.is_hooked:
-        return guess(run, [module, *call.values()], call.node)
+        return unknown_result(state, [module, *call.values()], call.node)
     if name == "Identity" and source:
         return source
     if name == "Sequential" and module.children and module.children.in_order and source:
         children = module.children.values
         for child in children:
-            step = Call(call.node, [source], is_inner=True)
-            source = forward(run, child, step) if isinstance(child, Instance) else guess(run, [source], call.node)
-        return source if children else guess(run, [source], call.node)
+            step = CallArgs(call.node, [source], is_inner=True)
+            source = (
+                forward(state, child, step)
+                if isinstance(child, Instance)
+                else unknown_result(state, [source], call.node)
+            )
+        return source if children else unknown_result(state, [source], call.node)
     if name in tables.PLAIN_LAYERS:
         operation, position = tables.PLAIN_LAYERS[name]
         if position is not None:
-            return tensors.activation(run, operation, call, module.inplace, is_active=run.training, layer=module)
+            return tensors.activation(state, operation, call, module.inplace, is_active=state.training, layer=module)
         if isinstance(source, Tensor):
-            run.prove(source)
+            state.mark_tensor(source)
         if name == "Flatten":
-            call = Call(call.node, [*call.args, Const(1)])
-        return tensors.apply(run, operation, call)
+            call = CallArgs(call.node, [*call.args, Const(1)])
+        return tensors.apply(state, operation, call)
     if name in tables.WEIGHTED_LAYERS and "weight" in module.attrs:
-        return _weighted(run, module, name, call)
-    return _unfollowed(run, module, call)
+        return _weighted(state, module, name, call)
+    return _unfollowed(state, module, call)
 
 
-def _weighted(run: Run, module: Instance, name: str, call: Call) -> Value:
+def _weighted(state: ProgramState, module: Instance, name: str, call: CallArgs) -> Value:
     source, weight = call.get(0, "input"), module.attrs["weight"]
     if name == "Embedding":
-        refused.index(run, "Embedding", call, 0, "input")
+        state.emit(Listener.index_passed, "Embedding", call, 0, "input")
     elif isinstance(source, Tensor) and name not in tables.RECURRENT:  # those take a PackedSequence too
-        run.prove(source)
-        allocation.read(run, source, run.site(call.node))
+        state.mark_tensor(source)
+        state.emit(Listener.read, [source], name, call.node)
     operands = call.values()
-    result = compute(run, "embedding", [*operands, *module.attrs.values()], call.node)
+    result = compute(state, "embedding", [*operands, *module.attrs.values()], call.node)
     result.has_axes, result.contiguous = True, True if name in ("Linear", "Embedding") else None
     if name == "Embedding" and source:
-        save(run, result, source, name, "indices")
-    if name == "Embedding" or run.mode.autocast:
+        save(state, result, source, name, "indices")
+    if name == "Embedding" or state.mode.autocast:
         return result
     if name in tables.ALWAYS_SAVE_WEIGHT or any(map(requires_grad, tensors_in(operands))):
-        save(run, result, weight, name, "weight")
+        save(state, result, weight, name, "weight")
     if name in tables.RECURRENT:
-        state = [Tensor(True, history=result.history) for _ in range(2)]
-        pair = Items([*state], is_tuple=True)
-        return pair if name == "LSTMCell" else Items([result, pair if name == "LSTM" else state[0]], is_tuple=True)
+        hidden = [Tensor(True, history=result.history) for _ in range(2)]
+        pair = ListOrTuple([*hidden], is_tuple=True)
+        return (
+            pair if name == "LSTMCell" else ListOrTuple([result, pair if name == "LSTM" else hidden[0]], is_tuple=True)
+        )
     for operand in operands:
         if name in tables.ALWAYS_SAVE_WEIGHT or (requires_grad(weight) and not may_be_refolded(operand)):
-            save(run, result, operand, name)
+            save(state, result, operand, name)
     return result
 
 
-def _unfollowed(run: Run, module: Instance, call: Call) -> Tensor:
+def _unfollowed(state: ProgramState, module: Instance, call: CallArgs) -> Tensor:
     weights = weights_of(module)
-    result = guess(run, [*call.values(), *weights], call.node)
+    result = unknown_result(state, [*call.values(), *weights], call.node)
     lose_track(module)
-    if run.mode.grad and any(map(requires_grad, weights)):
+    if state.mode.grad and any(map(requires_grad, weights)):
         result.history.grad = True
         if result.history.node and "<weights>" in module.attrs:
             result.history.node.has_buffers = True
         if "<weights>" in module.attrs and any(map(requires_grad, call.args)):
-            save(run, result, module.attrs["<weights>"], "the module", "weight")
+            save(state, result, module.attrs["<weights>"], "the module", "weight")
     return result
 
 
-def method(run: Run, module: Instance, name: str, call: Call) -> Value | None:
+def method(state: ProgramState, module: Instance, name: str, call: CallArgs) -> Value | None:
     """The result of one of nn.Module's own methods, or None if it is no such method."""
     first = call.get(0)
     if name in ("parameters", "named_parameters"):
-        weight = _every_weight(run, module, call)
-        return Items([weight if name == "parameters" else Items([Tensor(), weight], is_tuple=True)], exact=False)
+        weight = _every_weight(state, module, call)
+        return ListOrTuple(
+            [weight if name == "parameters" else ListOrTuple([Tensor(), weight], is_tuple=True)], exact=False
+        )
     if name == "state_dict":
-        run.events += 1
-        versions = {weight.memory: len(weight.memory.writes) for weight in weights_of(module)}
+        state.effects += 1
+        versions = {weight.storage: len(weight.storage.writes) for weight in weights_of(module)}
         lose_track(module)
-        return StateDict(module, run.site(call.node), versions, run.last_backward, run.events)
+        return StateDict(module, state.point(call.node), versions, state.last_backward, state.effects)
     if name == "load_state_dict":
-        snapshots.loaded(run, module, first, call.node)
+        state.emit(Listener.loading, module, first, call.node)
         lose_track(module)
     elif name in ("register_buffer", "register_parameter", "add_module") and len(call.args) >= 2:
         if isinstance(first, Const) and isinstance(first.value, str):
-            run.store(module.attrs, first.value, call.args[1])
+            state.store(module.attrs, first.value, call.args[1])
         for tensor in tensors_in(call.args):
-            tensor.memory.copied = None
+            tensor.storage.copied = None
         if module.children:
             module.children.in_order = False
     elif name == "requires_grad_":
-        tensors.set_requires_grad(run, _every_weight(run, module, call), call.flag(0, "requires_grad", True), call)
+        tensors.set_requires_grad(state, _every_weight(state, module, call), call.flag(0, "requires_grad", True), call)
         return module
     elif name == "zero_grad":
         _clear_grads(weights_of(module))
@@ -168,48 +186,49 @@ def method(run: Run, module: Instance, name: str, call: Call) -> Value | None:
         module.is_hooked = True
     elif name in _RETURNS_ITSELF:
         if name in ("train", "eval"):
-            run.training = name == "train" and call.flag(0, "mode", default=True) is True
+            state.training = name == "train" and call.flag(0, "mode", default=True) is True
         return module
     else:
         return None
     return Const(None)
 
 
-def _every_weight(run: Run, module: Instance, call: Call) -> Tensor:
+def _every_weight(state: ProgramState, module: Instance, call: CallArgs) -> Tensor:
     """One tensor that stands for each of the module's weights in turn."""
     if module.every_weight is None:
-        module.every_weight = new_weight(module.made or run.site(call.node))
+        module.every_weight = new_weight(module.made or state.point(call.node))
     weight = module.every_weight
-    weight.memory.members = weights_of(module)
-    if not weight.memory.members or not all(map(requires_grad, weight.memory.members)):
+    weight.storage.members = weights_of(module)
+    if not weight.storage.members or not all(map(requires_grad, weight.storage.members)):
         weight.history.grad = None
     return weight
 
 
-def optimizer(run: Run, call: Call) -> Optimizer:
-    given = [value for value in inside(call.get(0, "params") or Items([])) if isinstance(value, Tensor)]
-    weights = [weight for tensor in given for weight in tensor.memory.members or [tensor] if weight.history.leaf]
+def optimizer(state: ProgramState, call: CallArgs) -> Optimizer:
+    given = [value for value in inside(call.get(0, "params") or ListOrTuple([])) if isinstance(value, Tensor)]
+    weights = [weight for tensor in given for weight in tensor.storage.members or [tensor] if weight.history.leaf]
     for weight in weights:
-        weight.memory.is_trained = True
+        weight.storage.is_trained = True
         if weight.history.grad is None:  # of a module from elsewhere, which is here to be trained
             weight.history.grad = True
     return Optimizer(weights, fused=call.flag(KEYWORD_ONLY, "fused") is not False)
 
 
-def optimizer_method(run: Run, optimizer: Optimizer, name: str, call: Call) -> Value:
+def optimizer_method(state: ProgramState, optimizer: Optimizer, name: str, call: CallArgs) -> Value:
     if name == "step":
-        site = run.site(call.node)
-        run.events += 1
+        point = state.point(call.node)
+        state.effects += 1
         for weight in optimizer.weights:
-            if weight.memory.has_grad:
-                target = Tensor(True, weight.memory)
-                target.untracked = (site, "a fused step") if optimizer.fused else None
-                log(Write(site, "step", target, is_partial=False))
+            if weight.storage.has_grad:
+                target = Tensor(True, weight.storage)
+                target.untracked = (point, "a fused step") if optimizer.fused else None
+                record_write(InPlaceOp(point, "step", target, is_partial=False))
+        state.emit(Listener.stepped, optimizer, point)
     elif name == "zero_grad":
         _clear_grads(optimizer.weights)
-    return guess(run, call.values(), call.node)
+    return unknown_result(state, call.values(), call.node)
 
 
 def _clear_grads(weights: list[Tensor]) -> None:
     for weight in weights:
-        weight.memory.has_grad = False
+        weight.storage.has_grad = False

@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from torchsan.lint.autograd import compute, guess
-from torchsan.lint.rules import snapshots
-from torchsan.lint.run import Run
+from torchsan.lint.autograd import compute, unknown_result
+from torchsan.lint.events import Listener
+from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
-from torchsan.lint.values import Array, Const, Instance, Items, Number, Spanned, Tensor, Value, is_none
+from torchsan.lint.values import Array, Const, Instance, ListOrTuple, Number, SourceNode, Tensor, Value, is_none
 
 OPERATIONS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -33,12 +33,12 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
 }
 
 
-def binary(run: Run, symbol: ast.operator, left: Value, right: Value, node: Spanned) -> Value:
-    sides = [side for side in (left, right) if isinstance(side, Tensor) and (side.sure or side.history.grad)]
-    if sides and not isinstance(left, Items) and not (isinstance(left, Const) and isinstance(left.value, str)):
+def binary(state: ProgramState, symbol: ast.operator, left: Value, right: Value, node: SourceNode) -> Value:
+    sides = [side for side in (left, right) if isinstance(side, Tensor) and (side.is_tensor or side.history.grad)]
+    if sides and not isinstance(left, ListOrTuple) and not (isinstance(left, Const) and isinstance(left.value, str)):
         if isinstance(symbol, ast.Sub):
-            snapshots.compared(run, left, right, node)
-        result = compute(run, OPERATIONS.get(type(symbol), "bitwise"), [left, right], node)
+            state.emit(Listener.compared, left, right, node)
+        result = compute(state, OPERATIONS.get(type(symbol), "bitwise"), [left, right], node)
         if type(symbol) not in OPERATIONS and all(side.dtype == "bool" for side in sides):
             result.dtype = "bool"
         elif len(tensors_in([left, right])) == 1 or all(side.repeats for side in tensors_in([left, right])):
@@ -47,41 +47,41 @@ def binary(run: Run, symbol: ast.operator, left: Value, right: Value, node: Span
     if isinstance(left, Number | Const) and isinstance(right, Number | Const):
         is_text = any(isinstance(side, Const) and not isinstance(side.value, int | float) for side in (left, right))
         return Tensor() if is_text else Number()
-    if isinstance(left, Items) and isinstance(right, Items) and isinstance(symbol, ast.Add):
+    if isinstance(left, ListOrTuple) and isinstance(right, ListOrTuple) and isinstance(symbol, ast.Add):
         exact = left.exact and right.exact
-        return Items([*left.values, *right.values][:32], exact, left.is_tuple, run.site(node), in_order=False)
-    result = guess(run, [left, right], node, keeps_graph=True)
+        return ListOrTuple([*left.values, *right.values][:32], exact, left.is_tuple, state.point(node), in_order=False)
+    result = unknown_result(state, [left, right], node, keeps_graph=True)
     return Array() if isinstance(left, Array) and isinstance(right, Array | Const | Number) else result
 
 
-def unary(run: Run, value: Value, node: ast.UnaryOp) -> Value:
+def unary(state: ProgramState, value: Value, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         if isinstance(value, Tensor):
             lose_track(value)
         return Const(not value.value) if isinstance(value, Const) else Tensor()
     if isinstance(value, Const) and isinstance(value.value, int | float) and isinstance(node.op, ast.USub):
         return Const(-value.value)
-    if isinstance(value, Tensor) and (value.sure or value.history.grad):
+    if isinstance(value, Tensor) and (value.is_tensor or value.history.grad):
         is_mask = isinstance(node.op, ast.Invert) and value.dtype == "bool"
-        return compute(run, "logical_not" if is_mask else "neg", [value], node)
-    return value if isinstance(value, Number | Array) else guess(run, [value], node, keeps_graph=True)
+        return compute(state, "logical_not" if is_mask else "neg", [value], node)
+    return value if isinstance(value, Number | Array) else unknown_result(state, [value], node, keeps_graph=True)
 
 
-def compare(run: Run, sides: list[Value], node: ast.Compare) -> Value:
+def compare(state: ProgramState, sides: list[Value], node: ast.Compare) -> Value:
     left, *others = sides
     symbol, right = type(node.ops[0]), others[0]
     if len(others) == 1 and symbol in (ast.Is, ast.IsNot):
-        is_known = isinstance(left, Const | Instance | Items) and is_none(right)
-        return Const(is_none(left) == (symbol is ast.Is)) if is_known and run.is_whole else Tensor()
+        is_known = isinstance(left, Const | Instance | ListOrTuple) and is_none(right)
+        return Const(is_none(left) == (symbol is ast.Is)) if is_known and state.is_whole else Tensor()
     if len(others) == 1 and symbol in _COMPARISONS:
         if isinstance(left, Const) and isinstance(right, Const):
             try:
                 return Const(_COMPARISONS[symbol](left.value, right.value))
             except TypeError:
                 return Tensor()
-        if any(isinstance(side, Tensor) and side.sure for side in sides):
-            snapshots.compared(run, left, right, node)
-            return compute(run, "eq", sides, node)
+        if any(isinstance(side, Tensor) and side.is_tensor for side in sides):
+            state.emit(Listener.compared, left, right, node)
+            return compute(state, "eq", sides, node)
     for tensor in tensors_in(sides):
         lose_track(tensor)
     return Array() if isinstance(left, Array) and symbol in _COMPARISONS else Tensor()

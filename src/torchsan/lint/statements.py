@@ -10,20 +10,21 @@ from typing import Any
 
 from torchsan.lint import calls
 from torchsan.lint.assignments import Assigner
-from torchsan.lint.autograd import guess
-from torchsan.lint.run import FAR, Exit, Mode
+from torchsan.lint.autograd import unknown_result
+from torchsan.lint.events import Listener
+from torchsan.lint.state import PROGRAM_DEPTH, Exit, Mode
 from torchsan.lint.tracking import inside, join, lose_track
 from torchsan.lint.values import (
-    Call,
+    CallArgs,
     Class,
     Const,
     Frame,
     Function,
     Imported,
     Instance,
-    Items,
+    ListOrTuple,
     Number,
-    Site,
+    ProgramPoint,
     Tensor,
     Value,
     truth,
@@ -36,8 +37,10 @@ _TENSOR = re.compile(r"(torch\.)?(Float|Long|Int|Bool)?Tensor")
 
 
 class Interpreter(Assigner):
+    """Steps through a program without running it, and emits what happens to its tensors."""
+
     steps = 0
-    last_return: Site | None = None
+    last_return: ProgramPoint | None = None
 
     def execute(self, body: Sequence[ast.stmt]) -> Exit:
         for statement in body:
@@ -48,46 +51,46 @@ class Interpreter(Assigner):
                 return exit
         return None
 
-    def invoke(self, function: Function, call: Call) -> Value:
+    def invoke(self, function: Function, call: CallArgs) -> Value:
         node, frame = function.node, self.frame
         decorators = [ast.unparse(decorator) for decorator in getattr(node, "decorator_list", ())]
         is_plain = not isinstance(node, ast.AsyncFunctionDef) and all(map(_HARMLESS.search, decorators))
         is_start = frame.depth == 0 and not self.is_whole
         if not is_start and not (is_plain and self._may_enter(function)):
-            self._forget(function.bound)
-            return guess(self, call.values(), call.node)
+            self._forget_attributes(function.bound)
+            return unknown_result(self, call.values(), call.node)
         if self.is_whole:
             self.file.followed.add(node)
-        inner = Frame(function.source, [node], {}, function, self.site(call.node), frame.depth + 1)
-        state = self.statement, self.arm, self.mode
+        inner = Frame(function.source, [node], {}, function, self.point(call.node), frame.depth + 1)
+        before = self.statement, self.branch, self.mode
         self.frame = inner
         for decorator in getattr(node, "decorator_list", ()):
             self.mode = self._entered(decorator)
         args = call.args
         if function.bound and "staticmethod" not in decorators:
             args = [Tensor() if "classmethod" in decorators else function.bound, *args]
-        self._bind_parameters(node.args, Call(call.node, args, call.kwargs, call.complete))
+        self._bind_parameters(node.args, CallArgs(call.node, args, call.kwargs, call.complete))
         if isinstance(node, ast.Lambda):
             inner.returned.append(self.evaluate(node.body))
         elif self.execute(node.body) is None:
             inner.returned.append(Const(None))
-        self.frame, (self.statement, self.arm, mode) = frame, state
+        self.frame, (self.statement, self.branch, mode) = frame, before
         self.mode = mode if decorators else self.mode
         return reduce(join, inner.returned) if inner.returned else Tensor()
 
     def _may_enter(self, function: Function) -> bool:
-        if self.frame.depth >= self.reach or self.steps > _MOST_STEPS:
+        if self.frame.depth >= self.max_depth or self.steps > _MOST_STEPS:
             return False
         node = function.node
         lines = function.source.lines[node.lineno - 1 : node.end_lineno]
-        if (self.reach < FAR and len(lines) > 30) or any("yield" in line for line in lines):
+        if (self.max_depth < PROGRAM_DEPTH and len(lines) > 30) or any("yield" in line for line in lines):
             return False
         frame: Frame | None = self.frame
         while frame and (frame.function is None or frame.function.node is not node):
             frame = frame.caller.frame if frame.caller else None
         return frame is None  # no recursion
 
-    def _forget(self, value: Value | None) -> None:
+    def _forget_attributes(self, value: Value | None) -> None:
         """A method that is not followed may set any attribute."""
         if isinstance(value, Instance):
             lose_track(value)
@@ -95,7 +98,7 @@ class Interpreter(Assigner):
                 if not isinstance(held, Instance) and not (isinstance(held, Tensor) and held.is_parameter):
                     self.store(value.attrs, name, Tensor())
 
-    def _bind_parameters(self, parameters: ast.arguments, call: Call) -> None:
+    def _bind_parameters(self, parameters: ast.arguments, call: CallArgs) -> None:
         positional = [*parameters.posonlyargs, *parameters.args]
         defaults = [None] * (len(positional) - len(parameters.defaults)) + [
             *parameters.defaults,
@@ -110,7 +113,7 @@ class Interpreter(Assigner):
             hint = parameter.annotation
             match = _TENSOR.fullmatch(_dotted(hint)) if hint else None
             if isinstance(value, Tensor) and match and (match[1] or self._is_torch(match[0])):
-                self.prove(value)
+                self.mark_tensor(value)
             self.bind(parameter.arg, value)
         for value in (*call.args[len(positional) :], *kwargs.values()):
             lose_track(value)
@@ -154,7 +157,7 @@ class Interpreter(Assigner):
             if item.optional_vars:
                 self.assign(item.optional_vars, Tensor())
         exit = (
-            self.branch([partial(self.execute, node.body), lambda: None])
+            self.fork([partial(self.execute, node.body), lambda: None])
             if inner.expects_error
             else self.execute(node.body)
         )
@@ -166,8 +169,8 @@ class Interpreter(Assigner):
         if (test := truth(value)) is not None:
             return self.execute(node.body if test else node.orelse)
         if isinstance(value, Tensor):
-            value.memory.unread = ()
-        return self.branch([partial(self.execute, node.body), partial(self.execute, node.orelse)])
+            self.emit(Listener.read, [value], "bool", node.test)
+        return self.fork([partial(self.execute, node.body), partial(self.execute, node.orelse)])
 
     def _try(self, node: ast.Try | ast.TryStar) -> Exit:
         def attempt() -> Exit:
@@ -183,7 +186,7 @@ class Interpreter(Assigner):
         elif all(isinstance(line, ast.Import | ast.ImportFrom) for line in node.body):
             exit = attempt()
         else:
-            exit = self.branch([attempt, *(partial(self.execute, handler.body) for handler in node.handlers)])
+            exit = self.fork([attempt, *(partial(self.execute, handler.body) for handler in node.handlers)])
         return self.execute(node.finalbody) or exit
 
     def _match(self, node: ast.Match) -> Exit:
@@ -195,26 +198,26 @@ class Interpreter(Assigner):
                     self.bind(name, Tensor())
             return self.execute(case.body)
 
-        return self.branch([*(partial(take, case) for case in node.cases), lambda: None])
+        return self.fork([*(partial(take, case) for case in node.cases), lambda: None])
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While) -> None:
         """Follow a few turns: one for each known member, and more while a turn leaves something to the next."""
         source = node.test if isinstance(node, ast.While) else node.iter
         iterable = self.evaluate(source)
         turns = [iterable] if isinstance(node, ast.While) else self._turns(iterable, source)
-        is_open = len(turns) == 1 and not (isinstance(iterable, Items) and iterable.exact) and _is_data(turns[0])
-        before, arm, events, retained = dict(self.frame.names), self.arm, self.events, self.retained
+        is_open = len(turns) == 1 and not (isinstance(iterable, ListOrTuple) and iterable.exact) and _is_data(turns[0])
+        before, branch, effects, retained = dict(self.frame.names), self.branch, self.effects, self.retained
         self.loops += 1
         for number, value in enumerate(turns):
             if not isinstance(node, ast.While):
                 self.statement = node
                 self.assign(node.target, value)
             exit = self.execute(node.body)
-            self.arm = arm
+            self.branch = branch
             if exit not in (None, "continue") or self.steps > _MOST_STEPS:
                 break
             # With a retained graph, the weights that one turn saves and the next steps are needed in the third.
-            wanted = 3 if self.retained > retained else 2 if self.events > events else 1
+            wanted = 3 if self.retained > retained else 2 if self.effects > effects else 1
             if is_open and number + 1 < wanted and self.loops <= 3:
                 turns.append(self._turns(iterable, source)[0] if isinstance(iterable, Tensor) else _another(value))
         self.loops -= 1
@@ -222,19 +225,19 @@ class Interpreter(Assigner):
             if isinstance(value, Const) and before.get(name) is not value:  # later turns may change it again
                 self.bind(name, Tensor())
         if node.orelse:
-            self.branch([partial(self.execute, node.orelse), lambda: None])
+            self.fork([partial(self.execute, node.orelse), lambda: None])
 
     def _turns(self, iterable: Value, node: ast.expr) -> list[Value]:
         taken = calls.members(self, iterable, node)
         if len(taken) > 1 and all(isinstance(value, Const) for value in taken):
             return [reduce(join, taken)]
         count = _MOST_MEMBERS if self.loops <= 1 else 1
-        lose_track(Items(taken[count:]))
+        lose_track(ListOrTuple(taken[count:]))
         return taken[:count] or [Tensor()]
 
     def _expression(self, node: ast.Expr) -> None:
         value = self.evaluate(node.value)
-        if node in self.file.displayed and isinstance(value, Tensor) and value.memory.names:
+        if node in self.file.displayed and isinstance(value, Tensor) and value.storage.is_named:
             lose_track(value)
 
     def _assign(self, node: ast.Assign | ast.AnnAssign) -> None:
@@ -245,7 +248,7 @@ class Interpreter(Assigner):
 
     def _return(self, node: ast.Return) -> Exit:
         self.frame.returned.append(self.evaluate(node.value) if node.value else Const(None))
-        self.last_return = self.site(node)
+        self.last_return = self.point(node)
         return "return"
 
     def _assert(self, node: ast.Assert) -> None:
@@ -294,16 +297,16 @@ def _dotted(node: ast.expr) -> str:
 def _is_data(value: Value) -> bool:
     """Whether a loop may go on with new values like this one. Layers and weights come once each."""
     return not any(
-        isinstance(member, Instance) or (isinstance(member, Tensor) and (member.is_parameter or member.memory.members))
+        isinstance(member, Instance) or (isinstance(member, Tensor) and (member.is_parameter or member.storage.members))
         for member in inside(value, 2)
     )
 
 
 def _another(value: Value) -> Value:
     """The next member of a stream, of which only the structure is known."""
-    if isinstance(value, Items):
-        return Items(list(map(_another, value.values)), value.exact, value.is_tuple)
-    return value if isinstance(value, Number) else Tensor(isinstance(value, Tensor) and value.sure)
+    if isinstance(value, ListOrTuple):
+        return ListOrTuple(list(map(_another, value.values)), value.exact, value.is_tuple)
+    return value if isinstance(value, Number) else Tensor(isinstance(value, Tensor) and value.is_tensor)
 
 
 _HANDLERS: dict[type[ast.AST], Callable[[Interpreter, Any], Exit]] = {
@@ -315,9 +318,9 @@ _HANDLERS: dict[type[ast.AST], Callable[[Interpreter, Any], Exit]] = {
     ast.Assert: Interpreter._assert,
     ast.Delete: Interpreter._delete,
     ast.ClassDef: Interpreter._class,
-    ast.Raise: lambda run, node: "raise",
-    ast.Break: lambda run, node: "break",
-    ast.Continue: lambda run, node: "continue",
+    ast.Raise: lambda state, node: "raise",
+    ast.Break: lambda state, node: "break",
+    ast.Continue: lambda state, node: "continue",
     **dict.fromkeys((ast.Assign, ast.AnnAssign), Interpreter._assign),
     **dict.fromkeys((ast.For, ast.AsyncFor, ast.While), Interpreter._loop),
     **dict.fromkeys((ast.With, ast.AsyncWith), Interpreter._with),

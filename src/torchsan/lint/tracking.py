@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from torchsan.lint.values import Const, Instance, Items, Node, Number, StateDict, Table, Tensor, Value, integer
+from torchsan.lint.values import (
+    Const,
+    DictValue,
+    GraphNode,
+    Instance,
+    ListOrTuple,
+    Number,
+    StateDict,
+    Tensor,
+    Value,
+    integer,
+)
 
 
 def inside(value: Value, depth: int = 4) -> Iterator[Value]:
@@ -12,9 +23,9 @@ def inside(value: Value, depth: int = 4) -> Iterator[Value]:
     yield value
     if not depth:
         return
-    if isinstance(value, Items):
+    if isinstance(value, ListOrTuple):
         held = value.values
-    elif isinstance(value, Table):
+    elif isinstance(value, DictValue):
         held = list(value.entries.values())
     elif isinstance(value, Instance):
         held = [*value.attrs.values(), *(value.children.values if value.children else ())]
@@ -30,7 +41,7 @@ def tensors_in(values: Sequence[Value]) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, Items | Table):
+        elif isinstance(value, ListOrTuple | DictValue):
             found += [member for member in inside(value, 2) if isinstance(member, Tensor)]
     return found
 
@@ -39,21 +50,21 @@ def lose_track(value: Value) -> None:
     """Code that is not followed got the value, and may have read or filled it."""
     for member in (value,) if isinstance(value, Tensor) else inside(value):
         if isinstance(member, Tensor):
-            for memory in (member.memory, *(weight.memory for weight in member.memory.members)):
-                memory.unwritten = memory.shape_as_data = memory.copied = None
+            for storage in (member.storage, *(weight.storage for weight in member.storage.members)):
+                storage.unwritten, storage.copied, storage.has_escaped = None, None, True
         elif isinstance(member, StateDict):
             member.edited = True
-        elif isinstance(member, Items) and not member.is_tuple:
-            member.exact, member.values = False, [held for held in member.values if not is_spent(held)]
-        elif isinstance(member, Instance | Table):  # it may have been reset for the next step
+        elif isinstance(member, ListOrTuple) and not member.is_tuple:
+            member.exact, member.values = False, [held for held in member.values if not is_backpropagated(held)]
+        elif isinstance(member, Instance | DictValue):  # it may have been reset for the next step
             names = member.attrs if isinstance(member, Instance) else member.entries
-            names.update({name: Tensor() for name, held in names.items() if is_spent(held)})
+            names.update({name: Tensor() for name, held in names.items() if is_backpropagated(held)})
 
 
-def is_spent(value: Value) -> bool:
+def is_backpropagated(value: Value) -> bool:
     """Whether it is a computed tensor, or a tuple of them, that a backward has been through."""
-    if isinstance(value, Items) and value.is_tuple:
-        return any(isinstance(member, Tensor) and is_spent(member) for member in value.values)
+    if isinstance(value, ListOrTuple) and value.is_tuple:
+        return any(isinstance(member, Tensor) and is_backpropagated(member) for member in value.values)
     node = value.history.node if isinstance(value, Tensor) and not value.history.leaf else None
     return node is not None and node.passed is not None
 
@@ -64,21 +75,21 @@ def join(a: Value, b: Value) -> Value:
         return a
     if isinstance(a, StateDict) and isinstance(b, StateDict) and a.module is b.module:
         return min(a, b, key=lambda state: state.moment)
-    if isinstance(a, Items) and isinstance(b, Items) and a.exact and b.exact:
-        is_flat = not any(isinstance(member, Items) for member in a.values)  # a list can hold itself
+    if isinstance(a, ListOrTuple) and isinstance(b, ListOrTuple) and a.exact and b.exact:
+        is_flat = not any(isinstance(member, ListOrTuple) for member in a.values)  # a list can hold itself
         if is_flat and len(a.values) == len(b.values):
-            return Items(list(map(join, a.values, b.values)), is_tuple=a.is_tuple)
+            return ListOrTuple(list(map(join, a.values, b.values)), is_tuple=a.is_tuple)
     lose_track(a)
     lose_track(b)
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
         is_number = all(isinstance(value, Number) or integer(value) is not None for value in (a, b))
         return Number() if is_number else Tensor()
-    either = Tensor(a.sure and b.sure)
+    either = Tensor(a.is_tensor and b.is_tensor)
     either.dtype = a.dtype if a.dtype == b.dtype else None
     either.has_axes = a.has_axes and b.has_axes
     either.history.grad = a.history.grad if a.history.grad == b.history.grad else None
     first, second = a.history.node, b.history.node
     if first and second and not (first.leaf or second.leaf):
-        outer = first.site if second.site.arm.lies_in(first.site.arm) else second.site
-        either.history.node = Node(outer, [first, second])
+        outer = first.point if second.point.branch.lies_in(first.point.branch) else second.point
+        either.history.node = GraphNode(outer, [first, second])
     return either

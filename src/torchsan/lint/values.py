@@ -12,27 +12,27 @@ from typing import NamedTuple
 
 from torchsan.source.files import Source
 
-Spanned = ast.expr | ast.stmt
+SourceNode = ast.expr | ast.stmt
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-class Arm:
+class Branch:
     """One side of an `if`, on one pass through it."""
 
     left = False  # it ended in return, raise, break or continue
 
-    def __init__(self, parent: Arm | None) -> None:
+    def __init__(self, parent: Branch | None) -> None:
         self.parent = parent
 
-    def goes_with(self, other: Arm) -> bool:
+    def goes_with(self, other: Branch) -> bool:
         """Whether some run surely takes both. Two separate conditions may exclude each other, so they do not count."""
         return self.lies_in(other) or other.lies_in(self)
 
-    def lies_in(self, other: Arm) -> bool:
-        arm: Arm | None = self
-        while arm is not None and arm is not other and not arm.left:
-            arm = arm.parent
-        return arm is other
+    def lies_in(self, other: Branch) -> bool:
+        branch: Branch | None = self
+        while branch is not None and branch is not other and not branch.left:
+            branch = branch.parent
+        return branch is other
 
 
 @dataclass(eq=False)
@@ -43,29 +43,31 @@ class Frame:
     body: Sequence[ast.AST]
     names: dict[str, Value]
     function: Function | None = None
-    caller: Site | None = None
+    caller: ProgramPoint | None = None
     depth: int = 0
     returned: list[Value] = field(default_factory=list)
     shared: dict[str, Frame] = field(default_factory=dict)  # the owners of `global` and `nonlocal` names
 
 
-class Site(NamedTuple):
-    """A place in the source, at one moment of the run."""
+class ProgramPoint(NamedTuple):
+    """A place in the source, at one moment of the program: in this call, in this branch, this many loops deep."""
 
-    node: Spanned
-    statement: Spanned
+    node: SourceNode
+    statement: SourceNode
     source: Source
     frame: Frame
-    arm: Arm
+    branch: Branch
     loops: int
 
 
 class Value:
-    """Something that is surely no tensor."""
+    """What is known of a Python object. All but `Tensor` stand for something that is surely no tensor."""
 
 
 @dataclass(eq=False)
 class Const(Value):
+    """A Python constant whose value is known."""
+
     value: object
 
 
@@ -81,23 +83,24 @@ class Array(Value):
 
 @dataclass(eq=False)
 class Imported(Value):
+    """A module, or something in one, known by its dotted name."""
+
     name: str
 
 
 @dataclass(eq=False)
-class Items(Value):
+class ListOrTuple(Value):
     """A list or tuple. Unless it is `exact`, `values` holds only some typical members."""
 
     values: list[Value]
     exact: bool = True
     is_tuple: bool = False
-    made: Site | None = None
+    made: ProgramPoint | None = None
     in_order: bool = True  # no member was added under a condition
-    kept: dict[ast.AST, tuple[Memory, int]] = field(default_factory=dict)  # what each `append` last added
 
 
 @dataclass(eq=False)
-class Table(Value):
+class DictValue(Value):
     """A dict, with the entries whose keys are known."""
 
     entries: dict[str, Value]
@@ -105,6 +108,8 @@ class Table(Value):
 
 @dataclass(eq=False)
 class Function(Value):
+    """A function of this file. As a method it has an `owner`, and may be `bound` to an instance."""
+
     node: Definition
     source: Source
     outer: Frame
@@ -115,6 +120,8 @@ class Function(Value):
 
 @dataclass(eq=False)
 class Class(Value):
+    """A class of this file."""
+
     node: ast.ClassDef
     source: Source
     bases: list[Value]
@@ -144,8 +151,8 @@ class Instance(Value):
     is_module = False
     is_hooked = False
     inplace: bool | None = False
-    children: Items | None = None  # of Sequential and ModuleList
-    made: Site | None = None
+    children: ListOrTuple | None = None  # of Sequential and ModuleList
+    made: ProgramPoint | None = None
     every_weight: Tensor | None = None
 
     def __init__(self) -> None:
@@ -154,6 +161,8 @@ class Instance(Value):
 
 @dataclass(eq=False)
 class Optimizer(Value):
+    """One of torch.optim's optimizers, with the weights that it is known to hold."""
+
     weights: list[Tensor]
     fused: bool
 
@@ -163,70 +172,76 @@ class StateDict(Value):
     """The result of `state_dict()`, or a shallow copy of it."""
 
     module: Instance
-    taken: Site
-    versions: dict[Memory, int]
-    last_backward: Site | None  # the latest before it was taken
+    taken: ProgramPoint
+    versions: dict[Storage, int]
+    last_backward: ProgramPoint | None  # the latest before it was taken
     moment: int  # lower for one taken earlier
     edited: bool = False
 
 
-class Write(NamedTuple):
-    site: Site
+class InPlaceOp(NamedTuple):
+    """One in-place operation. `operation` has no underscore, and `layer` is the layer that made it, if any."""
+
+    point: ProgramPoint
     operation: str
     target: Tensor
     is_partial: bool
+    sources: Sequence[Value] = ()
     layer: Instance | None = None
 
 
-class Memory:
-    """A storage, shared by all its views and by `detach()`, `.data` and `.numpy()`."""
+class Storage:
+    """A tensor's memory, shared by all its views and by `detach()`, `.data` and `.numpy()`."""
 
-    writes: tuple[Write, ...] = ()
+    writes: tuple[InPlaceOp, ...] = ()
     members: Sequence[Tensor] = ()  # where it stands for each weight of a module
-    unwritten: Site | None = None  # allocated here, and nothing can have filled it
-    inference: Site | None = None
-    shape_as_data: Site | None = None
-    copied: tuple[Site, str] | None = None  # by a call that passes for a view, and why
-    unread: tuple[Write, ...] = ()  # writes to such a copy since it was last read
-    names: tuple[tuple[Frame, str], ...] = ()  # the variables that held such a copy
+    unwritten: ProgramPoint | None = None  # allocated here, and nothing can have filled it
+    inference: ProgramPoint | None = None
+    copied: tuple[ProgramPoint, str] | None = (
+        None  # by a call that passes for a view, and why; until it is stored or escapes
+    )
+    is_named = False  # a variable has held such a copy
+    has_escaped = False  # code that is not followed got it
     has_grad = False
     ever_had_grad = False
     is_trained = False  # an optimizer holds it
 
     @property
     def version(self) -> int:
-        return len(self.writes) + sum(len(member.memory.writes) for member in self.members)
+        return len(self.writes) + sum(len(member.storage.writes) for member in self.members)
 
 
-class Save(NamedTuple):
+class SavedTensor(NamedTuple):
+    """A tensor that an operation saved for backward, and how many writes its storage had seen by then."""
+
     tensor: Tensor
     version: int
     operation: str
     what: str  # result, input or weight
 
 
-class Node:
+class GraphNode:
     """A step in autograd's graph."""
 
-    saves: tuple[Save, ...] = ()
+    saves: tuple[SavedTensor, ...] = ()
     operation = ""
     has_buffers = False  # it saved something, known or not, so it can run only once
     leaf: Tensor | None = None
-    is_guess = False  # an unknown call, which may have detached its arguments
-    passed: Site | None = None  # the last backward that came through
-    freed: Site | None = None
+    is_unknown_call = False  # an unknown call, which may have detached its arguments
+    passed: ProgramPoint | None = None  # the last backward that came through
+    freed: ProgramPoint | None = None
     cut: Cut | None = None
-    bound: Site | None = None  # where the tensor was made, if this step changed it in place
+    origin: ProgramPoint | None = None  # where the tensor was made, if this step changed it in place
 
-    def __init__(self, site: Site, inputs: Sequence[Node]) -> None:
-        self.site, self.inputs = site, inputs
+    def __init__(self, point: ProgramPoint, inputs: Sequence[GraphNode]) -> None:
+        self.point, self.inputs = point, inputs
 
 
 class Cut(NamedTuple):
-    """A value was rewrapped, and lost its graph."""
+    """A new tensor took the values of computed ones, as `nn.Parameter(x)` does, and left their graphs behind."""
 
-    site: Site
-    originals: list[Node]
+    point: ProgramPoint
+    originals: list[GraphNode]
     form: str  # parameter, leaf or list
 
 
@@ -234,40 +249,44 @@ class History:
     """Autograd's state of a tensor, shared by its views."""
 
     grad: bool | None = None
-    node: Node | None = None
-    leaf: Site | None = None  # it became a leaf that requires grad here
-    detached_from: Node | None = None
+    node: GraphNode | None = None
+    leaf: ProgramPoint | None = None  # it became a leaf that requires grad here
+    detached_from: GraphNode | None = None
 
 
 class Tensor(Value):
-    """A tensor if `sure`, and otherwise anything at all: later use may show it to be one."""
+    """A tensor if `is_tensor`, and otherwise anything at all: later use may show it to be one."""
 
     dtype: str | None = None  # "bool", "int", "float" (of any width), or an exact name
     shape: tuple[int | None, ...] | None = None
     has_axes = False
     contiguous: bool | None = None
     unit_axis: int | None = None
-    repeats: Site | None = None  # indices that can hold one value twice
+    repeats: ProgramPoint | None = None  # indices that can hold one value twice
     is_parameter = False
 
     # How it relates to its memory.
     is_partial = False
-    untracked: tuple[Site, str] | None = None  # reached through .data or .numpy()
-    sealed: tuple[Site, str] | None = None  # a view that autograd allows no write to
-    expanded: tuple[Site, int] | None = None  # with the axis
+    untracked: tuple[ProgramPoint, str] | None = None  # reached through .data or .numpy()
+    unwritable: tuple[ProgramPoint, str] | None = None  # a view that autograd allows no write to
+    expanded: tuple[ProgramPoint, int] | None = None  # with the axis
     sliced: tuple[Tensor, ast.expr] | None = None  # a basic index of another tensor
     transposed: Tensor | None = None
-    kept: tuple[Site, int] | None = None  # an alias taken at this version
-    kept_from: Tensor | None = None
+    alias_of: Tensor | None = None  # by detach(), .data or .numpy()
 
-    stored: Site | None = None
+    stored: ProgramPoint | None = None
     module: Instance | None = None  # it turned out to be a module
     attrs: dict[str, Value] | None = None
 
-    def __init__(self, sure: bool = False, memory: Memory | None = None, history: History | None = None) -> None:
-        self.sure = sure
-        self.memory = memory or Memory()
+    def __init__(self, is_tensor: bool = False, storage: Storage | None = None, history: History | None = None) -> None:
+        self.is_tensor = is_tensor
+        self.storage = storage or Storage()
         self.history = history or History()
+
+    @property
+    def is_one_whole_tensor(self) -> bool:
+        """Whether it is surely a tensor or an array, and neither part of one nor a stand-in for many weights."""
+        return (self.is_tensor or self.is_array) and not self.is_partial and not self.storage.members
 
     @property
     def is_array(self) -> bool:
@@ -275,12 +294,14 @@ class Tensor(Value):
 
 
 @dataclass(eq=False)
-class Call:
-    node: Spanned
+class CallArgs:
+    """The evaluated arguments of one call."""
+
+    node: SourceNode
     args: list[Value]
     kwargs: dict[str, Value] = field(default_factory=dict)
     complete: bool = True  # no `*` or `**` of unknown content
-    spread: Items | None = None  # the list, in `f(*items)`
+    spread: ListOrTuple | None = None  # the list, in `f(*items)`
     is_inner: bool = False  # made by Sequential, so it is not the node's own call
 
     def get(self, position: int, name: str = "") -> Value | None:

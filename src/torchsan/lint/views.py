@@ -6,63 +6,77 @@ import ast
 from collections.abc import Sequence
 
 from torchsan.lint import tables
-from torchsan.lint.autograd import compute, fresh, save
-from torchsan.lint.run import Run
+from torchsan.lint.autograd import compute, new_tensor, save
+from torchsan.lint.events import Listener
+from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
-from torchsan.lint.values import Array, Call, Const, History, Imported, Items, Number, Spanned, Tensor, Value, integer
+from torchsan.lint.values import (
+    Array,
+    CallArgs,
+    Const,
+    History,
+    Imported,
+    ListOrTuple,
+    Number,
+    SourceNode,
+    Tensor,
+    Value,
+    integer,
+)
 
 SLICE = Const(slice(None))  # stands for any slice in an index
 
 
-def view(run: Run, base: Tensor, node: Spanned, *, is_partial: bool = False) -> Tensor:
-    result = Tensor(base.sure, base.memory, base.history)
+def view(state: ProgramState, base: Tensor, node: SourceNode, *, is_partial: bool = False) -> Tensor:
+    result = Tensor(base.is_tensor, base.storage, base.history)
     result.is_partial = is_partial or base.is_partial
-    result.dtype, result.untracked, result.sealed = base.dtype, base.untracked, base.sealed
-    result.is_parameter, result.kept_from = base.is_parameter, base.kept_from
-    if run.mode.grad is False and base.history.grad:
+    result.dtype, result.untracked, result.unwritable = base.dtype, base.untracked, base.unwritable
+    result.is_parameter, result.alias_of = base.is_parameter, base.alias_of
+    if state.mode.grad is False and base.history.grad:
         result.history = History()
-        result.sealed = (run.site(node), "this view was made under no_grad")
+        result.unwritable = (state.point(node), "this view was made under no_grad")
     return result
 
 
-def alias(run: Run, base: Tensor, way: str, node: Spanned) -> Tensor:
+def alias(state: ProgramState, base: Tensor, way: str, node: SourceNode) -> Tensor:
     """`detach()`, `.data` or `.numpy()`."""
-    result = Tensor(way != "numpy", base.memory)
+    result = Tensor(way != "numpy", base.storage)
     for fact in ("dtype", "shape", "has_axes", "contiguous", "is_partial", "is_parameter", "expanded", "repeats"):
         setattr(result, fact, getattr(base, fact))
-    history, site = result.history, run.site(node)
+    history, point = result.history, state.point(node)
     history.grad = False
     history.detached_from = base.history.node if base.history.grad else base.history.detached_from
-    result.untracked = base.untracked if way == "detach" else (site, ".data" if way == "data" else "NumPy")
-    result.kept, result.kept_from = (site, base.memory.version), base.kept_from or base
+    result.untracked = base.untracked if way == "detach" else (point, ".data" if way == "data" else "NumPy")
+    result.alias_of = base.alias_of or base
+    state.emit(Listener.aliased, result, point)
     return result
 
 
-def either(run: Run, base: Tensor, node: Spanned) -> Tensor:
+def view_or_copy(state: ProgramState, base: Tensor, node: SourceNode) -> Tensor:
     """A view or a copy: source does not show which."""
     lose_track(base)
-    result = compute(run, "clone", [base], node)
-    result.memory.inference, result.dtype = None, base.dtype
+    result = compute(state, "clone", [base], node)
+    result.storage.inference, result.dtype = None, base.dtype
     result.has_axes, result.contiguous = False, None
     return result
 
 
-def copy(run: Run, base: Tensor, why: str, node: Spanned) -> Tensor:
+def copy(state: ProgramState, base: Tensor, why: str, node: SourceNode) -> Tensor:
     """A copy that passes for a view."""
-    result = compute(run, "clone", [base], node)
-    result.sure, result.dtype, result.has_axes, result.contiguous = base.sure, base.dtype, False, None
-    result.memory.copied = (run.site(node), why)
+    result = compute(state, "clone", [base], node)
+    result.is_tensor, result.dtype, result.has_axes, result.contiguous = base.is_tensor, base.dtype, False, None
+    result.storage.copied = (state.point(node), why)
     return result
 
 
 def copying_item(index: Sequence[Value]) -> str | None:
     """What makes this index an advanced one, if anything surely does."""
     for item in index:
-        if isinstance(item, Items):
+        if isinstance(item, ListOrTuple):
             return "a list"
         if isinstance(item, Array):
             return "an array"
-        if isinstance(item, Tensor) and item.sure and (item.dtype == "bool" or item.has_axes):
+        if isinstance(item, Tensor) and item.is_tensor and (item.dtype == "bool" or item.has_axes):
             return "a mask" if item.dtype == "bool" else "a tensor"
     return None
 
@@ -82,22 +96,22 @@ def is_basic(index: Sequence[Value]) -> bool:
     return all(isinstance(item, Number) or (isinstance(item, Const) and type(item.value) is not bool) for item in index)
 
 
-def subscript(run: Run, base: Tensor, index: Sequence[Value], node: ast.Subscript) -> Tensor:
+def subscript(state: ProgramState, base: Tensor, index: Sequence[Value], node: ast.Subscript) -> Tensor:
     for tensor in tensors_in(index):
         lose_track(tensor)
     if item_kind := copying_item(index):
-        result = copy(run, base, f"indexing with {item_kind} gathers the elements", node)
+        result = copy(state, base, f"indexing with {item_kind} gathers the elements", node)
         result.has_axes = True
         for item in index:
-            if isinstance(item, Tensor) and item.has_axes and item.dtype in ("int", "bool") and run.file.one_device:
-                save(run, result, item, "indexing", "index")
+            if isinstance(item, Tensor) and item.has_axes and item.dtype in ("int", "bool") and state.file.one_device:
+                save(state, result, item, "indexing", "index")
         return result
     if not is_basic(index):
-        result = either(run, base, node)
-        result.sure = base.sure
+        result = view_or_copy(state, base, node)
+        result.is_tensor = base.is_tensor
         return result
     parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    result = view(run, base, node, is_partial=not all(map(_takes_all, parts)))
+    result = view(state, base, node, is_partial=not all(map(_takes_all, parts)))
     result.sliced = (base, node.slice)
     result.has_axes = any(item is SLICE for item in index)
     result.repeats = base.repeats if not result.is_partial else None
@@ -115,35 +129,39 @@ def _takes_all(part: ast.expr) -> bool:
     return isinstance(part, ast.Constant) and part.value in (None, Ellipsis)
 
 
-def piece(run: Run, base: Tensor, operation: str, node: Spanned) -> Tensor:
+def piece(state: ProgramState, base: Tensor, operation: str, node: SourceNode) -> Tensor:
     """One output of split, chunk, unbind or iteration."""
-    result = view(run, base, node, is_partial=True)
+    result = view(state, base, node, is_partial=True)
     result.has_axes = operation in ("chunk", "split")
-    if base.history.grad and run.mode.grad:
-        result.sealed = (run.site(node), f"{operation} makes several views at once")
+    if base.history.grad and state.mode.grad:
+        result.unwritable = (state.point(node), f"{operation} makes several views at once")
     return result
 
 
-def method(run: Run, name: str, base: Tensor, call: Call) -> Value | None:
+def method(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Value | None:
     """The result of a method that may share memory, or None if it is no such method. `call.args[0]` is `base`."""
     node, args = call.node, call.args[1:]
     if name in ("detach", "numpy"):
-        return alias(run, base, name, node)
+        return alias(state, base, name, node)
     if name in tables.SPLITS:
         count = integer(call.get(1, "chunks")) if name == "chunk" else None
-        return Items([piece(run, base, name, node) for _ in range(min(count or 1, 2))], exact=False, is_tuple=True)
+        return ListOrTuple(
+            [piece(state, base, name, node) for _ in range(min(count or 1, 2))], exact=False, is_tuple=True
+        )
     if name in tables.TRANSPOSES:
-        return _transposed(run, name, base, args, node)
+        return _transposed(state, name, base, args, node)
     if name in ("expand", "expand_as"):
-        return _expanded(run, name, base, args, node)
+        return _expanded(state, name, base, args, node)
     if name in tables.PARTIAL_VIEWS:
-        return view(run, base, node, is_partial=True)
+        return view(state, base, node, is_partial=True)
     if name in ("reshape", "flatten", "ravel", "contiguous"):
-        return _refolded(run, name, base, call)
+        return _refolded(state, name, base, call)
     if name in tables.VIEWS:
-        result = view(run, base, node)
+        result = view(state, base, node)
         result.contiguous = base.contiguous
-        result.has_axes = name == "unsqueeze" or (name == "view" and bool(args) and not isinstance(args[0], Items))
+        result.has_axes = name == "unsqueeze" or (
+            name == "view" and bool(args) and not isinstance(args[0], ListOrTuple)
+        )
         result.repeats = base.repeats
         if name == "unsqueeze":
             result.unit_axis = integer(call.get(1, "dim"))
@@ -151,12 +169,12 @@ def method(run: Run, name: str, base: Tensor, call: Call) -> Value | None:
             result.dtype = None
         return result
     if name in tables.CASTS or name in ("to", "cpu", "cuda", "type", "type_as"):
-        return _converted(run, name, base, call)
+        return _converted(state, name, base, call)
     return None
 
 
-def _transposed(run: Run, name: str, base: Tensor, args: Sequence[Value], node: Spanned) -> Tensor:
-    result = view(run, base, node)
+def _transposed(state: ProgramState, name: str, base: Tensor, args: Sequence[Value], node: SourceNode) -> Tensor:
+    result = view(state, base, node)
     result.has_axes = base.has_axes
     axes = [integer(value) for value in args]
     is_identity = axes == sorted(axes, key=lambda axis: axis or 0) if name == "permute" else len(set(axes)) == 1
@@ -171,10 +189,10 @@ def _transposed(run: Run, name: str, base: Tensor, args: Sequence[Value], node: 
     return result
 
 
-def _expanded(run: Run, name: str, base: Tensor, args: Sequence[Value], node: Spanned) -> Tensor:
-    result = view(run, base, node)
+def _expanded(state: ProgramState, name: str, base: Tensor, args: Sequence[Value], node: SourceNode) -> Tensor:
+    result = view(state, base, node)
     result.has_axes = True
-    if len(args) == 1 and isinstance(args[0], Items):
+    if len(args) == 1 and isinstance(args[0], ListOrTuple):
         args = args[0].values if args[0].exact else []
     if name == "expand_as":
         grown = [base.unit_axis] if base.unit_axis is not None else []
@@ -184,21 +202,23 @@ def _expanded(run: Run, name: str, base: Tensor, args: Sequence[Value], node: Sp
             units = [axis for axis, size in enumerate((1,) * (len(args) - len(base.shape)) + base.shape) if size == 1]
         grown = [axis for axis in units if integer(args[axis]) not in (1, -1)]
     if grown:
-        result.expanded = (run.site(node), grown[0])
+        result.expanded = (state.point(node), grown[0])
     return result
 
 
-def _refolded(run: Run, name: str, base: Tensor, call: Call) -> Tensor:
+def _refolded(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Tensor:
     sizes = [integer(value) for value in call.args[1:]]
     is_flat = not call.kwargs and sizes == ([-1] if name == "reshape" else [])
     if base.contiguous and not call.kwargs and name == "contiguous":
         return base
-    if base.contiguous and not call.kwargs and (name == "reshape" or run.mode.grad):  # flatten may return `base` itself
-        result = view(run, base, call.node)
+    if (
+        base.contiguous and not call.kwargs and (name == "reshape" or state.mode.grad)
+    ):  # flatten may return `base` itself
+        result = view(state, base, call.node)
     elif base.contiguous is False and is_flat:
-        result = copy(run, base, f"{name} has to reorder a transposed tensor", call.node)
+        result = copy(state, base, f"{name} has to reorder a transposed tensor", call.node)
     else:
-        result = either(run, base, call.node)
+        result = view_or_copy(state, base, call.node)
     result.contiguous = True if base.contiguous or (name == "contiguous" and not call.kwargs) else None
     result.has_axes = base.has_axes or name in ("flatten", "ravel") or bool(sizes and sizes[0])
     result.repeats = base.repeats
@@ -209,22 +229,22 @@ def dtype_of(value: Value | None) -> str | None:
     return tables.DTYPES.get(value.name.removeprefix("torch.")) if isinstance(value, Imported) else None
 
 
-def _converted(run: Run, name: str, base: Tensor, call: Call) -> Tensor:
+def _converted(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Tensor:
     wanted = tables.CASTS.get(name) or next(filter(None, map(dtype_of, call.values())), None)
     own = base.dtype or ("float32" if base.history.grad else None)
-    if own == "float32" and not run.file.one_precision:
+    if own == "float32" and not state.file.one_precision:
         own = None
     is_plain = len(call.values()) == (1 if name in tables.CASTS or name == "cpu" else 2)
-    if is_plain and ((name == "cpu" and run.file.one_device) or (wanted and wanted == own and wanted != "int")):
+    if is_plain and ((name == "cpu" and state.file.one_device) or (wanted and wanted == own and wanted != "int")):
         return base
     if wanted in ("int", "bool"):
         lose_track(base)
-        result = fresh(run, call.node)
-        result.memory.inference = None
+        result = new_tensor(state, call.node)
+        result.storage.inference = None
     elif wanted and base.dtype and wanted != base.dtype and base.dtype != "float":
-        result = copy(run, base, f"{name} has to convert the elements", call.node)
+        result = copy(state, base, f"{name} has to convert the elements", call.node)
     else:
-        result = either(run, base, call.node)
+        result = view_or_copy(state, base, call.node)
         if base.history.leaf:  # it may be that very leaf
             result.history.grad = None
     moves_only = name in ("cpu", "cuda") or any(isinstance(value, Const) for value in call.args[1:2])

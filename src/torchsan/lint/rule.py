@@ -1,0 +1,70 @@
+"""What all static rules share: which functions they look at, and how a finding is filed."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from torchsan.findings.finding import Finding, Related, Role
+from torchsan.findings.kind import Kind
+from torchsan.lint.events import ChangedSave, Listener
+from torchsan.lint.state import ProgramState
+from torchsan.lint.values import ProgramPoint
+from torchsan.source.location import Location
+
+_WRITES = re.compile(r"_\((?<!__\()|=(?:(?<=[-+*/\]]=)|(?<=\] =)|(?<=out=)|(?<=\.data =))(?!=)")
+
+
+class FunctionText:
+    """The source of a function, from which the rules decide cheaply whether it is worth interpreting.
+
+    `is_forward` says that it computes a module's output or loss. Then `init` is the source of the module's `__init__`.
+    """
+
+    def __init__(self, text: str, init: str, *, is_forward: bool) -> None:
+        self.text, self.is_forward = text, is_forward
+        self.may_write = bool(_WRITES.search(text)) or "inplace" in text or "inplace" in init or "U(True" in init
+
+
+class Rule(Listener):
+    """Listens to the interpreter, and files the findings of one kind.
+
+    A new one is made for the top level of each file, and for each function that is checked alone.
+    """
+
+    kind: ClassVar[Kind]
+    triggers: ClassVar[tuple[str, ...]] = ()
+    """Pieces of source that make a function worth interpreting, even if it writes nothing in place."""
+
+    def __init__(self, state: ProgramState) -> None:
+        self.state = state
+
+    @classmethod
+    def may_fire(cls, function: FunctionText) -> bool:
+        """Whether it could find anything there. A function in which no rule could is skipped."""
+        return function.may_write or any(map(function.text.__contains__, cls.triggers))
+
+    def found(
+        self, place: ProgramPoint, message: str, label: str = "", *, also: Iterable[Related] = (), **details: Any
+    ) -> None:
+        """File a finding, once for each place. `details` are fields of `Finding`, such as `help` and `facts`."""
+        if self.state.mode.expects_error:
+            return
+        at = _location_of(place)
+        others = [other for other in also if other.location != at or other.role == "saved"]
+        finding = Finding(self.kind.name, message, at, label, others, **details)
+        self.state.file.findings.setdefault((at.cell or 0, at.line, at.column, finding.kind), finding)
+
+
+def related(role: Role, message: str, place: ProgramPoint | None) -> list[Related]:
+    return [Related(role, message, _location_of(place))] if place else []
+
+
+def saved_and_needed(change: ChangedSave) -> list[Related]:
+    saved = related("saved", f"{change.save.operation} saved its {change.save.what} here", change.node.point)
+    needed = "backward through this result needs it" if change.backward.is_assumed else "needed here"
+    return saved + related("needed", needed, change.backward.point)
+
+
+def _location_of(point: ProgramPoint) -> Location:
+    function = point.frame.function
+    return point.source.location(point.node, function.name if function else None)
