@@ -1,7 +1,5 @@
 """Checks one file: first its top level, as a program, and then each function that this did not reach."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator, Sequence
@@ -38,7 +36,7 @@ def analyse(cells: Sequence[tuple[Source, ast.Module]]) -> list[Finding]:
     program = _start(file, top, True, is_whole=True)
     for top.source, tree in cells:
         program.execute(tree.body)
-    program.emit(Listener.finished)
+    program.emit(Listener.at_end)
 
     # What the top level did to its variables says nothing about the moment at which a function is called.
     names: dict[str, Value] = {
@@ -105,7 +103,7 @@ def _check_alone(file: FileContext, function: Function, grad: bool | None) -> No
     if is_forward and not trains and state.last_return:
         propagate(state, Backward(state.last_return, tensors_in([result]), is_assumed=True), frees=False)
     lose_track(result)
-    state.emit(Listener.finished)
+    state.emit(Listener.at_end)
 
 
 def _set_up(state: Interpreter, instance: Instance, init: Function) -> None:

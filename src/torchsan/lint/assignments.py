@@ -1,7 +1,5 @@
 """Assignments: to names, attributes and indices, plain and augmented."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 
@@ -43,7 +41,7 @@ class Assigner(Evaluator):
 
     def bind(self, name: str, value: Value) -> None:
         frame = self.frame.shared.get(name, self.frame)
-        self.emit(Listener.bound, frame, name, value)
+        self.emit(Listener.on_name_assignment, frame, name, value)
         if isinstance(value, Tensor) and value.storage.copied:
             value.storage.is_named = True
             if frame is not self.frame:
@@ -84,7 +82,7 @@ class Assigner(Evaluator):
 
     def _set_attribute(self, owner: Value, name: str, value: Value) -> None:
         self._store_in_object(value)
-        self.emit(Listener.attribute_set, owner, name, value)
+        self.emit(Listener.on_attribute_assignment, owner, name, value)
         if isinstance(owner, Instance):
             self.store(owner.attrs, name, value)
         elif not isinstance(owner, Tensor):
@@ -133,9 +131,9 @@ class Assigner(Evaluator):
             write(self, views.subscript(self, base, index, node), how, [value], statement)
             return
         if base.is_tensor:
-            self.emit(Listener.indexed, index, node)
+            self.emit(Listener.on_index, index, node)
             if views.copying_item(index):
-                self.emit(Listener.writing_items, base, index, value, how)
+                self.emit(Listener.before_indexed_write, base, index, value, how)
         for item in index:
             if item is not base:
                 lose_track(item)

@@ -1,7 +1,5 @@
 """What computing and writing do to memory and to autograd's graph."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torchsan.lint import tables
@@ -42,7 +40,7 @@ def compute(state: ProgramState, operation: str, operands: Sequence[Value], node
     """The result of an out-of-place operation."""
     inputs = tensors_in(operands)
     result = new_tensor(state, node)
-    state.emit(Listener.read, inputs, operation, node)
+    state.emit(Listener.on_read, inputs, operation, node)
     if operation in tables.ELEMENTWISE:
         result.has_axes = any(tensor.has_axes for tensor in inputs)
         result.contiguous = all(tensor.contiguous for tensor in inputs) or None
@@ -136,11 +134,11 @@ def write(
     event = InPlaceOp(state.point(node), operation, target, is_partial or target.is_partial, sources, layer)
     inputs = tensors_in(sources)
     state.emit(
-        Listener.read, [tensor for tensor in inputs if tensor.storage is not target.storage], f"{operation}_", node
+        Listener.on_read, [tensor for tensor in inputs if tensor.storage is not target.storage], f"{operation}_", node
     )
-    state.emit(Listener.writing, event)
+    state.emit(Listener.before_write, event)
     if reason := _refusal(state, target):
-        state.emit(Listener.refused, event, reason)
+        state.emit(Listener.write_refused, event, reason)
         return target
     record_write(event)
     history = target.history

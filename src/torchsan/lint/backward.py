@@ -12,7 +12,7 @@ def propagate(state: ProgramState, backward: Backward, *, frees: bool) -> None:
     passed = list(walk(state, [root.history.node for root in backward.roots if root.history.node]))
     for node, entry in passed:
         if node.freed and node.has_buffers and state.reaches(node.freed):
-            state.emit(Listener.met_freed_graph, backward, entry or node, node.freed)
+            state.emit(Listener.on_freed_graph, backward, entry or node, node.freed)
             break
         if any(_unpacking_raises(state, backward, node, save) for save in node.saves):
             break
@@ -22,7 +22,7 @@ def propagate(state: ProgramState, backward: Backward, *, frees: bool) -> None:
             node.freed = backward.point
         if node.leaf:
             node.leaf.storage.has_grad = node.leaf.storage.ever_had_grad = True
-    state.emit(Listener.backward_ended, backward, [node for node, _ in passed])
+    state.emit(Listener.after_backward, backward, [node for node, _ in passed])
 
 
 def walk(state: ProgramState, roots: Sequence[GraphNode]) -> Iterator[tuple[GraphNode, GraphNode | None]]:
@@ -47,5 +47,5 @@ def _unpacking_raises(state: ProgramState, backward: Backward, node: GraphNode, 
     # Each `.data` has a version counter of its own, and NumPy has none.
     counted = next((write for write in writes if write.target.untracked is save.tensor.untracked), None)
     if writes:
-        state.emit(Listener.met_changed_save, ChangedSave(backward, node, save, writes, counted))
+        state.emit(Listener.on_changed_save, ChangedSave(backward, node, save, writes, counted))
     return counted is not None

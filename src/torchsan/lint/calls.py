@@ -1,7 +1,5 @@
 """Sends each call to what knows about its callee."""
 
-from __future__ import annotations
-
 import ast
 import re
 from dataclasses import replace
@@ -134,7 +132,7 @@ def _instance_method(state: ProgramState, instance: Instance, name: str, call: C
 def _list_method(state: ProgramState, items: ListOrTuple, name: str, call: CallArgs) -> Value:
     added = call.get(0)
     if name == "append" and added and isinstance(call.node, ast.Call):
-        state.emit(Listener.appending, items, added, call.node)
+        state.emit(Listener.before_append, items, added, call.node)
         if isinstance(added, Tensor) and added.is_one_whole_tensor:  # the next turn may write to it
             state.effects += 1
         extend(state, items, ListOrTuple([added]))
@@ -184,7 +182,7 @@ def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
     first = call.get(0)
     if module in ("torch", "torch.nn.functional", "torch.autograd", "torch.Tensor"):
         if last == "save" and first:
-            state.emit(Listener.serializing, first, call.node)
+            state.emit(Listener.before_torch_save, first, call.node)
             for tensor in tensors_in([first]):
                 lose_track(tensor)
             return Const(None)
@@ -208,7 +206,7 @@ def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
         state.mode = mode
         return first
     if name == "copy.deepcopy" and first and isinstance(call.node, ast.Call):
-        state.emit(Listener.deep_copying, first, call.node)
+        state.emit(Listener.before_deepcopy, first, call.node)
         if isinstance(first, Tensor) and first.is_tensor and first.history.grad is False:
             return tensors.apply(state, "clone", call)
         if not isinstance(first, StateDict):
@@ -268,6 +266,6 @@ def _builtin(state: ProgramState, name: str, call: CallArgs) -> Value:
             if not isinstance(value, Instance):
                 state.store(first.attrs, attribute, Tensor())
     if name == "print":
-        state.emit(Listener.read, tensors_in(call.args), name, node)
+        state.emit(Listener.on_read, tensors_in(call.args), name, node)
         return Const(None)
     return unknown_result(state, call.values(), node)

@@ -1,7 +1,5 @@
 """`torchsan check`: files in, a report out."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys

@@ -1,7 +1,5 @@
 """Finds what is known about the value of an expression."""
 
-from __future__ import annotations
-
 import ast
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -125,7 +123,7 @@ class Evaluator(ProgramState):
             base = base.children
         if isinstance(base, Tensor):
             if base.is_tensor:
-                self.emit(Listener.indexed, index, node)
+                self.emit(Listener.on_index, index, node)
             if base.is_tensor or base.is_array or views.copying_item(index) in ("a list", "a mask"):
                 return views.subscript(self, base, index, node)
             if views.is_masked(node):

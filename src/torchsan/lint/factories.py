@@ -1,7 +1,5 @@
 """Calls that make a tensor from nothing, or from plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torchsan.lint import tables
@@ -39,7 +37,7 @@ def make(state: ProgramState, name: str, call: CallArgs) -> Tensor | None:
         is_list = isinstance(call.get(0, "data"), ListOrTuple)
         if is_list or wants_grad:
             cut_graph(state, tensor, call.args[:1], call.node, "list" if is_list and not wants_grad else "leaf")
-    state.emit(Listener.created, tensor, name, call)
+    state.emit(Listener.after_creation, tensor, name, call)
     return tensor
 
 
@@ -55,7 +53,7 @@ def parameter(state: ProgramState, call: CallArgs) -> Tensor:
         cut_graph(state, tensor, call.args[:1], call.node, "parameter")
     else:
         tensor.history.grad = wants_grad
-    state.emit(Listener.created, tensor, "Parameter", call)
+    state.emit(Listener.after_creation, tensor, "Parameter", call)
     return tensor
 
 

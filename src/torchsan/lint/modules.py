@@ -1,7 +1,5 @@
 """torch.nn's layers, what every module can do, and optimizers."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from torchsan.lint import tables, tensors
@@ -116,10 +114,10 @@ def forward(state: ProgramState, module: Instance, call: CallArgs) -> Value:
 def _weighted(state: ProgramState, module: Instance, name: str, call: CallArgs) -> Value:
     source, weight = call.get(0, "input"), module.attrs["weight"]
     if name == "Embedding":
-        state.emit(Listener.index_passed, "Embedding", call, 0, "input")
+        state.emit(Listener.on_index_argument, "Embedding", call, 0, "input")
     elif isinstance(source, Tensor) and name not in tables.RECURRENT:  # those take a PackedSequence too
         state.mark_tensor(source)
-        state.emit(Listener.read, [source], name, call.node)
+        state.emit(Listener.on_read, [source], name, call.node)
     operands = call.values()
     result = compute(state, "embedding", [*operands, *module.attrs.values()], call.node)
     result.has_axes, result.contiguous = True, True if name in ("Linear", "Embedding") else None
@@ -168,7 +166,7 @@ def method(state: ProgramState, module: Instance, name: str, call: CallArgs) -> 
         lose_track(module)
         return StateDict(module, state.point(call.node), versions, state.last_backward, state.effects)
     if name == "load_state_dict":
-        state.emit(Listener.loading, module, first, call.node)
+        state.emit(Listener.before_load_state_dict, module, first, call.node)
         lose_track(module)
     elif name in ("register_buffer", "register_parameter", "add_module") and len(call.args) >= 2:
         if isinstance(first, Const) and isinstance(first.value, str):
@@ -223,7 +221,7 @@ def optimizer_method(state: ProgramState, optimizer: Optimizer, name: str, call:
                 target = Tensor(True, weight.storage)
                 target.untracked = (point, "a fused step") if optimizer.fused else None
                 record_write(InPlaceOp(point, "step", target, is_partial=False))
-        state.emit(Listener.stepped, optimizer, point)
+        state.emit(Listener.after_step, optimizer, point)
     elif name == "zero_grad":
         _clear_grads(optimizer.weights)
     return unknown_result(state, call.values(), call.node)

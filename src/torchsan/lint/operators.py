@@ -1,7 +1,5 @@
 """Arithmetic and comparison operators."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable
@@ -37,7 +35,7 @@ def binary(state: ProgramState, symbol: ast.operator, left: Value, right: Value,
     sides = [side for side in (left, right) if isinstance(side, Tensor) and (side.is_tensor or side.history.grad)]
     if sides and not isinstance(left, ListOrTuple) and not (isinstance(left, Const) and isinstance(left.value, str)):
         if isinstance(symbol, ast.Sub):
-            state.emit(Listener.compared, left, right, node)
+            state.emit(Listener.on_comparison, left, right, node)
         result = compute(state, OPERATIONS.get(type(symbol), "bitwise"), [left, right], node)
         if type(symbol) not in OPERATIONS and all(side.dtype == "bool" for side in sides):
             result.dtype = "bool"
@@ -80,7 +78,7 @@ def compare(state: ProgramState, sides: list[Value], node: ast.Compare) -> Value
             except TypeError:
                 return Tensor()
         if any(isinstance(side, Tensor) and side.is_tensor for side in sides):
-            state.emit(Listener.compared, left, right, node)
+            state.emit(Listener.on_comparison, left, right, node)
             return compute(state, "eq", sides, node)
     for tensor in tensors_in(sides):
         lose_track(tensor)

@@ -1,7 +1,5 @@
 """The state of one pass through a program: its modes, its branches, and who listens."""
 
-from __future__ import annotations
-
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,17 +9,7 @@ from typing import Concatenate, Literal, NamedTuple, ParamSpec
 from torchsan.findings.finding import Finding
 from torchsan.lint.events import Listener
 from torchsan.lint.tracking import join
-from torchsan.lint.values import (
-    Branch,
-    CallArgs,
-    Frame,
-    Function,
-    ProgramPoint,
-    SourceNode,
-    Tensor,
-    Value,
-    is_none,
-)
+from torchsan.lint.values import Branch, CallArgs, Frame, Function, ProgramPoint, SourceNode, Tensor, Value, is_none
 
 Exit = Literal["return", "raise", "break", "continue"] | None
 P = ParamSpec("P")

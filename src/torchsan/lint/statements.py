@@ -1,7 +1,5 @@
 """Steps through statements, and into the functions that they call."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Callable, Sequence
@@ -30,7 +28,7 @@ from torchsan.lint.values import (
     truth,
 )
 
-_MOST_STEPS = 20_000  # statements in one run, after which calls are not followed and loops turn once
+_MOST_STEPS = 20_000  # statements in one pass, after which calls are not followed and loops turn once
 _MOST_MEMBERS = 4  # of a list, that a loop is followed through
 _HARMLESS = re.compile(r"staticmethod|classmethod|override|no_grad|enable_grad|inference_mode|protect|docstring")
 _TENSOR = re.compile(r"(torch\.)?(Float|Long|Int|Bool)?Tensor")
@@ -169,7 +167,7 @@ class Interpreter(Assigner):
         if (test := truth(value)) is not None:
             return self.execute(node.body if test else node.orelse)
         if isinstance(value, Tensor):
-            self.emit(Listener.read, [value], "bool", node.test)
+            self.emit(Listener.on_read, [value], "bool", node.test)
         return self.fork([partial(self.execute, node.body), partial(self.execute, node.orelse)])
 
     def _try(self, node: ast.Try | ast.TryStar) -> Exit:

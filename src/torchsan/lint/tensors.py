@@ -1,7 +1,5 @@
 """Tensor methods, and the functions of torch and torch.nn.functional, which share their names."""
 
-from __future__ import annotations
-
 import ast
 
 from torchsan.lint import factories, tables, views
@@ -64,7 +62,7 @@ def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> 
         return receiver
     if _is_statement(state, call) and (name in _HAS_TWIN or name in tables.LAYOUT_TWINS or name in tables.NO_TWIN):
         assert isinstance(call.node, ast.Call)
-        state.emit(Listener.result_dropped, call.node, name, is_method=True)
+        state.emit(Listener.on_dropped_result, call.node, name, is_method=True)
     return apply(state, name, call)
 
 
@@ -81,12 +79,12 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
     if name == "backward":
         return _backward(state, tensors_in(call.args[:1]), call)
     if name in ("equal", "allclose", "dist") and len(call.args) >= 2:
-        state.emit(Listener.compared, call.args[0], call.args[1], call.node)
+        state.emit(Listener.on_comparison, call.args[0], call.args[1], call.node)
     if name in ("where", "nonzero") and len(call.args) == 1 and (name == "where" or call.kwargs):
         lose_track(call.args[0])
         return ListOrTuple([_indices(state, call)], exact=False, is_tuple=True)
     if name == "embedding" and isinstance(call.get(0), ListOrTuple | Array):  # torch's own takes the weight first
-        state.emit(Listener.index_passed, name, call, 0, "input")
+        state.emit(Listener.on_index_argument, name, call, 0, "input")
     first = call.get(0)
     if isinstance(first, Tensor) and name in tables.DIFFERENTIABLE and name not in ("where", "pow", "einsum"):
         state.mark_tensor(first)
@@ -94,7 +92,7 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
         inplace = call.flag(_INPLACE_POSITION.get(name, 1), "inplace")
         return activation(state, name, call, inplace, is_active=call.flag(2, "training", default=True))
     if _is_statement(state, call) and name in _HAS_TWIN and isinstance(call.node, ast.Call):
-        state.emit(Listener.result_dropped, call.node, name, is_method=False)
+        state.emit(Listener.on_dropped_result, call.node, name, is_method=False)
     return apply(state, name, call)
 
 
@@ -113,7 +111,7 @@ def activation(
         return unknown_result(state, call.values(), call.node)
     state.mark_tensor(source)
     if inplace is False and _is_statement(state, call) and isinstance(call.node, ast.Call):
-        state.emit(Listener.result_dropped, call.node, name, is_method=False)
+        state.emit(Listener.on_dropped_result, call.node, name, is_method=False)
     if inplace is None or (name == "dropout" and not (inplace and is_active)):
         return views.view_or_copy(state, source, call.node)
     if inplace:
@@ -126,7 +124,7 @@ def apply(state: ProgramState, name: str, call: CallArgs) -> Value:
     first, node = call.get(0), call.node
     plain = name.removesuffix("_")
     if plain in tables.TAKES_INDEX and call.complete:
-        state.emit(Listener.index_passed, plain, call, 2, "index")
+        state.emit(Listener.on_index_argument, plain, call, 2, "index")
     if isinstance(first, Tensor):
         if name != plain:
             if plain in tables.IN_PLACE:
@@ -148,7 +146,7 @@ def apply(state: ProgramState, name: str, call: CallArgs) -> Value:
     if not call.args or not (name in tables.DIFFERENTIABLE or name in tables.MASKS or name in tables.INDICES):
         return unknown_result(state, call.values(), node)
     if name in ("sub", "mse_loss", "l1_loss") and len(call.args) >= 2:
-        state.emit(Listener.compared, call.args[0], call.args[1], node)
+        state.emit(Listener.on_comparison, call.args[0], call.args[1], node)
     result = compute(state, name, call.values(), node)
     if name == "clone" and isinstance(first, Tensor):
         result.dtype, result.shape = first.dtype, first.shape

@@ -1,7 +1,5 @@
 """What a value holds, and what stays known of it after unseen code or one of two branches has run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from torchsan.lint.values import (

@@ -1,7 +1,5 @@
 """Indexing, and the methods that share memory always or sometimes."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 
@@ -48,7 +46,7 @@ def alias(state: ProgramState, base: Tensor, way: str, node: SourceNode) -> Tens
     history.detached_from = base.history.node if base.history.grad else base.history.detached_from
     result.untracked = base.untracked if way == "detach" else (point, ".data" if way == "data" else "NumPy")
     result.alias_of = base.alias_of or base
-    state.emit(Listener.aliased, result, point)
+    state.emit(Listener.after_alias, result, point)
     return result
 
 

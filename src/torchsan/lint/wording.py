@@ -1,7 +1,5 @@
 """The user's own code, and lines to write in its place."""
 
-from __future__ import annotations
-
 import ast
 
 from torchsan.lint import tables
@@ -11,7 +9,7 @@ SYMBOLS: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", 
 
 
 def text(point: ProgramPoint, node: SourceNode | None = None) -> str:
-    """The source of the site, or of another node beside it, on one line."""
+    """The source at this point, or of another node beside it, on one line."""
     node = node or point.node
     return point.source.text_of(node) if node.lineno == node.end_lineno else ast.unparse(node).partition("\n")[0]
 

@@ -34,16 +34,16 @@ class AliasedSnapshot(Rule):
         self._taken: dict[Tensor, tuple[ProgramPoint, int]] = {}  # where each alias was taken, and at which version
         self._appended: dict[tuple[ListOrTuple, ast.AST], tuple[Storage, int]] = {}  # what each `append` last added
 
-    def aliased(self, alias: Tensor, point: ProgramPoint) -> None:
+    def after_alias(self, alias: Tensor, point: ProgramPoint) -> None:
         self._taken[alias] = (point, alias.storage.version)
 
-    def loading(self, module: Instance, state_dict: Value | None, node: SourceNode) -> None:
+    def before_load_state_dict(self, module: Instance, state_dict: Value | None, node: SourceNode) -> None:
         if isinstance(state_dict, StateDict) and state_dict.module is module:
             # Whoever does this after training means to go back, even if the optimizer is out of sight.
             trained = self.state.last_backward if self.state.last_backward is not state_dict.last_backward else None
             self._judge_state_dict(state_dict, node, "so this loads the weights onto themselves", trained)
 
-    def serializing(self, value: Value, node: SourceNode) -> None:
+    def before_torch_save(self, value: Value, node: SourceNode) -> None:
         state = self.state
         for each in inside(value, 2):
             # One taken before the loop and saved on every turn is a live handle, and meant as one.
@@ -52,7 +52,7 @@ class AliasedSnapshot(Rule):
             ):
                 self._judge_state_dict(each, node, "so this saves the latest weights")
 
-    def attribute_set(self, owner: Value, name: str, value: Value) -> None:
+    def on_attribute_assignment(self, owner: Value, name: str, value: Value) -> None:
         """Judge `self.best = model.state_dict()` under a condition, in a class whose callers are out of sight."""
         function = self.state.frame.function
         if not isinstance(value, StateDict) or "best" not in name.lower():
@@ -64,14 +64,14 @@ class AliasedSnapshot(Rule):
             label = f"{_SHARES}, so training changes it too"
             self.found(value.taken, _MESSAGE, label, help=[f"take a real copy: `copy.deepcopy({text(value.taken)})`"])
 
-    def compared(self, a: Value, b: Value, node: SourceNode) -> None:
+    def on_comparison(self, a: Value, b: Value, node: SourceNode) -> None:
         self._judge_pair(a, b, node, "so this compares the tensor with itself")
 
-    def writing(self, write: InPlaceOp) -> None:
+    def before_write(self, write: InPlaceOp) -> None:
         if write.operation == "copy" and write.sources and not write.is_partial:
             self._judge_pair(write.sources[0], write.target, write.point.node, "so this copies the tensor onto itself")
 
-    def appending(self, items: ListOrTuple, value: Value, node: ast.Call) -> None:
+    def before_append(self, items: ListOrTuple, value: Value, node: ast.Call) -> None:
         if isinstance(value, StateDict):
             for earlier in items.values:
                 if isinstance(earlier, StateDict) and earlier.taken.node is value.taken.node:

@@ -25,7 +25,7 @@ class DetachedCopy(Rule):
     def may_fire(cls, function: FunctionText) -> bool:
         return super().may_fire(function) or (function.is_forward and "Parameter(" in function.text)
 
-    def backward_ended(self, backward: Backward, nodes: Sequence[GraphNode]) -> None:
+    def after_backward(self, backward: Backward, nodes: Sequence[GraphNode]) -> None:
         if not self.state.mode.expects_error:
             sums = _summands(backward.roots)
             self._cuts += [
@@ -34,7 +34,7 @@ class DetachedCopy(Rule):
         if backward.is_assumed:
             self._judge(times=1)
 
-    def finished(self) -> None:
+    def at_end(self) -> None:
         self._judge(times=2)
 
     def _judge(self, *, times: int) -> None:

@@ -5,14 +5,7 @@ from collections.abc import Sequence
 
 from torchsan.kinds.duplicate_index import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import (
-    Const,
-    ListOrTuple,
-    Number,
-    Tensor,
-    Value,
-    integer,
-)
+from torchsan.lint.values import Const, ListOrTuple, Number, Tensor, Value, integer
 from torchsan.lint.wording import operand, text
 
 
@@ -21,7 +14,7 @@ class DuplicateIndex(Rule):
 
     kind = KIND
 
-    def writing_items(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
+    def before_indexed_write(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
         if operation not in ("copy", "fill", "add", "sub"):
             return
         point, is_plain = self.state.point(self.state.statement), isinstance(value, Const | Number)

@@ -5,15 +5,7 @@ from collections.abc import Sequence
 
 from torchsan.kinds.index_type import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import (
-    Array,
-    CallArgs,
-    ListOrTuple,
-    ProgramPoint,
-    SourceNode,
-    Tensor,
-    Value,
-)
+from torchsan.lint.values import Array, CallArgs, ListOrTuple, ProgramPoint, SourceNode, Tensor, Value
 from torchsan.lint.wording import text
 
 
@@ -23,7 +15,7 @@ class IndexType(Rule):
     kind = KIND
     triggers = ("index_", "gather(", "scatter")
 
-    def index_passed(self, operation: str, call: CallArgs, position: int, keyword: str) -> None:
+    def on_index_argument(self, operation: str, call: CallArgs, position: int, keyword: str) -> None:
         value, point = call.get(position, keyword), self.state.point(call.node)
         if isinstance(value, ListOrTuple | Array):
             given = "a NumPy array" if isinstance(value, Array) else "a tuple" if value.is_tuple else "a list"
@@ -35,9 +27,9 @@ class IndexType(Rule):
             message = f"{operation} needs a tensor of indices, and gets {given}"
             self.found(point, message, "this call raises TypeError", also=also, help=help)
         elif value:
-            self.indexed([value], call.node)
+            self.on_index([value], call.node)
 
-    def indexed(self, index: Sequence[Value], node: SourceNode) -> None:
+    def on_index(self, index: Sequence[Value], node: SourceNode) -> None:
         if any(map(_holds_floats, index)):
             help = ["make the index with `dtype=torch.long`, or convert it with `.long()`"]
             self.found(self.state.point(node), "an index must hold integers", "this index holds floats", help=help)

@@ -12,7 +12,7 @@ class InferenceWrite(Rule):
 
     kind = KIND
 
-    def refused(self, write: InPlaceOp, reason: Refusal) -> None:
+    def write_refused(self, write: InPlaceOp, reason: Refusal) -> None:
         if reason == "inference":
             help = [new_tensor_advice(write.point), "or move the write inside the `torch.inference_mode()` block"]
             also = related("created", "made in inference mode", write.target.storage.inference)

@@ -12,7 +12,7 @@ class LeafWrite(Rule):
 
     kind = KIND
 
-    def refused(self, write: InPlaceOp, reason: Refusal) -> None:
+    def write_refused(self, write: InPlaceOp, reason: Refusal) -> None:
         if reason == "leaf":
             help = ["to change the values themselves, write inside `with torch.no_grad():`"]
             if not write.target.is_parameter:

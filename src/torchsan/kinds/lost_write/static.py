@@ -8,15 +8,7 @@ from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.uses import uses_of
-from torchsan.lint.values import (
-    Frame,
-    InPlaceOp,
-    ProgramPoint,
-    SourceNode,
-    Storage,
-    Tensor,
-    Value,
-)
+from torchsan.lint.values import Frame, InPlaceOp, ProgramPoint, SourceNode, Storage, Tensor, Value
 from torchsan.lint.wording import SYMBOLS, arguments, text
 
 
@@ -30,19 +22,19 @@ class LostWrite(Rule):
         self._unread: dict[Storage, list[InPlaceOp]] = {}
         self._names: dict[Storage, list[tuple[Frame, str]]] = {}
 
-    def bound(self, frame: Frame, name: str, value: Value) -> None:
+    def on_name_assignment(self, frame: Frame, name: str, value: Value) -> None:
         if isinstance(value, Tensor) and value.storage.copied:
             self._names.setdefault(value.storage, []).append((frame, name))
 
-    def writing(self, write: InPlaceOp) -> None:
+    def before_write(self, write: InPlaceOp) -> None:
         if write.target.storage.copied and write.target.is_tensor and not self.state.mode.expects_error:
             self._unread.setdefault(write.target.storage, []).append(write)
 
-    def read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
         for tensor in tensors:
             self._unread.pop(tensor.storage, None)
 
-    def finished(self) -> None:
+    def at_end(self) -> None:
         for storage, writes in self._unread.items():
             if not storage.copied:
                 continue
@@ -59,7 +51,7 @@ class LostWrite(Rule):
 
 
 def _may_be_read(frame: Frame, name: str, copy: ProgramPoint, writes: Sequence[InPlaceOp]) -> bool:
-    """Whether the variable is used where the run did not look: in a closure, a skipped branch or a loop's next turn."""
+    """Whether the variable is used where the interpreter did not look: in a closure, a skipped branch or a loop's next turn."""
     seen = {node for write in writes for node in ast.walk(write.point.statement)}
     first, last = copy.node.lineno, writes[-1].point.node.lineno
     is_straight = frame is copy.frame and all(w.point.loops == copy.loops and w.point.frame is frame for w in writes)

@@ -5,13 +5,7 @@ from collections.abc import Iterator
 
 from torchsan.kinds.nonleaf_deepcopy import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import (
-    DictValue,
-    Instance,
-    ListOrTuple,
-    Tensor,
-    Value,
-)
+from torchsan.lint.values import DictValue, Instance, ListOrTuple, Tensor, Value
 from torchsan.lint.wording import text
 
 
@@ -21,7 +15,7 @@ class NonleafDeepcopy(Rule):
     kind = KIND
     triggers = ("deepcopy",)
 
-    def deep_copying(self, value: Value, node: ast.Call) -> None:
+    def before_deepcopy(self, value: Value, node: ast.Call) -> None:
         point = self.state.point(node)
         name = text(point, node.args[0]) if node.args else "x"
         for path, tensor in _paths(value, name, 5):

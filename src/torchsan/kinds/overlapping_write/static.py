@@ -5,11 +5,7 @@ from collections.abc import Sequence
 
 from torchsan.kinds.overlapping_write import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import (
-    InPlaceOp,
-    Tensor,
-    Value,
-)
+from torchsan.lint.values import InPlaceOp, Tensor, Value
 from torchsan.lint.wording import operand, text
 
 
@@ -18,7 +14,7 @@ class OverlappingWrite(Rule):
 
     kind = KIND
 
-    def writing(self, write: InPlaceOp) -> None:
+    def before_write(self, write: InPlaceOp) -> None:
         target, point = write.target, write.point
         if not target.is_tensor:
             return
@@ -39,7 +35,7 @@ class OverlappingWrite(Rule):
                 label = "source and target share memory, at other positions"
                 self.found(point, message, label, help=[f"read from a copy: {clone}"])
 
-    def writing_items(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
+    def before_indexed_write(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
         if operation in ("copy", "add", "sub") and target in index and isinstance(value, Tensor) and value.has_axes:
             point, message = (
                 self.state.point(self.state.statement),

@@ -14,7 +14,7 @@ class SavedOverwritten(Rule):
     kind = KIND
     triggers = ("backward(",)
 
-    def met_changed_save(self, change: ChangedSave) -> None:
+    def on_changed_save(self, change: ChangedSave) -> None:
         write, saved, save = change.counted, change.node.point, change.save
         if write is None or write.operation == "step":
             return

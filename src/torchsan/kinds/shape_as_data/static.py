@@ -31,18 +31,18 @@ class ShapeAsData(Rule):
         super().__init__(state)
         self._unread: dict[Storage, ProgramPoint] = {}
 
-    def created(self, tensor: Tensor, name: str, call: CallArgs) -> None:
+    def after_creation(self, tensor: Tensor, name: str, call: CallArgs) -> None:
         data = call.get(0)
         if name in tables.LEGACY_TYPES and isinstance(data, ListOrTuple) and len(call.args) == 1:
             may_be_sizes = all(integer(value) or isinstance(value, Number | Tensor) for value in data.values)
             if data.exact and may_be_sizes and len(data.values) >= (1 if data.is_tuple else 2):
                 self._unread[tensor.storage] = self.state.point(call.node)
 
-    def read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
         for tensor in tensors:
             self._unread.pop(tensor.storage, None)
 
-    def writing(self, write: InPlaceOp) -> None:
+    def before_write(self, write: InPlaceOp) -> None:
         storage = write.target.storage
         made = None if storage.writes or storage.has_escaped else self._unread.get(storage)
         if (

@@ -12,7 +12,7 @@ class StaleGraph(Rule):
     kind = KIND
     triggers = ("backward(",)
 
-    def met_freed_graph(self, backward: Backward, entry: GraphNode, freed: ProgramPoint) -> None:
+    def on_freed_graph(self, backward: Backward, entry: GraphNode, freed: ProgramPoint) -> None:
         needed = backward.point
         if freed.node is needed.node:
             advice = "carry over only the values, with `.detach()`, or compute this anew for each backward"

@@ -4,6 +4,8 @@ from torchsan.kinds.stale_weights import KIND
 from torchsan.lint.events import ChangedSave
 from torchsan.lint.rule import Rule, saved_and_needed
 
+_ADVICE = "finish every backward through these weights before the step, or run the forward pass again after it"
+
 
 class StaleWeights(Rule):
     """Reports the step at which a later backward raises."""
@@ -11,14 +13,11 @@ class StaleWeights(Rule):
     kind = KIND
     triggers = ("backward(",)
 
-    def met_changed_save(self, change: ChangedSave) -> None:
+    def on_changed_save(self, change: ChangedSave) -> None:
         if (step := change.counted) and step.operation == "step":
-            advice = (
-                "finish every backward through these weights before the step, or run the forward pass again after it"
-            )
             message = "this step changes weights that backward still needs"
             self.found(
-                step.point, message, "updates the weights in place", also=saved_and_needed(change), help=[advice]
+                step.point, message, "updates the weights in place", also=saved_and_needed(change), help=[_ADVICE]
             )
 
 

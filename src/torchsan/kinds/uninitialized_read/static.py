@@ -6,11 +6,7 @@ from collections.abc import Sequence
 from torchsan.kinds.uninitialized_read import KIND
 from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import (
-    InPlaceOp,
-    SourceNode,
-    Tensor,
-)
+from torchsan.lint.values import InPlaceOp, SourceNode, Tensor
 from torchsan.lint.wording import text
 
 _ARITHMETIC = (tables.DIFFERENTIABLE - tables.MOVES) | tables.WEIGHTED_LAYERS
@@ -22,13 +18,13 @@ class UninitializedRead(Rule):
     kind = KIND
     triggers = ("Tensor(",)
 
-    def read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
         # Libraries compute with empty tensors to learn a shape, a dtype or a time, but then they do not add to them.
         if self.state.is_whole and operation in _ARITHMETIC:
             for tensor in tensors:
                 self._judge(tensor, node)
 
-    def writing(self, write: InPlaceOp) -> None:
+    def before_write(self, write: InPlaceOp) -> None:
         if write.operation in tables.ACCUMULATES and write.operation != "mul":  # `mul_(0)` is an old way to clear
             self._judge(write.target, write.point.node)
 

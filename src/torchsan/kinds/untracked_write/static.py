@@ -12,7 +12,7 @@ class UntrackedWrite(Rule):
     kind = KIND
     triggers = ("backward(",)
 
-    def met_changed_save(self, change: ChangedSave) -> None:
+    def on_changed_save(self, change: ChangedSave) -> None:
         write, saved = change.writes[0], change.save.tensor
         untracked = write.target.untracked or saved.untracked
         if change.counted or not untracked:

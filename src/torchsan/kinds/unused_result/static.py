@@ -24,7 +24,7 @@ class UnusedResult(Rule):
     def may_fire(cls, function: FunctionText) -> bool:
         return super().may_fire(function) or _STATEMENT.search(function.text) is not None
 
-    def result_dropped(self, call: ast.Call, operation: str, is_method: bool) -> None:
+    def on_dropped_result(self, call: ast.Call, operation: str, is_method: bool) -> None:
         state = self.state
         receiver = (
             call.func.value if is_method and isinstance(call.func, ast.Attribute) else next(iter(call.args), None)

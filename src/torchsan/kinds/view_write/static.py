@@ -12,7 +12,7 @@ class ViewWrite(Rule):
 
     kind = KIND
 
-    def refused(self, write: InPlaceOp, reason: Refusal) -> None:
+    def write_refused(self, write: InPlaceOp, reason: Refusal) -> None:
         if reason == "view" and write.target.unwritable:
             view, how = write.target.unwritable
             other = "outside no_grad" if "no_grad" in how else "by indexing, which gives one view at a time"
