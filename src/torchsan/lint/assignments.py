@@ -14,7 +14,7 @@ from torchsan.lint.values import (
     Const,
     DictValue,
     Instance,
-    ListOrTuple,
+    ListValue,
     Number,
     StateDict,
     Storage,
@@ -46,11 +46,9 @@ class Assigner(Evaluator):
             value.storage.is_named = True
             if frame is not self.frame:
                 value.storage.copied = None
-        elif isinstance(value, ListOrTuple | DictValue):
+        elif isinstance(value, ListValue | DictValue):
             self._store_in_object(value)
-        if (
-            frame.caller and frame.caller.branch is self.branch
-        ):  # the call began in this branch, so there is nothing to undo
+        if frame.caller and frame.caller.branch is self.branch:  # the call began in this branch: nothing to undo
             frame.names[name] = value
         else:
             self.store(frame.names, name, value)
@@ -64,9 +62,9 @@ class Assigner(Evaluator):
 
     def _unpack(self, target: ast.Tuple | ast.List, value: Value) -> None:
         parts = target.elts
-        if isinstance(value, ListOrTuple) and value.exact and len(value.values) == len(parts):
+        if isinstance(value, ListValue) and value.exact and len(value.values) == len(parts):
             values = value.values
-        elif isinstance(value, ListOrTuple) and value.is_tuple and value.values and _is_piece(value.values[0]):
+        elif isinstance(value, ListValue) and value.is_tuple and value.values and _is_piece(value.values[0]):
             first = value.values[0]
             assert isinstance(first, Tensor)
             values = [views.view(self, first, target) for _ in parts]
@@ -120,7 +118,7 @@ class Assigner(Evaluator):
                 self.store(base.entries, name, Tensor())
         elif isinstance(base, Instance) and base.children:
             base.children.values, base.children.in_order = [], False
-        elif isinstance(base, ListOrTuple):
+        elif isinstance(base, ListValue):
             base.values, base.in_order = [], False
 
     def _write_item(self, base: Tensor, index: Sequence[Value], node: ast.Subscript, value: Value, how: str) -> None:
@@ -156,7 +154,7 @@ class Assigner(Evaluator):
         old, value = _unwrapped(old), self.evaluate(node.value)
         if isinstance(old, Tensor) and (old.is_tensor or old.is_array) and operation != "matmul":
             write(self, old, operation, [value], node)
-        elif isinstance(old, ListOrTuple) and not old.is_tuple and operation == "add":
+        elif isinstance(old, ListValue) and not old.is_tuple and operation == "add":
             calls.extend(self, old, value)
         else:
             lose_track(old)

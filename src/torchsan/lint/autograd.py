@@ -7,6 +7,7 @@ from torchsan.lint.events import Listener, Refusal
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import (
+    AstNode,
     Cut,
     GraphNode,
     History,
@@ -14,13 +15,12 @@ from torchsan.lint.values import (
     Instance,
     ProgramPoint,
     SavedTensor,
-    SourceNode,
     Tensor,
     Value,
 )
 
 
-def new_tensor(state: ProgramState, node: SourceNode, dtype: str | None = None) -> Tensor:
+def new_tensor(state: ProgramState, node: AstNode, dtype: str | None = None) -> Tensor:
     """A new tensor without a graph."""
     tensor = Tensor(True)
     tensor.history.grad, tensor.dtype = False, dtype
@@ -36,7 +36,7 @@ def make_leaf(tensor: Tensor, point: ProgramPoint) -> Tensor:
     return tensor
 
 
-def compute(state: ProgramState, operation: str, operands: Sequence[Value], node: SourceNode) -> Tensor:
+def compute(state: ProgramState, operation: str, operands: Sequence[Value], node: AstNode) -> Tensor:
     """The result of an out-of-place operation."""
     inputs = tensors_in(operands)
     result = new_tensor(state, node)
@@ -53,7 +53,7 @@ def compute(state: ProgramState, operation: str, operands: Sequence[Value], node
 
 
 def unknown_result(
-    state: ProgramState, operands: Sequence[Value], node: SourceNode, *, keeps_graph: bool = False
+    state: ProgramState, operands: Sequence[Value], node: AstNode, *, keeps_graph: bool = False
 ) -> Tensor:
     """The result of code that is not followed. It probably depends on its operands."""
     result = Tensor()
@@ -66,7 +66,7 @@ def unknown_result(
     return result
 
 
-def _record(state: ProgramState, history: History, operation: str, inputs: Sequence[Tensor], node: SourceNode) -> None:
+def _record(state: ProgramState, history: History, operation: str, inputs: Sequence[Tensor], node: AstNode) -> None:
     if state.mode.grad is False:
         return
     grads = [tensor.history.grad for tensor in inputs]
@@ -125,7 +125,7 @@ def write(
     target: Tensor,
     operation: str,
     sources: Sequence[Value],
-    node: SourceNode,
+    node: AstNode,
     *,
     is_partial: bool = False,
     layer: Instance | None = None,
@@ -133,9 +133,8 @@ def write(
     """An in-place operation."""
     event = InPlaceOp(state.point(node), operation, target, is_partial or target.is_partial, sources, layer)
     inputs = tensors_in(sources)
-    state.emit(
-        Listener.on_read, [tensor for tensor in inputs if tensor.storage is not target.storage], f"{operation}_", node
-    )
+    others = [tensor for tensor in inputs if tensor.storage is not target.storage]
+    state.emit(Listener.on_read, others, f"{operation}_", node)
     state.emit(Listener.before_write, event)
     if reason := _refusal(state, target):
         state.emit(Listener.write_refused, event, reason)
@@ -177,7 +176,7 @@ def record_write(event: InPlaceOp) -> None:
         storage.unwritten = None
 
 
-def cut_graph(state: ProgramState, copy: Tensor, sources: Sequence[Value], node: SourceNode, form: str) -> None:
+def cut_graph(state: ProgramState, copy: Tensor, sources: Sequence[Value], node: AstNode, form: str) -> None:
     """The copy takes the values of the sources, without their graphs."""
     histories = [tensor.history for tensor in tensors_in(sources)]
     nodes = [history.node if history.grad else history.detached_from for history in histories]

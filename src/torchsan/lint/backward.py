@@ -40,10 +40,8 @@ def walk(state: ProgramState, roots: Sequence[GraphNode]) -> Iterator[tuple[Grap
 
 
 def _unpacking_raises(state: ProgramState, backward: Backward, node: GraphNode, save: SavedTensor) -> bool:
-    later = save.tensor.storage.writes[save.version :]
-    writes = [
-        write for write in later if state.reaches(write.point) and write.point.branch.goes_with(node.point.branch)
-    ]
+    later = [write for write in save.tensor.storage.writes[save.version :] if state.reaches(write.point)]
+    writes = [write for write in later if write.point.branch.goes_with(node.point.branch)]
     # Each `.data` has a version counter of its own, and NumPy has none.
     counted = next((write for write in writes if write.target.untracked is save.tensor.untracked), None)
     if writes:

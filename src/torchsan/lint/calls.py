@@ -19,7 +19,7 @@ from torchsan.lint.values import (
     History,
     Imported,
     Instance,
-    ListOrTuple,
+    ListValue,
     Number,
     Optimizer,
     StateDict,
@@ -70,7 +70,7 @@ def call_method(state: ProgramState, receiver: Value, name: str, call: CallArgs)
         return _instance_method(state, receiver, name, call)
     if isinstance(receiver, Optimizer):
         return modules.optimizer_method(state, receiver, name, call)
-    if isinstance(receiver, ListOrTuple):
+    if isinstance(receiver, ListValue):
         return _list_method(state, receiver, name, call)
     if isinstance(receiver, StateDict) and name == "copy":
         return replace(receiver)
@@ -105,7 +105,7 @@ def members(state: ProgramState, value: Value, node: ast.expr) -> list[Value]:
     """The values that a loop over it takes, or some typical ones."""
     if isinstance(value, Instance) and value.children:
         value = value.children
-    if isinstance(value, ListOrTuple) and (value.values or value.exact):
+    if isinstance(value, ListValue) and (value.values or value.exact):
         return list(value.values)
     if isinstance(value, Tensor) and value.is_tensor:
         return [piece(state, value, "iteration", node)]
@@ -129,13 +129,13 @@ def _instance_method(state: ProgramState, instance: Instance, name: str, call: C
     return unknown_result(state, call.values(), call.node)
 
 
-def _list_method(state: ProgramState, items: ListOrTuple, name: str, call: CallArgs) -> Value:
+def _list_method(state: ProgramState, items: ListValue, name: str, call: CallArgs) -> Value:
     added = call.get(0)
     if name == "append" and added and isinstance(call.node, ast.Call):
         state.emit(Listener.before_append, items, added, call.node)
         if isinstance(added, Tensor) and added.is_one_whole_tensor:  # the next turn may write to it
             state.effects += 1
-        extend(state, items, ListOrTuple([added]))
+        extend(state, items, ListValue([added]))
     elif name == "extend" and added:
         extend(state, items, added)
     else:
@@ -146,13 +146,13 @@ def _list_method(state: ProgramState, items: ListOrTuple, name: str, call: CallA
     return Const(None)
 
 
-def extend(state: ProgramState, items: ListOrTuple, more: Value) -> None:
-    added = more.values if isinstance(more, ListOrTuple) else [Tensor()]
+def extend(state: ProgramState, items: ListValue, more: Value) -> None:
+    added = more.values if isinstance(more, ListValue) else [Tensor()]
     for tensor in tensors_in(added):
         tensor.storage.copied = None
     items.values = [*items.values, *added][:32]
     items.in_order &= items.made is not None and items.made.branch is state.branch and len(items.values) < 32
-    items.exact &= items.in_order and isinstance(more, ListOrTuple) and more.exact and not state.loops
+    items.exact &= items.in_order and isinstance(more, ListValue) and more.exact and not state.loops
 
 
 def _custom_function(state: ProgramState, cls: Class, call: CallArgs) -> Value:
@@ -218,7 +218,7 @@ def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
             return write(state, summands[0], "add", summands[1:], call.node)
     if module.startswith("numpy"):
         function = name.removeprefix("numpy.")
-        if function in tables.ARRAY_MAKERS or (function in ("array", "asarray") and isinstance(first, ListOrTuple)):
+        if function in tables.ARRAY_MAKERS or (function in ("array", "asarray") and isinstance(first, ListValue)):
             unknown_result(state, call.values(), call.node)
             return Array()
     if module == "builtins" or name == "copy.copy":
@@ -237,26 +237,22 @@ def _builtin(state: ProgramState, name: str, call: CallArgs) -> Value:
         ends = [integer(value) for value in call.args]
         known = [end for end in ends if end is not None]
         is_short = 1 <= len(known) == len(ends) <= 3 and 0 not in known[2:] and not range(*known)[1:]
-        return ListOrTuple([Number()], exact=is_short)
+        return ListValue([Number()], exact=is_short)
     if name in ("dict", "copy") and isinstance(first, StateDict):
         return replace(first)
-    if name in ("list", "tuple", "reversed") and isinstance(first, ListOrTuple):
-        return ListOrTuple(
+    if name in ("list", "tuple", "reversed") and isinstance(first, ListValue):
+        return ListValue(
             list(first.values), first.exact, name == "tuple", state.point(node), in_order=name != "reversed"
         )
     if name in ("enumerate", "zip") and first:
         columns = [members(state, value, node) for value in (call.args[:1] if name == "enumerate" else call.args)]
         if name == "enumerate":
             columns.insert(0, [Number() for _ in columns[0]])
-        rows: list[Value] = [ListOrTuple(list(row), is_tuple=True) for row in zip(*columns, strict=False)]
+        rows: list[Value] = [ListValue(list(row), is_tuple=True) for row in zip(*columns, strict=False)]
         for column in columns:
-            lose_track(ListOrTuple(column[len(rows) :]))
-        return ListOrTuple(rows, exact=False)
-    if (
-        name == "sum"
-        and isinstance(first, ListOrTuple)
-        and any(tensor.is_tensor for tensor in tensors_in(first.values))
-    ):
+            lose_track(ListValue(column[len(rows) :]))
+        return ListValue(rows, exact=False)
+    if name == "sum" and isinstance(first, ListValue) and any(tensor.is_tensor for tensor in tensors_in(first.values)):
         return compute(state, "sum", call.values(), node)
     if name in ("isinstance", "hasattr", "type", "id", "callable"):
         return Tensor()

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from torchsan.lint.values import (
+    AstNode,
     CallArgs,
     Frame,
     GraphNode,
     InPlaceOp,
     Instance,
-    ListOrTuple,
+    ListValue,
     Optimizer,
     ProgramPoint,
     SavedTensor,
-    SourceNode,
     Tensor,
     Value,
 )
@@ -50,13 +50,13 @@ class Listener:
     def after_alias(self, alias: Tensor, point: ProgramPoint) -> None:
         """`detach()`, `.data` or `.numpy()` made this alias."""
 
-    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
         """An operation or a layer uses their values. The name of an in-place operation ends in an underscore."""
 
-    def on_comparison(self, a: Value, b: Value, node: SourceNode) -> None:
+    def on_comparison(self, a: Value, b: Value, node: AstNode) -> None:
         """The program compares the two, or takes their difference."""
 
-    def on_index(self, index: Sequence[Value], node: SourceNode) -> None:
+    def on_index(self, index: Sequence[Value], node: AstNode) -> None:
         """A tensor is indexed with these items."""
 
     def on_index_argument(self, operation: str, call: CallArgs, position: int, keyword: str) -> None:
@@ -80,16 +80,16 @@ class Listener:
     def on_attribute_assignment(self, owner: Value, name: str, value: Value) -> None:
         """An attribute gets this value."""
 
-    def before_append(self, items: ListOrTuple, value: Value, node: ast.Call) -> None:
+    def before_append(self, items: ListValue, value: Value, node: ast.Call) -> None:
         """The value is about to be appended to the list."""
 
     def before_deepcopy(self, value: Value, node: ast.Call) -> None:
         """`copy.deepcopy` is about to copy it."""
 
-    def before_torch_save(self, value: Value, node: SourceNode) -> None:
+    def before_torch_save(self, value: Value, node: AstNode) -> None:
         """`torch.save` is about to write it."""
 
-    def before_load_state_dict(self, module: Instance, state_dict: Value | None, node: SourceNode) -> None:
+    def before_load_state_dict(self, module: Instance, state_dict: Value | None, node: AstNode) -> None:
         """`load_state_dict` is about to run."""
 
     def on_freed_graph(self, backward: Backward, entry: GraphNode, freed: ProgramPoint) -> None:

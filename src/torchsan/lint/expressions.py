@@ -19,7 +19,7 @@ from torchsan.lint.values import (
     Function,
     Imported,
     Instance,
-    ListOrTuple,
+    ListValue,
     Number,
     StateDict,
     Tensor,
@@ -103,7 +103,7 @@ class Evaluator(ProgramState):
                         self.evaluate(end)
             items.append(views.SLICE if isinstance(part, ast.Slice) else self.evaluate(part))
         only = items[0] if len(items) == 1 and not isinstance(node, ast.Tuple) else None
-        if isinstance(only, ListOrTuple):
+        if isinstance(only, ListValue):
             if only.is_tuple and only.values and (only.exact or views.copying_item(only.values)):
                 return only.values
             is_plain = only.values and all(
@@ -129,24 +129,24 @@ class Evaluator(ProgramState):
             if views.is_masked(node):
                 return views.copy(self, base, "indexing with a mask gathers the elements", node)
         elif (
-            isinstance(base, ListOrTuple)
+            isinstance(base, ListValue)
             and base.exact
             and type(key) is int
             and -len(base.values) <= key < len(base.values)
         ):
             return base.values[key]
-        elif isinstance(base, ListOrTuple) and base.is_tuple and not base.exact and base.values and type(key) is int:
+        elif isinstance(base, ListValue) and base.is_tuple and not base.exact and base.values and type(key) is int:
             if (
                 isinstance(first := base.values[0], Tensor)
                 and first.is_tensor
                 and (first.is_partial or first.dtype == "int")
             ):
                 return first  # the pieces of a split, or the indices from `where`, are all alike
-        elif isinstance(base, ListOrTuple) and base.values and base.in_order and type(key) is int and key == 0:
+        elif isinstance(base, ListValue) and base.values and base.in_order and type(key) is int and key == 0:
             return base.values[0]
         elif isinstance(base, DictValue) and isinstance(key, str) and key in base.entries:
             return base.entries[key]
-        elif isinstance(base, DictValue | ListOrTuple | StateDict):
+        elif isinstance(base, DictValue | ListValue | StateDict):
             lose_track(base)
             return Tensor()
         return unknown_result(self, [base, *index], node, keeps_graph=isinstance(base, Tensor))
@@ -175,9 +175,9 @@ class Evaluator(ProgramState):
         for argument in node.args:
             if isinstance(argument, ast.Starred):
                 spread = self.evaluate(argument.value)
-                if isinstance(spread, ListOrTuple) and len(node.args) == 1:
+                if isinstance(spread, ListValue) and len(node.args) == 1:
                     call.spread = spread
-                if isinstance(spread, ListOrTuple) and spread.exact and call.complete:
+                if isinstance(spread, ListValue) and spread.exact and call.complete:
                     call.args += spread.values
                 else:
                     call.complete = False
@@ -220,7 +220,7 @@ class Evaluator(ProgramState):
         return join(*found)
 
     def _sequence(self, node: ast.List | ast.Tuple) -> Value:
-        items = ListOrTuple([], is_tuple=isinstance(node, ast.Tuple), made=self.point(node))
+        items = ListValue([], is_tuple=isinstance(node, ast.Tuple), made=self.point(node))
         for element in node.elts:
             if isinstance(element, ast.Starred):
                 items.values += calls.members(self, self.evaluate(element.value), element)
@@ -252,7 +252,7 @@ class Evaluator(ProgramState):
         def one_turn() -> Exit:
             for generator in node.generators:
                 taken = calls.members(self, self.evaluate(generator.iter), generator.iter)
-                lose_track(ListOrTuple(taken[1:]))
+                lose_track(ListValue(taken[1:]))
                 self.assign(generator.target, taken[0] if taken else Tensor())
                 for condition in generator.ifs:
                     self.evaluate(condition)
@@ -268,7 +268,7 @@ class Evaluator(ProgramState):
         self.frame.names = names
         if isinstance(node, ast.SetComp | ast.DictComp):
             return unknown_result(self, found, node)
-        return ListOrTuple(found, exact=False, made=self.point(node))
+        return ListValue(found, exact=False, made=self.point(node))
 
     def _lambda(self, node: ast.Lambda) -> Value:
         return self.define(node, "<lambda>")

@@ -7,7 +7,7 @@ from torchsan.lint.autograd import cut_graph, make_leaf, new_tensor
 from torchsan.lint.events import Listener
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
-from torchsan.lint.values import KEYWORD_ONLY, Array, CallArgs, Const, ListOrTuple, Number, Tensor, Value, integer
+from torchsan.lint.values import KEYWORD_ONLY, Array, CallArgs, Const, ListValue, Number, Tensor, Value, integer
 from torchsan.lint.views import alias, dtype_of
 
 
@@ -34,7 +34,7 @@ def make(state: ProgramState, name: str, call: CallArgs) -> Tensor | None:
     elif wants_grad is None:
         tensor.history.grad = None
     if name == "tensor" or name in tables.LEGACY_TYPES:
-        is_list = isinstance(call.get(0, "data"), ListOrTuple)
+        is_list = isinstance(call.get(0, "data"), ListValue)
         if is_list or wants_grad:
             cut_graph(state, tensor, call.args[:1], call.node, "list" if is_list and not wants_grad else "leaf")
     state.emit(Listener.after_creation, tensor, name, call)
@@ -58,7 +58,7 @@ def parameter(state: ProgramState, call: CallArgs) -> Tensor:
 
 
 def _with_sizes(tensor: Tensor, sizes: Sequence[Value]) -> None:
-    if len(sizes) == 1 and isinstance(sizes[0], ListOrTuple):
+    if len(sizes) == 1 and isinstance(sizes[0], ListValue):
         if not sizes[0].exact:
             return
         sizes = sizes[0].values
@@ -95,7 +95,7 @@ def _like(state: ProgramState, name: str, call: CallArgs) -> Tensor:
 def _from_data(state: ProgramState, name: str, call: CallArgs) -> Tensor:
     data = call.get(0, "data")
     tensor = new_tensor(state, call.node)
-    tensor.has_axes, tensor.contiguous = isinstance(data, ListOrTuple | Array), isinstance(data, ListOrTuple) or None
+    tensor.has_axes, tensor.contiguous = isinstance(data, ListValue | Array), isinstance(data, ListValue) or None
     for source in tensors_in(call.args[:1]):
         lose_track(source)
     if name != "tensor":
@@ -105,7 +105,7 @@ def _from_data(state: ProgramState, name: str, call: CallArgs) -> Tensor:
             tensor.storage = data.wrapped.storage
         if name == "as_tensor" and isinstance(data, Tensor):
             tensor.history.grad = None
-    if isinstance(data, ListOrTuple) and data.exact and data.values and all(isinstance(v, Const) for v in data.values):
+    if isinstance(data, ListValue) and data.exact and data.values and all(isinstance(v, Const) for v in data.values):
         numbers = [value.value for value in data.values if isinstance(value, Const)]
         types = set(map(type, numbers))
         tensor.dtype = "float32" if float in types else "int" if int in types else "bool" if types == {bool} else None
@@ -118,7 +118,7 @@ def _from_data(state: ProgramState, name: str, call: CallArgs) -> Tensor:
 def _legacy(state: ProgramState, name: str, call: CallArgs) -> Tensor:
     """`torch.Tensor(2, 3)` takes sizes, and `torch.Tensor((2, 3))` takes data."""
     data = call.get(0)
-    if isinstance(data, ListOrTuple) and len(call.args) == 1:
+    if isinstance(data, ListValue) and len(call.args) == 1:
         tensor = _from_data(state, "tensor", call)
     elif len(call.args) > 1 or isinstance(data, Number) or integer(data):
         tensor = new_tensor(state, call.node)

@@ -21,7 +21,7 @@ from torchsan.lint.values import (
     Const,
     InPlaceOp,
     Instance,
-    ListOrTuple,
+    ListValue,
     Optimizer,
     ProgramPoint,
     StateDict,
@@ -47,11 +47,11 @@ def layer(state: ProgramState, name: str, call: CallArgs) -> Value:
         if position is not None and (state.file.sets_inplace or (module.inplace and may_be_off)):
             module.inplace = None
     elif name == "Sequential":
-        module.children = call.spread or ListOrTuple(list(call.args), exact=call.complete)
+        module.children = call.spread or ListValue(list(call.args), exact=call.complete)
     elif name == "ModuleList":
-        given = call.get(0, "modules") or ListOrTuple([])
+        given = call.get(0, "modules") or ListValue([])
         module.children = (
-            replace(given, values=list(given.values)) if isinstance(given, ListOrTuple) else ListOrTuple([], False)
+            replace(given, values=list(given.values)) if isinstance(given, ListValue) else ListValue([], False)
         )
     elif name != "Identity":
         return unknown_result(state, call.values(), call.node)
@@ -90,12 +90,10 @@ def forward(state: ProgramState, module: Instance, call: CallArgs) -> Value:
     if name == "Sequential" and module.children and module.children.in_order and source:
         children = module.children.values
         for child in children:
-            step = CallArgs(call.node, [source], is_inner=True)
-            source = (
-                forward(state, child, step)
-                if isinstance(child, Instance)
-                else unknown_result(state, [source], call.node)
-            )
+            if isinstance(child, Instance):
+                source = forward(state, child, CallArgs(call.node, [source], is_inner=True))
+            else:
+                source = unknown_result(state, [source], call.node)
         return source if children else unknown_result(state, [source], call.node)
     if name in tables.PLAIN_LAYERS:
         operation, position = tables.PLAIN_LAYERS[name]
@@ -129,10 +127,8 @@ def _weighted(state: ProgramState, module: Instance, name: str, call: CallArgs) 
         save(state, result, weight, name, "weight")
     if name in tables.RECURRENT:
         hidden = [Tensor(True, history=result.history) for _ in range(2)]
-        pair = ListOrTuple([*hidden], is_tuple=True)
-        return (
-            pair if name == "LSTMCell" else ListOrTuple([result, pair if name == "LSTM" else hidden[0]], is_tuple=True)
-        )
+        pair = ListValue([*hidden], is_tuple=True)
+        return pair if name == "LSTMCell" else ListValue([result, pair if name == "LSTM" else hidden[0]], is_tuple=True)
     for operand in operands:
         if name in tables.ALWAYS_SAVE_WEIGHT or (requires_grad(weight) and not may_be_refolded(operand)):
             save(state, result, operand, name)
@@ -157,9 +153,8 @@ def method(state: ProgramState, module: Instance, name: str, call: CallArgs) -> 
     first = call.get(0)
     if name in ("parameters", "named_parameters"):
         weight = _every_weight(state, module, call)
-        return ListOrTuple(
-            [weight if name == "parameters" else ListOrTuple([Tensor(), weight], is_tuple=True)], exact=False
-        )
+        member = weight if name == "parameters" else ListValue([Tensor(), weight], is_tuple=True)
+        return ListValue([member], exact=False)
     if name == "state_dict":
         state.effects += 1
         versions = {weight.storage: len(weight.storage.writes) for weight in weights_of(module)}
@@ -203,7 +198,7 @@ def _every_weight(state: ProgramState, module: Instance, call: CallArgs) -> Tens
 
 
 def optimizer(state: ProgramState, call: CallArgs) -> Optimizer:
-    given = [value for value in inside(call.get(0, "params") or ListOrTuple([])) if isinstance(value, Tensor)]
+    given = [value for value in inside(call.get(0, "params") or ListValue([])) if isinstance(value, Tensor)]
     weights = [weight for tensor in given for weight in tensor.storage.members or [tensor] if weight.history.leaf]
     for weight in weights:
         weight.storage.is_trained = True

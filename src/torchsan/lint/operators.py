@@ -9,7 +9,7 @@ from torchsan.lint.autograd import compute, unknown_result
 from torchsan.lint.events import Listener
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
-from torchsan.lint.values import Array, Const, Instance, ListOrTuple, Number, SourceNode, Tensor, Value, is_none
+from torchsan.lint.values import Array, AstNode, Const, Instance, ListValue, Number, Tensor, Value, is_none
 
 OPERATIONS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -31,9 +31,9 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
 }
 
 
-def binary(state: ProgramState, symbol: ast.operator, left: Value, right: Value, node: SourceNode) -> Value:
+def binary(state: ProgramState, symbol: ast.operator, left: Value, right: Value, node: AstNode) -> Value:
     sides = [side for side in (left, right) if isinstance(side, Tensor) and (side.is_tensor or side.history.grad)]
-    if sides and not isinstance(left, ListOrTuple) and not (isinstance(left, Const) and isinstance(left.value, str)):
+    if sides and not isinstance(left, ListValue) and not (isinstance(left, Const) and isinstance(left.value, str)):
         if isinstance(symbol, ast.Sub):
             state.emit(Listener.on_comparison, left, right, node)
         result = compute(state, OPERATIONS.get(type(symbol), "bitwise"), [left, right], node)
@@ -45,9 +45,9 @@ def binary(state: ProgramState, symbol: ast.operator, left: Value, right: Value,
     if isinstance(left, Number | Const) and isinstance(right, Number | Const):
         is_text = any(isinstance(side, Const) and not isinstance(side.value, int | float) for side in (left, right))
         return Tensor() if is_text else Number()
-    if isinstance(left, ListOrTuple) and isinstance(right, ListOrTuple) and isinstance(symbol, ast.Add):
+    if isinstance(left, ListValue) and isinstance(right, ListValue) and isinstance(symbol, ast.Add):
         exact = left.exact and right.exact
-        return ListOrTuple([*left.values, *right.values][:32], exact, left.is_tuple, state.point(node), in_order=False)
+        return ListValue([*left.values, *right.values][:32], exact, left.is_tuple, state.point(node), in_order=False)
     result = unknown_result(state, [left, right], node, keeps_graph=True)
     return Array() if isinstance(left, Array) and isinstance(right, Array | Const | Number) else result
 
@@ -69,7 +69,7 @@ def compare(state: ProgramState, sides: list[Value], node: ast.Compare) -> Value
     left, *others = sides
     symbol, right = type(node.ops[0]), others[0]
     if len(others) == 1 and symbol in (ast.Is, ast.IsNot):
-        is_known = isinstance(left, Const | Instance | ListOrTuple) and is_none(right)
+        is_known = isinstance(left, Const | Instance | ListValue) and is_none(right)
         return Const(is_none(left) == (symbol is ast.Is)) if is_known and state.is_whole else Tensor()
     if len(others) == 1 and symbol in _COMPARISONS:
         if isinstance(left, Const) and isinstance(right, Const):

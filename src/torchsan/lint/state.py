@@ -9,7 +9,7 @@ from typing import Concatenate, Literal, NamedTuple, ParamSpec
 from torchsan.findings.finding import Finding
 from torchsan.lint.events import Listener
 from torchsan.lint.tracking import join
-from torchsan.lint.values import Branch, CallArgs, Frame, Function, ProgramPoint, SourceNode, Tensor, Value, is_none
+from torchsan.lint.values import AstNode, Branch, CallArgs, Frame, Function, ProgramPoint, Tensor, Value, is_none
 
 Exit = Literal["return", "raise", "break", "continue"] | None
 P = ParamSpec("P")
@@ -47,7 +47,7 @@ class ProgramState(ABC):
         self.file, self.frame, self.mode = file, frame, Mode(grad)
         self.is_whole = is_whole  # it starts where the program does
         self.max_depth = PROGRAM_DEPTH if is_whole else LIBRARY_DEPTH
-        self.statement: SourceNode = ast.Pass()
+        self.statement: AstNode = ast.Pass()
         self.branch = Branch(None)
         self.loops = 0
         self.training = True
@@ -71,7 +71,7 @@ class ProgramState(ABC):
         for handler in self._handlers[event]:
             handler(*args, **kwargs)
 
-    def point(self, node: SourceNode) -> ProgramPoint:
+    def point(self, node: AstNode) -> ProgramPoint:
         return ProgramPoint(node, self.statement, self.frame.source, self.frame, self.branch, self.loops)
 
     def reaches(self, point: ProgramPoint) -> bool:

@@ -20,7 +20,7 @@ from torchsan.lint.values import (
     Function,
     Imported,
     Instance,
-    ListOrTuple,
+    ListValue,
     Number,
     ProgramPoint,
     Tensor,
@@ -203,7 +203,7 @@ class Interpreter(Assigner):
         source = node.test if isinstance(node, ast.While) else node.iter
         iterable = self.evaluate(source)
         turns = [iterable] if isinstance(node, ast.While) else self._turns(iterable, source)
-        is_open = len(turns) == 1 and not (isinstance(iterable, ListOrTuple) and iterable.exact) and _is_data(turns[0])
+        is_open = len(turns) == 1 and not (isinstance(iterable, ListValue) and iterable.exact) and _is_data(turns[0])
         before, branch, effects, retained = dict(self.frame.names), self.branch, self.effects, self.retained
         self.loops += 1
         for number, value in enumerate(turns):
@@ -230,7 +230,7 @@ class Interpreter(Assigner):
         if len(taken) > 1 and all(isinstance(value, Const) for value in taken):
             return [reduce(join, taken)]
         count = _MOST_MEMBERS if self.loops <= 1 else 1
-        lose_track(ListOrTuple(taken[count:]))
+        lose_track(ListValue(taken[count:]))
         return taken[:count] or [Tensor()]
 
     def _expression(self, node: ast.Expr) -> None:
@@ -302,8 +302,8 @@ def _is_data(value: Value) -> bool:
 
 def _another(value: Value) -> Value:
     """The next member of a stream, of which only the structure is known."""
-    if isinstance(value, ListOrTuple):
-        return ListOrTuple(list(map(_another, value.values)), value.exact, value.is_tuple)
+    if isinstance(value, ListValue):
+        return ListValue(list(map(_another, value.values)), value.exact, value.is_tuple)
     return value if isinstance(value, Number) else Tensor(isinstance(value, Tensor) and value.is_tensor)
 
 

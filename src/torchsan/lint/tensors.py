@@ -15,7 +15,7 @@ from torchsan.lint.values import (
     Const,
     History,
     Instance,
-    ListOrTuple,
+    ListValue,
     Number,
     Tensor,
     Value,
@@ -82,8 +82,8 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
         state.emit(Listener.on_comparison, call.args[0], call.args[1], call.node)
     if name in ("where", "nonzero") and len(call.args) == 1 and (name == "where" or call.kwargs):
         lose_track(call.args[0])
-        return ListOrTuple([_indices(state, call)], exact=False, is_tuple=True)
-    if name == "embedding" and isinstance(call.get(0), ListOrTuple | Array):  # torch's own takes the weight first
+        return ListValue([_indices(state, call)], exact=False, is_tuple=True)
+    if name == "embedding" and isinstance(call.get(0), ListValue | Array):  # torch's own takes the weight first
         state.emit(Listener.on_index_argument, name, call, 0, "input")
     first = call.get(0)
     if isinstance(first, Tensor) and name in tables.DIFFERENTIABLE and name not in ("where", "pow", "einsum"):
@@ -167,11 +167,8 @@ def set_requires_grad(state: ProgramState, tensor: Tensor, wanted: bool | None, 
             each.history = History()  # a leaf or not, which is unknown
         elif not wanted:
             history = each.history if each.history.leaf else History()
-            history.grad, history.leaf, history.node = (
-                (False if wanted is False and each is tensor else None),
-                None,
-                None,
-            )
+            history.grad = False if wanted is False and each is tensor else None
+            history.leaf = history.node = None
             each.history, each.unwritable = history, None
 
 

@@ -7,7 +7,7 @@ from torchsan.lint.values import (
     DictValue,
     GraphNode,
     Instance,
-    ListOrTuple,
+    ListValue,
     Number,
     StateDict,
     Tensor,
@@ -21,7 +21,7 @@ def inside(value: Value, depth: int = 4) -> Iterator[Value]:
     yield value
     if not depth:
         return
-    if isinstance(value, ListOrTuple):
+    if isinstance(value, ListValue):
         held = value.values
     elif isinstance(value, DictValue):
         held = list(value.entries.values())
@@ -39,7 +39,7 @@ def tensors_in(values: Sequence[Value]) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, ListOrTuple | DictValue):
+        elif isinstance(value, ListValue | DictValue):
             found += [member for member in inside(value, 2) if isinstance(member, Tensor)]
     return found
 
@@ -52,7 +52,7 @@ def lose_track(value: Value) -> None:
                 storage.unwritten, storage.copied, storage.has_escaped = None, None, True
         elif isinstance(member, StateDict):
             member.edited = True
-        elif isinstance(member, ListOrTuple) and not member.is_tuple:
+        elif isinstance(member, ListValue) and not member.is_tuple:
             member.exact, member.values = False, [held for held in member.values if not is_backpropagated(held)]
         elif isinstance(member, Instance | DictValue):  # it may have been reset for the next step
             names = member.attrs if isinstance(member, Instance) else member.entries
@@ -61,7 +61,7 @@ def lose_track(value: Value) -> None:
 
 def is_backpropagated(value: Value) -> bool:
     """Whether it is a computed tensor, or a tuple of them, that a backward has been through."""
-    if isinstance(value, ListOrTuple) and value.is_tuple:
+    if isinstance(value, ListValue) and value.is_tuple:
         return any(isinstance(member, Tensor) and is_backpropagated(member) for member in value.values)
     node = value.history.node if isinstance(value, Tensor) and not value.history.leaf else None
     return node is not None and node.passed is not None
@@ -73,10 +73,10 @@ def join(a: Value, b: Value) -> Value:
         return a
     if isinstance(a, StateDict) and isinstance(b, StateDict) and a.module is b.module:
         return min(a, b, key=lambda state: state.moment)
-    if isinstance(a, ListOrTuple) and isinstance(b, ListOrTuple) and a.exact and b.exact:
-        is_flat = not any(isinstance(member, ListOrTuple) for member in a.values)  # a list can hold itself
+    if isinstance(a, ListValue) and isinstance(b, ListValue) and a.exact and b.exact:
+        is_flat = not any(isinstance(member, ListValue) for member in a.values)  # a list can hold itself
         if is_flat and len(a.values) == len(b.values):
-            return ListOrTuple(list(map(join, a.values, b.values)), is_tuple=a.is_tuple)
+            return ListValue(list(map(join, a.values, b.values)), is_tuple=a.is_tuple)
     lose_track(a)
     lose_track(b)
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from torchsan.source.files import Source
 
-SourceNode = ast.expr | ast.stmt
+AstNode = ast.expr | ast.stmt
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -52,8 +52,8 @@ class Frame:
 class ProgramPoint(NamedTuple):
     """A place in the source, at one moment of the program: in this call, in this branch, this many loops deep."""
 
-    node: SourceNode
-    statement: SourceNode
+    node: AstNode
+    statement: AstNode
     source: Source
     frame: Frame
     branch: Branch
@@ -89,7 +89,7 @@ class Imported(Value):
 
 
 @dataclass(eq=False)
-class ListOrTuple(Value):
+class ListValue(Value):
     """A list or tuple. Unless it is `exact`, `values` holds only some typical members."""
 
     values: list[Value]
@@ -151,7 +151,7 @@ class Instance(Value):
     is_module = False
     is_hooked = False
     inplace: bool | None = False
-    children: ListOrTuple | None = None  # of Sequential and ModuleList
+    children: ListValue | None = None  # of Sequential and ModuleList
     made: ProgramPoint | None = None
     every_weight: Tensor | None = None
 
@@ -197,9 +197,7 @@ class Storage:
     members: Sequence[Tensor] = ()  # where it stands for each weight of a module
     unwritten: ProgramPoint | None = None  # allocated here, and nothing can have filled it
     inference: ProgramPoint | None = None
-    copied: tuple[ProgramPoint, str] | None = (
-        None  # by a call that passes for a view, and why; until it is stored or escapes
-    )
+    copied: tuple[ProgramPoint, str] | None = None  # by a call that passes for a view, and why; until it escapes
     is_named = False  # a variable has held such a copy
     has_escaped = False  # code that is not followed got it
     has_grad = False
@@ -297,11 +295,11 @@ class Tensor(Value):
 class CallArgs:
     """The evaluated arguments of one call."""
 
-    node: SourceNode
+    node: AstNode
     args: list[Value]
     kwargs: dict[str, Value] = field(default_factory=dict)
     complete: bool = True  # no `*` or `**` of unknown content
-    spread: ListOrTuple | None = None  # the list, in `f(*items)`
+    spread: ListValue | None = None  # the list, in `f(*items)`
     is_inner: bool = False  # made by Sequential, so it is not the node's own call
 
     def get(self, position: int, name: str = "") -> Value | None:

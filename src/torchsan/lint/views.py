@@ -10,13 +10,13 @@ from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import (
     Array,
+    AstNode,
     CallArgs,
     Const,
     History,
     Imported,
-    ListOrTuple,
+    ListValue,
     Number,
-    SourceNode,
     Tensor,
     Value,
     integer,
@@ -25,7 +25,7 @@ from torchsan.lint.values import (
 SLICE = Const(slice(None))  # stands for any slice in an index
 
 
-def view(state: ProgramState, base: Tensor, node: SourceNode, *, is_partial: bool = False) -> Tensor:
+def view(state: ProgramState, base: Tensor, node: AstNode, *, is_partial: bool = False) -> Tensor:
     result = Tensor(base.is_tensor, base.storage, base.history)
     result.is_partial = is_partial or base.is_partial
     result.dtype, result.untracked, result.unwritable = base.dtype, base.untracked, base.unwritable
@@ -36,7 +36,7 @@ def view(state: ProgramState, base: Tensor, node: SourceNode, *, is_partial: boo
     return result
 
 
-def alias(state: ProgramState, base: Tensor, way: str, node: SourceNode) -> Tensor:
+def alias(state: ProgramState, base: Tensor, way: str, node: AstNode) -> Tensor:
     """`detach()`, `.data` or `.numpy()`."""
     result = Tensor(way != "numpy", base.storage)
     for fact in ("dtype", "shape", "has_axes", "contiguous", "is_partial", "is_parameter", "expanded", "repeats"):
@@ -50,7 +50,7 @@ def alias(state: ProgramState, base: Tensor, way: str, node: SourceNode) -> Tens
     return result
 
 
-def view_or_copy(state: ProgramState, base: Tensor, node: SourceNode) -> Tensor:
+def view_or_copy(state: ProgramState, base: Tensor, node: AstNode) -> Tensor:
     """A view or a copy: source does not show which."""
     lose_track(base)
     result = compute(state, "clone", [base], node)
@@ -59,7 +59,7 @@ def view_or_copy(state: ProgramState, base: Tensor, node: SourceNode) -> Tensor:
     return result
 
 
-def copy(state: ProgramState, base: Tensor, why: str, node: SourceNode) -> Tensor:
+def copy(state: ProgramState, base: Tensor, why: str, node: AstNode) -> Tensor:
     """A copy that passes for a view."""
     result = compute(state, "clone", [base], node)
     result.is_tensor, result.dtype, result.has_axes, result.contiguous = base.is_tensor, base.dtype, False, None
@@ -70,7 +70,7 @@ def copy(state: ProgramState, base: Tensor, why: str, node: SourceNode) -> Tenso
 def copying_item(index: Sequence[Value]) -> str | None:
     """What makes this index an advanced one, if anything surely does."""
     for item in index:
-        if isinstance(item, ListOrTuple):
+        if isinstance(item, ListValue):
             return "a list"
         if isinstance(item, Array):
             return "an array"
@@ -81,12 +81,11 @@ def copying_item(index: Sequence[Value]) -> str | None:
 
 def is_masked(node: ast.Subscript) -> bool:
     """Whether it reads `x[x > 0]` or `x[mask == 0]`, which no list or dict is indexed with."""
-    if not isinstance(node.slice, ast.Compare) or isinstance(
-        node.slice.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn
-    ):
+    test = node.slice
+    if not isinstance(test, ast.Compare) or isinstance(test.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
         return False
-    left, base = ast.unparse(node.slice.left), ast.unparse(node.value).removesuffix(".data")
-    is_ordering = not isinstance(node.slice.ops[0], ast.Eq | ast.NotEq)
+    left, base = ast.unparse(test.left), ast.unparse(node.value).removesuffix(".data")
+    is_ordering = not isinstance(test.ops[0], ast.Eq | ast.NotEq)
     return left.endswith("mask") or (is_ordering and left.removesuffix(".abs()").removesuffix(".data") == base)
 
 
@@ -127,7 +126,7 @@ def _takes_all(part: ast.expr) -> bool:
     return isinstance(part, ast.Constant) and part.value in (None, Ellipsis)
 
 
-def piece(state: ProgramState, base: Tensor, operation: str, node: SourceNode) -> Tensor:
+def piece(state: ProgramState, base: Tensor, operation: str, node: AstNode) -> Tensor:
     """One output of split, chunk, unbind or iteration."""
     result = view(state, base, node, is_partial=True)
     result.has_axes = operation in ("chunk", "split")
@@ -143,7 +142,7 @@ def method(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Valu
         return alias(state, base, name, node)
     if name in tables.SPLITS:
         count = integer(call.get(1, "chunks")) if name == "chunk" else None
-        return ListOrTuple(
+        return ListValue(
             [piece(state, base, name, node) for _ in range(min(count or 1, 2))], exact=False, is_tuple=True
         )
     if name in tables.TRANSPOSES:
@@ -157,9 +156,7 @@ def method(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Valu
     if name in tables.VIEWS:
         result = view(state, base, node)
         result.contiguous = base.contiguous
-        result.has_axes = name == "unsqueeze" or (
-            name == "view" and bool(args) and not isinstance(args[0], ListOrTuple)
-        )
+        result.has_axes = name == "unsqueeze" or (name == "view" and bool(args) and not isinstance(args[0], ListValue))
         result.repeats = base.repeats
         if name == "unsqueeze":
             result.unit_axis = integer(call.get(1, "dim"))
@@ -171,7 +168,7 @@ def method(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Valu
     return None
 
 
-def _transposed(state: ProgramState, name: str, base: Tensor, args: Sequence[Value], node: SourceNode) -> Tensor:
+def _transposed(state: ProgramState, name: str, base: Tensor, args: Sequence[Value], node: AstNode) -> Tensor:
     result = view(state, base, node)
     result.has_axes = base.has_axes
     axes = [integer(value) for value in args]
@@ -187,10 +184,10 @@ def _transposed(state: ProgramState, name: str, base: Tensor, args: Sequence[Val
     return result
 
 
-def _expanded(state: ProgramState, name: str, base: Tensor, args: Sequence[Value], node: SourceNode) -> Tensor:
+def _expanded(state: ProgramState, name: str, base: Tensor, args: Sequence[Value], node: AstNode) -> Tensor:
     result = view(state, base, node)
     result.has_axes = True
-    if len(args) == 1 and isinstance(args[0], ListOrTuple):
+    if len(args) == 1 and isinstance(args[0], ListValue):
         args = args[0].values if args[0].exact else []
     if name == "expand_as":
         grown = [base.unit_axis] if base.unit_axis is not None else []
@@ -209,9 +206,7 @@ def _refolded(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> T
     is_flat = not call.kwargs and sizes == ([-1] if name == "reshape" else [])
     if base.contiguous and not call.kwargs and name == "contiguous":
         return base
-    if (
-        base.contiguous and not call.kwargs and (name == "reshape" or state.mode.grad)
-    ):  # flatten may return `base` itself
+    if base.contiguous and not call.kwargs and (name == "reshape" or state.mode.grad):  # flatten may return `base`
         result = view(state, base, call.node)
     elif base.contiguous is False and is_flat:
         result = copy(state, base, f"{name} has to reorder a transposed tensor", call.node)

@@ -3,18 +3,18 @@
 import ast
 
 from torchsan.lint import tables
-from torchsan.lint.values import ProgramPoint, SourceNode
+from torchsan.lint.values import AstNode, ProgramPoint
 
 SYMBOLS: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 
 
-def text(point: ProgramPoint, node: SourceNode | None = None) -> str:
+def text(point: ProgramPoint, node: AstNode | None = None) -> str:
     """The source at this point, or of another node beside it, on one line."""
     node = node or point.node
     return point.source.text_of(node) if node.lineno == node.end_lineno else ast.unparse(node).partition("\n")[0]
 
 
-def operand(point: ProgramPoint, node: SourceNode | None = None) -> str:
+def operand(point: ProgramPoint, node: AstNode | None = None) -> str:
     """The same, fit to be followed by `.method()`."""
     node = node or point.node
     is_atom = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.Constant | ast.List)

@@ -7,11 +7,11 @@ from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import inside
 from torchsan.lint.values import (
+    AstNode,
     InPlaceOp,
     Instance,
-    ListOrTuple,
+    ListValue,
     ProgramPoint,
-    SourceNode,
     StateDict,
     Storage,
     Tensor,
@@ -32,18 +32,18 @@ class AliasedSnapshot(Rule):
     def __init__(self, state: ProgramState) -> None:
         super().__init__(state)
         self._taken: dict[Tensor, tuple[ProgramPoint, int]] = {}  # where each alias was taken, and at which version
-        self._appended: dict[tuple[ListOrTuple, ast.AST], tuple[Storage, int]] = {}  # what each `append` last added
+        self._appended: dict[tuple[ListValue, ast.AST], tuple[Storage, int]] = {}  # what each `append` last added
 
     def after_alias(self, alias: Tensor, point: ProgramPoint) -> None:
         self._taken[alias] = (point, alias.storage.version)
 
-    def before_load_state_dict(self, module: Instance, state_dict: Value | None, node: SourceNode) -> None:
+    def before_load_state_dict(self, module: Instance, state_dict: Value | None, node: AstNode) -> None:
         if isinstance(state_dict, StateDict) and state_dict.module is module:
             # Whoever does this after training means to go back, even if the optimizer is out of sight.
             trained = self.state.last_backward if self.state.last_backward is not state_dict.last_backward else None
             self._judge_state_dict(state_dict, node, "so this loads the weights onto themselves", trained)
 
-    def before_torch_save(self, value: Value, node: SourceNode) -> None:
+    def before_torch_save(self, value: Value, node: AstNode) -> None:
         state = self.state
         for each in inside(value, 2):
             # One taken before the loop and saved on every turn is a live handle, and meant as one.
@@ -64,14 +64,14 @@ class AliasedSnapshot(Rule):
             label = f"{_SHARES}, so training changes it too"
             self.found(value.taken, _MESSAGE, label, help=[f"take a real copy: `copy.deepcopy({text(value.taken)})`"])
 
-    def on_comparison(self, a: Value, b: Value, node: SourceNode) -> None:
+    def on_comparison(self, a: Value, b: Value, node: AstNode) -> None:
         self._judge_pair(a, b, node, "so this compares the tensor with itself")
 
     def before_write(self, write: InPlaceOp) -> None:
         if write.operation == "copy" and write.sources and not write.is_partial:
             self._judge_pair(write.sources[0], write.target, write.point.node, "so this copies the tensor onto itself")
 
-    def before_append(self, items: ListOrTuple, value: Value, node: ast.Call) -> None:
+    def before_append(self, items: ListValue, value: Value, node: ast.Call) -> None:
         if isinstance(value, StateDict):
             for earlier in items.values:
                 if isinstance(earlier, StateDict) and earlier.taken.node is value.taken.node:
@@ -79,13 +79,12 @@ class AliasedSnapshot(Rule):
         elif isinstance(value, Tensor) and value.is_one_whole_tensor:
             storage, version = self._appended.get((items, node), (None, 0))
             if storage is value.storage and value.storage.version > version and self.state.reaches(_last_write(value)):
-                self._report_alias(
-                    self.state.point(node.args[0]), value, node, "so every entry shows the latest values"
-                )
+                taken = self.state.point(node.args[0])
+                self._report_alias(taken, value, node, "so every entry shows the latest values")
             self._appended[items, node] = (value.storage, value.storage.version)
 
     def _judge_state_dict(
-        self, kept: StateDict, use: SourceNode, effect: str, trained: ProgramPoint | None = None
+        self, kept: StateDict, use: AstNode, effect: str, trained: ProgramPoint | None = None
     ) -> None:
         writes = [write for storage, version in kept.versions.items() for write in storage.writes[version:]]
         written = next((write.point for write in writes if write.point.branch.goes_with(kept.taken.branch)), None)
@@ -95,7 +94,7 @@ class AliasedSnapshot(Rule):
             help = [f"take a real copy: `copy.deepcopy({text(kept.taken)})`"]
             self.found(kept.taken, _MESSAGE, _SHARES, also=also, help=help)
 
-    def _judge_pair(self, a: Value, b: Value, use: SourceNode, effect: str) -> None:
+    def _judge_pair(self, a: Value, b: Value, use: AstNode, effect: str) -> None:
         """Judge a difference, a comparison or a copy, which is pointless between two aliases."""
         if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or a.storage is not b.storage or a is b:
             return
@@ -109,7 +108,7 @@ class AliasedSnapshot(Rule):
                 self._report_alias(taken, alias, use, effect)
                 return
 
-    def _report_alias(self, taken: ProgramPoint, alias: Tensor, use: SourceNode, effect: str) -> None:
+    def _report_alias(self, taken: ProgramPoint, alias: Tensor, use: AstNode, effect: str) -> None:
         also = related("written", "this changes its memory", _last_write(alias))
         also += related("read", effect, self.state.point(use))
         help = [f"take a real copy: `{operand(taken)}.{'copy' if alias.is_array else 'clone'}()`"]

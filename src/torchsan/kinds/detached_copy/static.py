@@ -28,9 +28,8 @@ class DetachedCopy(Rule):
     def after_backward(self, backward: Backward, nodes: Sequence[GraphNode]) -> None:
         if not self.state.mode.expects_error:
             sums = _summands(backward.roots)
-            self._cuts += [
-                (node, backward.point) for node in nodes if node.cut and (node.cut.form != "list" or node in sums)
-            ]
+            cuts = [node for node in nodes if node.cut and (node.cut.form != "list" or node in sums)]
+            self._cuts += [(node, backward.point) for node in cuts]
         if backward.is_assumed:
             self._judge(times=1)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torchsan.kinds.duplicate_index import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import Const, ListOrTuple, Number, Tensor, Value, integer
+from torchsan.lint.values import Const, ListValue, Number, Tensor, Value, integer
 from torchsan.lint.wording import operand, text
 
 
@@ -21,9 +21,7 @@ class DuplicateIndex(Rule):
         adds = operation in ("add", "sub") or _adds_to_itself(point.node)
         picks = [item for item in index if not isinstance(item, Const | Number)]
         lists = [
-            [integer(member) for member in item.values]
-            for item in picks
-            if isinstance(item, ListOrTuple) and item.exact
+            [integer(member) for member in item.values] for item in picks if isinstance(item, ListValue) and item.exact
         ]
         cause = None
         if lists and len(lists) == len(picks) and len(set(map(len, lists))) == 1:

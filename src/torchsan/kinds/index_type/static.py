@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torchsan.kinds.index_type import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import Array, CallArgs, ListOrTuple, ProgramPoint, SourceNode, Tensor, Value
+from torchsan.lint.values import Array, AstNode, CallArgs, ListValue, ProgramPoint, Tensor, Value
 from torchsan.lint.wording import text
 
 
@@ -17,19 +17,19 @@ class IndexType(Rule):
 
     def on_index_argument(self, operation: str, call: CallArgs, position: int, keyword: str) -> None:
         value, point = call.get(position, keyword), self.state.point(call.node)
-        if isinstance(value, ListOrTuple | Array):
+        if isinstance(value, ListValue | Array):
             given = "a NumPy array" if isinstance(value, Array) else "a tuple" if value.is_tuple else "a list"
             written = _argument(point, position - len(call.args), keyword)
             help = [f"pass `torch.as_tensor({written})`, on the device of what it indexes"]
             if operation == "index_select":
                 help.append("or use `torchsan.index_select`, which takes lists, arrays, negative indices and masks")
-            also = related("created", f"this is {given}", value.made if isinstance(value, ListOrTuple) else None)
+            also = related("created", f"this is {given}", value.made if isinstance(value, ListValue) else None)
             message = f"{operation} needs a tensor of indices, and gets {given}"
             self.found(point, message, "this call raises TypeError", also=also, help=help)
         elif value:
             self.on_index([value], call.node)
 
-    def on_index(self, index: Sequence[Value], node: SourceNode) -> None:
+    def on_index(self, index: Sequence[Value], node: AstNode) -> None:
         if any(map(_holds_floats, index)):
             help = ["make the index with `dtype=torch.long`, or convert it with `.long()`"]
             self.found(self.state.point(node), "an index must hold integers", "this index holds floats", help=help)

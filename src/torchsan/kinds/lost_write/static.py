@@ -8,7 +8,7 @@ from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.uses import uses_of
-from torchsan.lint.values import Frame, InPlaceOp, ProgramPoint, SourceNode, Storage, Tensor, Value
+from torchsan.lint.values import AstNode, Frame, InPlaceOp, ProgramPoint, Storage, Tensor, Value
 from torchsan.lint.wording import SYMBOLS, arguments, text
 
 
@@ -30,7 +30,7 @@ class LostWrite(Rule):
         if write.target.storage.copied and write.target.is_tensor and not self.state.mode.expects_error:
             self._unread.setdefault(write.target.storage, []).append(write)
 
-    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
         for tensor in tensors:
             self._unread.pop(tensor.storage, None)
 
@@ -51,7 +51,7 @@ class LostWrite(Rule):
 
 
 def _may_be_read(frame: Frame, name: str, copy: ProgramPoint, writes: Sequence[InPlaceOp]) -> bool:
-    """Whether the variable is used where the interpreter did not look: in a closure, a skipped branch or a loop's next turn."""
+    """Whether the variable is used out of the interpreter's sight: in a closure, a skipped branch or a later turn."""
     seen = {node for write in writes for node in ast.walk(write.point.statement)}
     first, last = copy.node.lineno, writes[-1].point.node.lineno
     is_straight = frame is copy.frame and all(w.point.loops == copy.loops and w.point.frame is frame for w in writes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from torchsan.kinds.nonleaf_deepcopy import KIND
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import DictValue, Instance, ListOrTuple, Tensor, Value
+from torchsan.lint.values import DictValue, Instance, ListValue, Tensor, Value
 from torchsan.lint.wording import text
 
 
@@ -20,12 +20,8 @@ class NonleafDeepcopy(Rule):
         name = text(point, node.args[0]) if node.args else "x"
         for path, tensor in _paths(value, name, 5):
             step = tensor.history.node
-            if (
-                tensor.history.grad
-                and step
-                and not (tensor.history.leaf or step.leaf)
-                and self.state.reaches(step.point)
-            ):
+            is_computed = tensor.history.grad and not tensor.history.leaf
+            if is_computed and step and not step.leaf and self.state.reaches(step.point):
                 also = related("created", "it got its graph here", step.point)
                 if tensor is not value:
                     also += related("written", "and was stored here", tensor.stored)
@@ -45,7 +41,7 @@ def _paths(value: Value, path: str, depth: int) -> Iterator[tuple[str, Tensor]]:
     if not depth:
         return
     held: list[tuple[str, Value]] = []
-    if isinstance(value, ListOrTuple):
+    if isinstance(value, ListValue):
         held = [(f"[{number}]", member) for number, member in enumerate(value.values)]
     elif isinstance(value, DictValue):
         held = [(f"[{key!r}]", member) for key, member in value.entries.items()]

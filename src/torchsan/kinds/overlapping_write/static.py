@@ -8,6 +8,8 @@ from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import InPlaceOp, Tensor, Value
 from torchsan.lint.wording import operand, text
 
+_ONE_VALUE = ("fill", "zero", "masked_fill", "index_fill")  # PyTorch allows these on an expanded tensor
+
 
 class OverlappingWrite(Rule):
     """Reports a write to an expanded tensor, and one that reads a shifted or transposed view of its target."""
@@ -18,9 +20,7 @@ class OverlappingWrite(Rule):
         target, point = write.target, write.point
         if not target.is_tensor:
             return
-        if target.expanded and (
-            target.is_partial or write.operation not in ("fill", "zero", "masked_fill", "index_fill")
-        ):
+        if target.expanded and (target.is_partial or write.operation not in _ONE_VALUE):
             also = related("created", "expand repeats the memory, not the values", target.expanded[0])
             help = [f"give each element its own memory: `{text(target.expanded[0])}.clone()`"]
             message = "this writes to an expanded tensor, whose elements share memory"
@@ -37,10 +37,8 @@ class OverlappingWrite(Rule):
 
     def before_indexed_write(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
         if operation in ("copy", "add", "sub") and target in index and isinstance(value, Tensor) and value.has_axes:
-            point, message = (
-                self.state.point(self.state.statement),
-                "this write changes the tensor that is also its index",
-            )
+            point = self.state.point(self.state.statement)
+            message = "this write changes the tensor that is also its index"
             self.found(point, message, "target and index share memory", help=["index with a `.clone()` of it"])
 
 

@@ -7,17 +7,7 @@ from torchsan.kinds.shape_as_data import KIND
 from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
-from torchsan.lint.values import (
-    CallArgs,
-    InPlaceOp,
-    ListOrTuple,
-    Number,
-    ProgramPoint,
-    SourceNode,
-    Storage,
-    Tensor,
-    integer,
-)
+from torchsan.lint.values import AstNode, CallArgs, InPlaceOp, ListValue, Number, ProgramPoint, Storage, Tensor, integer
 from torchsan.lint.wording import text
 
 
@@ -33,24 +23,20 @@ class ShapeAsData(Rule):
 
     def after_creation(self, tensor: Tensor, name: str, call: CallArgs) -> None:
         data = call.get(0)
-        if name in tables.LEGACY_TYPES and isinstance(data, ListOrTuple) and len(call.args) == 1:
+        if name in tables.LEGACY_TYPES and isinstance(data, ListValue) and len(call.args) == 1:
             may_be_sizes = all(integer(value) or isinstance(value, Number | Tensor) for value in data.values)
             if data.exact and may_be_sizes and len(data.values) >= (1 if data.is_tuple else 2):
                 self._unread[tensor.storage] = self.state.point(call.node)
 
-    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
         for tensor in tensors:
             self._unread.pop(tensor.storage, None)
 
     def before_write(self, write: InPlaceOp) -> None:
         storage = write.target.storage
         made = None if storage.writes or storage.has_escaped else self._unread.get(storage)
-        if (
-            made
-            and write.operation in tables.FILLS - {"copy"}
-            and not write.is_partial
-            and isinstance(made.node, ast.Call)
-        ):
+        is_fill = write.operation in tables.FILLS - {"copy"} and not write.is_partial
+        if made and is_fill and isinstance(made.node, ast.Call):
             also = related("written", "they are overwritten here, unread", write.point)
             help = [f"make a tensor of that shape: `torch.empty({text(made, made.node.args[0])})`"]
             message = "torch.Tensor takes a tuple or a list as the data, not as the shape"

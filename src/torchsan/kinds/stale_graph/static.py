@@ -21,9 +21,8 @@ class StaleGraph(Rule):
             advice = (
                 "add the losses and call backward once, or `.detach()` this where the second loss should not train it"
             )
-            also = related("read", "this frees that graph", freed) + related(
-                "needed", "and this enters it again", needed
-            )
+            also = related("read", "this frees that graph", freed)
+            also += related("needed", "and this enters it again", needed)
         message = "this tensor carries a graph that an earlier backward has freed"
         self.found(entry.origin or entry.point, message, "its graph is used twice", also=also, help=[advice])
 

@@ -16,9 +16,8 @@ class StaleWeights(Rule):
     def on_changed_save(self, change: ChangedSave) -> None:
         if (step := change.counted) and step.operation == "step":
             message = "this step changes weights that backward still needs"
-            self.found(
-                step.point, message, "updates the weights in place", also=saved_and_needed(change), help=[_ADVICE]
-            )
+            also = saved_and_needed(change)
+            self.found(step.point, message, "updates the weights in place", also=also, help=[_ADVICE])
 
 
 RULES = [StaleWeights]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torchsan.kinds.uninitialized_read import KIND
 from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import InPlaceOp, SourceNode, Tensor
+from torchsan.lint.values import AstNode, InPlaceOp, Tensor
 from torchsan.lint.wording import text
 
 _ARITHMETIC = (tables.DIFFERENTIABLE - tables.MOVES) | tables.WEIGHTED_LAYERS
@@ -18,7 +18,7 @@ class UninitializedRead(Rule):
     kind = KIND
     triggers = ("Tensor(",)
 
-    def on_read(self, tensors: Sequence[Tensor], operation: str, node: SourceNode) -> None:
+    def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
         # Libraries compute with empty tensors to learn a shape, a dtype or a time, but then they do not add to them.
         if self.state.is_whole and operation in _ARITHMETIC:
             for tensor in tensors:
@@ -28,7 +28,7 @@ class UninitializedRead(Rule):
         if write.operation in tables.ACCUMULATES and write.operation != "mul":  # `mul_(0)` is an old way to clear
             self._judge(write.target, write.point.node)
 
-    def _judge(self, tensor: Tensor, node: SourceNode) -> None:
+    def _judge(self, tensor: Tensor, node: AstNode) -> None:
         made = tensor.storage.unwritten
         if made and self.state.reaches(made) and not self.state.mode.probing:
             advice = "start from `torch.zeros(...)`, or fill it first, as with `torch.nn.init`"
