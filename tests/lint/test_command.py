@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from torchsan.findings.kind import Kind
 from torchsan.findings.settings import Settings
-from torchsan.lint import command
+from torchsan.lint import analysis, command
 from torchsan.lint.command import check
+from torchsan.lint.rule import Rule
 
 BUG = "import torch\nt = torch.zeros(5)\nt[[2, 4]].zero_()\n"
 
@@ -137,6 +139,29 @@ def test_a_fault_of_ours_spares_the_other_files(tmp_path, monkeypatch):
     report = check([str(tmp_path)], Settings())
     assert len(report.findings) == len(report.faults) == 1
     assert "a.py was not checked: ZeroDivisionError" in report.faults[0]
+
+
+def test_a_new_rule_brings_its_own_triggers(tmp_path, monkeypatch):
+    class AnyStep(Rule):
+        kind = Kind("any-step", "warning", "a step", "steps", "the step")
+
+        def after_step(self, optimizer, point):
+            self.found(point, "this steps", facts={"fused": optimizer.fused})
+
+    monkeypatch.setattr(analysis, "RULES", [*analysis.RULES, AnyStep])
+    plant(tmp_path, {"a.py": "import torch\ndef train(weights):\n    torch.optim.SGD(weights).step()\n"})
+    assert reported(tmp_path) == []
+    AnyStep.triggers = (".step(",)
+    (finding,) = check([str(tmp_path)], Settings()).findings
+    assert (finding.kind, finding.location.line, finding.facts) == ("any-step", 3, {"fused": False})
+
+
+def test_the_order_of_the_rules_does_not_matter(tmp_path, monkeypatch):
+    plant(tmp_path, {"a.py": f"{BUG}torch.ones(1, requires_grad=True).expand(3).add_(1)\n"})
+    forwards = check([str(tmp_path)], Settings()).findings
+    assert [finding.kind for finding in forwards] == ["lost-write", "leaf-write", "overlapping-write"]
+    monkeypatch.setattr(analysis, "RULES", analysis.RULES[::-1])
+    assert check([str(tmp_path)], Settings()).findings == forwards
 
 
 def test_many_files_come_in_order_and_torch_stays_out(tmp_path):
