@@ -264,9 +264,9 @@ def test_a_file_that_changed_meanwhile_is_refused(project, when):
     project.prelude = f"""if True:
         from torchsan.fix.trial_runner import TrialRunner
         run = TrialRunner.run
-        def run_and_edit(lab, *args, **options):
-            result = run(lab, *args, **options)
-            if lab.count == {1 if when == "first run" else 2}:
+        def run_and_edit(runner, *args, **options):
+            result = run(runner, *args, **options)
+            if runner.count == {1 if when == "first run" else 2}:
                 with open("train.py", "a") as file:
                     file.write("# mine\\n")
             return result

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from torchsan.fix.contain import base, copies
-from torchsan.fix.contain.places import Places
+from torchsan.fix.contain.folders import Folders
 from torchsan.fix.contain.scratch import Scratch
 
 
@@ -37,8 +37,8 @@ def test_the_profile_for_macos_allows_writes_only_to_scratch_caches_and_devices(
     def subfolder(name):
         return f'/scratch "1"\\/{name}'
 
-    scratch, places = SimpleNamespace(subfolder=subfolder), Places("/project", ["/project"], ["/home/.triton"])
-    program, flag, profile, *command = copies.SandboxCopy(scratch, places).command(["python", "train.py"])
+    scratch, folders = SimpleNamespace(subfolder=subfolder), Folders("/project", ["/project"], ["/home/.triton"])
+    program, flag, profile, *command = copies.SandboxCopy(scratch, folders).command(["python", "train.py"])
     assert (program, flag, command) == ("/usr/bin/sandbox-exec", "-p", ["python", "train.py"])
     *denying, allowing = profile.splitlines()
     assert denying == ["(version 1)", "(allow default)", "(deny file-write*)"]
@@ -54,11 +54,11 @@ def test_the_profile_for_macos_allows_writes_only_to_scratch_caches_and_devices(
 def test_on_macos_a_socket_fits_into_the_temporary_folder_of_a_run(monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "/var/folders/zz/zyxvpxvq6csfxvn_n0000000000000/T")
     with contextlib.closing(Scratch()) as scratch:
-        folder = copies.SandboxCopy(scratch, Places("/project", ["/project"], []))._temporary
+        folder = copies.SandboxCopy(scratch, Folders("/project", ["/project"], []))._temporary
     assert len(f"{folder}/torch-shm-dir-XXXXXX/manager.sock") < 104
 
 
-LAB_AS_ON_WINDOWS = """
+RUNNER_AS_ON_WINDOWS = """
 import contextlib, os, sys, tempfile, types
 from torchsan.fix import trial_runner
 from torchsan.fix.contain import processes
@@ -77,12 +77,12 @@ def outputs(count):
 def test_a_run_in_a_new_process_prints_any_character_whatever_the_locale(tmp_path):
     (tmp_path / "train.py").write_text(r"print('\u2713 done')")
     ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    assert python(tmp_path, LAB_AS_ON_WINDOWS + "print(outputs(1))", **ascii_only) == "[['\\u2713 done']]\n"
+    assert python(tmp_path, RUNNER_AS_ON_WINDOWS + "print(outputs(1))", **ascii_only) == "[['\\u2713 done']]\n"
 
 
 def test_each_new_process_starts_from_the_same_files_and_input(tmp_path):
     (tmp_path / "train.py").write_text("import os\nprint(os.path.exists('log'), input())\nopen('log', 'w')")
     (tmp_path / "input").write_text("first\nsecond\n")
     program = "os.dup2(os.open('input', os.O_RDONLY), 0)\nprint(outputs(2))"
-    assert python(tmp_path, LAB_AS_ON_WINDOWS + program) == "[['False first'], ['False first']]\n"
+    assert python(tmp_path, RUNNER_AS_ON_WINDOWS + program) == "[['False first'], ['False first']]\n"
     assert sorted(os.listdir(tmp_path)) == ["input", "train.py"]

@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ from torchsan.source.files import SourceError
 from torchsan.source.paths import shown
 
 if TYPE_CHECKING:
-    from torchsan.fix.loop import Outcome
+    from torchsan.fix.loop import FixResult
 
 WRONG_CALL = 2
 
@@ -42,53 +42,53 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
         except Exception as error:
             raise TargetError(f"cannot use PyTorch: {error}") from None
         try:
-            outcome = FixLoop(runner, settings).mend()
+            result = FixLoop(runner, settings).run()
         except (UnsupportedTorch, SourceError) as error:
             raise TargetError(str(error)) from None
-    _tell(outcome, runner.containment.why_denied())
-    draft, run = outcome.final
+    _show_result(result, runner.containment.why_denied())
+    draft, run = result.final
     if write and not _write(draft):
         return WRONG_CALL
     gaps = [*run.uncovered, *runner.inputs.gaps()]
-    _say(f"torchsan: {_summary(outcome, write, has_gaps=bool(gaps))}")
+    _to_stderr(f"torchsan: {_summary(result, write, has_gaps=bool(gaps))}")
     for gap in gaps:
-        _say("", render_uncovered(gap))
+        _to_stderr("", render_uncovered(gap))
     if run.error and not run.is_explained:
         return run.status
     is_unchecked = not run.called_torch and (run.imported_torch or bool(run.uncovered))
-    return int(bool(outcome.left or (outcome.edits and not write) or run.error or is_unchecked))
+    return int(bool(result.unfixed or (result.edits and not write) or run.error or is_unchecked))
 
 
-def _tell(outcome: Outcome, why_denied: str) -> None:
-    from torchsan.fix import account
+def _show_result(result: FixResult, why_denied: str) -> None:
+    from torchsan.fix import messages
 
-    draft, run = outcome.final
+    draft, run = result.final
     color = wants_color(sys.stderr)
-    for edit in outcome.edits:
-        _say("", *account.of_edit(edit))
-    if outcome.edits:
-        _say("")
-        # A patch must hold the file's very bytes; a terminal must not obey them.
-        if sys.stdout.isatty():
-            lines = account.for_terminal(account.diff(Draft(draft.originals), draft), wants_color(sys.stdout))
-            _print("\n".join([*lines, ""]).encode(sys.stdout.encoding, "backslashreplace"))
+    for edit in result.edits:
+        _to_stderr("", *messages.describe_edit(edit))
+    if result.edits:
+        _to_stderr("")
+        diff = messages.diff(Draft(draft.originals), draft)
+        if sys.stdout.isatty():  # it must not obey control characters, whereas a patch must hold the exact bytes
+            lines = messages.for_terminal(diff, wants_color(sys.stdout))
+            _to_stdout("\n".join([*lines, ""]).encode(sys.stdout.encoding, "backslashreplace"))
         else:
-            if any(map(draft.notebook, draft.texts)):  # whose patch is of its JSON
-                _say(*account.for_terminal(account.diff(Draft(draft.originals), draft), color), "")
-            _print(account.patch(draft))
-    for left in outcome.left:
-        _say("", *account.of_left(left, color))
+            if any(map(draft.notebook, draft.texts)):  # the patch of a notebook's JSON is hard to read
+                _to_stderr(*messages.for_terminal(diff, color), "")
+            _to_stdout(messages.patch(draft))
+    for left in result.unfixed:
+        _to_stderr("", *messages.describe_unfixed(left, color))
     for fault in run.faults:
-        _say("", render_fault(fault))
+        _to_stderr("", render_fault(fault))
     if run.error and not run.is_explained:
         is_denied = run.denied is not None and (not run.denied or any(map(_is_writable, run.denied)))
         cause = "at a write that `fix` seems to have denied" if is_denied else "for a reason of its own"
-        _say("", f"torchsan: the program fails {cause}, so what follows that point is not checked:")
-        _say(*_indented(inert_lines(run.traceback.rstrip() or run.error)))
+        _to_stderr("", f"torchsan: the program fails {cause}, so what follows that point is not checked:")
+        _to_stderr(*(f"  {line}" for line in inert_lines(run.traceback.rstrip() or run.error)))
         if is_denied:
-            _say(f"torchsan: {why_denied}")
-    if outcome.edits or outcome.left or run.error:
-        _say("")
+            _to_stderr(f"torchsan: {why_denied}")
+    if result.edits or result.unfixed or run.error:
+        _to_stderr("")
 
 
 def _is_writable(path: str) -> bool:
@@ -97,7 +97,7 @@ def _is_writable(path: str) -> bool:
 
 
 def _write(draft: Draft) -> bool:
-    """All files or none, as far as can be known beforehand."""
+    """Write the edited files. All are checked first, so that a foreseeable failure leaves all unchanged."""
     files = [(draft.originals.source(path), text) for path, text in draft.texts.items()]
     written = []
     try:
@@ -108,23 +108,23 @@ def _write(draft: Draft) -> bool:
                 write_source(source, text)
                 written.append(shown(source.path))
     except SourceError as error:
-        _say(f"torchsan: error: {inert(str(error))}")
+        _to_stderr(f"torchsan: error: {inert(str(error))}")
         if written:
             _progress(f"written before that: {', '.join(written)}")
         return False
     return True
 
 
-def _summary(outcome: Outcome, write: bool, *, has_gaps: bool) -> str:
+def _summary(result: FixResult, write: bool, *, has_gaps: bool) -> str:
     parts = []
-    if outcome.edits:
-        made = f"{counted(len(outcome.edits), 'edit')} in {counted(len(outcome.final.draft.texts), 'file')}"
+    if result.edits:
+        made = f"{counted(len(result.edits), 'edit')} in {counted(len(result.final.draft.texts), 'file')}"
         parts.append(f"wrote {made}" if write else f"proved {made} (nothing is changed without --write)")
-    if outcome.left:
-        parts.append(f"{counted(len(outcome.left), 'finding')} left to you")
+    if result.unfixed:
+        parts.append(f"{counted(len(result.unfixed), 'finding')} left to you")
     if parts:
         return "; ".join(parts)
-    run = outcome.final.run
+    run = result.final.run
     if run.error:
         return "no findings up to the failure"
     if run.called_torch:
@@ -137,19 +137,15 @@ def _summary(outcome: Outcome, write: bool, *, has_gaps: bool) -> str:
 
 
 def _progress(text: str) -> None:
-    _say(f"torchsan: {inert(text)}")
+    _to_stderr(f"torchsan: {inert(text)}")
 
 
-def _indented(lines: Iterable[str]) -> Iterator[str]:
-    return (f"  {line}" for line in lines)
-
-
-def _say(*lines: str) -> None:
+def _to_stderr(*lines: str) -> None:
     with contextlib.suppress(OSError):  # a closed pipe must not stop the edit half-way
         print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
-def _print(data: bytes) -> None:
+def _to_stdout(data: bytes) -> None:
     with contextlib.suppress(OSError):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
@@ -157,7 +153,7 @@ def _print(data: bytes) -> None:
 
 @contextlib.contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """So that the running program is ended and the scratch folder removed."""
+    """Turn SIGTERM into SystemExit, so that the running program is ended and the scratch folder removed."""
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

@@ -17,14 +17,18 @@ _CLOCK = re.compile(r"time|elapsed|took|eta\b|\d\s*(m?s|sec|min)|/s\b|\d:\d\d|me
 
 
 class Extent(Enum):
+    """How much of two runs is compared."""
+
     WHOLE = auto()
-    PAST = auto()
+    UNTIL_FAILURE = auto()
     """As far as the first run got."""
     FIRST_LOSS = auto()
     """Up to the first backward pass, without its gradients."""
 
 
 class Trial(NamedTuple):
+    """One version of the program, and the record of one run of it."""
+
     draft: Draft
     run: RunRecord
 
@@ -48,23 +52,26 @@ def difference(first: Trial, second: Trial, extent: Extent = Extent.WHOLE) -> st
         return f"the number of backward passes differs: {len(a.passes)} and {len(b.passes)}"
     if extent is Extent.WHOLE and a.error != b.error:
         return f"only one of them ends with {a.error or b.error}"
-    if extent is Extent.PAST and a.pieces != b.pieces[: len(a.pieces)]:
+    if extent is Extent.UNTIL_FAILURE and a.split_shapes != b.split_shapes[: len(a.split_shapes)]:
         return "a split gives pieces of other shapes"
     return None
 
 
 def difference_in_output(first: RunRecord, again: RunRecord, second: RunRecord) -> str | None:
-    """Catches what NumPy and Python read. Skips lines that vary between runs of one program, or tell the time."""
+    """The first printed line that differs. It shows changes in what only NumPy or plain Python has read.
+
+    `again` is a second run of the first program. Lines that vary between those two, or tell the time, are skipped.
+    """
     ours, repeated, theirs = (_GRAPH.sub("", "\n".join(run.output)).split("\n") for run in (first, again, second))
     if len(ours) != len(repeated):
         return None
-    for number, (line, twin, other) in enumerate(zip(ours, repeated, theirs, strict=False), 1):
-        if line == twin and not _CLOCK.search(line) and not _same_text(line, other):
+    for number, (line, repeat, other) in enumerate(zip(ours, repeated, theirs, strict=False), 1):
+        if line == repeat and not _CLOCK.search(line) and not _same_text(line, other):
             return f"line {number} of the output differs"
     return None
 
 
-def starved(first: Trial, second: Trial) -> Digest | None:
+def lost_gradient(first: Trial, second: Trial) -> Digest | None:
     """A gradient that the first run gives and the second does not, other than to a copy that an edit did away with."""
 
     def forms(gradients: list[Gradient]) -> Counter[Digest]:
@@ -82,7 +89,7 @@ def starved(first: Trial, second: Trial) -> Digest | None:
 
 
 def _in_values(first: Trial, second: Trial, extent: Extent) -> tuple[int, str] | None:
-    """How many backward passes came before the earliest value that differs, and what to say of it."""
+    """The earliest value that differs: how many backward passes came before it, and a description."""
     found = []
     for (line, name), values in first.run.values.items():
         lines, is_same = first.draft.lines_in(second.draft, line)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,12 +25,12 @@ class Change(NamedTuple):
 
 
 class Originals:
-    """Each file is read once. From then on the runs get that text, whatever happens on disk."""
+    """The user's files as `fix` first read them. From then on the runs get that text, whatever happens on disk."""
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
         self.hashes: dict[str, bytes] = {}
-        """Of the user's files, as they first ran."""
+        """The hash of each of the user's files, as it first ran."""
 
     def source(self, path: str) -> Source:
         if path not in self.sources:
@@ -43,9 +43,11 @@ class Originals:
 
 @dataclass(frozen=True)
 class Draft:
+    """One version of the program: the user's files with some edits made, in memory. It never changes."""
+
     originals: Originals = field(default_factory=Originals)
     texts: dict[str, str] = field(default_factory=dict)
-    """Of the edited files, by their real paths."""
+    """The text of each edited file, by its real path."""
 
     @property
     def identity(self) -> frozenset[tuple[str, str]]:
@@ -80,13 +82,10 @@ class Draft:
                 replace(source, text=texts[path]).parse()
         except (ValueError, SourceError):
             return None
-        return self._with(texts)
-
-    def _with(self, texts: dict[str, str]) -> Draft:
         originals = self.originals
         return Draft(originals, {path: text for path, text in texts.items() if text != originals.source(path).text})
 
-    def blocks(self, other: Draft, path: str) -> list[Block]:
+    def blocks(self, other: Draft, path: str) -> list[ChangedLines]:
         """Where the other draft's lines differ from these."""
         if self.texts.get(path) == other.texts.get(path):
             return []
@@ -107,6 +106,10 @@ class Draft:
                 shift = block.new.stop - block.old.stop
         return [Line(line.path, line.number + shift)], True
 
+    def original_line(self, line: Line) -> Line:
+        """Where a line of this draft stands in the unedited file."""
+        return next(iter(self.lines_in(Draft(self.originals), line)[0]), line)
+
     def without(self, before: Draft, after: Draft) -> Draft | None:
         """This draft with an earlier step taken back. None if later steps changed the same lines."""
         changes = []
@@ -122,23 +125,20 @@ class Draft:
         return self.edited(changes)
 
 
-class Block(NamedTuple):
+class ChangedLines(NamedTuple):
+    """A run of lines that differs between two drafts, by its line numbers in each."""
+
     old: range
     new: range
 
 
-def relocated(finding: Finding, move: Callable[[Location], Location]) -> Finding:
-    related = [replace(each, location=move(each.location)) for each in finding.related]
-    return replace(finding, location=move(finding.location), related=related)
+def relocated(finding: Finding, convert: Callable[[Location], Location]) -> Finding:
+    related = [replace(each, location=convert(each.location)) for each in finding.related]
+    return replace(finding, location=convert(finding.location), related=related)
 
 
 def line_at(location: Location) -> Line:
     return Line(os.path.realpath(location.path), location.line)
-
-
-def lines_at(location: Location) -> Iterator[Line]:
-    path = os.path.realpath(location.path)
-    return (Line(path, at) for at in range(location.line, location.end_line + 1))
 
 
 def _offsets(source: Source, lines: range) -> tuple[int, ...]:
@@ -148,6 +148,6 @@ def _offsets(source: Source, lines: range) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=256)
-def _blocks(old: tuple[str, ...], new: tuple[str, ...]) -> list[Block]:
+def _blocks(old: tuple[str, ...], new: tuple[str, ...]) -> list[ChangedLines]:
     steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-    return [Block(range(a + 1, b + 1), range(c + 1, d + 1)) for tag, a, b, c, d in steps if tag != "equal"]
+    return [ChangedLines(range(a + 1, b + 1), range(c + 1, d + 1)) for tag, a, b, c, d in steps if tag != "equal"]

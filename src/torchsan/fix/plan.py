@@ -1,4 +1,4 @@
-"""What a proposer hands to the judge."""
+"""What a kind's `propose` is given, and what it hands back to be verified."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ from torchsan.source.paths import is_pseudo
 
 @dataclass(frozen=True)
 class Proposal:
+    """One edit that may cure a finding. Its summary completes the sentence "I tried to ..."."""
+
     summary: str
     changes: list[Change]
     made_out_of_place: str | None = None
     """The operation that no longer writes in place. Then nothing may read the old tensor afterwards."""
     detaches: bool = False
-    """It cuts a graph, and so may leave a weight without the gradient that a rival gives it."""
+    """Whether it cuts a graph. Then no weight may lose a gradient that the plan's other edits give it."""
     objection: Callable[[RunRecord], str | None] = lambda run: None
     """The kind's own test of this edit's run, as by the evidence of its probes. It gives the reason to refuse."""
 
@@ -34,27 +36,28 @@ AS_WRITTEN = Proposal("the original", [])
 
 @dataclass(frozen=True)
 class Plan:
-    """Edits to try, the neatest first, and what they must live up to."""
+    """Edits to try, the neatest first, and the tests that one must pass to be kept."""
 
     proposals: list[Proposal]
     reference: Proposal | None = None
-    """Says what is meant, when run under `protect`. It need not be fit to keep."""
+    """A program that computes what is meant when it runs under `protect`. It need not be fit to keep."""
     extent: Extent = Extent.WHOLE
     """How far an edit must agree with the reference."""
     alternatives: list[Proposal] = field(default_factory=list)
-    """Other readings of the author's wish. If one of them runs and disagrees, the author must choose."""
+    """Edits for what else the author may have meant. If they run and give other results, the author must choose."""
     ambiguity: str = "these edits both run, and give different results"
+    """What to tell the author then."""
     keeps_earlier_results: bool = False
     """All that was computed before PyTorch raised must stay as it was."""
     must_change_gradients: bool = False
     """Some gradient must change, since a part of the loss had none."""
     is_fallback: bool = False
-    """Only for when no earlier plan's reference could run."""
+    """Whether to skip this plan if the reference of an earlier one has run."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Only the author knows the cure. The finding's help lists the options."""
+    """Stands in place of a plan where only the author knows the cure. The finding's help lists the options."""
 
     question: str
 

@@ -10,31 +10,35 @@ from torchsan.fix.draft import Change, Draft, line_at
 from torchsan.source.location import Location
 
 
-class Move(NamedTuple):
-    """From one draft to the next."""
+class FindingTracker(NamedTuple):
+    """Maps the locations of one draft to those of the draft that `changes` make of it."""
 
     before: Draft
     after: Draft
     changes: list[Change]
 
-    def keeps(self, old: Finding, new: Finding) -> bool:
-        """An overwritten save is the same only with the same saver, since one write may spoil several."""
+    def is_same_finding(self, old: Finding, new: Finding) -> bool:
+        """An overwritten save is the same only if the same call saved it, since one write may spoil several."""
         is_save = KINDS[old.kind].is_cured_by_protect and KINDS[new.kind].is_cured_by_protect
         if (old.kind != new.kind and not is_save) or old.module != new.module:
             return False
-        if not self.leads(old.location, new.location):
+        if not self.corresponds(old.location, new.location):
             return False
-        savers = list(zip(_savers(old), _savers(new), strict=False)) if is_save else []
+        pairs = list(zip(saving_calls(old), saving_calls(new), strict=False)) if is_save else []
         has_same_facts = all(old.facts.get(key) == new.facts.get(key) for key in KINDS[old.kind].identifying_facts)
-        return all(has_same_facts and self.leads(*pair) for pair in savers)
+        return all(has_same_facts and self.corresponds(*pair) for pair in pairs)
 
-    def leaves_part_of(self, old: Finding, new: Finding) -> bool:
-        """Whether two overwritten saves have the write or the saver in common."""
+    def shares_write_or_save(self, old: Finding, new: Finding) -> bool:
+        """Whether two overwritten saves have the write or the saving call in common."""
         if not KINDS[new.kind].is_cured_by_protect or new.module:  # many modules run from one line
             return False
-        return any(self.leads(a, b) for a in (old.location, *_savers(old)) for b in (new.location, *_savers(new)))
+        return any(
+            self.corresponds(a, b)
+            for a in (old.location, *saving_calls(old))
+            for b in (new.location, *saving_calls(new))
+        )
 
-    def leads(self, old: Location, new: Location) -> bool:
+    def corresponds(self, old: Location, new: Location) -> bool:
         """Whether the new range lies in what has become of the old one."""
         path = line_at(old).path
         if path != line_at(new).path or path not in self.after.texts:
@@ -50,7 +54,7 @@ class Move(NamedTuple):
         first, last = self.after.source(path).span(new)
         return first < new_end and new_start < last
 
-    def wrote(self, new: Location) -> bool:
+    def is_in_new_text(self, new: Location) -> bool:
         """Whether the range holds text that the edit put there."""
         path = line_at(new).path
         if path not in self.after.texts:
@@ -68,5 +72,5 @@ class Move(NamedTuple):
         return len(text.replace("\r\n", "\n").replace("\n", self.before.source(path).newline))
 
 
-def _savers(finding: Finding) -> list[Location]:
+def saving_calls(finding: Finding) -> list[Location]:
     return [each.location for each in finding.related if each.role == "saved"]

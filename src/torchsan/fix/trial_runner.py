@@ -10,7 +10,6 @@ import contextlib
 import hashlib
 import importlib
 import os
-import pickle
 import sys
 import time
 from collections.abc import Callable, Hashable
@@ -20,13 +19,14 @@ from pathlib import Path
 from torchsan.fix.contain import inputs
 from torchsan.fix.contain.base import ContainmentError
 from torchsan.fix.contain.choice import choose
-from torchsan.fix.contain.places import Places
-from torchsan.fix.contain.processes import Spawned, Supervised, describe
+from torchsan.fix.contain.folders import Folders
+from torchsan.fix.contain.processes import SpawnedProcess, SupervisedProcess, describe
 from torchsan.fix.contain.scratch import Scratch, remove
 from torchsan.fix.draft import Draft, relocated
-from torchsan.fix.trial import child, results
+from torchsan.fix.trial import main, results
 from torchsan.fix.trial.record import Line, RunRecord, TrialSpec
-from torchsan.run.kernel import read_cells
+from torchsan.fix.trial.watcher import SEED
+from torchsan.run.kernel import check_runnable
 from torchsan.runner import Target, TargetError
 from torchsan.source import paths
 from torchsan.source.files import SourceError, is_notebook
@@ -35,11 +35,14 @@ from torchsan.trace.compiler_import import load_compiler
 _MOST_RETRIES = 20
 # Python chooses the kind and the encoding of its streams as it starts. On Windows, one that was made for a console
 # cannot write to a file, and one made for a file has a code page that lacks most characters.
-_FRESH_PYTHON = {"PYTHONHASHSEED": str(child.SEED), "PYTHONIOENCODING": "utf-8:surrogateescape"}
+_FRESH_PYTHON = {"PYTHONHASHSEED": str(SEED), "PYTHONIOENCODING": "utf-8:surrogateescape"}
 
 
 class TrialRunner:
-    """Close it to remove the scratch folder. Raises TargetError where the program cannot be run, or not contained."""
+    """Runs one draft at a time under containment, and remembers the record of each run.
+
+    Close it to remove the scratch folder. It raises TargetError where the program cannot be run, or not be contained.
+    """
 
     def __init__(self, target: Target, steps: int | None, progress: Callable[[str], None]) -> None:
         self._target, self._steps, self._progress = target, steps, progress
@@ -52,26 +55,21 @@ class TrialRunner:
         self._notebook = None
         if is_notebook(target.name) and not target.is_module:
             self._notebook = os.path.realpath(target.name)
-            self._read_notebook(self._notebook)
+            try:
+                self.original.source(self._notebook)
+            except SourceError as error:
+                raise TargetError(str(error)) from None
+            check_runnable(target)
         with contextlib.ExitStack() as cleanup:
             try:
                 self._scratch = cleanup.enter_context(contextlib.closing(Scratch()))
-                places = Places.of(target, paths.START)
-                cleanup.enter_context(places.existing_caches())
-                self.containment = choose(self._scratch, places)
+                folders = Folders.of(target, paths.START)
+                cleanup.enter_context(folders.existing_caches())
+                self.containment = choose(self._scratch, folders)
             except (ContainmentError, OSError) as error:
                 raise TargetError(f"cannot contain the program's writes: {describe(error)}") from None
             self.inputs = inputs.Inputs(self._scratch.folder)
             self._cleanup = cleanup.pop_all()
-
-    def _read_notebook(self, path: str) -> None:
-        read_cells(self._target.name)  # which says if it is damaged, or if ipykernel is missing
-        if self._target.args:
-            raise TargetError("a notebook takes no arguments; torchsan's flags come before it")
-        try:
-            self.original.source(path)
-        except SourceError as error:
-            raise TargetError(str(error)) from None
 
     def close(self) -> None:
         self._cleanup.close()
@@ -84,62 +82,64 @@ class TrialRunner:
         protect: bool = False,
         again: bool = False,
         edited: frozenset[Line] = frozenset(),
-        displaced: tuple[Line, str] | None = None,
+        out_of_place_call: tuple[Line, str] | None = None,
     ) -> RunRecord:
-        """The same question gets the same answer without a new run, unless `again` asks for a second one."""
-        key = draft.identity, protect, again, edited, displaced
+        """Run the draft, unless it has run with these options before. `again` asks for a second, separate run."""
+        key = draft.identity, protect, again, edited, out_of_place_call
         if key not in self._runs:
             self.count += 1
             self._progress(f"run {self.count}: {why}")
-            job = replace(self._job(draft), protect=protect, edited=edited, displaced=displaced)
-            run = self._carry_out(job)
+            spec = replace(self._spec_for(draft), protect=protect, edited=edited, out_of_place_call=out_of_place_call)
+            run = self._execute(spec)
             if run.needs_fresh_process:
                 self._forks = False
-                run = self._carry_out(job)
+                run = self._execute(spec)
             for _ in range(_MOST_RETRIES):
                 if not self.containment.make_writable(run.worth_copying):
                     break
                 name = paths.shown(run.worth_copying[0])
                 self._progress(f"run {self.count} again, with a copy of {name} to write to")
-                run = self._carry_out(job)
-            if run.wrong_call:
-                raise TargetError(run.wrong_call)
-            if job.notebook:
-                run.findings = [relocated(each, job.in_joined_notebook) for each in run.findings]
-                run.loaded = {job.notebook.path: hashlib.sha256(job.notebook.saved).digest(), **run.loaded}
+                run = self._execute(spec)
+            if run.start_error:
+                raise TargetError(run.start_error)
+            if spec.notebook:
+                run.findings = [relocated(each, spec.in_joined_notebook) for each in run.findings]
+                run.loaded = {spec.notebook.path: hashlib.sha256(spec.notebook.saved).digest(), **run.loaded}
             self._wants_compiler |= run.used_compiler
             self._runs[key] = run
         return self._runs[key]
 
-    def _job(self, draft: Draft) -> TrialSpec:
-        way, target = self.containment, self._target
+    def _spec_for(self, draft: Draft) -> TrialSpec:
+        containment, target = self.containment, self._target
         notebook = draft.notebook(self._notebook or "")
         if notebook:  # a kernel starts in the notebook's folder
-            target = replace(target, name=os.path.join(way.places.start, target.name))
+            target = replace(target, name=os.path.join(containment.folders.start, target.name))
         return TrialSpec(
-            target=replace(target, name=way.as_seen(target.name), args=tuple(map(way.as_seen, target.args))),
-            start=way.paths.in_trial(way.places.start),
-            moved_folders={each: way.as_seen(each) for each in sys.path},
-            paths=way.paths,
-            folder=os.path.join(way.exchange, "run"),
-            bytecode=self._scratch.subfolder(os.path.join(way.exchange, "bytecode")),
+            target=replace(
+                target, name=containment.as_seen(target.name), args=tuple(map(containment.as_seen, target.args))
+            ),
+            start=containment.paths.in_trial(containment.folders.start),
+            moved_folders={each: containment.as_seen(each) for each in sys.path},
+            paths=containment.paths,
+            folder=os.path.join(containment.exchange, "run"),
+            bytecode=self._scratch.subfolder(os.path.join(containment.exchange, "bytecode")),
             sources=draft.files(),
-            python_may_write=way.python_may_write(),
+            python_may_write=containment.python_may_write(),
             notebook=notebook,
             steps=self._steps,
         )
 
-    def _carry_out(self, job: TrialSpec) -> RunRecord:
-        while os.path.exists(job.folder):  # Windows does not remove a file that is open
-            job = replace(job, folder=job.folder + "_")
+    def _execute(self, spec: TrialSpec) -> RunRecord:
+        while os.path.exists(spec.folder):  # Windows does not remove a file that is open
+            spec = replace(spec, folder=spec.folder + "_")
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(remove, job.folder)
+            cleanup.callback(remove, spec.folder)
             cleanup.callback(self.containment.discard)
             cleanup.callback(self.inputs.close)
             try:
-                os.makedirs(job.folder)
-                self.containment.prepare(job.sources)
-                process = self._start(job)
+                os.makedirs(spec.folder)
+                self.containment.prepare(spec.sources)
+                process = self._start(spec)
             except (ContainmentError, OSError) as error:
                 raise TargetError(f"cannot start a contained run: {describe(error)}") from None
             began = time.monotonic()
@@ -147,19 +147,20 @@ class TrialRunner:
                 status = self._await(process)
             finally:
                 process.end()
-            run = results.load(job, status)
+            run = results.load(spec, status)
             if run.error is None:
                 self._longest = max(self._longest or 0, time.monotonic() - began)
             return run
 
-    def _await(self, process: Supervised | Spawned) -> int | None:
-        """None if the run goes on for far longer than a whole one took: an edit can make a loop endless."""
+    def _await(self, process: SupervisedProcess | SpawnedProcess) -> int | None:
+        """The exit status. None if it takes far longer than a whole run did, as an edit can make a loop endless."""
         deadline = time.monotonic() + (60 + 20 * self._longest if self._longest is not None else float("inf"))
         while (status := process.poll()) is None and time.monotonic() < deadline:
             self.inputs.feed(0.005)
         return status
 
-    def _warm_up(self) -> bool:
+    def _import_before_fork(self) -> bool:
+        """Import what every trial needs, and say whether a fork is safe afterwards."""
         try:
             import torch
 
@@ -173,22 +174,24 @@ class TrialRunner:
             self._forks = False
         return self._forks
 
-    def _start(self, job: TrialSpec) -> Supervised | Spawned:
-        is_fork = self._forks and (job.notebook is not None or self._warm_up())
+    def _start(self, spec: TrialSpec) -> SupervisedProcess | SpawnedProcess:
+        is_fork = self._forks and (spec.notebook is not None or self._import_before_fork())
         if not is_fork:
-            Path(job.folder, child.JOB).write_bytes(pickle.dumps(job))
-        command = self.containment.command([sys.executable, "-m", child.__name__, job.folder])
+            spec.save()
+        command = self.containment.command([sys.executable, "-m", main.__name__, spec.folder])
         variables = self.containment.environment()
         environment = {**_FRESH_PYTHON, **os.environ, **variables}
         descriptors = self.inputs.open()
         with (
-            open(Path(job.folder, results.STDOUT), "ab") as stdout,
-            open(Path(job.folder, results.STDERR), "ab") as stderr,
+            open(Path(spec.folder, results.STDOUT), "ab") as stdout,
+            open(Path(spec.folder, results.STDERR), "ab") as stderr,
         ):
             if sys.platform != "linux":
                 with open(os.devnull, "rb") as null:
                     stdin = null if descriptors[0] is None else descriptors[0]
-                    return Spawned(command, cwd=job.start, env=environment, stdin=stdin, stdout=stdout, stderr=stderr)
+                    return SpawnedProcess(
+                        command, cwd=spec.start, env=environment, stdin=stdin, stdout=stdout, stderr=stderr
+                    )
 
             def set_up() -> None:
                 inputs.install(descriptors | {1: stdout.fileno(), 2: stderr.fileno()})
@@ -196,16 +199,16 @@ class TrialRunner:
 
             def body() -> None:
                 self._scratch.keep_alive.close()
-                with open(Path(job.folder, results.SETUP_FAILURE), "w", errors="replace") as failure:
+                with open(Path(spec.folder, results.SETUP_FAILURE), "w", errors="replace") as failure:
                     try:
                         self.containment.enter()
-                        os.chdir(job.start)
+                        os.chdir(spec.start)
                     except Exception as error:
                         failure.write(describe(error))
                         return
                 if not is_fork:
                     os.execve(command[0], command, environment)
                 os.environ.update(variables)
-                child.carry_out(job)
+                main.run_trial(spec)
 
-            return Supervised(body, set_up)
+            return SupervisedProcess(body, set_up)

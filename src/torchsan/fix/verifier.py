@@ -10,77 +10,93 @@ from dataclasses import dataclass, field
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.text import counted
 from torchsan.findings.registry import KINDS
-from torchsan.fix.comparison import Extent, Trial, difference, difference_in_output, starved
+from torchsan.fix.comparison import Extent, Trial, difference, difference_in_output, lost_gradient
 from torchsan.fix.draft import Draft, line_at
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.tracking import Move
+from torchsan.fix.tracking import FindingTracker
 from torchsan.fix.trial.record import RunRecord
 from torchsan.fix.trial_runner import TrialRunner
 from torchsan.source.files import SourceError
 from torchsan.source.ownership import is_user_code
 
 _MOST_PROPOSALS = 12
+_Alternative = tuple[Proposal, Trial, str | None]
+"""An alternative edit that runs, its trial, and where it first differs from the chosen edit."""
 
 
 @dataclass
-class Mended:
+class ProvedEdit:
+    """An edit that removes one finding, and has passed every test."""
+
     finding: Finding
     summary: str
     before: Draft
     after: Trial
     checked: list[str]
+    """The evidence, in sentences for the user."""
     is_complete: bool
     """Whether the evidence comes from a run that no other finding cut short."""
-    has_alternatives: bool
-    """Whether the rest of the program could have changed the verdict."""
+    needs_whole_run: bool
+    """Whether the verdict could change once the program runs to its end."""
 
 
 @dataclass
-class Left:
+class Unfixed:
+    """A finding for which `fix` makes no edit, and why."""
+
     finding: Finding
     draft: Draft
     reason: str
     options: list[tuple[str, Draft]] = field(default_factory=list)
     """Edits between which the author must choose."""
     tried: list[str] = field(default_factory=list)
+    """Each edit that was rejected, with the reason."""
 
 
 class _Rejected(Exception):
-    pass
+    """One edit has failed a test. The next may pass."""
 
 
 class _Unverifiable(Exception):
-    pass
+    """The runs cannot be trusted, so no edit of this finding can be proved."""
 
 
 class Verifier:
+    """Decides about one finding of the `base` trial.
+
+    It asks the finding's kind for plans, and takes them in order. For each it runs the reference, if there is one, and
+    then the proposals until one is proved. Last, it compares that one with the plan's alternatives.
+    """
+
     def __init__(self, runner: TrialRunner, base: Trial, finding: Finding) -> None:
         self._runner, self._base, self._finding = runner, base, finding
         self._kind = KINDS[finding.kind]
         self._where = base.draft.place(line_at(finding.location))
         self._tried: list[str] = []
         self._had_reference = False
-        self._moves: dict[Hashable, Move] = {}
+        self._trackers: dict[Hashable, FindingTracker] = {}
 
-    def verdict(self) -> Mended | Left:
+    def verdict(self) -> ProvedEdit | Unfixed:
         finding, draft = self._finding, self._base.draft
         try:
             edits = self._kind.load("fix")
             plans = list(edits.propose(FixContext(finding, draft, self._base.run))) if edits else []
         except SourceError as error:
-            return Left(finding, draft, str(error))
+            return Unfixed(finding, draft, str(error))
         except Exception:
-            return Left(finding, draft, f"a fault in torchsan itself, not in your program:\n{traceback.format_exc()}")
+            return Unfixed(
+                finding, draft, f"a fault in torchsan itself, not in your program:\n{traceback.format_exc()}"
+            )
         for plan in plans:
             if isinstance(plan, Choice):
-                return Left(finding, draft, f"only you can say {plan.question}", tried=self._tried)
+                return Unfixed(finding, draft, f"only you can say {plan.question}", tried=self._tried)
             if plan.is_fallback and self._had_reference:
                 continue
             try:
-                if plan.proposals and (verdict := self._follow(plan)):
+                if plan.proposals and (verdict := self._try_plan(plan)):
                     return verdict
-            except _Unverifiable as obstacle:
-                return Left(finding, draft, f"no edit can be verified: {obstacle}")
+            except _Unverifiable as error:
+                return Unfixed(finding, draft, f"no edit can be verified: {error}")
         library = next((each.location for each in finding.related if each.role == "library"), finding.location)
         if not is_user_code(library.path):
             place = draft.place(line_at(library))
@@ -89,218 +105,211 @@ class Verifier:
             reason = "no edit could be proved" if self._tried else "torchsan knows no edit for this spelling"
         if self._kind.is_cured_by_protect:
             reason += "; `with torchsan.protect():` around the forward pass gives the right gradient"
-        return Left(finding, draft, reason, tried=self._tried)
+        return Unfixed(finding, draft, reason, tried=self._tried)
 
-    def _follow(self, plan: Plan) -> Mended | Left | None:
-        reference = self._reference(plan)
+    def _try_plan(self, plan: Plan) -> ProvedEdit | Unfixed | None:
+        reference = self._run_reference(plan)
         if plan.reference is not None and reference is None:
             return None
         self._had_reference |= reference is not None
-        mended = None
+        proved = None
         for proposal in plan.proposals[:_MOST_PROPOSALS]:
             try:
                 candidate = self._prove(plan, proposal, reference)
             except _Rejected as reason:
-                self._tried.append(f"{proposal.summary}: {reason}")
+                self._tried.append(f"to {proposal.summary}: {reason}")
                 continue
-            if mended is None or self._is_thorough(candidate):
-                mended, chosen = candidate, proposal
-            if self._is_thorough(candidate):
+            if proved is None or self._is_full_cure(candidate):
+                proved, chosen = candidate, proposal
+            if self._is_full_cure(candidate):
                 break
-        if mended is None:
+        if proved is None:
             return None
         if chosen in plan.alternatives and reference is not None:
-            return mended
-        return self._hear_rivals(plan, chosen, mended, reference)
+            return proved
+        return self._compare_alternatives(plan, chosen, proved, reference or self._run_to_end(chosen, proved.after))
 
-    def _reference(self, plan: Plan) -> Trial | None:
-        """Also makes sure that the program gives the same results twice."""
+    def _run_reference(self, plan: Plan) -> Trial | None:
+        """Run the plan's reference, if it has one that works, and require that the program repeats its results."""
         if plan.reference is None:
-            self._insist_on_repeatable(self._base, protect=False)
+            self._require_repeatable(self._base, protect=False)
             return None
-        draft = self._edited(plan.reference)
+        draft = self._apply(plan.reference)
         if draft is None:
             return None
         reference = Trial(draft, self._runner.run(draft, f"{plan.reference.summary}, under protect", protect=True))
         if plan.reference.changes:
             try:
-                self._insist_on_health(reference, is_reference=True, may_fail=plan.extent is not Extent.WHOLE)
+                self._require_no_harm(reference, is_reference=True, may_fail=plan.extent is not Extent.WHOLE)
             except _Rejected as reason:
                 self._tried.append(f"{plan.reference.summary}: {reason}")
                 return None
         if objection := plan.reference.objection(reference.run):
             raise _Unverifiable(objection)
-        self._insist_on_repeatable(reference, protect=True)
+        self._require_repeatable(reference, protect=True)
         return reference
 
-    def _again(self, trial: Trial, protect: bool) -> RunRecord:
+    def _run_again(self, trial: Trial, protect: bool) -> RunRecord:
         return self._runner.run(trial.draft, "the same again, to see that it repeats", protect=protect, again=True)
 
-    def _insist_on_repeatable(self, trial: Trial, protect: bool) -> None:
-        again = self._again(trial, protect)
-        self._insist_on_witnesses(trial.run)
+    def _require_repeatable(self, trial: Trial, protect: bool) -> None:
+        again = self._run_again(trial, protect)
+        self._require_no_fault(trial.run)
         if found := difference(trial, Trial(trial.draft, again)):
             raise _Unverifiable(f"two runs of the same program, with the same seeds, differ: {found}")
 
-    def _insist_on_witnesses(self, run: RunRecord) -> None:
+    def _require_no_fault(self, run: RunRecord) -> None:
+        """Raise _Unverifiable if a fault in torchsan has stopped the recording, or the checks of this kind."""
         if run.faults and (not run.is_recorded or self._finding.kind in run.unwatched):
             raise _Unverifiable(f"a fault in torchsan itself, not in your program:\n{run.faults[0]}")
 
-    def _try(self, proposal: Proposal, *, protect: bool = False) -> Trial:
+    def _run_edit(self, proposal: Proposal, *, protect: bool = False) -> Trial:
         base = self._base.draft
-        draft = self._edited(proposal)
+        draft = self._apply(proposal)
         if draft is None or draft.identity == base.identity:
             raise _Rejected("it cannot be written there")
         lines = base.lines_in(draft, line_at(self._finding.location))[0]
-        displaced = (lines[-1], proposal.made_out_of_place) if proposal.made_out_of_place and lines else None
-        why = f"{self._where}: {proposal.summary}{', under protect' * protect}"
-        return Trial(
-            draft, self._runner.run(draft, why, protect=protect, edited=base.changed_lines(draft), displaced=displaced)
-        )
+        call = (lines[-1], proposal.made_out_of_place) if proposal.made_out_of_place and lines else None
+        why = f"{self._where}: {proposal.summary}" + (", under protect" if protect else "")
+        run = self._runner.run(draft, why, protect=protect, edited=base.changed_lines(draft), out_of_place_call=call)
+        return Trial(draft, run)
 
-    def _in_full(self, proposal: Proposal, trial: Trial) -> Trial:
-        """The edit's run, under `protect` if other overwritten saves would stop it or spoil its gradients."""
-        is_spoilt = any(KINDS[each.kind].overwrites_saved_tensor for each in trial.run.findings)
-        return self._try(proposal, protect=True) if is_spoilt else trial
+    def _run_to_end(self, proposal: Proposal, trial: Trial) -> Trial:
+        """The edit's run, made again under `protect` if other overwritten saves stop it or spoil its gradients."""
+        needs_protect = any(KINDS[each.kind].overwrites_saved_tensor for each in trial.run.findings)
+        return self._run_edit(proposal, protect=True) if needs_protect else trial
 
-    def _prove(self, plan: Plan, proposal: Proposal, reference: Trial | None) -> Mended:
-        """Or raise _Rejected."""
-        trial = self._try(proposal)
-        if self._persists(trial):
+    def _prove(self, plan: Plan, proposal: Proposal, reference: Trial | None) -> ProvedEdit:
+        """Put one edit to every test, and raise _Rejected at the first that it fails."""
+        trial = self._run_edit(proposal)
+        if self._still_has_finding(trial):
             raise _Rejected("the finding is still there")
-        self._insist_on_health(trial, like=reference)
+        self._require_no_harm(trial, reference=reference)
         checked = ["the finding is gone, and there is no new one in its place"]
-        full = self._in_full(proposal, trial)
+        full = self._run_to_end(proposal, trial)
         if reference is not None and plan.reference is not None:
             if found := self._disagreement(reference, full, plan.extent):
                 raise _Rejected(found)
-            what = (
-                "shapes, forward values and every gradient"
-                if plan.extent is Extent.WHOLE
-                else "all values up to the first loss"
-            )
             under = " under protect()" if self._kind.is_cured_by_protect else ""
-            checked.append(f"{what} equal those of {plan.reference.summary}{under}{_amount(full.run, plan.extent)}")
+            checked.append(_describe_agreement(full.run, plan.reference.summary + under, plan.extent))
         else:
-            self._insist_on_health(full)
+            self._require_no_harm(full)
         if plan.keeps_earlier_results and self._base.run.error:
-            if found := difference(self._base, trial, Extent.PAST):
+            if found := difference(self._base, trial, Extent.UNTIL_FAILURE):
                 raise _Rejected(f"it changes what came before the error: {found}")
             checked.append("all that was computed before the error is unchanged")
         if proposal.made_out_of_place:
-            if full.run.missed_by:
-                raise _Rejected(f"the written values would no longer reach {full.draft.place(full.run.missed_by)}")
-            if not full.run.saw_displaced:
+            if full.run.stale_read_at:
+                raise _Rejected(f"the written values would no longer reach {full.draft.place(full.run.stale_read_at)}")
+            if not full.run.saw_out_of_place_call:
                 raise _Rejected("it could not be seen who else reads the tensor")
             checked.append("no later line reads the tensor that is no longer written")
-        if full.run.is_lossy:
+        if full.run.has_lossy_conversion:
             raise _Rejected("the conversion changes some values")
-        checked += self._check_gradients(plan, proposal, full, reference)
-        has_alternatives = bool(plan.reference or plan.alternatives or proposal.made_out_of_place)
-        return Mended(
-            self._finding,
-            proposal.summary,
-            self._base.draft,
-            trial,
-            checked,
-            not full.run.is_explained,
-            has_alternatives,
+        self._check_gradients(plan, proposal, full, reference)
+        if full.run.passes and not (reference and plan.extent is Extent.WHOLE):
+            checked.append("no gradient is cut")
+        is_complete = not full.run.is_explained
+        needs_whole_run = bool(plan.reference or plan.alternatives or proposal.made_out_of_place)
+        return ProvedEdit(
+            self._finding, proposal.summary, self._base.draft, trial, checked, is_complete, needs_whole_run
         )
 
-    def _check_gradients(self, plan: Plan, proposal: Proposal, full: Trial, reference: Trial | None) -> list[str]:
+    def _check_gradients(self, plan: Plan, proposal: Proposal, full: Trial, reference: Trial | None) -> None:
         others = [self._base, *([reference] if reference else [])]
         if proposal.detaches:  # the original may have failed before it could show what should be trained
-            keeping = (each for each in plan.proposals if not each.detaches)
-            others += [rival for each in keeping if (rival := self._working(each)) and not rival.run.copies_a_leaf]
+            with_graph = (each for each in plan.proposals if not each.detaches)
+            others += [each for each in map(self._run_if_working, with_graph) if each and not each.run.copies_a_leaf]
         for other in others:
-            if lost := starved(other, full):
+            if lost := lost_gradient(other, full):
                 raise _Rejected(f"it cuts the gradient of a {lost.dtype}{list(lost.shape)}")
         if objection := proposal.objection(full.run):
             raise _Rejected(objection)
-        if plan.must_change_gradients and not difference(self._base, full, Extent.PAST):
+        if plan.must_change_gradients and not difference(self._base, full, Extent.UNTIL_FAILURE):
             raise _Rejected("it changes no gradient")
-        return ["no gradient is cut"] * bool(full.run.passes and not (reference and plan.extent is Extent.WHOLE))
 
-    def _working(self, proposal: Proposal) -> Trial | None:
+    def _run_if_working(self, proposal: Proposal) -> Trial | None:
+        """The edit's trial, if it removes the finding and breaks nothing. Its results are not compared."""
         with contextlib.suppress(_Rejected):
-            trial = self._try(proposal)
-            if not self._persists(trial):
-                self._insist_on_health(trial)
-                return self._in_full(proposal, trial)
+            trial = self._run_edit(proposal)
+            if not self._still_has_finding(trial):
+                self._require_no_harm(trial)
+                return self._run_to_end(proposal, trial)
         return None
 
     def _disagreement(self, reference: Trial, trial: Trial, extent: Extent) -> str | None:
         found = difference(reference, trial, extent)
         if found is None and extent is Extent.WHOLE:
-            return difference_in_output(reference.run, self._again(reference, protect=True), trial.run)
+            return difference_in_output(reference.run, self._run_again(reference, protect=True), trial.run)
         return found
 
-    def _hear_rivals(self, plan: Plan, chosen: Proposal, mended: Mended, reference: Trial | None) -> Mended | Left:
-        dissent = None
-        for rival, trial, found in self._rival_runs(plan, chosen, reference or self._in_full(chosen, mended.after)):
+    def _compare_alternatives(
+        self, plan: Plan, chosen: Proposal, proved: ProvedEdit, ours: Trial
+    ) -> ProvedEdit | Unfixed:
+        """The edit stands if an alternative agrees with it, or if none runs. Otherwise the author must choose."""
+        verdict: ProvedEdit | Unfixed = proved
+        for other, trial, found in self._run_alternatives(plan, chosen, ours):
             if found is None:
-                mended.checked.append(f"the other reading, to {rival.summary}, gives the same results")
-                return mended
-            dissent = dissent or (rival, trial, found)
-        if dissent is None:
-            return mended
-        rival, trial, found = dissent
-        options = [(chosen.summary, mended.after.draft), (rival.summary, trial.draft)]
-        return Left(self._finding, self._base.draft, f"{plan.ambiguity} ({found})", options)
+                proved.checked.append(f"the other reading, to {other.summary}, gives the same results")
+                return proved
+            if verdict is proved:
+                options = [(chosen.summary, proved.after.draft), (other.summary, trial.draft)]
+                verdict = Unfixed(self._finding, self._base.draft, f"{plan.ambiguity} ({found})", options)
+        return verdict
 
-    def _rival_runs(self, plan: Plan, chosen: Proposal, ours: Trial) -> Iterator[tuple[Proposal, Trial, str | None]]:
-        """Each rival that runs, and where it disagrees."""
-        for rival in (each for each in plan.alternatives if each is not chosen):
+    def _run_alternatives(self, plan: Plan, chosen: Proposal, ours: Trial) -> Iterator[_Alternative]:
+        for other in (each for each in plan.alternatives if each is not chosen):
             if plan.reference is not None:
                 # Even one that leaves the finding in place shows whether an alias sees the write.
                 with contextlib.suppress(_Rejected):
-                    trial = self._in_full(rival, self._try(rival))
+                    trial = self._run_to_end(other, self._run_edit(other))
                     found = self._disagreement(ours, trial, Extent.WHOLE)
-                    if trial.run.error == ours.run.error and (found or self._working(rival)):
-                        yield rival, trial, found
-            elif other := self._working(rival):
-                is_sound = not other.run.is_lossy and other.run.error in (None, ours.run.error)
-                if is_sound and not (rival.detaches and starved(ours, other)):
-                    yield rival, other, difference(ours, other)
+                    if trial.run.error == ours.run.error and (found or self._run_if_working(other)):
+                        yield other, trial, found
+            elif working := self._run_if_working(other):
+                is_sound = not working.run.has_lossy_conversion and working.run.error in (None, ours.run.error)
+                if is_sound and not (other.detaches and lost_gradient(ours, working)):
+                    yield other, working, difference(ours, working)
 
-    def _insist_on_health(
-        self, trial: Trial, *, like: Trial | None = None, is_reference: bool = False, may_fail: bool = False
+    def _require_no_harm(
+        self, trial: Trial, *, reference: Trial | None = None, is_reference: bool = False, may_fail: bool = False
     ) -> None:
-        """The edit has broken nothing. What shows only because the program now gets further is not its doing."""
+        """Raise _Rejected for a new finding or error, unless it shows only because the program now gets further."""
         base, run = self._base, trial.run
-        self._insist_on_witnesses(run)
-        move = self._moves[trial.draft.identity]
+        self._require_no_fault(run)
+        tracker = self._trackers[trial.draft.identity]
         for finding in run.findings:
             is_known = is_reference and KINDS[finding.kind].is_allowed_in_reference
-            is_known |= any(move.keeps(each, finding) for each in base.run.findings)
+            is_known |= any(tracker.is_same_finding(each, finding) for each in base.run.findings)
             # Under protect the original computes the same, so a further overwritten save was there before.
             is_known |= self._kind.is_cured_by_protect and KINDS[finding.kind].is_cured_by_protect
-            if not is_known and (not base.run.error or move.wrote(finding.location)):
+            if not is_known and (not base.run.error or tracker.is_in_new_text(finding.location)):
                 place = trial.draft.place(line_at(finding.location))
                 raise _Rejected(f"it causes a finding, {finding.kind} at {place}")
-        expected = (None, base.run.error if not base.run.is_explained else None, like and like.run.error)
+        expected = (None, base.run.error if not base.run.is_explained else None, reference and reference.run.error)
         if not may_fail and run.error not in expected and not (run.is_explained and base.run.error):
             raise _Rejected(f"the program then fails with {run.error}")
 
-    def _persists(self, trial: Trial) -> bool:
-        move = self._moves[trial.draft.identity]
-        return any(move.keeps(self._finding, each) for each in trial.run.findings)
+    def _still_has_finding(self, trial: Trial) -> bool:
+        tracker = self._trackers[trial.draft.identity]
+        return any(tracker.is_same_finding(self._finding, each) for each in trial.run.findings)
 
-    def _is_thorough(self, mended: Mended) -> bool:
-        """Whether no later proposal could do better: the program gets through, or this write and save are done with."""
+    def _is_full_cure(self, proved: ProvedEdit) -> bool:
+        """Whether no later proposal could do better: the program gets through, or this write and save are cured."""
         if not self._kind.is_cured_by_protect:
-            return mended.is_complete
-        move, findings = self._moves[mended.after.draft.identity], mended.after.run.findings
-        return not any(move.leaves_part_of(self._finding, each) for each in findings)
+            return proved.is_complete
+        tracker, findings = self._trackers[proved.after.draft.identity], proved.after.run.findings
+        return not any(tracker.shares_write_or_save(self._finding, each) for each in findings)
 
-    def _edited(self, proposal: Proposal) -> Draft | None:
+    def _apply(self, proposal: Proposal) -> Draft | None:
         if draft := self._base.draft.edited(proposal.changes):
-            self._moves[draft.identity] = Move(self._base.draft, draft, proposal.changes)
+            self._trackers[draft.identity] = FindingTracker(self._base.draft, draft, proposal.changes)
         return draft
 
 
-def _amount(run: RunRecord, extent: Extent) -> str:
+def _describe_agreement(run: RunRecord, reference: str, extent: Extent) -> str:
     if extent is not Extent.WHOLE:
-        return ""
-    gradients = sum(len(each.gradients) for each in run.passes)
-    return f" ({counted(sum(map(len, run.values.values())), 'result')}, {counted(gradients, 'gradient')})"
+        return f"all values up to the first loss equal those of {reference}"
+    results = counted(sum(map(len, run.values.values())), "result")
+    gradients = counted(sum(len(each.gradients) for each in run.passes), "gradient")
+    return f"shapes, forward values and every gradient equal those of {reference} ({results}, {gradients})"

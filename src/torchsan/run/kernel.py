@@ -1,7 +1,7 @@
 """Runs the cells of a notebook in a new Jupyter kernel, as "Run All" would. It writes nothing to the notebook.
 
     with Kernel("train.ipynb", env=environment) as kernel:
-        outcome = kernel.run(read_cells("train.ipynb"), startup="import mine; mine.start()")
+        outcome = kernel.run(read_cells(Target("train.ipynb")), startup="import mine; mine.start()")
 
 It knows nothing of watching. Code in the kernel hears of a cell's error through `kernel_setup.on_error`.
 """
@@ -25,7 +25,7 @@ from typing import Any, Self, TextIO
 
 from torchsan.findings.formats.text import wants_color
 from torchsan.findings.output import emit
-from torchsan.runner import INTERRUPTED, TargetError, exit_status
+from torchsan.runner import INTERRUPTED, Target, TargetError, exit_status
 from torchsan.source.files import Source, SourceError, read_notebook
 
 _SHUTDOWN_SECONDS = 10  # for the exit handlers of the notebook's code
@@ -47,15 +47,22 @@ class Outcome:
     """The cell in which it ended, if that was before the end."""
 
 
-def read_cells(notebook: str) -> list[Source]:
+def read_cells(notebook: Target) -> list[Source]:
     """The code cells. Raises TargetError if the notebook cannot be run: it is damaged, or there is no kernel for it."""
     try:
-        cells = read_notebook(notebook, must_be_python=True)
+        cells = read_notebook(notebook.name, must_be_python=True)
     except SourceError as error:
         raise TargetError(str(error)) from None
+    check_runnable(notebook)
+    return cells
+
+
+def check_runnable(notebook: Target) -> None:
+    """Raise TargetError if there is no kernel for the notebook, or if it is given arguments."""
     if not all(map(importlib.util.find_spec, ("ipykernel", "jupyter_client"))):
         raise TargetError("a notebook needs ipykernel; install it with `pip install 'torchsan[notebook]'`")
-    return cells
+    if notebook.args:
+        raise TargetError("a notebook takes no arguments; torchsan's flags come before it")
 
 
 class Kernel:

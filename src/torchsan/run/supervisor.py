@@ -45,9 +45,7 @@ class Supervisor(Main):
         return self._conclude(status)
 
     def run_notebook(self, target: runner.Target) -> int:
-        notebook = read_cells(target.name)
-        if target.args:
-            raise runner.TargetError("a notebook takes no arguments; torchsan's flags come before it")
+        notebook = read_cells(target)
         cells.notebook = os.path.abspath(target.name)
         self.start()
         outcome = Outcome(WRONG_CALL, "torchsan could not run it")

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from torchsan.fix.contain.places import Places
+from torchsan.fix.contain.folders import Folders
 from torchsan.fix.contain.scratch import Scratch
 
 
@@ -48,12 +48,15 @@ def _drive_for(folder: str) -> str:
 
 
 class Containment(ABC):
-    """For each trial, `fix` calls `prepare`, the new process calls `enter`, and then `fix` calls `discard`."""
+    """One way to keep the writes of trials away from the user's files.
+
+    For each trial, `fix` calls `prepare`, the new process calls `enter`, and then `fix` calls `discard`.
+    """
 
     paths = PathMap()
 
-    def __init__(self, scratch: Scratch, places: Places) -> None:
-        self.scratch, self.places = scratch, places
+    def __init__(self, scratch: Scratch, folders: Folders) -> None:
+        self.scratch, self.folders = scratch, folders
         self.exchange = scratch.subfolder("exchange")
         """What a trial writes here reaches `fix` and later trials."""
 

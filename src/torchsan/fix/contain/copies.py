@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torchsan.fix.contain import landlock
 from torchsan.fix.contain.base import Containment, ContainmentError, PathMap
-from torchsan.fix.contain.places import Places, inductor_cache, is_inside
+from torchsan.fix.contain.folders import Folders, inductor_cache, is_inside
 from torchsan.fix.contain.processes import failure_in_fork
 from torchsan.fix.contain.project_copy import ProjectCopy
 from torchsan.fix.contain.scratch import Scratch, remove
@@ -24,20 +24,20 @@ _CACHES = "model caches"
 
 
 class PlainCopy(Containment):
-    """Nothing keeps a trial from writing outside the copy, so the copy holds no link to a file of the project."""
+    """Runs in a copy of the project. Nothing denies a write outside it, so it has no link to a file of the project."""
 
-    def __init__(self, scratch: Scratch, places: Places) -> None:
-        super().__init__(scratch, places)
+    def __init__(self, scratch: Scratch, folders: Folders) -> None:
+        super().__init__(scratch, folders)
         self.paths = PathMap(scratch.subfolder("tree"))
         self._temporary = scratch.subfolder("tmp")
 
     @cached_property
     def _copy(self) -> ProjectCopy:
-        return ProjectCopy(self.paths, self.places, self._is_protected)
+        return ProjectCopy(self.paths, self.folders, self._is_protected)
 
     @property
     def _writable(self) -> list[str]:
-        return [self.paths.tree, self._temporary, self.exchange, *self.places.caches]
+        return [self.paths.tree, self._temporary, self.exchange, *self.folders.caches]
 
     def _is_protected(self, path: str) -> bool:
         return False
@@ -84,8 +84,8 @@ class PlainCopy(Containment):
 
     def environment(self) -> dict[str, str]:
         variables = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._temporary)
-        variables["PWD"] = self.paths.in_trial(self.places.start)
-        if (kernels := os.path.realpath(inductor_cache())) in self.places.caches:
+        variables["PWD"] = self.paths.in_trial(self.folders.start)
+        if (kernels := os.path.realpath(inductor_cache())) in self.folders.caches:
             variables["TORCHINDUCTOR_CACHE_DIR"] = kernels
         if search_path := os.environ.get("PYTHONPATH"):
             variables["PYTHONPATH"] = os.pathsep.join(map(self.as_seen, search_path.split(os.pathsep)))
@@ -99,25 +99,28 @@ class PlainCopy(Containment):
         is_library = not {"site-packages", "dist-packages"}.isdisjoint(Path(real).parts)
         if is_library or is_inside(real, os.path.realpath(os.path.dirname(os.__file__))) or not self._copy.holds(real):
             return word
-        return option + equals + self.paths.in_trial(real) + os.sep * path.endswith(os.sep)
+        return option + equals + self.paths.in_trial(real) + (os.sep if path.endswith(os.sep) else "")
 
 
 class _GuardedCopy(PlainCopy):
-    """The system denies writes outside the copy, so large data is linked."""
+    """A copy outside which the system denies writes, so that large data can safely be linked."""
 
     def python_may_write(self) -> None:
         return None
 
     def _is_protected(self, path: str) -> bool:
-        return not is_inside(path, "/dev", *self.places.caches)
+        return not is_inside(path, "/dev", *self.folders.caches)
 
     def _canary(self) -> Path:
+        """A file outside the copy, to test that a write to it is denied."""
         canary = Path(self.scratch.subfolder("probe"), "file")
         canary.write_text("real")
         return canary
 
 
 class LandlockCopy(_GuardedCopy):
+    """A copy of the project on Linux, with Landlock to deny writes elsewhere."""
+
     def probe(self) -> None:
         if sys.platform != "linux":
             raise ContainmentError("Landlock needs Linux")
@@ -153,6 +156,8 @@ class LandlockCopy(_GuardedCopy):
 
 
 class SandboxCopy(_GuardedCopy):
+    """A copy of the project on macOS, with `sandbox-exec` to deny writes elsewhere."""
+
     def probe(self) -> None:
         if sys.platform != "darwin":
             raise ContainmentError("sandbox-exec needs macOS")
@@ -181,6 +186,6 @@ class SandboxCopy(_GuardedCopy):
 def sandbox_profile(writable: Iterable[str]) -> str:
     """The last rule that matches decides. Metal keeps its shaders in the user's cache folder under /var/folders."""
     quoted = (each.replace("\\", "\\\\").replace('"', '\\"') for each in ("/dev", *writable))
-    places = [f'(subpath "{each}")' for each in quoted] + ['(regex #"^/private/var/folders/[^/]+/[^/]+/C/")']
-    rules = ["(version 1)", "(allow default)", "(deny file-write*)", f"(allow file-write* {' '.join(places)})"]
+    filters = [f'(subpath "{each}")' for each in quoted] + ['(regex #"^/private/var/folders/[^/]+/[^/]+/C/")']
+    rules = ["(version 1)", "(allow default)", "(deny file-write*)", f"(allow file-write* {' '.join(filters)})"]
     return "\n".join(rules)

@@ -19,7 +19,10 @@ _SPLICE_NONBLOCK = 2
 
 
 class Inputs:
-    """A file is rewound for each trial, and a pipe is replayed. What is open for writing becomes the null device."""
+    """The descriptors that `fix` has inherited, as each trial gets them.
+
+    A file is rewound for each trial, and a pipe is replayed. What is open for writing becomes the null device.
+    """
 
     def __init__(self, folder: str) -> None:
         self._offsets: dict[int, int] = {}
@@ -84,7 +87,7 @@ class Inputs:
 
 
 class _Replay:
-    """Reads a pipe only as fast as a trial does, so it may be endless, and keeps what it has read for the next one."""
+    """Passes one pipe on to each trial. It reads only as fast as a trial does, and logs the data for the next."""
 
     def __init__(self, number: int, path: str) -> None:
         self.number, self._path = number, path
@@ -118,7 +121,7 @@ class _Replay:
             self._writer = -1
 
     def feed(self) -> tuple[int | None, int | None]:
-        """Move one chunk. Gives the descriptors to wait for: one to read from, and one to write to."""
+        """FindingTracker one chunk. Gives the descriptors to wait for: one to read from, and one to write to."""
         if self._writer < 0 or self._log is None:
             return None, None
         if self._previewed:

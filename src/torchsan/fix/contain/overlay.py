@@ -15,8 +15,8 @@ from pathlib import Path
 
 from torchsan.fix.contain import mounts
 from torchsan.fix.contain.base import Containment, ContainmentError
+from torchsan.fix.contain.folders import Folders, is_inside
 from torchsan.fix.contain.overlay_tree import KERNEL_FOLDERS, SHARED_MEMORY, OverlayTree
-from torchsan.fix.contain.places import Places, is_inside
 from torchsan.fix.contain.processes import failure_in_fork
 from torchsan.fix.contain.scratch import Scratch, remove
 
@@ -24,8 +24,10 @@ _MOST_ENTRIES_SEARCHED = 5000
 
 
 class Overlay(Containment):
-    def __init__(self, scratch: Scratch, places: Places) -> None:
-        super().__init__(scratch, places)
+    """Gives each trial a mount namespace in which every writable file system lies under an overlay."""
+
+    def __init__(self, scratch: Scratch, folders: Folders) -> None:
+        super().__init__(scratch, folders)
         self._layers = os.path.join(scratch.folder, "layers")
         self._is_in_memory = False
         self._sources: dict[str, bytes] = {}
@@ -35,14 +37,14 @@ class Overlay(Containment):
     def probe(self) -> None:
         if sys.platform != "linux":
             raise ContainmentError("overlay mounts need Linux")
-        self._foreign = list(_foreign_entries(self.places.project)) if os.geteuid() else []
+        self._foreign = list(_foreign_entries(self.folders.project)) if os.geteuid() else []
         canary = Path(self.scratch.subfolder("probe/folder"), "file")
         canary.write_text("real")
-        is_writable = not mounts.is_read_only(self.places.start)
+        is_writable = not mounts.is_read_only(self.folders.start)
 
         def attempt() -> None:
             self.enter()
-            if is_writable and mounts.is_read_only(self.places.start):
+            if is_writable and mounts.is_read_only(self.folders.start):
                 raise ContainmentError("the file system of the working directory takes no overlay")
             shutil.rmtree(canary.parent)
             canary.parent.mkdir()  # which takes extended attributes in scratch
@@ -91,23 +93,23 @@ class Overlay(Containment):
         tree = OverlayTree(self._layers, is_unprivileged, self._copied() if is_unprivileged else (), self._written)
         tree.build()
         tree.share(self.exchange)
-        for folder in self.places.caches:
+        for folder in self.folders.caches:
             with contextlib.suppress(OSError):  # then it is contained like any other folder
                 tree.share(folder)
         tree.hide(self._layers)
         mounts.switch_root(tree.root)
-        os.chdir(self.places.start)  # the old working directory is the real one
+        os.chdir(self.folders.start)  # the old working directory is the real one
         for path, data in self._sources.items():
             # A write to a cache or below /dev would reach the real file. Imports get the edits anyway.
             is_device = is_inside(path, *KERNEL_FOLDERS) and not is_inside(path, SHARED_MEMORY)
-            if not is_device and not is_inside(path, *self.places.caches):
+            if not is_device and not is_inside(path, *self.folders.caches):
                 _replace_source(path, data)
         if is_unprivileged and os.geteuid():
             mounts.drop_capabilities()
 
     def _copied(self) -> set[str]:
         """In a user namespace, Linux does not copy a file or folder of another owner or group up to scratch."""
-        own = [*self.places.project, self.scratch.subfolder("probe"), os.path.realpath(os.path.expanduser("~"))]
+        own = [*self.folders.project, self.scratch.subfolder("probe"), os.path.realpath(os.path.expanduser("~"))]
         paths = map(Path, (*own, *self._foreign, *self._written, *self._sources))
         return {str(each) for path in paths for each in (path, *path.parents)}
 

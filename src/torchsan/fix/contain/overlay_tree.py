@@ -25,7 +25,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from torchsan.fix.contain import mounts
-from torchsan.fix.contain.places import is_inside
+from torchsan.fix.contain.folders import is_inside
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 SHARED_MEMORY = "/dev/shm"
@@ -39,7 +39,7 @@ _UNPRIVILEGED_OPTIONS = ("userxattr,volatile",)
 
 
 class OverlayTree:
-    """Use it in a process that has a mount namespace of its own."""
+    """The mounts of one trial, below `root`. Build it only in a process that has a mount namespace of its own."""
 
     def __init__(self, layers: str, is_unprivileged: bool, copied: Collection[str], written: Collection[str]) -> None:
         """`copied` are put into scratch beforehand, a folder without its contents. `written` were denied before."""

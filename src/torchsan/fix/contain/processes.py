@@ -10,10 +10,10 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 from torchsan.fix.contain.linux import prctl
+from torchsan.run.processes import children
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CLEANERS = (b"resource_tracker", b"torch_shm_manager")
@@ -21,8 +21,8 @@ _CLEANERS = (b"resource_tracker", b"torch_shm_manager")
 _SECONDS_FOR_CLEANERS = 2
 
 
-class Supervised:
-    """On Linux, a fork that runs below a supervisor.
+class SupervisedProcess:
+    """The process of a trial on Linux: a fork that runs below a supervisor.
 
     The supervisor inherits every orphan, also one that has left its session, and kills them all when the trial ends,
     when it is told to, or when `fix` itself dies.
@@ -101,7 +101,7 @@ def _kill_descendants(ended: dict[int, int]) -> None:
     deadline = time.monotonic() + _SECONDS_FOR_CLEANERS
     while _reap(ended):
         can_wait = False
-        for child, command in _children():
+        for child, command in children():
             with contextlib.suppress(PermissionError):  # it runs as another user, as under sudo
                 if time.monotonic() > deadline or not any(name in command for name in _CLEANERS):
                     os.kill(child, signal.SIGKILL)
@@ -111,17 +111,8 @@ def _kill_descendants(ended: dict[int, int]) -> None:
         time.sleep(0.005)
 
 
-def _children() -> list[tuple[int, bytes]]:
-    children = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError):
-            if int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append((int(name), Path("/proc", name, "cmdline").read_bytes()))
-    return children
-
-
-class Spawned:
-    """On other systems, a new process that leads a process group."""
+class SpawnedProcess:
+    """The process of a trial on other systems: a new process that leads a process group."""
 
     def __init__(self, command: list[str], **options: Any) -> None:
         self._process = subprocess.Popen(command, start_new_session=True, **options)
@@ -167,5 +158,5 @@ def _fork() -> int:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    with warnings.catch_warnings(action="ignore"):  # of NumPy's idle threads, which are made for this
+    with warnings.catch_warnings(action="ignore"):  # Python warns of NumPy's idle threads, which survive a fork
         return os.fork()

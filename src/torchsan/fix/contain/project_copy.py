@@ -16,7 +16,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from torchsan.fix.contain.base import ContainmentError, PathMap
-from torchsan.fix.contain.places import Places, any_inside, is_inside
+from torchsan.fix.contain.folders import Folders, any_inside, is_inside
 from torchsan.fix.contain.scratch import remove
 
 _MOST_ENTRIES = 20_000
@@ -28,6 +28,8 @@ _NEVER_COPIED = frozenset({"__pycache__", ".mypy_cache", ".ruff_cache"})
 
 
 class _Entry(Enum):
+    """What stands in the copy for one real path."""
+
     FOLDER = auto()
     COPY = auto()
     LINK = auto()
@@ -35,9 +37,11 @@ class _Entry(Enum):
 
 
 class ProjectCopy:
-    def __init__(self, paths: PathMap, places: Places, is_protected: Callable[[str], bool]) -> None:
+    """Plans once what to copy and what to link, and brings the copy back to that plan before each trial."""
+
+    def __init__(self, paths: PathMap, folders: Folders, is_protected: Callable[[str], bool]) -> None:
         """`is_protected` says whether the system denies writes to a real path. Only those are linked."""
-        self._paths, self._places, self._is_protected = paths, places, is_protected
+        self._paths, self._folders, self._is_protected = paths, folders, is_protected
         self._scratch = os.path.dirname(paths.tree)
         self._plan: dict[str, _Entry] = {}
         """By real path. A folder comes before its entries."""
@@ -51,7 +55,7 @@ class ProjectCopy:
 
     def holds(self, path: str) -> bool:
         """Whether the copy stands in for this real path, which need not exist."""
-        return is_inside(path, *self._places.project) and not is_inside(path, *self._absent)
+        return is_inside(path, *self._folders.project) and not is_inside(path, *self._absent)
 
     def copy_too(self, paths: Collection[str]) -> bool:
         """Put copies in place of the links that lead to these files. Says whether there were any."""
@@ -120,10 +124,10 @@ class ProjectCopy:
     def _link_target(self, path: str) -> str:
         """The user's own links into the project lead into the copy."""
         target = os.path.realpath(path)
-        return self._paths.in_trial(target) if target != path and is_inside(target, *self._places.project) else path
+        return self._paths.in_trial(target) if target != path and is_inside(target, *self._folders.project) else path
 
     def _plan_project(self) -> None:
-        roots = self._places.project
+        roots = self._folders.project
         for root in roots:
             for folder in map(str, reversed(Path(root).parents)):
                 if self._plan.get(folder) is not _Entry.FOLDER:
@@ -149,7 +153,7 @@ class ProjectCopy:
                 with contextlib.suppress(OSError):
                     if entry.is_file(follow_symlinks=False):
                         files.append((entry.stat().st_size, entry.path))
-                    elif not entry.is_dir(follow_symlinks=False) or entry.path in self._places.caches:
+                    elif not entry.is_dir(follow_symlinks=False) or entry.path in self._folders.caches:
                         self._plan[entry.path] = _Entry.LINK
                     elif _is_tooling(entry.path) and not any_inside(roots, entry.path):
                         self._link_or_leave_out(entry.path, quietly=True)

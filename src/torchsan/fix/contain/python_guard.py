@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from torchsan.fix.contain.places import is_inside
+from torchsan.fix.contain.folders import is_inside
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # For each event, the positions of its paths.
@@ -35,8 +35,8 @@ def deny_python_writes(writable: Iterable[str]) -> None:
             follows_link = event in _CHANGING_FILES or name in ("", os.curdir, os.pardir)
             real = os.path.realpath(path) if follows_link else os.path.join(os.path.realpath(folder), name)
             is_device = real.startswith("\\\\.\\") or path == os.devnull
-            is_in_vain = event == "os.mkdir" and os.path.lexists(real)
-            if not (is_device or is_in_vain or is_inside(os.path.normcase(real), *folders)):
+            changes_nothing = event == "os.mkdir" and os.path.lexists(real)
+            if not (is_device or changes_nothing or is_inside(os.path.normcase(real), *folders)):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
     sys.addaudithook(audit)

@@ -12,7 +12,7 @@ import tempfile
 
 
 class Scratch:
-    """A small process waits beside `fix`, and removes the folder even if `fix` is killed."""
+    """A temporary folder. A small process waits beside `fix`, and removes the folder even if `fix` is killed."""
 
     def __init__(self) -> None:
         self.folder = os.path.realpath(tempfile.mkdtemp(prefix="torchsan-", dir=_parent_folder()))

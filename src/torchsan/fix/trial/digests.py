@@ -1,4 +1,4 @@
-"""Boils a tensor down to a few numbers."""
+"""Reduces a tensor to a few numbers, by which two runs are compared."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, t
 
 
 def digest_of(tensor: Tensor) -> Digest:
-    """Only shape and type, where the values cannot be read: meta and nested tensors, those inside `vmap`."""
+    """Holds only shape and type where the values cannot be read: for meta and nested tensors, and inside `vmap`."""
     shape, dtype = () if tensor.is_nested else tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
     with unobserved():
         if tensor.is_sparse:
@@ -42,6 +42,6 @@ def digest_of(tensor: Tensor) -> Digest:
 
 @lru_cache(maxsize=8)
 def _directions(device: torch.device) -> Tensor:
-    """Fixed, without pattern, and not drawn from the program's random stream."""
+    """Two fixed random vectors to project on. They are not drawn from the program's random stream."""
     generator = torch.Generator().manual_seed(0)
     return torch.randn(2, _CHUNK, dtype=torch.float64, generator=generator, device="cpu").to(device)

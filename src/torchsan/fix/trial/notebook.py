@@ -4,35 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import shutil
-import signal
 import tempfile
-from pathlib import Path
 from typing import NoReturn
 
-from torchsan.fix.trial import child
 from torchsan.fix.trial.record import TrialSpec
+from torchsan.fix.trial.watcher import SEED, TrialWatcher
 from torchsan.run.kernel import Kernel, Outcome
+from torchsan.run.processes import die_of
 
 _IN_KERNEL = f"import {__name__} as trial; trial."
 
 
-def run_in_kernel(job: TrialSpec) -> NoReturn:
-    """Exits as the kernel did, which counts only if that has left no Run."""
-    assert job.notebook is not None
-    Path(job.folder, child.JOB).write_bytes(pickle.dumps(job))
-    variables = {"PYTHONHASHSEED": str(child.SEED), **os.environ}
-    if job.paths.tree:
+def run_in_kernel(spec: TrialSpec) -> NoReturn:
+    """Exits with the kernel's status, which counts only if the kernel has left no record."""
+    assert spec.notebook is not None
+    spec.save()
+    variables = {"PYTHONHASHSEED": str(SEED), **os.environ}
+    if spec.paths.tree:
         variables["IPYTHONDIR"] = _copy_of_ipython_settings()
-    with Kernel(os.path.realpath(job.target.name), env=variables, cwd=os.path.dirname(job.target.name)) as kernel:
-        outcome = kernel.run(job.notebook.cells, startup=f"{_IN_KERNEL}begin({job.folder!r})")
+    with Kernel(os.path.realpath(spec.target.name), env=variables, cwd=os.path.dirname(spec.target.name)) as kernel:
+        outcome = kernel.run(spec.notebook.cells, startup=f"{_IN_KERNEL}begin({spec.folder!r})")
         kernel.execute(f"{_IN_KERNEL}finish(trial.{outcome!r})")
     status = kernel.process.returncode
     if status < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
+        die_of(-status)
     os._exit(status)
 
 
@@ -47,14 +43,14 @@ def _copy_of_ipython_settings() -> str:
 
 # In the kernel
 
-_watcher: child.TrialWatcher
+_watcher: TrialWatcher
 
 
 def begin(folder: str) -> None:
     from torchsan.run import kernel_setup
 
     global _watcher
-    _watcher = child.TrialWatcher(pickle.loads(Path(folder, child.JOB).read_bytes()))
+    _watcher = TrialWatcher(TrialSpec.load(folder))
     kernel_setup.on_error.append(_watcher.record_error)
     _watcher.begin()
 

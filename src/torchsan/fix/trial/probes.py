@@ -1,4 +1,4 @@
-"""What only a run can tell those who propose an edit, and what an edit's own lines do when they run."""
+"""The probes that the edits of many kinds need, and the list of all probes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from torchsan.checks.operators import plain_name
 from torchsan.findings.registry import KINDS
-from torchsan.fix.trial.recorder import Probe, Recorder, reads_nothing
-from torchsan.fix.trial.uninitialized import GarbageFiller
+from torchsan.fix.trial.recorder import Probe, ResultRecorder, reads_nothing
+from torchsan.fix.trial.uninitialized import UninitializedMemoryFiller
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace.context import running_module
@@ -23,7 +23,7 @@ _BUILT_AT = "_torchsan_built_at"
 def all_probes() -> list[type[Probe]]:
     """The probes of every trial: those that all edits need, and then each kind's own."""
     of_kinds = [probe for kind in KINDS.values() if (module := kind.load("probes")) for probe in module.PROBES]
-    return [GarbageFiller, Recorder, WriteProbe, EditProbe, *of_kinds]
+    return [UninitializedMemoryFiller, ResultRecorder, WriteProbe, EditProbe, *of_kinds]
 
 
 class WriteProbe(Probe):
@@ -50,51 +50,52 @@ class WriteProbe(Probe):
 
 
 def innermost_module() -> nn.Module | None:
+    """The module whose `forward` is running, if any."""
     holders = (frame.f_locals.get("self") for frame in frames() if frame.f_code.co_name == "forward")
     return next((each for each in holders if isinstance(each, nn.Module)), None)
 
 
 class EditProbe(Probe):
-    """Looks at the edited lines, and at who still reads a tensor that one of them no longer writes to."""
+    """Watches what the edited lines do, and who still reads a tensor that one of them no longer writes to."""
 
     needs_edit = True
 
     def after_call(self, call: Call) -> None:
         line, receiver = self.line_of(call.site), call.receiver
-        if self.run.saw_displaced and self.run.missed_by is None:
+        if self.run.saw_out_of_place_call and self.run.stale_read_at is None:
             self._look_for_readers(call)
         if not isinstance(receiver, Tensor):
             return
-        is_edited = line in self.job.edited and call.site.is_direct
+        is_edited = line in self.spec.edited and call.site.is_direct
         if is_edited and call.name in ("long", "bool"):
             with unobserved():
-                self.run.is_lossy |= not torch.equal(call.result.to(receiver.dtype), receiver)
+                self.run.has_lossy_conversion |= not torch.equal(call.result.to(receiver.dtype), receiver)
         if is_edited and call.name == "copy_" and not receiver.is_floating_point() and not receiver.is_complex():
             with unobserved():
                 source = torch.as_tensor(call.args[-1])
-                self.run.is_lossy |= not torch.equal(source.to(receiver.dtype).to(source.dtype), source)
+                self.run.has_lossy_conversion |= not torch.equal(source.to(receiver.dtype).to(source.dtype), source)
         if is_edited and call.name == "clone":
             self.run.copies_a_leaf |= receiver.is_leaf and receiver.requires_grad
-        if self.job.displaced is None or call.target is not None:
+        if self.spec.out_of_place_call is None or call.target is not None:
             return
-        if (line, plain_name(call.name)) == self.job.displaced or (is_edited and call.name == "clone"):
+        if (line, plain_name(call.name)) == self.spec.out_of_place_call or (is_edited and call.name == "clone"):
             record = record_of(receiver)
             if record is not None and record is not next(map(existing_record, tensors_in(call.result)), None):
-                self.run.saw_displaced = True
+                self.run.saw_out_of_place_call = True
                 record.listener_state.setdefault(self, set()).add(Region.of(receiver))
 
     def _look_for_readers(self, call: Call) -> None:
         if call.name == "grad" and isinstance(call.receiver, Tensor) and len(call.args) == 1:
             if call.result is None and not call.receiver.is_leaf:  # it was meant to be the leaf
-                self.run.missed_by = self.line_of(call.site)
+                self.run.stale_read_at = self.line_of(call.site)
         elif call.name != "requires_grad_" and not reads_nothing(call):
-            self._check(call.site, list(call.tensors()))
+            self._note_stale_read(call.site, list(call.tensors()))
 
     def after_step(self, step: Step) -> None:
-        self._check(step.site, step.updated + step.idle)
+        self._note_stale_read(step.site, step.updated + step.idle)
 
-    def _check(self, site: CallSite, tensors: list[Tensor]) -> None:
+    def _note_stale_read(self, site: CallSite, tensors: list[Tensor]) -> None:
         for tensor in tensors:
             record = existing_record(tensor)
             if record and any(overlaps(Region.of(tensor), old) for old in record.listener_state.get(self, ())):
-                self.run.missed_by = self.run.missed_by or self.line_of(site)
+                self.run.stale_read_at = self.run.stale_read_at or self.line_of(site)

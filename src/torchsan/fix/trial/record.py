@@ -1,10 +1,12 @@
-"""What a run is asked to do, and what it leaves behind."""
+"""What a trial is asked to do, and the record that it leaves. A trial is one contained run of the program."""
 
 from __future__ import annotations
 
 import os
+import pickle
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
 
 from torchsan.findings.finding import Finding
 from torchsan.fix.contain.base import PathMap
@@ -12,10 +14,13 @@ from torchsan.runner import Target
 from torchsan.source.joined_notebook import JoinedNotebook
 from torchsan.source.location import Location
 
+_SPEC_FILE = "spec.pickle"
 Evidence = TypeVar("Evidence")
 
 
 class Line(NamedTuple):
+    """One line of a source file."""
+
     path: str
     """With symbolic links resolved."""
     number: int
@@ -23,7 +28,7 @@ class Line(NamedTuple):
 
 
 class Digest(NamedTuple):
-    """Stands in for a tensor. A change to any element moves the projections by about as much."""
+    """A few numbers that stand in for a tensor. A change to any element moves the projections by about as much."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -33,8 +38,8 @@ class Digest(NamedTuple):
     tolerance: float = 0.0
 
 
-class Value(NamedTuple):
-    """What one call gave."""
+class RecordedCall(NamedTuple):
+    """The tensors of one call, with the call's position among all calls and among the backward passes."""
 
     order: int
     passes_before: int
@@ -42,6 +47,8 @@ class Value(NamedTuple):
 
 
 class Gradient(NamedTuple):
+    """The gradient of one leaf after one backward pass."""
+
     digest: Digest
     filled_at: Line | None
     """The last of the user's lines that put another tensor's values into this leaf."""
@@ -56,6 +63,8 @@ class BackwardPass(NamedTuple):
 
 @dataclass(frozen=True)
 class TrialSpec:
+    """All that the process of a trial needs to know. It is pickled for a process that is not forked."""
+
     target: Target
     start: str
     """The working directory. It and the target are named as the run sees them; all else has real paths."""
@@ -74,8 +83,16 @@ class TrialSpec:
     steps: int | None = None
     protect: bool = False
     edited: frozenset[Line] = frozenset()
-    displaced: tuple[Line, str] | None = None
-    """A line and an operation that now makes a new tensor: look out for readers of the old one."""
+    """The lines that the edit under test has written."""
+    out_of_place_call: tuple[Line, str] | None = None
+    """The line and the name of a call that the edit has made out of place. Readers of its input are looked for."""
+
+    def save(self) -> None:
+        Path(self.folder, _SPEC_FILE).write_bytes(pickle.dumps(self))
+
+    @staticmethod
+    def load(folder: str) -> TrialSpec:
+        return cast(TrialSpec, pickle.loads(Path(folder, _SPEC_FILE).read_bytes()))
 
     def in_joined_notebook(self, location: Location) -> Location:
         """The kernel counts lines in each cell, but the cells are edited as one text. Other locations are kept."""
@@ -87,9 +104,11 @@ class TrialSpec:
 
 @dataclass
 class RunRecord:
+    """How one run of the program ended, what was found in it, and what it computed."""
+
     status: int = 0
     error: str | None = None
-    """The last words of a run that failed."""
+    """Why the run failed, in one line."""
     is_explained: bool = False
     """Whether a finding accounts for the error."""
     traceback: str = ""
@@ -102,8 +121,10 @@ class RunRecord:
     """False if a fault has stopped the recording."""
     loaded: dict[str, bytes] = field(default_factory=dict)
     """A hash of each of the user's files, as it ran."""
-    wrong_call: str | None = None
+    start_error: str | None = None
+    """Why the program could not be started at all."""
     needs_fresh_process: bool = False
+    """Whether the program set environment variables for a torch that the fork had imported already."""
     used_compiler: bool = False
     imported_torch: bool = False
     called_torch: bool = False
@@ -111,12 +132,12 @@ class RunRecord:
     denied: list[str] | None = None
     """If it seems to have failed for a write that was denied, the paths that this may have been to."""
     worth_copying: list[str] = field(default_factory=list)
-    """Those of them that it would reach in scratch. A path that leads past a scratch copy stays denied."""
+    """Those of them that a copy in scratch could make writable."""
 
     passes: list[BackwardPass] = field(default_factory=list)
-    values: dict[tuple[Line, str], list[Value]] = field(default_factory=dict)
+    values: dict[tuple[Line, str], list[RecordedCall]] = field(default_factory=dict)
     output: list[str] = field(default_factory=list)
-    pieces: list[list[tuple[int, ...]]] = field(default_factory=list)
+    split_shapes: list[list[tuple[int, ...]]] = field(default_factory=list)
     """The shapes that the first splits gave."""
 
     built_at: dict[str, Location] = field(default_factory=dict)
@@ -124,10 +145,10 @@ class RunRecord:
     refused_writes: dict[Line, str] = field(default_factory=dict)
     """For each line whose write PyTorch refused, the name of the operation."""
 
-    saw_displaced: bool = False
-    missed_by: Line | None = None
-    """The first line that read a tensor which the displaced write no longer reaches."""
-    is_lossy: bool = False
+    saw_out_of_place_call: bool = False
+    stale_read_at: Line | None = None
+    """The first line that read a tensor which that call no longer writes to."""
+    has_lossy_conversion: bool = False
     """Whether an edited line's conversion to integers or a mask changed a value."""
     copies_a_leaf: bool = False
     """Whether an edited line cloned a leaf that requires grad."""
@@ -135,4 +156,4 @@ class RunRecord:
 
     def evidence(self, record_type: type[Evidence]) -> Evidence:
         """This run's one instance of a kind's own dataclass. The kind's probe fills it in, and its edits read it."""
-        return self._evidence.setdefault(record_type, record_type())  # type: ignore[no-any-return]
+        return cast(Evidence, self._evidence.setdefault(record_type, record_type()))

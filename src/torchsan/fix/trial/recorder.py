@@ -8,7 +8,6 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral
 
 import torch
@@ -17,7 +16,7 @@ from torch import Tensor
 from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape
 from torchsan.fix.trial.digests import digest_of
-from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RunRecord, TrialSpec, Value
+from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RecordedCall, RunRecord, TrialSpec
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.sites import locate
@@ -62,29 +61,29 @@ def is_uninitialized(call: Call) -> bool:
 
 
 class Probe(Listener):
-    """Listens in the program's main process, and fills in a Run."""
+    """A listener that gathers evidence in the main process of a trial, and writes it to the run's record.
+
+    A kind lists its own in the `PROBES` of its `probes.py`. They keep their results in `run.evidence(...)`.
+    """
 
     after_call_names = EVERY_CALL
     needs_edit = False
     """Whether it has work only in the trial of an edit."""
 
-    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
-        self.run, self.job = run, job
+    def __init__(self, run: RunRecord, spec: TrialSpec) -> None:
+        self.run, self.spec = run, spec
         self._lines: dict[tuple[Instruction, str], Line] = {}
 
     def line_of(self, site: CallSite) -> Line:
         key = site.instruction, site.code.co_filename  # equal code objects may come from different files
         if key not in self._lines:
-            location = locate(site.instruction.code, site.instruction.lasti)
-            location = replace(location, path=self.job.paths.real(os.path.realpath(location.path)))
-            if self.job.notebook:
-                location = self.job.notebook.in_text(location)
-            self._lines[key] = Line(location.path, location.line)
+            location = self.location_of(site)
+            self._lines[key] = Line(self.spec.paths.real(os.path.realpath(location.path)), location.line)
         return self._lines[key]
 
     def location_of(self, site: CallSite) -> Location:
-        """As `FixContext.at` takes it."""
-        return self.job.in_joined_notebook(locate(site.instruction.code, site.instruction.lasti))
+        """The location of a call, as `FixContext.at` takes it."""
+        return self.spec.in_joined_notebook(locate(site.instruction.code, site.instruction.lasti))
 
     def start(self) -> None:
         self.subscribe()
@@ -97,9 +96,11 @@ class Probe(Listener):
         self.unsubscribe()
 
 
-class Recorder(Probe):
-    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
-        super().__init__(run, job)
+class ResultRecorder(Probe):
+    """Records a digest of what each line computes, and the losses and gradients of each backward pass."""
+
+    def __init__(self, run: RunRecord, spec: TrialSpec) -> None:
+        super().__init__(run, spec)
         self._visits: Counter[tuple[Line, str]] = Counter()
         self._order = itertools.count()
         self._leaves: dict[int, Tensor] = {}
@@ -107,13 +108,13 @@ class Recorder(Probe):
     def after_call(self, call: Call) -> None:
         name, site = call.name, call.site
         if torch_frames.is_in_optimizer(site):
-            return  # heard only at times; `after_step` has the outcome
+            return  # these calls are not always traced; `after_step` records their outcome
         if name in _FILLING and site.is_direct:
             filled = call.result if name in ("Parameter", "tensor", "Tensor") else call.receiver
             if isinstance(filled, Tensor) and (record := record_of(filled)) is not None:
                 record.listener_state[self] = self.line_of(site)
-        if name in _SPLITTING and site.is_direct and len(self.run.pieces) < _ALWAYS_UP_TO:
-            self.run.pieces.append([tuple(each.shape) for each in tensors_in(call.result)])
+        if name in _SPLITTING and site.is_direct and len(self.run.split_shapes) < _ALWAYS_UP_TO:
+            self.run.split_shapes.append([tuple(each.shape) for each in tensors_in(call.result)])
         if "inplace" in call.kwargs:  # alike, whichever way the flag is set
             self._record(site, name, [call.result])
         elif name in _MOVES or is_uninitialized(call) or reads_nothing(call):
@@ -132,7 +133,7 @@ class Recorder(Probe):
         key = self.line_of(site), name
         visits = self._visits[key] = self._visits[key] + 1
         if tensors and (visits <= _ALWAYS_UP_TO or not visits % 2 ** (visits.bit_length() - 6)):
-            value = Value(next(self._order), len(self.run.passes), tuple(map(digest_of, tensors)))
+            value = RecordedCall(next(self._order), len(self.run.passes), tuple(map(digest_of, tensors)))
             self.run.values.setdefault(key, []).append(value)
 
     def before_backward(self, backward: Backward) -> None:
@@ -153,7 +154,7 @@ class Recorder(Probe):
         return record.listener_state.get(self) if record else None
 
 
-class FirstCall(Listener):
+class FirstCallListener(Listener):
     """Calls back at the first call into PyTorch, in any process: until then, nothing has been checked."""
 
     after_call_names = EVERY_CALL

@@ -1,4 +1,4 @@
-"""The files through which a trial hands its Run to `fix`."""
+"""The files through which a trial hands its RunRecord to `fix`."""
 
 from __future__ import annotations
 
@@ -15,26 +15,30 @@ _RESULT = "run.pickle"
 _LONGEST_OUTPUT = 2**22
 
 
-def save(run: RunRecord, job: TrialSpec) -> None:
-    """Every text that names the scratch copy, in a location, a message or a traceback, gets the real path."""
+def save(run: RunRecord, spec: TrialSpec) -> None:
+    """Write the record. Each text that names the scratch copy, as a traceback may, gets the real path."""
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, value: object) -> str | None:
-            return job.paths.real(value) if type(value) is str and job.paths.tree in value else None
+        """Hands each such text over as a persistent id, the only way to replace a string while pickling."""
 
-    with open(Path(job.folder, _RESULT), "wb") as file:
-        (Pickler if job.paths.tree else pickle.Pickler)(file).dump(run)
+        def persistent_id(self, value: object) -> str | None:
+            return spec.paths.real(value) if type(value) is str and spec.paths.tree in value else None
+
+    with open(Path(spec.folder, _RESULT), "wb") as file:
+        (Pickler if spec.paths.tree else pickle.Pickler)(file).dump(run)
 
 
 class _Unpickler(pickle.Unpickler):
+    """Reads the texts that `save` has replaced."""
+
     def persistent_load(self, text: str) -> str:
         return text
 
 
-def load(job: TrialSpec, status: int | None) -> RunRecord:
+def load(spec: TrialSpec, status: int | None) -> RunRecord:
     """`status` is that of the trial's process, or None if it had to be ended."""
     try:
-        with open(Path(job.folder, _RESULT), "rb") as file:
+        with open(Path(spec.folder, _RESULT), "rb") as file:
             run: RunRecord = _Unpickler(file).load()
     except (OSError, EOFError, pickle.UnpicklingError):
         if status is None:
@@ -44,21 +48,21 @@ def load(job: TrialSpec, status: int | None) -> RunRecord:
         else:
             shown = f"0x{status:X}" if status >= 2**31 else status  # a crash on Windows, as people look it up
             run = RunRecord(exit_status(status) or 1, f"it ended abruptly, with status {shown}")
-    if reason := _text(job, SETUP_FAILURE):
-        run.wrong_call = f"the program was not run, since its writes could not be contained: {reason}"
-    run.output = _text(job, STDOUT).splitlines()
+    if reason := _text(spec, SETUP_FAILURE):
+        run.start_error = f"the program was not run, since its writes could not be contained: {reason}"
+    run.output = _text(spec, STDOUT).splitlines()
     if run.error and not run.traceback:
-        run.traceback = "\n".join(last_errors(job))
+        run.traceback = "\n".join(last_errors(spec))
     return run
 
 
-def last_errors(job: TrialSpec) -> list[str]:
+def last_errors(spec: TrialSpec) -> list[str]:
     """The last lines on the trial's standard error."""
-    return _text(job, STDERR).splitlines()[-20:]
+    return _text(spec, STDERR).splitlines()[-20:]
 
 
-def _text(job: TrialSpec, name: str) -> str:
-    with contextlib.suppress(OSError), open(Path(job.folder, name), "rb") as file:
+def _text(spec: TrialSpec, name: str) -> str:
+    with contextlib.suppress(OSError), open(Path(spec.folder, name), "rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _LONGEST_OUTPUT, 0) if name == STDERR else 0)
-        return job.paths.real(file.read(_LONGEST_OUTPUT).decode(errors="replace"))
+        return spec.paths.real(file.read(_LONGEST_OUTPUT).decode(errors="replace"))
     return ""

@@ -20,6 +20,8 @@ from torchsan.source.paths import absolute
 
 
 class _BytecodeCache:
+    """Compiled modules in a folder that all trials share. Each file is named by the hash of its key."""
+
     def __init__(self, folder: str) -> None:
         self._folder, self._names = folder, set(os.listdir(folder))
 
@@ -37,13 +39,13 @@ class _BytecodeCache:
             os.replace(partial, path)
 
 
-def serve_sources(job: TrialSpec) -> dict[str, bytes]:
+def serve_sources(spec: TrialSpec) -> dict[str, bytes]:
     """Gives the hashes of the user's files, by their real paths. They fill in as the files are loaded."""
     loaded: dict[str, bytes] = {}
-    cache = _BytecodeCache(job.bytecode)
+    cache = _BytecodeCache(spec.bytecode)
     loader: Any = SourceFileLoader
     get_data, get_code = loader.get_data, loader.get_code
-    stamps = {path: _stamp(job.paths.in_trial(path)) for path in job.sources}
+    stamps = {path: _stamp(spec.paths.in_trial(path)) for path in spec.sources}
 
     def data_of(self: SourceFileLoader, path: str) -> bytes:
         data: bytes
@@ -52,12 +54,12 @@ def serve_sources(job: TrialSpec) -> dict[str, bytes]:
         elif path != self.path or not _is_users(self):
             data = get_data(self, path)
         else:
-            real = job.paths.real(os.path.realpath(path))
+            real = spec.paths.real(os.path.realpath(path))
             # If the program writes the file anew, as `%%writefile` does, an edit would not last, and must not count.
-            is_served = real in stamps and stamps[real] == _stamp(job.paths.in_trial(real))
-            data = job.sources[real] if is_served else get_data(self, path)
+            is_served = real in stamps and stamps[real] == _stamp(spec.paths.in_trial(real))
+            data = spec.sources[real] if is_served else get_data(self, path)
             loaded[real] = hashlib.sha256(data).digest()
-            if real in job.sources:
+            if real in spec.sources:
                 for name in {path, absolute(path)}:
                     remember(name, importlib.util.decode_source(data))
         return data

@@ -22,14 +22,14 @@ _GARBAGE = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32, torch.fl
 _GARBAGE |= dict.fromkeys((torch.int16, torch.int32, torch.int64), 1)
 
 
-class GarbageFiller(Probe):
-    """A program may carry garbage along, as in a half-filled buffer, and compute with it before a mask."""
+class UninitializedMemoryFiller(Probe):
+    """Fills each new uninitialised tensor. A program may compute with such values, and mask the results later."""
 
     before_call_names = _RESIZING
     after_call_names = _RESIZING | _ALLOCATING | {"Tensor", "new"}
 
-    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
-        super().__init__(run, job)
+    def __init__(self, run: RunRecord, spec: TrialSpec) -> None:
+        super().__init__(run, spec)
         self._thread = threading.local()
 
     def before_call(self, call: Call) -> None:

@@ -37,13 +37,13 @@ class DetachProbe(Probe):
     after_call_names = frozenset({"detach"})
     needs_edit = True
 
-    def __init__(self, run: RunRecord, job: TrialSpec) -> None:
-        super().__init__(run, job)
+    def __init__(self, run: RunRecord, spec: TrialSpec) -> None:
+        super().__init__(run, spec)
         self._since_backward: set[StorageRecord | None] = set()
         self._for_last_backward: set[StorageRecord | None] = set()
 
     def after_call(self, call: Call) -> None:
-        is_edited = call.site.is_direct and self.line_of(call.site) in self.job.edited
+        is_edited = call.site.is_direct and self.line_of(call.site) in self.spec.edited
         if is_edited and isinstance(call.receiver, Tensor) and (node := root_of(call.receiver).grad_fn) is not None:
             self._since_backward |= {record_of(leaf) for leaf in map(leaf_of, walk([node])) if leaf is not None}
 

@@ -39,8 +39,8 @@ _CACHE_NAME = re.compile(r"cache|hugging|triton|inductor|torch_?extensions|^hub$
 
 
 @dataclass(frozen=True)
-class Places:
-    """All paths are absolute, with symbolic links resolved."""
+class Folders:
+    """The folders of one program that containment must know. All are absolute, with symbolic links resolved."""
 
     start: str
     """The working directory."""
@@ -49,7 +49,7 @@ class Places:
     caches: list[str]
 
     @classmethod
-    def of(cls, target: Target, start: str) -> Places:
+    def of(cls, target: Target, start: str) -> Folders:
         start = os.path.realpath(start)
         folders = [start]
         if not target.is_module:

@@ -1,18 +1,14 @@
-"""The process in which the program runs once. `python -m torchsan.fix.trial.child FOLDER` starts a fresh one."""
+"""Watches and records the program, inside the process of a trial."""
 
 from __future__ import annotations
 
-import atexit
 import builtins
 import contextlib
 import multiprocessing
 import multiprocessing.spawn
 import os
-import pickle
 import random
-import signal
 import sys
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from torchsan import runner
 from torchsan.findings.settings import Settings
-from torchsan.fix.contain.places import is_inside
+from torchsan.fix.contain.folders import is_inside
 from torchsan.fix.contain.python_guard import deny_python_writes
 from torchsan.fix.trial import results
 from torchsan.fix.trial.denials import denied_paths, denied_paths_in
@@ -40,54 +36,35 @@ from torchsan.trace.tracebacks import hide_scaffolding
 if TYPE_CHECKING:
     from torchsan.checks.base import Check
 
-JOB = "job.pickle"
 SEED = 0
 _SECONDS_FOR_A_WORKER = 2
 _CALLED_TORCH = "called torch"
 
 
-def carry_out(job: TrialSpec) -> NoReturn:
-    """Run the program in this process, which is contained already, leave a Run in the job's folder, and exit."""
-    try:
-        atexit._clear()  # they are the parent's
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        tempfile.tempdir = None  # TMPDIR may have changed
-        os.chdir(job.start)
-        if job.notebook:
-            from torchsan.fix.trial.notebook import run_in_kernel
-
-            run_in_kernel(job)
-        TrialWatcher(job).run_script()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
 class TrialWatcher(Watcher):
-    """Watches the program's main process, and fills in `run`."""
+    """The watcher of a trial's main process. It fills in `run`, and saves that in place of printing a report."""
 
-    def __init__(self, job: TrialSpec) -> None:
+    def __init__(self, spec: TrialSpec) -> None:
         # Every kind is looked for, since an edit must not cause even a finding that the settings would hide.
-        spool = _spool_of(job)
+        spool = _spool_of(spec)
         # What any other Python computes is out of sight, so no edit of its code could be proved.
-        plan = Plan(Settings(), job.protect, False, job.steps, os.getpid(), spool, spool, only_multiprocessing=True)
+        plan = Plan(Settings(), spec.protect, False, spec.steps, os.getpid(), spool, spool, only_multiprocessing=True)
         super().__init__(plan)
-        self._job, self.run = job, RunRecord()
+        self._spec, self.run = spec, RunRecord()
         self._checks: list[Check] = []
         self._saving = threading.RLock()
         self._has_begun_saving = False
 
     def begin(self) -> None:
         run = self.run
-        paths.START = self._job.start
-        sys.path[:] = [self._job.moved_folders.get(each, each) for each in sys.path]
-        run.loaded = _adapt_process(self._job)
+        paths.START = self._spec.start
+        sys.path[:] = [self._spec.moved_folders.get(each, each) for each in sys.path]
+        run.loaded = _adapt_process(self._spec)
         _seed_python()
         was_imported = "torch" in sys.modules
         self.start()
         if was_imported:
-            self._insist_on_same_environment()
+            self._require_same_environment()
         else:
             after_torch_import(lambda: setattr(run, "imported_torch", True))
 
@@ -95,9 +72,9 @@ class TrialWatcher(Watcher):
         run = self.run
         self.begin()
         try:
-            error = runner.execute(self._job.target)
+            error = runner.execute(self._spec.target)
         except runner.TargetError as wrong:
-            run.wrong_call = str(wrong)
+            run.start_error = str(wrong)
             self.save_and_exit()
         if not self.in_main:  # a bare os.fork, whose child has run to the end of the script
             self.publish()
@@ -124,7 +101,7 @@ class TrialWatcher(Watcher):
 
     def _find_printed_denial(self) -> str | None:
         """Another program may have been denied a write, or this one may have caught the error."""
-        for line in results.last_errors(self._job)[-3:]:
+        for line in results.last_errors(self._spec)[-3:]:
             if (denied := denied_paths_in(line)) is not None:
                 self.run.denied = denied
                 return line
@@ -158,7 +135,7 @@ class TrialWatcher(Watcher):
         super()._before_exec(file, arguments, variables)
 
     def refuse(self, reason: str) -> None:
-        self.run.wrong_call = reason
+        self.run.start_error = reason
         self.save_and_exit()
 
     def _start_session(self) -> None:
@@ -170,15 +147,15 @@ class TrialWatcher(Watcher):
 
         # Before the session, whose count of steps may end the run: the last pass must be recorded by then.
         for probe in all_probes():
-            if self._job.edited or not probe.needs_edit:
-                probe(self.run, self._job).start()
+            if self._spec.edited or not probe.needs_edit:
+                probe(self.run, self._spec).start()
         torch.manual_seed(SEED)
         super()._start_session()
         self._checks = [each for each in bus.subscribers if isinstance(each, Check)]
         self.run.is_recorded = bool(self._checks)
 
-    def _insist_on_same_environment(self) -> None:
-        """This process got torch ready-made. That is wrong if the program sets variables before it imports torch."""
+    def _require_same_environment(self) -> None:
+        """This fork has torch imported already. That will not do if the program sets variables before its import."""
         environment, original = dict(os.environ), builtins.__import__
 
         def importing(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -211,42 +188,42 @@ class TrialWatcher(Watcher):
         run.uncovered = report.uncovered
         run.used_compiler = compiler_is_loaded()
         run.called_torch = self.plan.workers.is_claimed(_CALLED_TORCH)
-        tree = self._job.paths.tree
+        tree = self._spec.paths.tree
         run.worth_copying = [each for each in run.denied or () if not tree or is_inside(each, tree)]
-        results.save(run, self._job)
+        results.save(run, self._spec)
         os._exit(0)
 
 
-def _spool_of(job: TrialSpec) -> Spool:
-    return Spool(Path(job.folder, "workers"))
+def _spool_of(spec: TrialSpec) -> Spool:
+    return Spool(Path(spec.folder, "workers"))
 
 
-def _adapt_process(job: TrialSpec) -> dict[str, bytes]:
+def _adapt_process(spec: TrialSpec) -> dict[str, bytes]:
     """What each Python process of a run does first. Gives the hashes of the user's files, as they are loaded."""
 
     def note_first_call() -> None:
-        from torchsan.fix.trial.recorder import FirstCall
+        from torchsan.fix.trial.recorder import FirstCallListener
 
-        FirstCall(lambda: _spool_of(job).claim(_CALLED_TORCH)).subscribe()
+        FirstCallListener(lambda: _spool_of(spec).claim(_CALLED_TORCH)).subscribe()
 
-    if job.python_may_write is not None:
-        deny_python_writes(job.python_may_write)
+    if spec.python_may_write is not None:
+        deny_python_writes(spec.python_may_write)
     rename_across_mounts()
     after_torch_import(note_first_call)
     prepare = multiprocessing.spawn.get_preparation_data
     # A spawned process unpickles this data before it imports the script.
-    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | {"torchsan": _WorkerBootstrap(job)}
-    return serve_sources(job)
+    multiprocessing.spawn.get_preparation_data = lambda name: prepare(name) | {"torchsan": _WorkerBootstrap(spec)}
+    return serve_sources(spec)
 
 
 @dataclass(frozen=True)
 class _WorkerBootstrap:
-    """Adapts the process that unpickles it."""
+    """Travels to a spawned worker with its preparation data, and adapts that process when it is unpickled."""
 
-    job: TrialSpec
+    spec: TrialSpec
 
     def __reduce__(self) -> tuple[Callable[[TrialSpec], object], tuple[TrialSpec]]:
-        return _adapt_process, (self.job,)
+        return _adapt_process, (self.spec,)
 
 
 def _seed_python() -> None:
@@ -262,9 +239,3 @@ def _seed_python() -> None:
 
     random.seed(SEED)
     after_torch_import(seed_numpy)
-
-
-if __name__ == "__main__":
-    from torchsan.fix.trial import child  # under its own name, by which workers find what it pickles
-
-    child.carry_out(pickle.loads(Path(sys.argv[1], JOB).read_bytes()))

@@ -1,4 +1,4 @@
-"""What `fix` tells the user."""
+"""The text in which `fix` presents its edits, and the findings that it leaves."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.text import counted, render_text
 from torchsan.fix.draft import Draft, line_at, relocated
-from torchsan.fix.verifier import Left, Mended
+from torchsan.fix.verifier import ProvedEdit, Unfixed
 from torchsan.source.edits import git_patch, unified_diff
 from torchsan.source.lines import remember, remember_cell
 
@@ -22,7 +22,7 @@ def patch(draft: Draft) -> bytes:
 
 
 def diff(before: Draft, after: Draft) -> str:
-    """To be read."""
+    """The diff for people to read. It shows a notebook cell by cell."""
     paths = sorted(before.texts.keys() | after.texts.keys())
     return "".join(unified_diff(before.source(path), after.source(path).text) for path in paths)
 
@@ -36,34 +36,31 @@ def for_terminal(patch: str, color: bool) -> list[str]:
     return [Style.parse(_DIFF_COLORS.get(line[:1], "none")).render(line) for line in lines]
 
 
-def of_edit(edit: Mended) -> Iterator[str]:
-    original, line = Draft(edit.before.originals), line_at(edit.finding.location)
-    line = next(iter(edit.before.lines_in(original, line)[0]), line)
-    yield inert(f"edit[{edit.finding.kind}]: {original.place(line)}: {edit.summary}")
+def describe_edit(edit: ProvedEdit) -> Iterator[str]:
+    place = Draft(edit.before.originals).place(edit.before.original_line(line_at(edit.finding.location)))
+    yield inert(f"edit[{edit.finding.kind}]: {place}: {edit.summary}")
     yield from (inert(f"  checked: {each}") for each in edit.checked)
 
 
-def of_left(left: Left, color: bool) -> Iterator[str]:
-    finding = left.finding
-    for path in left.draft.originals.sources:  # the finding's lines count in the text that ran
-        remember(path, left.draft.source(path).text)
-        if notebook := left.draft.notebook(path):
+def describe_unfixed(unfixed: Unfixed, color: bool) -> Iterator[str]:
+    finding = unfixed.finding
+    for path in unfixed.draft.originals.sources:  # the finding's lines count in the text that ran
+        remember(path, unfixed.draft.source(path).text)
+        if notebook := unfixed.draft.notebook(path):
             finding = relocated(finding, notebook.in_cell)
             for cell in notebook.cells:
                 remember_cell(path, cell.cell or 0, cell.text)
-    for location in (left.finding.location, *(each.location for each in left.finding.related)):
-        if (path := line_at(location).path) in left.draft.originals.sources:
-            remember(location.path, left.draft.source(path).text)
+    for location in (unfixed.finding.location, *(each.location for each in unfixed.finding.related)):
+        if (path := line_at(location).path) in unfixed.draft.originals.sources:
+            remember(location.path, unfixed.draft.source(path).text)
     yield render_text(finding, color)
-    yield from inert_lines(f"not edited: {left.reason}")
-    tried = list(dict.fromkeys(left.tried))
-    yield from (
-        inert(f"  tried to {each}" if not each.startswith("the ") else f"  tried {each}")
-        for each in tried[:_MOST_TRIED]
-    )
+    yield from inert_lines(f"not edited: {unfixed.reason}")
+    tried = list(dict.fromkeys(unfixed.tried))
+    yield from (inert(f"  tried {each}") for each in tried[:_MOST_TRIED])
     if len(tried) > _MOST_TRIED:
         yield f"  and {counted(len(tried) - _MOST_TRIED, 'other edit')}"
-    for number, (summary, draft) in enumerate(left.options):
-        yield inert(f"  {'or' if number else 'either' if len(left.options) > 1 else 'it is to'} {summary}:")
-        changed = re.sub(r"(?m)^(?: |\+\+\+ b/|\\ ).*\n", "", diff(left.draft, draft))
+    opening = "either" if len(unfixed.options) > 1 else "it is to"
+    for number, (summary, draft) in enumerate(unfixed.options):
+        yield inert(f"  {'or' if number else opening} {summary}:")
+        changed = re.sub(r"(?m)^(?: |\+\+\+ b/|\\ ).*\n", "", diff(unfixed.draft, draft))
         yield from (f"    {line}" for line in for_terminal(changed, color))
