@@ -12,7 +12,7 @@ import torch
 from support.stored_layers import layers
 
 from torchsan.findings.formats import FORMATS, render
-from torchsan.findings.formats.json import load_findings, report_from_json
+from torchsan.findings.formats.json import report_from_json
 from torchsan.findings.settings import Settings
 
 V1 = Path(__file__).parent / "data" / "v1"
@@ -61,12 +61,12 @@ def test_a_report_can_be_shown_in_every_format(name, format):
 
 
 def test_findings_come_back_as_objects():
-    sliced, in_module, _ = load_findings((V1 / "run.json").read_text())
+    sliced, in_module, _ = report_from_json(json.loads((V1 / "run.json").read_text())).findings
     assert (sliced.count, sliced.ranks, sliced.location.line, sliced.location.function) == (2, [1], 7, "forward")
     assert (sliced.picture.shape, sliced.picture.rows) == ((4, 6), ("......", "..####", "..####", "......"))
     assert in_module.module == "2: ReLU(inplace=True)"
     assert [other.role for other in in_module.related] == ["saved", "needed", "library"]
-    assert load_findings((V1 / "check.json").read_text())[0].location.cell == 2
+    assert report_from_json(json.loads((V1 / "check.json").read_text())).findings[0].location.cell == 2
     protected = report_from_json(stored("protect.json")).protected
     assert [(location.line, writes, size) for location, writes, size in protected] == [(7, 2, 192), (12, 2, 16)]
 

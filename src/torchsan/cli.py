@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn
 
 from torchsan import __version__
 from torchsan.findings import registry
@@ -20,14 +20,10 @@ from torchsan.findings.settings import Settings, SettingsError
 from torchsan.source.files import is_notebook
 
 if TYPE_CHECKING:
-    from torchsan.run.command import Main
     from torchsan.runner import Target
-
-M = TypeVar("M", bound="Main")
 
 WRONG_CALL = 2
 
-_COMMANDS = ("run", "fix", "check", "explain", "doctor")
 _FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
 _MORE_TO_RUN = "       %(prog)s [FLAGS] NOTEBOOK.ipynb\n       %(prog)s [FLAGS] -- COMMAND [ARGS...]"
@@ -47,25 +43,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         return WRONG_CALL
     if words[0] not in commands:
         if not words[0].startswith("-") or words[0] == "-m":
-            is_program = words[0] == "-m" or words[0].endswith(".py")
-            hint = (
-                f"did you mean `torchsan run {words[0]}`?" if is_program else registry.did_you_mean(words[0], commands)
-            )
-            parser.error(f"unknown command {words[0]!r}; {hint or 'the commands are ' + ', '.join(commands)}")
+            advice = registry.did_you_mean(words[0], commands)
+            if words[0] == "-m" or words[0].endswith(".py"):
+                advice = f"did you mean `torchsan run {words[0]}`?"
+            parser.error(f"unknown command {words[0]!r}; {advice or 'the commands are ' + ', '.join(commands)}")
         parser.parse_args(words[:1])
     name, command = words[0], commands[words[0]]
     flags, program = _split_at_program(words[1:]) if name in ("run", "fix") else (words[1:], [])
     follows_dashes = len(flags) + len(program) < len(words[1:])
     options = command.parse_intermixed_args(flags) if "--" not in flags else command.parse_args(flags)
     try:
-        if name == "run" and follows_dashes and program and _is_command(program[0]):
-            return _run_command(options, program)
-        if name in ("fix", "doctor") and (bootstrap := sys.modules.get("torchsan.run.bootstrap")):
-            bootstrap.leave()  # they do their own watching
-        if name == "fix" and program and _is_surely_a_command(program[0]):
-            return _fail(_FIX_TAKES_NO_COMMAND.format(program[0]))
+        if name in ("fix", "doctor") and (membership := sys.modules.get("torchsan.run.membership")):
+            membership.leave()  # they do their own watching
         if name in ("run", "fix"):
-            return _run_or_fix(name, options, _target(command, program))
+            is_command = name == "run" and follows_dashes and program and _is_command(program[0], if_unsure=True)
+            return _run_or_fix(name, options, program if is_command else _target(command, program))
         if name == "doctor":
             from torchsan.doctor import doctor
 
@@ -78,67 +70,55 @@ def main(argv: Sequence[str] | None = None) -> int:
         raise
 
 
-def _run_or_fix(name: str, options: argparse.Namespace, target: Target) -> int:
+def _run_or_fix(name: str, options: argparse.Namespace, program: Target | list[str]) -> int:
+    """The program is Python's to run, or else the words of a command."""
     from torchsan.runner import TargetError
 
     try:
-        names_notebook = not target.is_module and is_notebook(target.name)
-        if not names_notebook:
-            target.check()
-        settings = _settings(options, [] if target.is_module else [target.name])
-        if name == "fix":
-            from torchsan.fix.command import fix
+        if isinstance(program, list):
+            scripts = [word for word in program if word.endswith((".py", ".sh")) and os.path.isfile(word)]
+            return _run(options, program, _settings(options, scripts[:1]))
+        if name == "fix" and not program.is_module and _is_command(program.name, if_unsure=False):
+            return _fail(_FIX_TAKES_NO_COMMAND.format(program.name))
+        if not is_notebook(program.name):
+            program.check()
+        settings = _settings(options, [] if program.is_module else [program.name])
+        if name == "run":
+            return _run(options, program, settings)
+        from torchsan.fix.command import fix
 
-            return fix(target, write=options.write, steps=options.steps, settings=settings)
-        from torchsan.run.command import Main
-
-        if names_notebook:
-            from torchsan.run.supervisor import Supervisor
-
-            return _main_process(Supervisor, options, settings).run_notebook(target)
-        return _main_process(Main, options, settings).run(target)
+        return fix(program, write=options.write, steps=options.steps, settings=settings)
     except TargetError as error:
         return _fail(error)
 
 
-def _run_command(options: argparse.Namespace, words: list[str]) -> int:
-    from torchsan.run.command import Command
-    from torchsan.run.supervisor import Supervisor
-    from torchsan.runner import TargetError
-
-    scripts = [word for word in words if word.endswith((".py", ".sh")) and os.path.isfile(word)]
-    try:
-        return _main_process(Supervisor, options, _settings(options, scripts[:1])).run_command(Command(tuple(words)))
-    except TargetError as error:
-        return _fail(error)
-
-
-def _main_process(kind: type[M], options: argparse.Namespace, settings: Settings) -> M:
-    from torchsan.run.command import make_plan
+def _run(options: argparse.Namespace, program: Target | list[str], settings: Settings) -> int:
+    from torchsan.run.command import Command, MainWatcher, make_plan
 
     # Standard output is the program's.
     path = "/dev/stderr" if options.output is None and options.format != "text" else options.output
     output = None if path is None else Output.prepare(options.format, path)
     plan, rank = make_plan(settings, protect=options.protect, fail_fast=options.fail_fast, steps=options.steps)
-    return kind(plan, output, rank)
+    if not isinstance(program, list) and (program.is_module or not is_notebook(program.name)):
+        return MainWatcher(plan, output, rank).run(program)
+    from torchsan.run.supervisor import Supervisor
+
+    if isinstance(program, list):
+        return Supervisor(plan, output, rank).run_command(Command(tuple(program)))
+    return Supervisor(plan, output, rank).run_notebook(program)
 
 
-def _is_command(word: str) -> bool:
-    """Whether the first word after `--` names a command, and not something that Python is to run."""
+def _is_command(word: str, *, if_unsure: bool) -> bool:
+    """Whether the word names a command, and not something that Python is to run.
+
+    It may be either if it names an executable file by its path, or nothing at all.
+    """
     import shutil
 
     if word.startswith("-m") or word == "-" or word.lower().endswith(_PYTHON_FILES):
         return False
-    if os.path.isdir(word) and not shutil.which(word):
-        return False
-    return bool(shutil.which(word)) or not os.path.exists(word) or word.endswith(".sh")
-
-
-def _is_surely_a_command(word: str) -> bool:
-    import shutil
-
-    is_found = bool(shutil.which(word)) and not os.path.exists(word)
-    return word.endswith(".sh") or (is_found and word not in ("python", "python3"))
+    is_executable, exists = bool(shutil.which(word)), os.path.exists(word)
+    return word.endswith(".sh") or (if_unsure if is_executable == exists else is_executable)
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -221,11 +201,13 @@ def _target(command: argparse.ArgumentParser, program: list[str]) -> Target:
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that suggests the nearest flag for a mistyped one."""
+
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: -"):
             flag = message.split()[2].partition("=")[0]
-            hint = registry.did_you_mean(flag, self._option_string_actions)
-            message += f"; {hint}" if hint else ""
+            advice = registry.did_you_mean(flag, self._option_string_actions)
+            message += f"; {advice}" if advice else ""
         super().error(inert(message))
 
 
@@ -253,7 +235,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fix = command("fix", "find bugs, edit them away, and prove each edit by running again", f"[FLAGS] {_PROGRAM}")
     check = command("check", "report the bugs that source alone shows", "[FLAGS] [PATH...]")
     explain = command("explain", "show the manual page of a kind of finding", "[KIND]")
-    doctor = command("doctor", "show versions and how writes are traced, and test each device", "")
+    command("doctor", "show versions and how writes are traced, and test each device", "")
 
     run.add_argument("--protect", action="store_true", help="let backward see saved tensors as they were when saved")
     run.add_argument("--fail-fast", action="store_true", help="stop at the first finding")
@@ -268,7 +250,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     for each in (run, fix, check):
         each.add_argument("--select", action="append", type=_some, metavar="KINDS", help="only these, with commas")
         each.add_argument("--ignore", action="append", metavar="KINDS", help="not these")
-    return parser, dict(zip(_COMMANDS, (run, fix, check, explain, doctor), strict=True))
+    return parser, choices.choices
 
 
 def _positive(text: str) -> int:

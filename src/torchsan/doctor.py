@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 _PACKAGES = ("executing", "rich", "pathspec", "numpy", "numba", "triton", "pytest")
 
 
-class _Wrong(Exception):
+class _SelfTestFailed(Exception):
     """A test on a device gave the wrong result."""
 
 
 def doctor() -> int:
-    """Print one fact a line, as each is learnt, since a broken driver may kill the process. Gives the exit status."""
-    is_well = True
-    for topic, fact, is_fine in _facts():
+    """Print one fact a line, unbuffered, since a broken driver may kill the process. Gives the exit status."""
+    all_passed = True
+    for topic, fact, has_passed in _facts():
         print(f"{topic:10}{inert(fact)}", flush=True)
-        is_well &= is_fine
-    return int(not is_well)
+        all_passed &= has_passed
+    return int(not all_passed)
 
 
 def _facts() -> Iterator[tuple[str, str, bool]]:
@@ -72,11 +72,8 @@ def _tracing() -> Iterator[tuple[str, str, bool]]:
     from torchsan.trace.patch_table import patches
 
     chosen = tracer.current()
-    yield (
-        "tracing",
-        f"{chosen.name}, by {chosen.method}" + (f", as {tracer.VARIABLE} asks" if tracer.wanted() else ""),
-        True,
-    )
+    why = f", as {tracer.VARIABLE} asks" if tracer.wanted() else ""
+    yield "tracing", f"{chosen.name}, by {chosen.method}{why}", True
     for reason in tracer.rejected:
         yield "", f"passed over: {reason}", True
     patches.acquire()
@@ -111,7 +108,7 @@ def _attempt(name: str, test: Callable[[torch.device], None], device: torch.devi
     try:
         test(device)
     except Exception as error:
-        return f"{name} FAILED: {error if isinstance(error, _Wrong) else _described(error)}", False
+        return f"{name} FAILED: {error if isinstance(error, _SelfTestFailed) else _described(error)}", False
     return f"{name} works", True
 
 
@@ -147,12 +144,12 @@ def _finds(device: torch.device) -> None:
             session.stop()
         report = session.report
         if report.faults:
-            raise _Wrong(report.faults[0].strip().splitlines()[-1])
+            raise _SelfTestFailed(report.faults[0].strip().splitlines()[-1])
         if error is not None and not report.findings:
             raise error
         found = [(each.kind, each.facts.get("operation") is not None) for each in report.findings]
         if found != [(kind, True)]:
-            raise _Wrong(f"expected {kind} with its write, and got {found or 'no finding'}")
+            raise _SelfTestFailed(f"expected {kind} with its write, and got {found or 'no finding'}")
 
 
 def _protects(device: torch.device) -> None:
@@ -162,4 +159,4 @@ def _protects(device: torch.device) -> None:
         with warnings.catch_warnings(action="ignore"), protect():  # of missing patches, which are listed above
             gradient = _gradient(device, is_silent=is_silent)
         if gradient != [1, 1, 1, 1]:
-            raise _Wrong(f"the gradient is {gradient}, and should be all ones")
+            raise _SelfTestFailed(f"the gradient is {gradient}, and should be all ones")

@@ -59,6 +59,8 @@ class IndexSelect(torch.nn.Module):
 
 
 class _KernelConv(torch.nn.Module):
+    """The parameters and the forward pass that the three kernel convolutions share. A subclass sets `_dims`."""
+
     _dims: ClassVar[int]
 
     def __init__(

@@ -57,8 +57,8 @@ class Target:
         if self.is_module or self.name == "-":
             return
         if not os.path.exists(self.name):
-            hint = "; to run a command, put `--` before it" if shutil.which(self.name) else ""
-            raise TargetError(f"cannot open {self.name!r}: no such file{hint}")
+            advice = "; to run a command, put `--` before it" if shutil.which(self.name) else ""
+            raise TargetError(f"cannot open {self.name!r}: no such file{advice}")
         if not os.access(self.name, os.R_OK):
             raise TargetError(f"cannot open {self.name!r}: permission denied")
 

@@ -139,7 +139,7 @@ def test_a_python_that_does_not_import_torch_loads_next_to_nothing(folder):
     assert ours == {
         "torchsan",
         "torchsan.run",
-        *(f"torchsan.run.{n}" for n in ("bootstrap", "environment", "imports", "registry")),
+        *(f"torchsan.run.{n}" for n in ("bootstrap", "environment", "imports", "membership", "registry")),
     }
     assert added - ours <= {
         "__future__",

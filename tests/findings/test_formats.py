@@ -10,7 +10,7 @@ from rich.text import Text
 
 from torchsan.findings.finding import Finding, Related
 from torchsan.findings.formats import FORMATS, render, render_text
-from torchsan.findings.formats.json import load_findings
+from torchsan.findings.formats.json import report_from_json
 from torchsan.findings.registry import KINDS
 from torchsan.findings.report import Report
 from torchsan.regions.picture import Picture
@@ -180,7 +180,7 @@ def test_json_has_the_stated_fields_and_loads_back(sample):
     assert (document["version"], found["kind"], found["count"], found["help"]) == (1, sample.kind, 1, sample.help)
     place = {"path": "model.py", "line": 24, "column": 1, "end_line": 24, "end_column": 16}
     assert found["related"][1] == {"role": "needed", "message": "needed here", "location": place}
-    assert load_findings(text) == [sample]
+    assert report_from_json(json.loads(text)).findings == [sample]
 
 
 def test_sarif(write):

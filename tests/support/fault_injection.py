@@ -52,9 +52,9 @@ _NOT_BROKEN = {
         contained.<locals>.containing is_the_programs
         raise_if_the_programs caught.__init__ caught.__enter__ caught.__exit__ start_session
         _BackwardPass.__init__ _BackwardPass.__enter__ _BackwardPass.__exit__
-        Session._each Session._contained Session.stop Hooks._contained Hooks._excuse
+        Session._each Session._contained Session.stop Hooks._contained Hooks._on_expected_error
     """,
-    "they tell of a fault": "Report.__init__ Report.clear _say",
+    "they tell of a fault": "Report.__init__ Report.clear _print_error",
 }
 NOT_BROKEN = {name for names in _NOT_BROKEN.values() for name in names.split()}
 

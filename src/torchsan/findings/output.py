@@ -23,6 +23,8 @@ class OutputError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """A file or a stream to which a report is written, and the format in which."""
+
     format: str
     path: str
     """Absolute, or the name of a stream."""

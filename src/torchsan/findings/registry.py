@@ -24,8 +24,8 @@ def lookup(name: str) -> Kind:
     """The kind of this name, or UnknownKind with the nearest right one."""
     if name in KINDS:
         return KINDS[name]
-    hint = did_you_mean(name, KINDS) or "`torchsan explain` lists the kinds"
-    raise UnknownKind(f"unknown kind {name!r}; {hint}")
+    advice = did_you_mean(name, KINDS) or "`torchsan explain` lists the kinds"
+    raise UnknownKind(f"unknown kind {name!r}; {advice}")
 
 
 def severity_of(name: str) -> Severity:

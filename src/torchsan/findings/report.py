@@ -10,7 +10,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from torchsan.findings import ignores
+from torchsan.findings.contents import ReportContents
 from torchsan.findings.finding import Finding
+from torchsan.findings.formats import render
+from torchsan.findings.formats.text import totals
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
 
@@ -30,7 +33,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-class Report:
+class Report(ReportContents):
     """What `watch` found.
 
         with torchsan.watch() as report:
@@ -42,17 +45,9 @@ class Report:
     """
 
     def __init__(self, settings: Settings | None = None, on_finding: Callable[[Finding], object] | None = None) -> None:
+        super().__init__()
         self.settings = settings or Settings()
         self.on_finding = on_finding
-        self.findings: list[Finding] = []
-        self.faults: list[str] = []
-        """Faults in torchsan itself."""
-        self.problems: list[str] = []
-        """One line for each file that could not be checked."""
-        self.uncovered: list[str] = []
-        """One sentence for each thing that was not watched."""
-        self.protected: list[tuple[Location, int, int]] | None = None
-        """After `run --protect`: each line whose writes were journalled, how many writes, and how many bytes."""
         self._seen: dict[tuple[str, Location], Finding | None] = {}
         self._fault_origins: set[tuple[str, int]] = set()
 
@@ -81,6 +76,11 @@ class Report:
             self._fault_origins.update(origins)
             # What it happened during is the program's own error.
             self.faults.append("".join(traceback.format_exception(error, chain=False)))
+
+    def add_uncovered(self, gap: str) -> None:
+        """Record, once, a sentence on something that was not watched."""
+        if gap not in self.uncovered:
+            self.uncovered.append(gap)
 
     def wants(self, kind: str, location: Location) -> bool:
         """Whether the settings and the ignore comments let such a finding through."""
@@ -114,19 +114,13 @@ class Report:
         return whole
 
     def __str__(self) -> str:
-        from torchsan.findings.formats.text import render_report
-
-        return render_report(self)
+        return render(self, "text")
 
     def __repr__(self) -> str:
-        from torchsan.findings.formats.text import tally
-
-        return f"<torchsan report: {tally(self.findings)}>"
+        return f"<torchsan report: {totals(self)}>"
 
     def _repr_html_(self) -> str:
-        from torchsan.findings.formats.html import render_report
-
-        return render_report(self)
+        return render(self, "html")
 
 
 def _one_for_each_origin(faults: list[str]) -> list[str]:

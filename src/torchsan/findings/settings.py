@@ -70,7 +70,8 @@ class Settings:
         place = Path(absolute(path))
         if is_pseudo(path) or not place.is_relative_to(self.root):
             return False
-        return _compiled(patterns).match_file(place.relative_to(self.root).as_posix() + "/" * os.path.isdir(place))
+        slash = "/" if os.path.isdir(place) else ""
+        return _compiled(patterns).match_file(place.relative_to(self.root).as_posix() + slash)
 
     @classmethod
     def _from_table(cls, table: object, root: str) -> Settings:
@@ -78,8 +79,8 @@ class Settings:
             raise SettingsError(f"must be a table, not {table!r}")
         for key in table:
             if key not in _KEYS:
-                hint = did_you_mean(key, _KEYS) or f"the settings are {', '.join(_KEYS)}"
-                raise SettingsError(f"unknown setting {key!r}; {hint}")
+                advice = did_you_mean(key, _KEYS) or f"the settings are {', '.join(_KEYS)}"
+                raise SettingsError(f"unknown setting {key!r}; {advice}")
         per_file = table.get("per-file-ignores", {})
         if not isinstance(per_file, dict):
             raise SettingsError('per-file-ignores must be a table, such as {"tests/" = ["lost-write"]}')

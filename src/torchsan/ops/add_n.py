@@ -106,6 +106,8 @@ def _deliver(
 
 
 class _AddN(torch.autograd.Function):
+    """One autograd node for a whole sum. It saves no tensor, since a gradient needs only the shape of its operand."""
+
     @staticmethod
     def forward(ctx: Any, out: Tensor | None, write: Callable[[Tensor | None], Tensor], *operands: Tensor) -> Tensor:
         ctx.operands = [(operand.shape, operand.is_complex()) for operand in operands]

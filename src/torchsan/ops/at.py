@@ -85,6 +85,8 @@ class Indexed:
 
 
 class _Update(NamedTuple):
+    """One way of updating the indexed elements, such as `add`: without repeated indices, and with them."""
+
     name: str
     combine: Callable[[Tensor, Tensor], Tensor]  # (old, values), where no element is named twice
     scatter: Callable[[Tensor, Tensor, Tensor], Tensor]  # (table, rows, values)

@@ -36,17 +36,19 @@ def probe(x: torch.Tensor) -> Probe:
         raise TypeError("probe cannot lay out a quantized tensor; probe its .int_repr() or .dequantize()")
     region = Region.of(x)
     memory = torch.empty(max(region.span[1], x.untyped_storage().nbytes()) // x.itemsize, dtype=x.dtype, device="meta")
-    twin = memory.as_strided(region.shape, region.strides, region.offset)
-    twin = twin.conj() if x.is_conj() else twin
-    twin = negated(twin) if x.is_neg() else twin
+    meta = memory.as_strided(region.shape, region.strides, region.offset)
+    meta = meta.conj() if x.is_conj() else meta
+    meta = negated(meta) if x.is_neg() else meta
     base = root_of(x)
     origin = _Origin(region, is_leaf=x.is_leaf or (base.is_leaf and base.requires_grad), is_inference=x.is_inference())
-    step = Step("x", twin.detach().requires_grad_(x.requires_grad), "it is the tensor itself")
+    step = Step("x", meta.detach().requires_grad_(x.requires_grad), "it is the tensor itself")
     return Probe(origin, x.device, step, step)
 
 
 @dataclass(frozen=True)
 class _Origin:
+    """What a probe remembers of the tensor that it started from. It keeps no reference to the tensor."""
+
     region: Region
     is_leaf: bool  # or a view of one
     is_inference: bool
@@ -71,7 +73,7 @@ class Probe:
     @property
     def shape(self) -> torch.Size | None:
         """The result's shape, or None where it depends on values that were not read."""
-        return None if self._last.twin is None else self._last.twin.shape
+        return None if self._last.meta is None else self._last.meta.shape
 
     @property
     def reason(self) -> str:
@@ -86,7 +88,7 @@ class Probe:
     @property
     def advice(self) -> str:
         """How to write so that it reaches `x`."""
-        view = self._last_view.twin
+        view = self._last_view.meta
         assert view is not None
         if self._first_copy is not None and self._first_copy.copy is not None:
             advice = f"To change x, {self._first_copy.copy.advice}."
@@ -108,20 +110,20 @@ class Probe:
         return self._captioned_picture()[1]
 
     def __getitem__(self, index: Any) -> Probe:
-        return self._then(index_step(self._twin(), self._last.text, index))
+        return self._then(index_step(self._meta(), self._last.text, index))
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_"):
             raise AttributeError(f"probe never writes; leave off .{name}(...), and read .is_view on what precedes it")
         if name in ATTRIBUTES:
-            return self._then(attribute_step(self._twin(), self._last.text, name))
+            return self._then(attribute_step(self._meta(), self._last.text, name))
         if name.startswith("_") or not callable(getattr(torch.Tensor, name, None)):
             raise AttributeError(
                 f"a probe has is_view, reason, advice, picture, shape and the methods of a tensor, but no {name!r}"
             )
 
         def call(*args: Any, **kwargs: Any) -> Probe | tuple[Probe, ...]:
-            found = call_steps(self._twin(), self._device, self._last.text, name, args, kwargs)
+            found = call_steps(self._meta(), self._device, self._last.text, name, args, kwargs)
             if isinstance(found, list):
                 return tuple(replace(self._then(step), _is_one_of_several=True) for step in found)
             return self._then(found)
@@ -150,10 +152,10 @@ class Probe:
             f"{html.escape(self.reason)}</div><div>{advice}</div>{drawing}</div>"
         )
 
-    def _twin(self) -> torch.Tensor:
-        if self._last.twin is None:
+    def _meta(self) -> torch.Tensor:
+        if self._last.meta is None:
             raise TypeError(f"probe cannot go on, since the shape depends on values it has not read: {self.reason}")
-        return self._last.twin
+        return self._last.meta
 
     def _then(self, step: Step) -> Probe:
         first_copy = self._first_copy or (step if step.copy else None)
@@ -163,12 +165,12 @@ class Probe:
 
     def _captioned_picture(self) -> tuple[str, Picture | None]:
         view, copied = self._last_view, self._first_copy
-        assert view.twin is not None
+        assert view.meta is not None
         if copied is None:
-            return "The elements of x that it covers:", Picture.of_region(Region.of(view.twin), self._origin.region)
+            return "The elements of x that it covers:", Picture.of_region(Region.of(view.meta), self._origin.region)
         assert copied.copy is not None
         if copied.copy.picture is not None:
             return f"The elements of {view.text} that are copied:", copied.copy.picture()
         if not copied.copy.is_whole:
             return "", None
-        return "The elements of x that are copied:", Picture.of_region(Region.of(view.twin), self._origin.region)
+        return "The elements of x that are copied:", Picture.of_region(Region.of(view.meta), self._origin.region)

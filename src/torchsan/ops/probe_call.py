@@ -19,27 +19,27 @@ _SIZED_BY_VALUES = frozenset({"masked_select", "nonzero", "argwhere", "unique", 
 _NEW_TENSOR = "write to {name} itself or to a view of it"
 
 
-def attribute_step(twin: torch.Tensor, name: str, attribute: str) -> Step:
-    return Step(f"{name}.{attribute}", getattr(twin, attribute), f".{attribute} never copies")
+def attribute_step(meta: torch.Tensor, name: str, attribute: str) -> Step:
+    return Step(f"{name}.{attribute}", getattr(meta, attribute), f".{attribute} never copies")
 
 
 def call_steps(
-    twin: torch.Tensor, device: torch.device, name: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    meta: torch.Tensor, device: torch.device, name: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Step | list[Step]:
-    """What `twin.method(...)` does to a tensor on `device`: a list where it returns several tensors."""
+    """What `meta.method(...)` does to a tensor on `device`: a list where it returns several tensors."""
     arguments = [*map(spelled, args), *(f"{key}={spelled(value)}" for key, value in kwargs.items())]
     text = f"{name}.{method}({', '.join(arguments)})"
     if method in _CONVERSIONS:
-        return _conversion(twin, device, name, text, method, args, kwargs)
+        return _conversion(meta, device, name, text, method, args, kwargs)
     if method in _SIZED_BY_VALUES:
         return Step(text, None, f"{method} always makes a new tensor", Copy(_NEW_TENSOR.format(name=name)))
     if method != "tensor_split":  # which reads its cut points
         args, kwargs = tuple(map(_on_meta, args)), {key: _on_meta(value) for key, value in kwargs.items()}
-    result = getattr(twin, method)(*args, **kwargs)
+    result = getattr(meta, method)(*args, **kwargs)
     if isinstance(result, torch.Tensor):
-        return _judged(twin, result, name, text, method)
+        return _judged(meta, result, name, text, method)
     if isinstance(result, tuple) and not isinstance(result, torch.Size):
-        return [_judged(twin, piece, name, f"{text}[{number}]", method) for number, piece in enumerate(result)]
+        return [_judged(meta, piece, name, f"{text}[{number}]", method) for number, piece in enumerate(result)]
     raise TypeError(f"{text} gives {type(result).__name__}, not a tensor, so it is neither a view nor a copy")
 
 
@@ -48,9 +48,9 @@ def _on_meta(value: Any) -> Any:
     return torch.empty_like(value, device="meta") if is_data else value
 
 
-def _judged(twin: torch.Tensor, result: torch.Tensor, name: str, text: str, method: str) -> Step:
-    before, after, strides = list(twin.shape), list(result.shape), twin.stride()
-    if result.untyped_storage() is twin.untyped_storage():
+def _judged(meta: torch.Tensor, result: torch.Tensor, name: str, text: str, method: str) -> Step:
+    before, after, strides = list(meta.shape), list(result.shape), meta.stride()
+    if result.untyped_storage() is meta.untyped_storage():
         if method in _RESHAPES:
             why = f"strides {strides} can step through shape {after} ({method} copies where they cannot)"
         elif method == "contiguous":
@@ -77,7 +77,7 @@ def _judged(twin: torch.Tensor, result: torch.Tensor, name: str, text: str, meth
 
 
 def _conversion(
-    twin: torch.Tensor,
+    meta: torch.Tensor,
     device: torch.device,
     name: str,
     text: str,
@@ -87,17 +87,17 @@ def _conversion(
 ) -> Step:
     """A meta tensor has no device to compare, so an empty tensor on the real one takes the call first."""
     layout = {key: value for key, value in kwargs.items() if key == "memory_format"}
-    empty = torch.empty(0, dtype=twin.dtype, device=device)
+    empty = torch.empty(0, dtype=meta.dtype, device=device)
     if method == "numpy":
-        empty.requires_grad_(twin.requires_grad).numpy(*args, **kwargs)  # raises where the real call would
-        moved, result = empty.cpu(), twin.detach().resolve_conj().resolve_neg()
+        empty.requires_grad_(meta.requires_grad).numpy(*args, **kwargs)  # raises where the real call would
+        moved, result = empty.cpu(), meta.detach().resolve_conj().resolve_neg()
     else:
         moved = getattr(empty, method)(*args, **{key: value for key, value in kwargs.items() if key not in layout})
         if not isinstance(moved, torch.Tensor):
             raise TypeError(f"{text} gives {type(moved).__name__}, not a tensor, so it is neither a view nor a copy")
-        result = twin.to(moved.dtype, **layout)
-    dtype, wanted = (str(tensor.dtype).removeprefix("torch.") for tensor in (twin, moved))
-    if moved is empty and result.untyped_storage() is twin.untyped_storage():
+        result = meta.to(moved.dtype, **layout)
+    dtype, wanted = (str(tensor.dtype).removeprefix("torch.") for tensor in (meta, moved))
+    if moved is empty and result.untyped_storage() is meta.untyped_storage():
         why = f"{name} is {dtype} on {device} already ({method} copies where something has to change)"
         return Step(text, result, "the array wraps the tensor's own memory" if method == "numpy" else why)
     if moved.device != device:

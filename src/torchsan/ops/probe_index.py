@@ -14,23 +14,23 @@ from torchsan.ops.probe_step import Copy, Step, spelled
 from torchsan.regions.picture import Picture
 
 
-def index_step(twin: torch.Tensor, name: str, index: Any) -> Step:
-    """What `twin[index]` does. `name` is how the answer spells `twin`."""
+def index_step(meta: torch.Tensor, name: str, index: Any) -> Step:
+    """What `meta[index]` does. `name` is how the answer spells `meta`."""
     given = _as_tuple(index)
     text = f"{name}[{', '.join(map(spelled, given)) or '()'}]"
     items = tuple(map(_on_cpu, given))
     culprit = next((item for item, plain in zip(given, items, strict=True) if _is_advanced(plain)), None)
     if culprit is None:
-        return Step(text, twin[items], "integers, slices, None and ... only move the offset and change the strides")
+        return Step(text, meta[items], "integers, slices, None and ... only move the offset and change the strides")
 
     advice = f"assign in one step, as `{text} = value` does, or edit `part = {text}` and put it back: `{text} = part`"
     known = not any(isinstance(item, torch.Tensor) and item.is_meta for item in items)
     if not known and any(map(_is_mask, items)):
         return Step(text, None, _why(culprit), Copy(advice))
-    result = twin[items]
+    result = meta[items]
     if not known:
         return Step(text, result, _why(culprit), Copy(advice))
-    picks = _Picks(tuple(twin.shape), items)
+    picks = _Picks(tuple(meta.shape), items)
     if sliced := _as_slices(given):
         advice = f"assign in one step, as `{text} = value` does, or write through the view `{name}[{sliced}]`"
     return Step(text, result, _why(culprit), Copy(advice, picks.picture if result.numel() else None))

@@ -11,14 +11,18 @@ from torchsan.regions.picture import Picture
 
 
 class Copy(NamedTuple):
+    """What a probe says about a step that copies: how to write to the original, and which elements are copied."""
+
     advice: str
     picture: Callable[[], Picture] | None = None  # of the elements copied, where an index picked them
     is_whole: bool = False  # every element is copied
 
 
 class Step(NamedTuple):
+    """The result of one indexing or one method call in a probed expression, and why it is a view or a copy."""
+
     text: str  # the whole expression so far
-    twin: torch.Tensor | None  # a meta tensor laid out as the result is; None if its shape depends on unknown values
+    meta: torch.Tensor | None  # a meta tensor laid out as the result is; None if its shape depends on unknown values
     why: str
     copy: Copy | None = None
     device: torch.device | None = None  # where the result is, if it moved

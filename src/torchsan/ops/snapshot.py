@@ -36,7 +36,7 @@ def deep_copy(obj: T, *, keep_graph: bool, compact: bool) -> T:
     """`snapshot`. Without `compact`, a view keeps its strides, at the price of copying all that it is a view of."""
     memo = _Memo(_tensors_within(obj), keep_graph, compact)
     try:
-        twin = copy.deepcopy(obj, memo)
+        copied = copy.deepcopy(obj, memo)
     except TypeError as error:
         error.add_note(
             f"snapshot: obj, a {type(obj).__name__}, is or holds something that cannot be copied. "
@@ -48,7 +48,7 @@ def deep_copy(obj: T, *, keep_graph: bool, compact: bool) -> T:
             for parameter in module.parameters():
                 if not parameter.is_leaf:
                     parameter.detach_().requires_grad_()
-    return twin
+    return copied
 
 
 class _Memo(dict[Any, Any]):
@@ -74,14 +74,14 @@ class _Memo(dict[Any, Any]):
         tensor = self._tensors[key]
         if self._keep_graph and tensor.requires_grad:
             with torch.inference_mode(False), torch.enable_grad():
-                twin = self[key] = tensor.clone()
+                copied = self[key] = tensor.clone()
         else:
-            twin = self[key] = self._without_graph(tensor)
+            copied = self[key] = self._without_graph(tensor)
             if tensor.is_leaf and tensor.grad is not None:
-                twin.grad = copy.deepcopy(tensor.grad, self)
-        for name in vars(tensor).keys() - vars(twin).keys():  # a subclass has cloned its own
-            vars(twin)[name] = copy.deepcopy(vars(tensor)[name], self)
-        return twin
+                copied.grad = copy.deepcopy(tensor.grad, self)
+        for name in vars(tensor).keys() - vars(copied).keys():  # a subclass has cloned its own
+            vars(copied)[name] = copy.deepcopy(vars(tensor)[name], self)
+        return copied
 
     def _is_ours(self, tensor: Tensor) -> bool:
         """A subclass knows best how to copy itself, unless a graph is involved."""
@@ -92,10 +92,10 @@ class _Memo(dict[Any, Any]):
     def _without_graph(self, tensor: Tensor) -> Tensor:
         values = tensor.detach()
         # deepcopy copies each storage once, however many tensors lie in it.
-        twin = copy.deepcopy(values, self) if is_plain(tensor) and self._needs_storage(tensor) else values.clone()
+        copied = copy.deepcopy(values, self) if is_plain(tensor) and self._needs_storage(tensor) else values.clone()
         if isinstance(tensor, torch.nn.Parameter):
-            return torch.nn.Parameter(twin, tensor.requires_grad)
-        return twin.requires_grad_() if tensor.is_leaf and tensor.requires_grad else twin
+            return torch.nn.Parameter(copied, tensor.requires_grad)
+        return copied.requires_grad_() if tensor.is_leaf and tensor.requires_grad else copied
 
     def _needs_storage(self, tensor: Tensor) -> bool:
         storage = tensor.untyped_storage()

@@ -16,13 +16,13 @@ from IPython.display import display
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.html import render_html
 from torchsan.findings.formats.layout import place, sightings
-from torchsan.findings.formats.text import render_fault, render_text, render_uncovered, wants_color
+from torchsan.findings.formats.text import caveats, render_text, wants_color
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
 from torchsan.plugins.cells import run_body
-from torchsan.plugins.relay import Relay
+from torchsan.plugins.session_host import SessionHost
+from torchsan.run.shell_errors import explaining
 from torchsan.trace import faults
-from torchsan.trace.tracebacks import hide_scaffolding
 
 _loaded: dict[Any, Extension] = {}
 
@@ -42,26 +42,30 @@ def unload(shell: Any) -> None:
 
 
 class Extension:
-    """One session spans all cells, since a save, a write and a backward may each have their own."""
+    """Watches one IPython shell while the extension is loaded, and shows findings under the cell that caused them.
+
+    One session spans all cells, since a save, a write and a backward may each be in a cell of its own.
+    """
 
     def __init__(self, shell: Any, settings: Settings) -> None:
         self._shell, self._pid = shell, os.getpid()
         self._report = Report(settings, self._show)
         self._shown: list[tuple[Finding, Any]] = []  # in this cell, each with the handle of its output
-        self._relay = Relay(on_refusal=_say, on_error=_point_at)
+        self._host = SessionHost(on_refusal=_print_error, on_error=_point_at)
         self._undo = undo = ExitStack()
         for event, callback in (("pre_run_cell", self._before_cell), ("post_run_cell", self._after_cell)):
             shell.events.register(event, callback)
             undo.callback(shell.events.unregister, event, callback)
-        self._replace(vars(shell), "showtraceback", self._explaining(shell.showtraceback))
+        show_traceback = explaining(shell, self._host.explain, self._report.add_fault, hides_exit=False)
+        self._replace(vars(shell), "showtraceback", show_traceback)
         magics = shell.magics_manager.magics["cell"]
         self._replace(magics, "protect", self.protect)
         if timer := shell.find_cell_magic("time"):
             self._replace(magics, "time", self._locating(timer))
-        self._relay.hand_over(self._report)
+        self._host.switch_report(self._report)
 
     def close(self) -> None:
-        self._relay.close()
+        self._host.close()
         self._after_cell()
         self._undo.close()
 
@@ -106,35 +110,18 @@ class Extension:
 
         return time
 
-    def _explaining(self, show_traceback: Callable[..., None]) -> Callable[..., None]:
-        """No event comes between an error and its traceback, and `set_custom_exc` has room for one handler only."""
-
-        @functools.wraps(show_traceback)
-        def show(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
-            error = (exc_tuple or sys.exc_info())[1]
-            if isinstance(error, Exception) and not isinstance(error, SyntaxError):
-                with faults.caught(self._report.add_fault):
-                    self._relay.explain(error)
-                    if exc_tuple is None:
-                        hide_scaffolding(error)
-                        exc_tuple = type(error), error, error.__traceback__
-            show_traceback(exc_tuple, *args, **kwargs)
-
-        return show
-
     def _before_cell(self, info: object = None) -> None:
         with faults.caught(self._report.add_fault):
-            self._relay.resume()
+            self._host.resume()
 
     def _after_cell(self, result: object = None) -> None:
         with faults.caught(self._report.add_fault):
-            self._relay.flush()
+            self._host.flush()
             self._show_counts()
-        for fault in self._report.faults:
-            _say(render_fault(fault))
-        while self._report.uncovered:  # once is enough
-            _say(render_uncovered(self._report.uncovered.pop(0)))
-        self._report.clear()  # so that the next cell, or this one again, is told of what it does itself
+        for message in caveats(self._report):
+            _print_error(message)
+        self._report.uncovered.clear()  # once is enough
+        self._report.clear()  # so that the next cell, or this one again, reports what it does itself
 
     def _show_counts(self) -> None:
         shown, self._shown = self._shown, []
@@ -142,7 +129,7 @@ class Extension:
             if finding.count > 1 and handle:
                 handle.update(_bundle(finding), raw=True)
             elif finding.count > 1:
-                _say(f"torchsan: {finding.kind} at {place(finding.location)} was seen {sightings(finding)}")
+                _print_error(f"torchsan: {finding.kind} at {place(finding.location)} was seen {sightings(finding)}")
 
     def _show(self, finding: Finding) -> None:
         """At once, since a cell may train for hours."""
@@ -151,7 +138,7 @@ class Extension:
         if getattr(self._shell, "kernel", None) is not None and os.getpid() == self._pid:
             handle = display(_bundle(finding), raw=True, display_id=True)  # type: ignore[no-untyped-call]
         else:
-            _say(render_text(finding, wants_color(sys.stderr)))
+            _print_error(render_text(finding, wants_color(sys.stderr)))
         self._shown.append((finding, handle))
 
 
@@ -165,5 +152,5 @@ def _bundle(finding: Finding) -> dict[str, str]:
     return {"text/plain": render_text(finding), "text/html": render_html(finding)}
 
 
-def _say(text: str) -> None:
+def _print_error(text: str) -> None:
     print(text, file=sys.stderr, flush=True)

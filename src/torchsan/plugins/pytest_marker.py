@@ -19,15 +19,17 @@ class MarkerError(ValueError):
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class MarkerOptions:
+    """The arguments of all `torchsan` markers on one test, combined."""
+
     watch: bool = True
     expect: frozenset[str] = frozenset()
     ignore: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, marks: Iterable[pytest.Mark]) -> Wishes:
+    def of(cls, marks: Iterable[pytest.Mark]) -> MarkerOptions:
         """From a test's markers, the closest first. Kinds add up, and the closest `watch` decides."""
-        wishes = cls()
+        options = cls()
         for mark in reversed(list(marks)):
             if mark.args or not mark.kwargs:
                 raise MarkerError(_USAGE)
@@ -35,13 +37,13 @@ class Wishes:
                 if key not in _KEYS:
                     raise MarkerError(f"unknown argument {key!r}; {did_you_mean(key, _KEYS) or _USAGE}")
             expect, ignore = (_kinds(key, mark.kwargs.get(key, ())) for key in ("expect", "ignore"))
-            watch = mark.kwargs.get("watch", wishes.watch or bool(expect))
+            watch = mark.kwargs.get("watch", options.watch or bool(expect))
             if not isinstance(watch, bool):
                 raise MarkerError(f"watch must be True or False, not {watch!r}")
             if expect and not watch:
                 raise MarkerError("a test that is not watched cannot expect a finding")
-            wishes = cls(watch, wishes.expect | expect if watch else frozenset(), wishes.ignore | ignore)
-        return wishes
+            options = cls(watch, options.expect | expect if watch else frozenset(), options.ignore | ignore)
+        return options
 
     def applied_to(self, settings: Settings) -> Settings:
         """An expected kind is looked for even where the project's settings leave it out."""

@@ -1,4 +1,4 @@
-"""Hears of the errors that a test expects: those that `pytest.raises` or `assertRaises` accepts.
+"""Notices the errors that a test expects: those that `pytest.raises` or `assertRaises` accepts.
 
 pytest has no hook for this, and the source cannot tell, since the context is often one of the test's parameters.
 """
@@ -25,10 +25,10 @@ _CONTEXTS = (
 def on_expected_error(callback: Callable[[BaseException], object], patch: pytest.MonkeyPatch) -> None:
     for module, name in _CONTEXTS:
         if context := getattr(module, name, None):
-            patch.setattr(context, "__exit__", _telling(inspect.getattr_static(context, "__exit__"), callback))
+            patch.setattr(context, "__exit__", _reporting(inspect.getattr_static(context, "__exit__"), callback))
 
 
-def _telling(original: Callable[..., bool], callback: Callable[[BaseException], object]) -> Callable[..., bool]:
+def _reporting(original: Callable[..., bool], callback: Callable[[BaseException], object]) -> Callable[..., bool]:
     @functools.wraps(original)
     def leave(self: object, kind: object, error: BaseException | None, traceback: Any) -> bool:
         __tracebackhide__ = True

@@ -16,7 +16,7 @@ WATCHED, UNWATCHED, NO_TORCH = "watched", "unwatched", "no torch"
 
 
 class Summary:
-    """A pytest plugin. `own` holds the faults of the hooks in this process."""
+    """The pytest plugin that adds up the reports of all tests. `own` holds the faults of the hooks in this process."""
 
     def __init__(self, own: Report) -> None:
         self._own = own

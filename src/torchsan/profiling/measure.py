@@ -87,6 +87,8 @@ def _check(candidates: Any, setup: Any, seconds: float, rounds: int | None) -> N
 
 @dataclass
 class _Behaviour:
+    """What one call of a candidate did: its result, its gradients, and the inputs that it changed."""
+
     result: Leaves
     gradients: Leaves | None  # by input; None where no input requires grad
     gradient_error: str | None

@@ -147,11 +147,11 @@ def fresh_inputs(setup: Callable[[], Any] | None) -> Callable[[], tuple[Any, ...
     differentiable = [path for path, value in first.items() if isinstance(value, Tensor) and not value.is_leaf]
 
     def copy() -> tuple[Any, ...]:
-        twin = deep_copy(original, keep_graph=False, compact=False)
-        found = leaves(twin) if differentiable else {}
+        copied = deep_copy(original, keep_graph=False, compact=False)
+        found = leaves(copied) if differentiable else {}
         for path in differentiable:
             found[path].requires_grad_()
-        return twin
+        return copied
 
     return copy
 

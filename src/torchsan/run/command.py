@@ -1,4 +1,4 @@
-"""`torchsan run`: the main process, which has the last word however the program ends."""
+"""`torchsan run`: the main process, which writes the report however the program ends."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from torchsan import runner
-from torchsan.findings.formats.text import tally
+from torchsan.findings.formats.text import totals
 from torchsan.findings.output import Output, OutputError
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.run import environment
 from torchsan.run.ending import exit_now
-from torchsan.run.plan import Handover, Plan
+from torchsan.run.plan import Plan, WorkerSetup
 from torchsan.run.ranks import Rank
 from torchsan.run.spool import Spool
 from torchsan.run.stopper import FAILED_FAST
@@ -40,10 +40,10 @@ class Command:
 
 
 @dataclass(frozen=True, slots=True)
-class Resumption:
+class StateAtExec:
     """What a main process leaves for the one that takes its place when the program calls `exec`."""
 
-    handover: Handover
+    worker_setup: WorkerSetup
     output: Output | None
     rank: Rank | None
     outer_run: str | None
@@ -55,15 +55,18 @@ def make_plan(settings: Settings, *, protect: bool, fail_fast: bool, steps: int 
     return Plan(settings, protect, fail_fast, steps, os.getpid(), workers, (rank and rank.spool) or workers), rank
 
 
-class Main(Watcher):
-    """Writes the report and the summary. `run` runs a Python program in this very process."""
+class MainWatcher(Watcher):
+    """The watcher of the main process, which writes the report and the summary.
+
+    `run` runs a Python program in this very process.
+    """
 
     def __init__(self, plan: Plan, output: Output | None, rank: Rank | None) -> None:
         super().__init__(plan)
         self._rank = rank
         self._output = output
         self._own_output = output.tagged(f"rank{rank.number}") if output and rank else output
-        self._status: int | None = None  # set by the last word
+        self._status: int | None = None  # set by `finish`
         self._closing = threading.RLock()
         self._first_environment, self._first_path = dict(os.environ), list(sys.path)
 
@@ -83,7 +86,7 @@ class Main(Watcher):
             raise
         self.is_running = False
         if isinstance(error, Exception):
-            self.stopper.excuse_error()
+            self.stopper.caused_the_error()
         if self.stopper.stopped:
             return self.wind_down_stopped()
         if error is not None and not isinstance(error, SystemExit):
@@ -98,11 +101,11 @@ class Main(Watcher):
             raise KeyboardInterrupt
         return status
 
-    def found(self) -> None:
+    def after_finding(self) -> None:
         if self.in_main:
             self._checkpoint()
         else:
-            super().found()
+            super().after_finding()
 
     def on_workers_finding(self, text: str) -> None:
         super().on_workers_finding(text)
@@ -112,7 +115,7 @@ class Main(Watcher):
         if not self.in_main:
             super().refuse(reason)
             return
-        self.console.say(f"torchsan: error: {reason}")
+        self.console.write(f"torchsan: error: {reason}")
         self._status = WRONG_CALL
         self.plan.workers.remove()
         exit_now(WRONG_CALL)
@@ -129,7 +132,7 @@ class Main(Watcher):
         """Write the report and the summary, once, and give the exit status."""
         if not self.in_main:
             return super().finish(status, remark, stop_session=stop_session)
-        with self._closing, self.termination.postponed():
+        with self._closing, self.sigterm.postponed():
             if self._status is not None:
                 return self._status
             self._status, self.is_running = status, False
@@ -143,7 +146,7 @@ class Main(Watcher):
             report, self._has_watched = self.gathered(), self.has_watched()
             self._status = status or int(bool(report.findings))
             with self.guarded():
-                self._status = self._last_word(report, status, remark or self._remark(report))
+                self._status = self._write_results(report, status, remark or self._remark(report))
                 return self._status
             self.plan.workers.remove()
             self._summarize(report, remark, None)
@@ -156,12 +159,13 @@ class Main(Watcher):
             return
         self.is_running = False
         self.stop_session()
-        self.job.read_mail()
+        self.job.read_messages()
         self.plan.workers.publish(self._name, Report.merged([self.report, self.job.notes]))
         decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()}
         command = Command(tuple(map(os.fsdecode, arguments)), os.path.abspath(file), decoded)
-        path = self.plan.workers.folder / "resumption.pickle"
-        path.write_bytes(pickle.dumps(Resumption(self.handover(), self._output, self._rank, self.outer_run, command)))
+        path = self.plan.workers.folder / "exec.pickle"
+        state = StateAtExec(self.worker_setup(), self._output, self._rank, self.outer_run, command)
+        path.write_bytes(pickle.dumps(state))
         code = f"import sys; sys.path[:] = {self._first_path!a}; from torchsan.run.supervisor import resume; "
         code += f"sys.exit(resume({str(path)!a}))"
         if sys.platform == "win32":  # where `exec` does not quote
@@ -187,7 +191,7 @@ class Main(Watcher):
             return ""
         return "nothing was watched" if report.uncovered else "the program did not import torch"
 
-    def _last_word(self, report: Report, status: int, remark: str) -> int:
+    def _write_results(self, report: Report, status: int, remark: str) -> int:
         self.job.remove_folder()
         if self.plan.protect and report.protected is None and "torch" not in sys.modules:
             report.protected = []
@@ -200,7 +204,7 @@ class Main(Watcher):
             report, is_last = self._merge_ranks(rank, rank.spool)
             if not is_last:
                 # torchrun kills the other ranks when one fails, perhaps while they save the model.
-                # So the last to finish speaks for all, and carries the status.
+                # So the last to finish reports for all, and carries the status.
                 return status or trouble or int(self.stopper.stopped == FAILED_FAST)
             if not rank.spool.claim("summary"):
                 return status or trouble or int(bool(report.findings))
@@ -213,11 +217,11 @@ class Main(Watcher):
         """With the faults that have come since the report was gathered, and in plain words after one in this."""
         with self.guarded():
             report.faults = Report.merged([report, self.report]).faults
-            self.console.say(("\n" if gap else "") + summarize(report, remark=remark, rank=rank))
+            self.console.write(("\n" if gap else "") + summarize(report, remark=remark, rank=rank))
             return
         faults = dict.fromkeys(report.faults + self.report.faults)
         lines = [f"torchsan: a fault in torchsan itself, not in your program:\n{fault.rstrip()}" for fault in faults]
-        self.console.say("\n".join([*lines, f"torchsan: {tally(report.findings)}"]))
+        self.console.write("\n".join([*lines, f"torchsan: {totals(report)}"]))
 
     def _merge_ranks(self, rank: Rank, spool: Spool) -> tuple[Report, bool]:
         """The findings of the ranks of this machine that have finished, and whether those are all."""
@@ -237,6 +241,6 @@ class Main(Watcher):
                 if output:
                     output.write(report)
             except OutputError as error:
-                self.console.say(f"torchsan: error: {error}")
+                self.console.write(f"torchsan: error: {error}")
                 return WRONG_CALL
         return 0

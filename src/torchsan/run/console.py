@@ -11,17 +11,18 @@ from torchsan.findings.output import unbuffered, write_all
 
 @dataclass(frozen=True, slots=True)
 class Stream:
-    """The main process's standard error, as another process can know it again."""
+    """Identifies the main process's standard error, so that a worker can tell whether its own is the same file."""
 
     identity: tuple[int, int] | None
     color: bool
 
 
 class Console:
-    """Writes past whatever the program makes of `sys.stderr`. Unbuffered, so a signal handler may use it.
+    """Writes to the original standard error, even if the program has replaced `sys.stderr`.
 
-    A worker's console is given the main process's stream as `only_to`. It writes nothing if the worker's standard
-    error leads elsewhere, since its parent may be reading that as data.
+    It is unbuffered, so a signal handler may use it. A worker's console is given the main process's stream as
+    `only_to`. It writes nothing if the worker's standard error leads elsewhere, since its parent may be reading that as
+    data.
     """
 
     def __init__(self, only_to: Stream | None = None) -> None:
@@ -33,7 +34,7 @@ class Console:
             # A copy, since pytest and others point descriptor 2 elsewhere.
             self._file = unbuffered(2 if only_to else os.dup(2)) if sys.__stderr__ else None
 
-    def say(self, text: str, *, insist: bool = False) -> bool:
+    def write(self, text: str, *, insist: bool = False) -> bool:
         """False if the text is for the main process to show. With `insist`, it goes to any standard error."""
         if self._only_to and not insist and (self._only_to.identity is None or self._only_to.identity != _identity()):
             return False

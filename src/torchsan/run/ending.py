@@ -48,17 +48,17 @@ def exit_now(status: int) -> NoReturn:
     _exit(status)
 
 
-class Termination:
-    """Calls `last_words` on SIGTERM, and then dies of it as python does. The program's own handler wins.
+class SigtermHandler:
+    """Calls `before_death` on SIGTERM, and then dies of it as python does. The program's own handler wins.
 
     Python runs handlers only in the main thread, between instructions, so a program that hangs in a collective would
-    outlive the signal; a thread sees to that case. `last_words` is told whether it may call into the session, which it
-    may not from that thread, nor when the signal has cut into the session's own code. A signal that comes while
-    `is_expected` holds is ignored.
+    outlive the signal; a thread covers that case. The argument of `before_death` says whether it may call into the
+    session, which it may not from that thread, nor when the signal has interrupted the session's own code. A signal
+    that comes while `is_expected` holds is ignored.
     """
 
-    def __init__(self, last_words: Callable[[bool], None], is_expected: Callable[[], bool]) -> None:
-        self._last_words, self._is_expected = last_words, is_expected
+    def __init__(self, before_death: Callable[[bool], None], is_expected: Callable[[], bool]) -> None:
+        self._before_death, self._is_expected = before_death, is_expected
         self._handler = self._handle  # one object, to be known again
         self._noticed = 0
         self._postponing = False
@@ -76,12 +76,12 @@ class Termination:
             os.set_blocking(self._writer, False)
             if (theirs := signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)) != -1:
                 signal.set_wakeup_fd(theirs)  # an event loop's
-            os.register_at_fork(after_in_child=self._leave_child_alone)
+            os.register_at_fork(after_in_child=self._uninstall_in_fork)
 
     def start_thread(self) -> None:
         """Not at once, since Python warns of a fork in a process with threads. One that uses torch has them anyway."""
         if self._reader >= 0:
-            _thread.start_new_thread(self._stand_by, ())  # not `threading`, which would list it to the program
+            _thread.start_new_thread(self._handle_if_stuck, ())  # not `threading`, which would list it to the program
 
     def interrupt(self, action: Callable[[], None]) -> None:
         """From another thread, have the main thread call `action`. If it is stuck, call it here; so it may run twice.
@@ -129,12 +129,12 @@ class Termination:
         self._noticed += 1
         if self._postponing and self._noticed == 1:
             return
-        self._last_words(not _is_inside_session(frame))
+        self._before_death(not _is_inside_session(frame))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
         _exit(128 + signal.SIGTERM)  # process 1 of a container is immune to its own signal
 
-    def _stand_by(self) -> None:
+    def _handle_if_stuck(self) -> None:
         with contextlib.suppress(OSError):
             while numbers := os.read(self._reader, 64):
                 received = numbers.count(signal.SIGTERM)
@@ -143,10 +143,10 @@ class Termination:
                 if received and self._is_ours() and not self._is_expected():
                     time.sleep(GRACE_SECONDS)
                     if not self._noticed and self._is_ours():
-                        self._last_words(False)
+                        self._before_death(False)
                         _exit(128 + signal.SIGTERM)
 
-    def _leave_child_alone(self) -> None:
+    def _uninstall_in_fork(self) -> None:
         self._reader = -1
         if self._is_ours():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -39,8 +39,8 @@ site = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 """The folder with sitecustomize.py. Below a run it is the main process's, which may be another installation's."""
 depth = 0
 is_fork = False
-on_launch: Callable[[], object] | None = None
-"""Called before another program is started."""
+on_launch: list[Callable[[str], object]] = []
+"""Each is called before another program is started, with its command line. Outside a run too, after `patch`."""
 on_exec: Callable[[str, Sequence[Any], Mapping[Any, Any]], object] | None = None
 """Called with the file, the arguments and the environment, before another program replaces this one."""
 
@@ -52,9 +52,9 @@ _launching_threads: set[int] = set()
 def join(run: str | None, own_depth: int = 0) -> None:
     """Pass on the variables of the run that has this folder. With None, pass on none."""
     global folder, depth, is_fork, on_launch, on_exec
-    _patch()
+    patch()
     own_path = _without_site(os.environ.get(PATH))
-    folder, depth, is_fork, on_launch, on_exec = run, own_depth, False, None, None
+    folder, depth, is_fork, on_launch, on_exec = run, own_depth, False, [], None
     for name in (RUN, DEPTH):
         os.environ.pop(name, None)
     if own_path is None:
@@ -64,9 +64,9 @@ def join(run: str | None, own_depth: int = 0) -> None:
     _export(own_path)
 
 
-def inherited_depth() -> int:
-    text = os.environ.get(DEPTH, "")
-    return int(text) if text.isdecimal() else 0
+def number_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None
 
 
 def is_about_to_exec() -> bool:
@@ -107,7 +107,8 @@ def _extended(given: Any) -> Any:
     return [os.fsencode(f"{name}={value}") for name, value in variables.items()] if is_list else variables
 
 
-def _patch() -> None:
+def patch() -> None:
+    """Wrap the functions that start programs, once and for good."""
     global _is_patched
     if _is_patched:
         return
@@ -154,6 +155,8 @@ def _launching(original: Callable[..., Any], position: int | None) -> Callable[.
                 args = _prepare(run, original.__name__, args, position)
             except Exception:
                 registry.post_fault(run)
+        if not original.__name__.startswith("exec"):
+            _announce(args)
         _launching_threads.add(_thread.get_ident())
         try:
             return original(*args, **options)
@@ -179,9 +182,18 @@ def _prepare(run: str, name: str, args: tuple[Any, ...], position: int | None) -
         if on_exec:
             on_exec(os.fsdecode(args[0]), args[1], os.environ if given is None else given)
         registry.forget(run, os.getpid())
-    elif on_launch and not name.startswith("exec"):
-        on_launch()
     return args
+
+
+def _announce(args: tuple[Any, ...]) -> None:
+    """Every launcher has the program's file and its words in its first two arguments."""
+    try:
+        parts = [word for each in args[:2] for word in (each if isinstance(each, list | tuple) else [each])]
+        for callback in on_launch:
+            callback(" ".join(os.fsdecode(part) for part in parts if isinstance(part, str | bytes | os.PathLike)))
+    except Exception:
+        if folder:
+            registry.post_fault(folder)
 
 
 def _named_as(wrapper: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    Callback = Callable[[], object]
 
-def after_torch_import(callback: Callable[[], object], before: Callable[[], object] = bool) -> Callable[[], None]:
+
+def after_torch_import(callback: Callback, before: Callback = bool) -> Callable[[], None]:
     """As `after_import`; `before` is called as the import begins.
 
     When one of torchsan's own modules is what imports torch, the callback waits until that is whole too.
@@ -25,18 +27,18 @@ def after_torch_import(callback: Callable[[], object], before: Callable[[], obje
     return _Finder("torch", callback, before, also=("torchsan.",)).install()
 
 
-def after_import(name: str, callback: Callable[[], object]) -> Callable[[], None]:
+def after_import(name: str, callback: Callback) -> Callable[[], None]:
     """Call back once, as soon as the module has been imported: now, if it has been. Its exception ends that import.
 
-    Gives a function that calls the wait off.
+    Gives a function that cancels the wait.
     """
-    return _Finder(name, callback, bool, also=()).install()
+    return _Finder(name, callback).install()
 
 
 class _Finder:
-    def __init__(
-        self, name: str, callback: Callable[[], object], before: Callable[[], object], also: tuple[str, ...]
-    ) -> None:
+    """An import hook that wraps the loader of the awaited module, and of those whose names start with one of `also`."""
+
+    def __init__(self, name: str, callback: Callback, before: Callback = bool, also: tuple[str, ...] = ()) -> None:
         self._name, self._callback, self._before, self._also = name, callback, before, also
         self._thread = _thread._local()
         self._is_loaded = False

@@ -1,4 +1,4 @@
-"""The main process's care for all other processes of a run: it lets them in, hears them, and ends them."""
+"""What the main process does for all other processes of a run."""
 
 from __future__ import annotations
 
@@ -11,23 +11,26 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from torchsan import __version__
-from torchsan.findings.formats.text import counted
+from torchsan.findings.formats.text import counted, shortened
 from torchsan.findings.report import Report
 from torchsan.run import environment, registry, stopping
 from torchsan.run.processes import HAS_PROC, Process, ProcessTree, ancestors, is_alive, without_services
 from torchsan.run.spool import Spool
 from torchsan.run.stopping import StopRequest, others, pause, wait_until
 
-HANDOVER = "handover.pickle"
+WORKER_SETUP = "worker_setup.pickle"
 PATIENCE_SECONDS = 5  # for processes that end at about the same time as the main one
 _SCAN_SECONDS = 0.25  # importing torch takes longer
 _LONGEST_COMMAND = 100
+_KEPT_OUT = "Python's flags or a new environment kept torchsan out"
 _MOST_NAMED = 5  # unwatched commands
 
 
 class Job:
-    """One thread does all this. It starts when the first program is launched, or at once if the job may be stopped.
+    """The other processes of a run, as the main process manages them: it lets them join, reads their messages, notes
+    those that went unwatched, and ends them after a stop.
 
+    One thread does all this. It starts when the first program is launched, or at once if the job may be stopped.
     `on_finding` gets the text of a worker's finding, which is empty if the worker could show it by itself.
     """
 
@@ -50,25 +53,24 @@ class Job:
         self._has_left_some = False
         self._reading = threading.RLock()
 
-    def open(self, handover: bytes, *, can_stop: bool) -> None:
-        """From now on, each Python that starts below this process joins the run, and is given `handover`."""
+    def open(self, worker_setup: bytes, *, can_stop: bool) -> None:
+        """From now on, each Python that starts below this process joins the run, and is given `worker_setup`."""
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=lambda: setattr(self, "_has_forked", True))
         folder = self._spool.folder
         with contextlib.suppress(OSError):  # said at the end, if there were other processes
             folder.mkdir(mode=0o700, exist_ok=True)
-            for part in ("mail", "processes"):
+            for part in ("messages", "processes"):
                 (folder / part).mkdir(exist_ok=True)
-            (folder / HANDOVER).write_bytes(handover)
+            (folder / WORKER_SETUP).write_bytes(worker_setup)
             (folder / "site").write_bytes(os.fsencode(environment.site))
-            (folder / "new").write_text(__version__)
-            (folder / "new").replace(folder / "version")  # last, and whole or not at all
+            registry.write_whole(folder / "version", __version__.encode())  # last: it shows that the folder is ready
         environment.join(self._folder)
-        environment.on_launch = self._on_launch
+        environment.on_launch.append(self._on_launch)
         if can_stop:
             self._start_thread(stopping.POLL_SECONDS)
 
-    def _on_launch(self) -> None:
+    def _on_launch(self, command: str) -> None:
         self._has_launched = True
         if not self._is_serving and os.getpid() == self._pid:
             self._start_thread(_SCAN_SECONDS)
@@ -82,17 +84,16 @@ class Job:
     def _stop(self) -> None:
         """Take the job through the phases of `stopping.py`."""
         with self._guarded():
-            stopping.await_stragglers(self._request, self._main_state)
+            stopping.await_slower_processes(self._request, self._main_state)
         with self._guarded():
             stopping.hold_and_release(self._request, self._members)
         self._is_released.set()
         # Some do not unwind by themselves, and the main process may be waiting for one of those.
-        before = self._remaining()  # not those that the main process starts as it unwinds
+        known = {each.identity for each in self._remaining()}  # not those that the main process starts as it unwinds
         wait_until(lambda: not self._request.is_unwinding(), stopping.UNWIND_SECONDS)
         wait_until(lambda: self._is_closed, stopping.GRACE_SECONDS)
-        known = {(each.pid, each.birth) for each in before}
         if not self._is_closed:
-            stopping.terminate(lambda: [p for p in self._remaining() if (p.pid, p.birth) in known], PATIENCE_SECONDS)
+            stopping.terminate(lambda: [p for p in self._remaining() if p.identity in known], PATIENCE_SECONDS)
 
     def close(self, *, wait: bool) -> None:
         """The main program has ended. Give the other processes a moment, and if the job was stopped, leave none."""
@@ -103,14 +104,14 @@ class Job:
                 wait_until(self._is_released.is_set, stopping.UNWIND_SECONDS)
                 wait_until(lambda: not self._request.is_unwinding(), stopping.UNWIND_SECONDS)
                 # A launcher such as torchrun ends quietly once it has seen its ranks end.
-                wait_until(lambda: not any(map(self._is_watched, self._remaining())), stopping.GRACE_SECONDS)
+                wait_until(lambda: not self._has_watched_members(), stopping.GRACE_SECONDS)
         self._is_closed = True
         if self._request.phase:
             stopping.terminate(self._remaining, PATIENCE_SECONDS)
         elif running := self._running():
             self._has_left_some = True
-            self._note(f"the rest of {counted(len(running), 'Python')} that the program has left running")
-        self.read_mail()
+            self.notes.add_uncovered(f"the rest of {counted(len(running), 'Python')} that the program has left running")
+        self.read_messages()
         if (self._has_launched or self._has_forked) and (trouble := self._spool.trouble()):
             self.notes.faults.append(f"{trouble}, so other processes could not be watched, or could not report")
 
@@ -125,28 +126,24 @@ class Job:
     def has_seen_python(self) -> bool:
         return bool(self._has_pruned or registry.registered(self._folder) or self._unwatched)
 
-    def read_mail(self) -> None:
+    def read_messages(self) -> None:
         with self._reading:
             for kind, text in registry.collect(self._folder):
                 if kind == registry.FINDING:
                     self._on_finding(text)
                 elif kind == registry.GAP:
-                    self._note(text)
+                    self.notes.add_uncovered(text)
                 elif text not in self.notes.faults:
                     self.notes.faults.append(text)
-
-    def _note(self, gap: str) -> None:
-        if gap not in self.notes.uncovered:
-            self.notes.uncovered.append(gap)
 
     def _serve(self, interval: float) -> None:
         next_scan = 0.0
         while not self._is_closed:
             if time.monotonic() >= next_scan:
                 began = time.monotonic()
-                for chore in (self.read_mail, self._look_for_unwatched, self._forget_the_dead):
+                for task in (self.read_messages, self._look_for_unwatched, self._forget_ended):
                     with self._guarded():
-                        chore()
+                        task()
                 # On a machine with very many processes, looking must not take the program's time.
                 next_scan = time.monotonic() + max(_SCAN_SECONDS - interval, 4 * (time.monotonic() - began))
             if self._request.phase:
@@ -156,21 +153,20 @@ class Job:
             pause(interval)
 
     def _look_for_unwatched(self) -> None:
-        """Find the Pythons that have loaded torch without a word to us. Only Linux shows that."""
+        """Find the Pythons that have loaded torch and have not joined the run. Only Linux shows that."""
         members = {each.pid: each for each in self._members()} if HAS_PROC else {}
         for process in members.values():
             if process.is_fork or process.command in self._unwatched or self._state(process):
                 continue
             is_nested = any(self._state(each) == registry.NESTED for each in ancestors(process, members))
-            # The state again, since a Python that has only just started may have said it meanwhile.
+            # The state again, since a Python that has only just started may have set it meanwhile.
             if not is_nested and process.has_loaded_torch() and not self._state(process):
                 self._unwatched.add(process.command)
-                words = " ".join(process.command.split())
-                shown = words if len(words) <= _LONGEST_COMMAND else words[: _LONGEST_COMMAND - 3] + "..."
+                shown = shortened(" ".join(process.command.split()), _LONGEST_COMMAND)
                 who = f"`{shown}`" if len(self._unwatched) <= _MOST_NAMED else "more commands"
-                self._note(f"{who} ran unwatched, since Python's flags or a new environment kept torchsan out")
+                self.notes.add_uncovered(f"{who} ran unwatched, since {_KEPT_OUT}")
 
-    def _forget_the_dead(self) -> None:
+    def _forget_ended(self) -> None:
         """Their numbers will be used again."""
         for pid in registry.registered(self._folder):
             if not is_alive(pid):
@@ -181,8 +177,8 @@ class Job:
         entry = registry.state_of(self._folder, process.pid)
         return entry and entry[0]
 
-    def _is_watched(self, process: Process) -> bool:
-        return self._state(process) not in (None, registry.STARTED, registry.FOREIGN)
+    def _has_watched_members(self) -> bool:
+        return any(registry.is_watched(self._folder, each.pid) for each in self._remaining())
 
     def _remaining(self) -> list[Process]:
         return without_services(self._members())
@@ -192,13 +188,13 @@ class Job:
 
     def _running(self) -> list[str]:
         """The state of each other Python that may yet find something."""
-        return [state for _, state, _, _ in others(self._folder) if state not in (registry.ENDED, registry.FOREIGN)]
+        return [state for _, state, _, _ in others(self._folder) if state not in (registry.ENDED, registry.UNWATCHABLE)]
 
     def _await_others(self) -> None:
         def is_known(process: Process) -> bool:
             return (process.is_fork and self._has_forked) or bool(self._state(process))
 
-        # What `python train.py &` has started may not even have said that it is there.
+        # What `python train.py &` has started may not even have joined the run yet.
         wait_until(lambda: self._request.phase or all(map(is_known, self._remaining() if HAS_PROC else ())), 0.5)
         deadline = time.monotonic() + PATIENCE_SECONDS
         latest = deadline + stopping.UNWIND_SECONDS

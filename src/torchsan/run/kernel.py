@@ -3,7 +3,7 @@
     with Kernel("train.ipynb", env=environment) as kernel:
         outcome = kernel.run(read_cells(Target("train.ipynb")), startup="import mine; mine.start()")
 
-It knows nothing of watching. Code in the kernel hears of a cell's error through `kernel_setup.on_error`.
+It knows nothing of watching. Code in the kernel gets a cell's error through `kernel_setup.on_error`.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from typing import Any, Self, TextIO
 
 from torchsan.findings.formats.text import wants_color
 from torchsan.findings.output import emit
+from torchsan.run.processes import KILL
 from torchsan.runner import INTERRUPTED, Target, TargetError, exit_status
 from torchsan.source.files import Source, SourceError, read_notebook
 
@@ -106,7 +107,7 @@ class Kernel:
             key = os.urandom(16).hex().encode()
             connection, _ = write_connection_file(os.path.join(folder, "kernel.json"), key=key, **address)
             command = [sys.executable, "-m", "ipykernel_launcher", "-f", connection]
-            # Native code writes straight to our streams, so that its last words outlive a crash.
+            # Native code writes straight to our streams, so that what it prints before a crash is not lost.
             command += ["--IPKernelApp.capture_fd_output=False", "--HistoryManager.hist_file=:memory:"]
             self.process = launch_kernel(
                 command, stdout=self._stdout.fileno(), stderr=self._stderr.fileno(), env=self._env, cwd=self._cwd
@@ -156,11 +157,11 @@ class Kernel:
                 self.process.terminate()
 
     def _kill(self) -> None:
-        self.send_signal(getattr(signal, "SIGKILL", signal.SIGTERM))
+        self.send_signal(KILL)
         self.process.wait()
 
     def _await_start(self) -> Outcome | None:
-        """Output is broadcast, and lost until we are subscribed. So ask until an answer is heard on that channel."""
+        """Output is broadcast, and lost until we are subscribed. So ask until an answer arrives on that channel."""
         while self.process.poll() is None:
             request = self._client.kernel_info()
             for _ in range(10):
@@ -186,7 +187,7 @@ class Kernel:
                         is_idle = message["content"]["execution_state"] == "idle"
             except KeyboardInterrupt:
                 self._interrupts += 1
-                if self._interrupts > 1:  # the cell does not listen
+                if self._interrupts > 1:  # the cell ignores it
                     return Outcome(INTERRUPTED, "KeyboardInterrupt")
                 self.send_signal(signal.SIGINT)
         return _outcome_of(reply) or (Outcome(INTERRUPTED, "KeyboardInterrupt") if self._interrupts else None)

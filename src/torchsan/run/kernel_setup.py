@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import _thread
-import functools
 import multiprocessing
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,12 +14,12 @@ from ipykernel.compiler import XCachingCompiler
 from IPython.core.getipython import get_ipython
 
 from torchsan.run import environment, registry
+from torchsan.run.shell_errors import explaining
 from torchsan.source import cells
 from torchsan.source.files import split_lines
 from torchsan.source.lines import remember_cell
 from torchsan.source.paths import shown
 from torchsan.trace import faults
-from torchsan.trace.tracebacks import hide_scaffolding
 
 on_error: list[Callable[[BaseException], object]] = []
 """Each is called with an exception that has ended a cell, before its traceback is shown."""
@@ -51,24 +49,12 @@ def _install(notebook: str) -> None:
     vars(compiler).update(vars(shell.compile))
     shell.compile = compiler
     shell.events.register("pre_run_cell", compiler.begin_cell)
-    show_traceback = shell.showtraceback
+    shell.showtraceback = explaining(shell, _explain, _on_fault, hides_exit=True)
 
-    @functools.wraps(show_traceback)
-    def show(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
-        error = (exc_tuple or sys.exc_info())[1]
-        if isinstance(error, SystemExit):  # it ends the notebook as it would a script, without a word
-            warnings.filterwarnings("ignore", "To exit: use")
-            return
-        if error is not None and not isinstance(error, SyntaxError):
-            with faults.caught(_on_fault):
-                for callback in on_error:
-                    callback(error)
-                if exc_tuple is None:
-                    hide_scaffolding(error)
-                    exc_tuple = type(error), error, error.__traceback__
-        show_traceback(exc_tuple, *args, **kwargs)
 
-    shell.showtraceback = show
+def _explain(error: BaseException) -> None:
+    for callback in on_error:
+        callback(error)
 
 
 def leave() -> None:
@@ -131,6 +117,6 @@ class _CellCompiler(XCachingCompiler):
         moved = None
         with faults.caught(_on_fault):
             moved = cells.aligned(code, self._cells.get(cell, ()), first_line)
-        if cell and (moved is not None or caller is None):  # the cell itself may have been transformed past knowing
+        if cell and (moved is not None or caller is None):  # the cell itself may have been rewritten completely
             return cell, code if moved is None else moved
         return None, code

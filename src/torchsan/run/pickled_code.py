@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from torchsan.run import environment
+from torchsan.run import environment, registry
 
 _NAMELESS = "<dynamic-code>"
 
@@ -50,9 +50,7 @@ def _name_file(folder: str, code: CodeType) -> Path:
 @functools.lru_cache(maxsize=4096)
 def _leave_name(path: Path, filename: str) -> None:
     with contextlib.suppress(OSError, ValueError):
-        partial = path.with_suffix(f".{os.urandom(6).hex()}")
-        partial.write_bytes(os.fsencode(filename))
-        partial.replace(path)
+        registry.write_whole(path, os.fsencode(filename))
 
 
 def _renamed(code: CodeType, filename: str) -> CodeType:

@@ -1,4 +1,4 @@
-"""What the main process of a run decides, and tells the others."""
+"""What the main process of a run decides, and passes to the others."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Handover:
+class WorkerSetup:
     """What the main process leaves in the run's folder for each new Python."""
 
     plan: Plan
@@ -42,7 +42,7 @@ class Handover:
     notebook: str | None
 
     def apply(self) -> None:
-        """Name files and tell the user's code as the main process does."""
+        """Name files, and decide which code is the user's, as the main process does."""
         paths.START, cells.notebook = self.start, cells.notebook or self.notebook
         for path in self.claimed:
             ownership.claim(path)

@@ -28,12 +28,18 @@ _WINDOWS_PS += "$_.ProcessId, $_.ParentProcessId, $_.CreationDate, $_.CommandLin
 
 @dataclass(frozen=True, slots=True)
 class Process:
+    """One process, as the operating system lists it."""
+
     pid: int
     parent: int
-    birth: str
+    start_time: str
     """When it started, which tells it from a later process with the same number."""
     command: str
     is_fork: bool = False
+
+    @property
+    def identity(self) -> tuple[int, str]:
+        return self.pid, self.start_time
 
     def has_loaded_torch(self) -> bool:
         return b"/libtorch_python." in _read(self.pid, "maps")
@@ -59,11 +65,11 @@ class ProcessTree:
             pids = set(_pids() if HAS_PROC else listed)
             self._outsiders &= pids
             others = [found for pid in pids - self._outsiders if (found := listed.get(pid) or _described(pid))]
-            members = {each.pid: each for each in others if self._members.get(each.pid) == each.birth}
+            members = {each.pid: each for each in others if self._members.get(each.pid) == each.start_time}
             members |= {each.pid: each for each in others if self._variable in _read(each.pid, "environ").split(b"\0")}
             while new := [each for each in others if each.pid not in members and _is_child(each, members)]:
                 members |= {each.pid: each for each in new}
-            self._members = {pid: each.birth for pid, each in members.items()}
+            self._members = {pid: each.start_time for pid, each in members.items()}
             self._outsiders |= {each.pid for each in others} - set(members)
         return sorted(members.values(), key=lambda each: len(ancestors(each, members)))
 
@@ -131,7 +137,8 @@ def die_of(number: int) -> None:
 
 def _is_child(process: Process, members: dict[int, Process]) -> bool:
     if parent := members.get(process.parent):
-        return sys.platform != "win32" or parent.birth <= process.birth  # Windows keeps the number of a dead parent
+        # Windows keeps the number of a dead parent.
+        return sys.platform != "win32" or parent.start_time <= process.start_time
     return process.parent == os.getpid()
 
 
@@ -159,7 +166,7 @@ def _described(pid: int) -> Process | None:
 
 
 def _listed() -> dict[int, Process]:
-    """All processes, where there is no /proc. Either command gives the time of birth in five words."""
+    """All processes, where there is no /proc. Either command gives the start time in five words."""
     command = ["powershell", "-NoProfile", "-Command", _WINDOWS_PS] if sys.platform == "win32" else _PS
     try:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}

@@ -8,11 +8,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchsan.run.environment import number_in
 from torchsan.run.spool import Spool
 
 
 @dataclass(frozen=True, slots=True)
 class Rank:
+    """This process as one of the several that a launcher such as torchrun has started, each under `torchsan run`."""
+
     number: int
     on_machine: int
     """How many ranks share `spool`."""
@@ -24,10 +27,10 @@ class Rank:
     @classmethod
     def from_environment(cls) -> Rank | None:
         """None unless a launcher started this process as one of several."""
-        number, world = _number("RANK"), _number("WORLD_SIZE") or 1
+        number, world = number_in("RANK"), number_in("WORLD_SIZE") or 1
         if number is None or world < 2:
             return None
-        on_machine = _number("LOCAL_WORLD_SIZE")
+        on_machine = number_in("LOCAL_WORLD_SIZE")
         # torchrun names ATTEMPT/LOCAL_RANK/error.json, in a folder that is new for each launch and each restart.
         error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
         if on_machine and error_file.is_absolute() and error_file.parent.name == os.environ.get("LOCAL_RANK"):
@@ -36,7 +39,7 @@ class Rank:
                 spool.folder.mkdir(mode=0o700, exist_ok=True)
             # A second run inside one rank, as a shell script may start, would read the first one's files.
             if spool.claim(("rank", number)) and spool.folder.is_dir():
-                return cls(number, on_machine, None if on_machine == world else _number("GROUP_RANK") or 0, spool)
+                return cls(number, on_machine, None if on_machine == world else number_in("GROUP_RANK") or 0, spool)
         return cls(number, 1, None, None)
 
 
@@ -45,9 +48,4 @@ def current_rank() -> int | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank() if distributed.get_world_size() > 1 else None
-    return _number("RANK") if (_number("WORLD_SIZE") or 1) > 1 else None
-
-
-def _number(variable: str) -> int | None:
-    text = os.environ.get(variable, "")
-    return int(text) if text.isdecimal() else None
+    return number_in("RANK") if (number_in("WORLD_SIZE") or 1) > 1 else None

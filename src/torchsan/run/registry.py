@@ -1,4 +1,4 @@
-"""What each Python of a run says about itself, in files of the run's folder: its state, and mail for the main process.
+"""Files in the run's folder that hold the state of each Python, and its messages for the main process.
 
 Every Python below a run imports this as it starts, so it imports nothing that Python has not loaded by then.
 """
@@ -10,14 +10,14 @@ import sys
 STARTED = "started"  # it has not imported torch
 IMPORTING = "importing"
 WATCHED = "watched"
-TRAINING = "training"  # it is a rank, or has called backward; said only under --steps and --fail-fast
-WAITING = "waiting"  # it has asked for the job to stop, or heard that it will
+TRAINING = "training"  # it is a rank, or has called backward; set only under --steps and --fail-fast
+WAITING = "waiting"  # it has asked for the job to stop, or learnt that it will
 UNWINDING = "unwinding"
 ENDED = "ended"
-FOREIGN = "foreign"  # it lacks torchsan
-NESTED = "nested"  # it is torchsan itself, which answers for what lies below it
+UNWATCHABLE = "unwatchable"  # it cannot be watched, as when it lacks torchsan
+NESTED = "nested"  # it is torchsan itself, which reports on the processes below it
 
-# The kinds of mail.
+# The kinds of message.
 FINDING, GAP, FAULT = "finding", "gap", "fault"
 
 _SERVICES = ("resource_tracker import main", "multiprocessing.forkserver import main", "torch_shm_manager")
@@ -42,13 +42,18 @@ def set_state(folder: str, state: str, depth: int) -> None:
 
 
 def state_of(folder: str, pid: int) -> tuple[str, int, float] | None:
-    """The state of a process, its depth, and when it last said so."""
+    """The state of a process, its depth, and when it last set them."""
     try:
         with open(_state_file(folder, pid), encoding="ascii") as file:
             state, depth = file.read().split()
             return state, int(depth), os.fstat(file.fileno()).st_mtime
     except (OSError, ValueError):
         return None
+
+
+def is_watched(folder: str, pid: int) -> bool:
+    entry = state_of(folder, pid)
+    return entry is not None and entry[0] not in (STARTED, UNWATCHABLE)
 
 
 def forget(folder: str, pid: int) -> None:
@@ -59,38 +64,44 @@ def registered(folder: str) -> list[int]:
     return [int(name) for name in _names(folder, "processes") if name.isdecimal()]
 
 
+def write_whole(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a file of the run's folder, so that a reader finds all of it or none. Raises OSError."""
+    partial = os.path.join(os.path.dirname(path), os.urandom(8).hex())
+    with open(partial, "wb") as file:
+        file.write(data)
+    os.replace(partial, path)
+
+
 def post(folder: str, kind: str, text: str) -> bool:
-    """Leave text for the main process, and say whether that worked."""
-    path = os.path.join(folder, "mail", os.urandom(8).hex())
+    """Leave a message for the main process, and say whether that worked."""
+    path = os.path.join(folder, "messages", f"{os.urandom(8).hex()}.{kind}")
     try:
-        with open(path, "wb") as file:
-            file.write(text.encode(errors="backslashreplace"))
-        os.rename(path, f"{path}.{kind}")
+        write_whole(path, text.encode(errors="backslashreplace"))
     except OSError:
         return False
     return True
 
 
 def post_fault(folder: str) -> None:
-    """Tell the main process of the exception that is being handled."""
+    """Send the main process the exception that is being handled."""
     import traceback
 
     post(folder, FAULT, "".join(traceback.format_exception(sys.exception(), chain=False)))
 
 
 def collect(folder: str) -> list[tuple[str, str]]:
-    """Take the mail, oldest first: each kind and text."""
-    mail = []
-    for name in _names(folder, "mail"):
-        path, kind = os.path.join(folder, "mail", name), name.partition(".")[2]
+    """Take the messages, oldest first: each kind and text."""
+    messages = []
+    for name in _names(folder, "messages"):
+        path, kind = os.path.join(folder, "messages", name), name.partition(".")[2]
         if kind:
             try:
                 with open(path, "rb") as file:
-                    mail.append((os.fstat(file.fileno()).st_mtime, kind, file.read().decode(errors="replace")))
+                    messages.append((os.fstat(file.fileno()).st_mtime, kind, file.read().decode(errors="replace")))
             except OSError:
                 continue
             _remove(path)
-    return [(kind, text) for _, kind, text in sorted(mail)]
+    return [(kind, text) for _, kind, text in sorted(messages)]
 
 
 def _state_file(folder: str, pid: int) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from torchsan.findings.formats.json import report_from_json, report_to_json
 from torchsan.findings.report import Report
+from torchsan.run.registry import write_whole
 from torchsan.source.edits import retry_if_in_use
 
 _WRITE_FAILED = "a report could not be written"
@@ -20,7 +21,10 @@ _WRITE_FAILED = "a report could not be written"
 
 @dataclass(frozen=True, slots=True)
 class Spool:
-    """If the folder is missing, each process is on its own, and shows all that it finds."""
+    """A folder in which processes publish their reports, and claim jobs that only one of them is to do.
+
+    If the folder is missing, every claim succeeds, so each process shows all that it finds.
+    """
 
     folder: Path
 
@@ -52,10 +56,9 @@ class Spool:
 
     def publish(self, name: str, report: Report) -> bool:
         """Put this report in place of the last one of that name, and say whether that worked."""
-        scratch = self.folder / f"{os.urandom(6).hex()}.tmp"
+        data = json.dumps(report_to_json(report, show=str)).encode()
         try:
-            scratch.write_text(json.dumps(report_to_json(report, show=str)), encoding="ascii")
-            retry_if_in_use(lambda: scratch.replace(self.folder / f"{name}.json"))
+            retry_if_in_use(lambda: write_whole(self.folder / f"{name}.json", data))
         except OSError:
             self.claim(_WRITE_FAILED)  # an empty file may still fit on a full disk
             return False

@@ -12,25 +12,47 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NoReturn
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NoReturn, Protocol
 
 from torchsan.findings.formats.text import counted
-from torchsan.run import bootstrap, environment, registry
-from torchsan.run.ending import Stop, exit_now
+from torchsan.findings.report import Report
+from torchsan.run import environment, membership, registry
+from torchsan.run.ending import SigtermHandler, Stop, exit_now
+from torchsan.run.plan import Plan
 from torchsan.run.ranks import current_rank
 from torchsan.run.stopping import GRACE_SECONDS, REQUESTED, UNWIND_SECONDS, MainState, StopRequest, pause, wait_until
 from torchsan.trace.locking import lock
-
-if TYPE_CHECKING:
-    from torchsan.run.watcher import Watcher
 
 FAILED_FAST = "stopped at the first, by --fail-fast"
 _HAS_FOUND = "some process has a finding"  # a claim in the run's folder
 
 
+class Stoppable(Protocol):
+    """What a `Stopper` needs of the `Watcher` that owns it."""
+
+    plan: Plan
+    report: Report
+    sigterm: SigtermHandler
+    is_running: bool
+
+    @property
+    def in_main(self) -> bool: ...
+    def guarded(self) -> AbstractContextManager[None]: ...
+    def publish(self) -> None: ...
+    def stop_program(self) -> None: ...
+    def finish(self, status: int) -> int: ...
+    def wind_down_stopped(self) -> int: ...
+
+
 class Stopper:
-    def __init__(self, watcher: Watcher) -> None:
+    """Ends this process's program when `--steps` or `--fail-fast` ends the job.
+
+    The program's threads call `on_backward` and `on_finding`, which may ask for the stop. A thread of its own waits for
+    a stop that another process has asked for. Either way the program is unwound by a `Stop` exception if it can be.
+    """
+
+    def __init__(self, watcher: Stoppable) -> None:
         self._watcher, self._plan = watcher, watcher.plan
         self.request = StopRequest(str(self._plan.workers.folder))
         self.stopped = ""
@@ -45,15 +67,15 @@ class Stopper:
         """In a fork, which counts for itself."""
         self._steps, self.stopped, self._deadline = 0, "", 0.0
 
-    def listen(self) -> None:
-        """Follow when another process ends the job."""
+    def start_thread(self) -> None:
+        """Start the thread that stops this process when another one ends the job."""
         if self._plan.can_stop:
             _thread.start_new_thread(self._await_job_end, ())  # `threading` would list it to the program
 
     def set_state(self, state: str) -> None:
         self._state = state, time.time()
         if not self._watcher.in_main:
-            bootstrap.set_state(state)
+            membership.set_state(state)
 
     def reason(self) -> str:
         """Why the job ends, if it does."""
@@ -62,8 +84,8 @@ class Stopper:
             return FAILED_FAST
         return f"stopped after {counted(self._plan.steps, 'step')}"
 
-    def excuse_error(self) -> bool:
-        """Whether the error that ends the program is of our making, as when a stopped rank has left a collective."""
+    def caused_the_error(self) -> bool:
+        """Whether the error that ends the program comes from our stop, as when a stopped rank has left a collective."""
         with self._watcher.guarded():
             if self._plan.can_stop and self.request.is_granted:
                 self.stopped = self.stopped or self.reason()
@@ -90,13 +112,13 @@ class Stopper:
             self._ask_to_stop()
         elif self._plan.steps or self._steps == 1:
             self.set_state(registry.TRAINING)
-            if self._plan.steps and environment.is_fork:  # a fork may be terminated without a last word
+            if self._plan.steps and environment.is_fork:  # a fork may be terminated before it can publish
                 self._watcher.publish()
 
     def main_state(self) -> MainState:
-        state, said = self._state if self._watcher.is_running else (registry.ENDED, 0.0)
+        state, since = self._state if self._watcher.is_running else (registry.ENDED, 0.0)
         is_alone = state == registry.WAITING and current_rank() is None
-        return MainState(state, said, expects_peers=not is_alone, is_urgent=self.reason() == FAILED_FAST)
+        return MainState(state, since, expects_peers=not is_alone, is_urgent=self.reason() == FAILED_FAST)
 
     def _ask_to_stop(self) -> None:
         is_ending = not self._watcher.is_running and _reaches_main_thread()
@@ -110,7 +132,7 @@ class Stopper:
                 self.request.make()
                 self._await_turn()
         if not is_ending:
-            self._watcher.enough()
+            self._watcher.stop_program()
 
     def _await_turn(self) -> None:
         if _reaches_main_thread():
@@ -140,7 +162,7 @@ class Stopper:
         """From a thread of ours: the job ends, so have the main thread take its turn."""
         if self._state[0] in (registry.WAITING, registry.UNWINDING) or not self._watcher.is_running:
             return
-        has_handler = self._watcher.termination.has_other_handler()
+        has_handler = self._watcher.sigterm.has_other_handler()
         if not self._watcher.in_main and (has_handler or multiprocessing.current_process().daemon):
             return  # it may be a launcher, which ends quietly once its workers have; or it is its parent's to end
         if has_handler:
@@ -150,7 +172,7 @@ class Stopper:
         else:
             self.set_state(registry.WAITING)
         if self._watcher.is_running:
-            self._watcher.termination.interrupt(self._on_interrupt)
+            self._watcher.sigterm.interrupt(self._on_interrupt)
 
     def _on_interrupt(self) -> None:
         """It may be called twice: on the main thread, and on ours if the main thread was stuck."""
@@ -159,10 +181,10 @@ class Stopper:
                 rank = current_rank()
                 who = "a process" if rank is None else f"rank {rank}"
                 gap = f"the last steps of {who}, which had made {self._steps} when the job ended"
-                self._watcher.report.uncovered += [] if gap in self._watcher.report.uncovered else [gap]
+                self._watcher.report.add_uncovered(gap)
             self._await_turn()
         if not self.stopped and self._watcher.is_running:
-            self._watcher.enough()
+            self._watcher.stop_program()
 
     def stop(self, why: str) -> None:
         """End the program: by unwinding it if it lets us, and else on the spot."""
@@ -206,7 +228,7 @@ class Stopper:
 
 @contextmanager
 def _unlocked() -> Iterator[None]:
-    """Steps and findings are told under the checks' lock, which a thread that we wait for may need."""
+    """Steps and findings are reported under the checks' lock, which a thread that we wait for may need."""
     held = 0
     with suppress(RuntimeError):  # this thread holds it no more
         while True:

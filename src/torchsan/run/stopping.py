@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from torchsan.run import environment, registry
-from torchsan.run.processes import Process, is_alive, without_services
+from torchsan.run.processes import KILL, Process, is_alive, without_services
 from torchsan.source.edits import retry_if_in_use
 
 REQUESTED, HOLDING, RELEASED = "requested", "holding", "released"
@@ -46,13 +46,15 @@ def wait_until(is_done: Callable[[], object], seconds: float) -> None:
 
 
 def others(folder: str) -> Iterator[tuple[int, str, int, float]]:
-    """Each other Python of the run that is alive: its number, state and depth, and when it last said so."""
+    """Each other Python of the run that is alive: its number, state and depth, and when it last set them."""
     for pid in registry.registered(folder):
         if pid != os.getpid() and (entry := registry.state_of(folder, pid)) and is_alive(pid):
             yield pid, *entry
 
 
 class StopRequest:
+    """The request to stop the job, and its phase. All processes see it, since it is a file in the run's folder."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
@@ -108,16 +110,16 @@ class StopRequest:
 
 
 class MainState(NamedTuple):
-    """The main process's state and when that was set, as others say it in the registry, and what it knows."""
+    """The main process's state and when it was set, which other processes have in the registry, and how to wait."""
 
     state: str
-    said: float
+    since: float
     expects_peers: bool
     """Whether a rank or a worker has asked, so that others may run the same code a little later."""
     is_urgent: bool
 
 
-def await_stragglers(request: StopRequest, main_state: Callable[[], MainState]) -> None:
+def await_slower_processes(request: StopRequest, main_state: Callable[[], MainState]) -> None:
     """Wait for the processes that may yet make their steps. An evaluator, or a rank in a collective, never will."""
     began = time.time()
     while True:
@@ -126,8 +128,8 @@ def await_stragglers(request: StopRequest, main_state: Callable[[], MainState]) 
         if main.expects_peers:
             patience |= {registry.IMPORTING: UNWIND_SECONDS, registry.WATCHED: GRACE_SECONDS}
             patience |= {registry.STARTED: GRACE_SECONDS}
-        states = [(main.state, main.said), *((state, said) for _, state, _, said in others(request.folder))]
-        awaited = {state for state, said in states if time.time() < max(began, said) + patience.get(state, 0)}
+        states = [(main.state, main.since), *((state, since) for _, state, _, since in others(request.folder))]
+        awaited = {state for state, since in states if time.time() < max(began, since) + patience.get(state, 0)}
         waited = time.time() - began
         if main.is_urgent and (waited > GRACE_SECONDS or registry.TRAINING not in awaited):
             return
@@ -145,10 +147,8 @@ def hold_and_release(request: StopRequest, list_members: Callable[[], list[Proce
         members = list_members()
         parents = {process.parent for process in members}
         for process in without_services(members):
-            entry = registry.state_of(request.folder, process.pid)
-            is_watched = entry and entry[0] not in (registry.STARTED, registry.FOREIGN)
             # One without children is left for now: it may be the `tee` to which a rank writes its last lines.
-            if process.pid in parents and not is_watched:
+            if process.pid in parents and not registry.is_watched(request.folder, process.pid):
                 process.send_signal(signal.SIGTERM)
     finally:
         request.advance(RELEASED)
@@ -156,7 +156,7 @@ def hold_and_release(request: StopRequest, list_members: Callable[[], list[Proce
 
 def terminate(remaining: Callable[[], list[Process]], patience: float) -> None:
     """End the processes that have not ended by themselves."""
-    for number, seconds in ((signal.SIGTERM, patience), (getattr(signal, "SIGKILL", signal.SIGTERM), GRACE_SECONDS)):
+    for number, seconds in ((signal.SIGTERM, patience), (KILL, GRACE_SECONDS)):
         for process in remaining():
             process.send_signal(number)
         wait_until(lambda: not remaining(), seconds)

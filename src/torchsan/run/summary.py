@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.layout import place, sightings
-from torchsan.findings.formats.text import counted, render_fault, render_uncovered, tally
+from torchsan.findings.formats.text import caveats, counted, shortened, totals
 from torchsan.findings.report import Report
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
@@ -15,11 +15,10 @@ MAX_QUOTE = 60
 
 def summarize(report: Report, *, remark: str = "", rank: int | None = None) -> str:
     who = "torchsan:" if rank is None else f"torchsan: rank {rank}:"
-    lines = [render_fault(fault) for fault in report.faults]
-    lines += map(render_uncovered, report.uncovered)
+    lines = caveats(report)
     if report.protected is not None:
         lines += _protected(who, report.protected)
-    lines.append(f"{who} {tally(report.findings)}" + (f" ({remark})" if remark else ""))
+    lines.append(f"{who} {totals(report)}" + (f" ({remark})" if remark else ""))
     lines += _table([(place(found.location), inert(found.kind), sightings(found)) for found in report.findings])
     if report.findings:
         lines.append(f"`torchsan explain {inert(report.findings[0].kind)}` gives the cause and the cures")
@@ -44,8 +43,7 @@ def _table(rows: list[tuple[str, ...]]) -> Iterator[str]:
 
 
 def _quote(location: Location) -> str:
-    text = inert("".join(lines_at(location)[location.line - 1 : location.line]).strip())
-    return text if len(text) <= MAX_QUOTE else text[: MAX_QUOTE - 3] + "..."
+    return shortened(inert("".join(lines_at(location)[location.line - 1 : location.line]).strip()), MAX_QUOTE)
 
 
 def _size(size: float) -> str:

@@ -10,26 +10,29 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torchsan import runner
 from torchsan.findings.report import Report
-from torchsan.run.command import WRONG_CALL, Command, Main, Resumption
+from torchsan.run.command import WRONG_CALL, Command, MainWatcher, StateAtExec
 from torchsan.run.kernel import Kernel, Outcome, read_cells
 from torchsan.run.processes import KILL, die_of, parent_death_signal
 from torchsan.source import cells
+from torchsan.source.edits import handling_signals
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_WITNESS_SECONDS = 0.2
+_DETECTOR_SECONDS = 0.2
 _NO_PYTHON = "the command started no Python that torchsan could reach"
 _KERNEL_STARTUP = "from torchsan.run import kernel_setup, worker; kernel_setup.on_error.append(worker.explain)"
 
 
-class Supervisor(Main):
-    """Each `run_` method gives the exit status, or dies of the signal that the program has died of."""
+class Supervisor(MainWatcher):
+    """The watcher of a main process that runs no program itself, but starts a command or a kernel and waits for it.
+
+    Each `run_` method gives the exit status, or dies of the signal that the program has died of.
+    """
 
     _expects_python = False
 
@@ -50,8 +53,8 @@ class Supervisor(Main):
         self.start()
         outcome = Outcome(WRONG_CALL, "torchsan could not run it")
         try:
-            # It has a session of its own, which no signal for our group reaches. It sees to Ctrl-C by itself.
-            with self.guarded(), Kernel(target.name) as kernel, _handling(_PASSED_ON[1:], kernel.send_signal):
+            # It has a session of its own, which no signal for our group reaches. It handles Ctrl-C by itself.
+            with self.guarded(), Kernel(target.name) as kernel, handling_signals(_PASSED_ON[1:], kernel.send_signal):
                 outcome = kernel.run(
                     notebook, startup=_KERNEL_STARTUP, go_on=lambda: not self.stopper.request.is_granted
                 )
@@ -60,11 +63,11 @@ class Supervisor(Main):
         if outcome.error and not outcome.traceback and not self.stopper.request.is_granted:
             where = f" in cell {outcome.cell}" if outcome.cell else ""
             cause = f" ({signal.strsignal(-outcome.status)})" if outcome.status < 0 else ""
-            self.console.say(f"torchsan: the notebook ended{where}: {outcome.error}{cause}")
+            self.console.write(f"torchsan: the notebook ended{where}: {outcome.error}{cause}")
         is_interrupted = outcome.status == runner.INTERRUPTED and sys.platform != "win32"
         return self._conclude(-signal.SIGINT if is_interrupted else outcome.status)
 
-    def _listen(self) -> None:
+    def _await_stops(self) -> None:
         """No program runs here that a signal or a stop would have to unwind."""
 
     def _remark(self, report: Report) -> str:
@@ -73,7 +76,7 @@ class Supervisor(Main):
         return super()._remark(report)
 
     def _conclude(self, status: int) -> int:
-        if self.stopper.request.is_granted:  # the status is then of our making
+        if self.stopper.request.is_granted:  # the status is then caused by our stop
             self.stopper.stopped = self.stopper.reason()
             return self.finish(0, self.stopper.stopped)
         if status >= 0 or sys.platform == "win32":
@@ -86,14 +89,14 @@ class Supervisor(Main):
 
 def resume(path: str) -> int:
     """Take the place of a main process whose program has called `exec`."""
-    left: Resumption = pickle.loads(Path(path).read_bytes())
-    left.handover.apply()
-    supervisor = Supervisor(replace(left.handover.plan, main_pid=os.getpid()), left.output, left.rank)
-    supervisor.outer_run = left.outer_run
+    state: StateAtExec = pickle.loads(Path(path).read_bytes())
+    state.worker_setup.apply()
+    supervisor = Supervisor(replace(state.worker_setup.plan, main_pid=os.getpid()), state.output, state.rank)
+    supervisor.outer_run = state.outer_run
     try:
-        return supervisor.run_command(left.command)
+        return supervisor.run_command(state.command)
     except runner.TargetError as error:
-        supervisor.console.say(f"torchsan: error: {error}")
+        supervisor.console.write(f"torchsan: error: {error}")
         return WRONG_CALL
 
 
@@ -113,10 +116,10 @@ def _run_child(file: str, command: Command) -> int:
     def pass_on(number: int) -> None:
         if not started:
             early.append(number)
-        elif not witness.has_had_it_too() or _has_left_our_group(started[0].pid):
+        elif not detector.was_signalled_too() or _has_left_our_group(started[0].pid):
             started[0].send_signal(number)
 
-    with contextlib.closing(_GroupWitness()) as witness, _handling(_PASSED_ON, pass_on):
+    with contextlib.closing(_GroupSignalDetector()) as detector, handling_signals(_PASSED_ON, pass_on):
         die_with_us = parent_death_signal(KILL)  # which cannot be passed on
         options: dict[str, Any] = {"env": command.variables, "close_fds": False, "preexec_fn": die_with_us}
         try:
@@ -138,7 +141,7 @@ def _has_left_our_group(pid: int) -> bool:
     return False
 
 
-class _GroupWitness:
+class _GroupSignalDetector:
     """An idle process in our group, which tells a signal for the whole group from one for us alone.
 
     Ctrl-C and job schedulers signal the command too, and a second signal might cut off the saving of a checkpoint.
@@ -147,11 +150,11 @@ class _GroupWitness:
     def __init__(self) -> None:
         self._process = self._start()
 
-    def has_had_it_too(self) -> bool:
+    def was_signalled_too(self) -> bool:
         if self._process is None:
             return sys.platform == "win32"  # where only the console sends signals, to all its processes
         try:
-            status = self._process.wait(_WITNESS_SECONDS)
+            status = self._process.wait(_DETECTOR_SECONDS)
         except subprocess.TimeoutExpired:
             return False
         self.close()
@@ -168,16 +171,3 @@ class _GroupWitness:
             quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             return subprocess.Popen(["/bin/sh", "-c", "ulimit -c 0; exec cat"], stdin=subprocess.PIPE, **quiet)
         return None
-
-
-@contextlib.contextmanager
-def _handling(names: tuple[str, ...], handler: Callable[[int], object]) -> Iterator[None]:
-    """One that is ignored, as under `nohup`, stays so for the children."""
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda number, _: handler(number)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)

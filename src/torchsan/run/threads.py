@@ -18,7 +18,7 @@ session: Session | None = None
 """The session that early threads enter."""
 
 _always = _is_patched = False
-_passed_over: list[threading.Thread] = []
+_unadopted: list[threading.Thread] = []
 
 
 def adopt_early_threads(*, always: bool) -> None:
@@ -51,7 +51,7 @@ def adopt_early_threads(*, always: bool) -> None:
 
 def has_unadopted_threads() -> bool:
     """Whether a thread that the user's code has started, and that will not enter the session, is running."""
-    return any(thread.is_alive() for thread in _passed_over)
+    return any(thread.is_alive() for thread in _unadopted)
 
 
 def _wait(*_: object) -> None:
@@ -74,5 +74,5 @@ def _may_use_torch(thread: threading.Thread) -> bool:
     if any("torch" in line.replace("torchsan", "") for text in texts for line in text):
         return True
     if texts:
-        _passed_over[:] = [*filter(threading.Thread.is_alive, _passed_over), thread]
+        _unadopted[:] = [*filter(threading.Thread.is_alive, _unadopted), thread]
     return False

@@ -17,12 +17,12 @@ from torchsan import runner
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats import render_text
 from torchsan.findings.report import Report
-from torchsan.run import bootstrap, environment, registry, threads
+from torchsan.run import environment, membership, registry, threads
 from torchsan.run.console import Console
-from torchsan.run.ending import Termination
+from torchsan.run.ending import SigtermHandler
 from torchsan.run.imports import after_torch_import
 from torchsan.run.job import Job
-from torchsan.run.plan import Handover, Plan
+from torchsan.run.plan import Plan, WorkerSetup
 from torchsan.run.ranks import current_rank
 from torchsan.run.stopper import Stopper
 from torchsan.source import cells, ownership, paths
@@ -35,10 +35,13 @@ HAS_WATCHED = "some process was watched"  # a claim in the run's folder
 
 
 class Watcher:
-    """The part of any process. A fork of the main process is a worker, with the same object.
+    """Watches one process of a run: it starts a session when torch is imported, shows each finding, and publishes its
+    report however the process ends.
 
-    A subclass for the main process may override `found`, `enough`, `refuse` and `finish`. It has `job`, calls
-    `job.close` when the program has ended, and takes the whole report from `gathered`.
+    The main process is the one that the user started, and every other is a worker. A fork of the main process is a
+    worker with the same object, so the methods ask `in_main`. A subclass for the main process may override
+    `after_finding`, `stop_program`, `refuse` and `finish`. It calls `job.close` when the program has ended, and takes
+    the whole report from `gathered`.
     """
 
     def __init__(self, plan: Plan, console: Console | None = None) -> None:
@@ -51,7 +54,7 @@ class Watcher:
         """The folder of the run that started this one, if one did."""
         self.is_running = True
         self._folder = str(plan.workers.folder)
-        self.termination = Termination(self._on_sigterm, self.stopper.expects_sigterm)
+        self.sigterm = SigtermHandler(self._on_sigterm, self.stopper.expects_sigterm)
         self._session: Session | None = None
         self._session_pid = os.getpid()
         self._has_watched = self._forks_own_the_session = False
@@ -64,22 +67,22 @@ class Watcher:
     def start(self) -> None:
         """Watch from the moment that torch is imported, here and in every Python below."""
         if self.in_main:
-            self.outer_run = bootstrap.leave() or self.outer_run
+            self.outer_run = membership.leave() or self.outer_run
             with self.guarded():
-                self.job.open(pickle.dumps(self.handover()), can_stop=self.plan.can_stop)
+                self.job.open(pickle.dumps(self.worker_setup()), can_stop=self.plan.can_stop)
             with self.guarded():
-                self._listen()
+                self._await_stops()
             with self.guarded():
-                bootstrap.follow_cloudpickle()
+                membership.follow_cloudpickle()
         with self.guarded():
             self._hook_endings()
         with self.guarded():
             threads.adopt_early_threads(always=self.in_main)
         with self.guarded():
-            bootstrap.on_leaving(after_torch_import(self._on_torch_import))
+            membership.on_leaving.append(after_torch_import(self._on_torch_import))
 
-    def handover(self) -> Handover:
-        return Handover(self.plan, self.console.stream, paths.START, ownership.claimed(), cells.notebook)
+    def worker_setup(self) -> WorkerSetup:
+        return WorkerSetup(self.plan, self.console.stream, paths.START, ownership.claimed(), cells.notebook)
 
     def gathered(self) -> Report:
         """In the main process: its findings and its workers'."""
@@ -108,16 +111,15 @@ class Watcher:
                     self.report.protected = list(session.protected())
 
     def publish(self) -> None:
-        report = self.report
-        if report.findings or report.faults or report.protected or report.uncovered:
+        if not self.report.is_empty:
             with self.guarded():
-                self.plan.workers.publish(self._name, report)
+                self.plan.workers.publish(self._name, self.report)
 
-    def found(self) -> None:
+    def after_finding(self) -> None:
         """A finding is new to this process, and has been shown."""
         self.publish()
 
-    def enough(self) -> None:
+    def stop_program(self) -> None:
         """The job ends, since a process has made its steps or found a bug. It is this process's turn to unwind."""
         self.stopper.stop(self.stopper.reason())
 
@@ -128,14 +130,14 @@ class Watcher:
         self.report.uncovered.append(f"{sys.executable} ran unwatched: {reason}")
 
     def finish(self, status: int, remark: str = "", *, stop_session: bool = True, abruptly: bool = False) -> int:
-        """This process is about to end. Hand in what it has found, and give the status with which it is to end.
+        """This process is about to end. Publish what it has found, and give the status with which it is to end.
 
         `abruptly` is for `os._exit`, which does not flush the program's output.
         """
         if self.in_main:
             return status
         self.is_running = False
-        # A fork does not stop its parent's session: the judgements left open are about the parent's tensors.
+        # A fork does not stop its parent's session: the open questions of its checks are about the parent's tensors.
         if stop_session and self._session_pid == os.getpid():
             self.stop_session()
         self.publish()
@@ -151,25 +153,25 @@ class Watcher:
     def _on_fault(self, error: Exception) -> None:
         known = len(self.report.faults)
         self.report.add_fault(error)
-        if not self.in_main:  # by mail too, since the fault may keep the report from being handed in
+        if not self.in_main:  # as a message too, since the fault may keep the report from being published
             for fault in self.report.faults[known:]:
                 registry.post(self._folder, registry.FAULT, fault)
 
     # Watching
 
-    def _listen(self) -> None:
-        self.termination.install()
-        self.stopper.listen()
+    def _await_stops(self) -> None:
+        self.sigterm.install()
+        self.stopper.start_thread()
 
     def _on_torch_import(self) -> None:
         with self.guarded():
-            if not self.in_main and not bootstrap.is_service():
+            if not self.in_main and not membership.is_service():
                 # A fork has dropped its parent's.
-                self.termination = Termination(self._on_sigterm, self.stopper.expects_sigterm)
-                self._listen()
-            self.termination.start_thread()
+                self.sigterm = SigtermHandler(self._on_sigterm, self.stopper.expects_sigterm)
+                self._await_stops()
+            self.sigterm.start_thread()
         self._session_pid = os.getpid()
-        self._forks_own_the_session = bootstrap.is_service()  # a fork server has made no tensors of its own
+        self._forks_own_the_session = membership.is_service()  # a fork server has made no tensors of its own
         with self.guarded():
             self._start_session()
         with self.guarded():
@@ -211,17 +213,17 @@ class Watcher:
             if self.plan.shown.claim((finding.kind, finding.location)):
                 # The line break first, since a progress bar may have left the line open.
                 text = "\n" + render_text(finding, self.console.stream.color)
-                text = "" if self.console.say(text) else text
+                text = "" if self.console.write(text) else text
         with self.guarded():
-            self.found()
+            self.after_finding()
             if not self.in_main and not registry.post(self._folder, registry.FINDING, text) and text:
-                self.console.say(text, insist=True)
+                self.console.write(text, insist=True)
         self.stopper.on_finding()
 
     def on_workers_finding(self, text: str) -> None:
         """In the main process. The text is empty if the worker could show it by itself."""
         if text:
-            self.console.say(text)
+            self.console.write(text)
 
     # Ending
 

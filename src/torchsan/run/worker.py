@@ -16,8 +16,8 @@ from types import TracebackType
 from torchsan import runner
 from torchsan.run import environment, registry
 from torchsan.run.console import Console
-from torchsan.run.job import HANDOVER
-from torchsan.run.plan import Handover
+from torchsan.run.job import WORKER_SETUP
+from torchsan.run.plan import Plan, WorkerSetup
 from torchsan.run.watcher import Watcher
 from torchsan.source import ownership
 
@@ -27,19 +27,15 @@ def watcher() -> Watcher | None:
     """Started at the first call. None if the run is over, or cannot be joined."""
     folder = environment.folder or ""
     try:
-        handover: Handover = pickle.loads(Path(folder, HANDOVER).read_bytes())
+        worker_setup: WorkerSetup = pickle.loads(Path(folder, WORKER_SETUP).read_bytes())
     except FileNotFoundError:
         return None
-    if handover.plan.only_multiprocessing and "from multiprocessing." not in " ".join(sys.orig_argv):
-        registry.set_state(folder, registry.FOREIGN, environment.depth)
-        registry.post(folder, registry.GAP, f"{_short_command()} uses torch in another Python, which was not watched")
+    if gap := _why_unwatched(worker_setup.plan):
+        registry.set_state(folder, registry.UNWATCHABLE, environment.depth)
+        registry.post(folder, registry.GAP, gap)
         return None
-    if not importlib.util.find_spec("executing"):  # torchsan is on its PYTHONPATH, but not installed
-        registry.set_state(folder, registry.FOREIGN, environment.depth)
-        registry.post(folder, registry.GAP, f"{sys.executable} ran unwatched: it lacks torchsan's dependencies")
-        return None
-    handover.apply()
-    started = Watcher(handover.plan, Console(only_to=handover.stderr))
+    worker_setup.apply()
+    started = Watcher(worker_setup.plan, Console(only_to=worker_setup.stderr))
     with started.guarded():
         _claim_program()
         _explain_errors(started)
@@ -51,6 +47,14 @@ def explain(error: BaseException) -> None:
     """For a host that catches the program's errors, as a notebook's kernel does."""
     if "torch" in sys.modules and (started := watcher()):
         started.explain(error)
+
+
+def _why_unwatched(plan: Plan) -> str | None:
+    if plan.only_multiprocessing and "from multiprocessing." not in " ".join(sys.orig_argv):
+        return f"{_short_command()} uses torch in another Python, which was not watched"
+    if not importlib.util.find_spec("executing"):  # torchsan is on its PYTHONPATH, but not installed
+        return f"{sys.executable} ran unwatched: it lacks torchsan's dependencies"
+    return None
 
 
 def _short_command() -> str:
@@ -82,7 +86,7 @@ def _explain_errors(watcher: Watcher) -> None:
     show = sys.excepthook
 
     def explain_and_show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        if watcher.stopper.excuse_error():
+        if watcher.stopper.caused_the_error():
             raise SystemExit(0)
         watcher.explain(error)
         show(kind, error, error.__traceback__)

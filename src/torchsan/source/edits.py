@@ -152,10 +152,7 @@ def write_atomically(path: StrPath, data: bytes, *, last_check: Callable[[], obj
         os.replace(scratch, target)
 
     try:
-        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else 0o666)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        _write_new_file(scratch, data, 0o600 if old else 0o666)
         if old:
             if hasattr(os, "chown"):
                 with contextlib.suppress(OSError):  # only root may give a file away
@@ -167,6 +164,13 @@ def write_atomically(path: StrPath, data: bytes, *, last_check: Callable[[], obj
         with contextlib.suppress(OSError):
             os.unlink(scratch)
         raise
+
+
+def _write_new_file(path: str, data: bytes, mode: int) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _copy_extended_attributes(old: str, new: str) -> None:
@@ -197,10 +201,7 @@ def write_in_place(path: StrPath, data: bytes, *, last_check: Callable[[], objec
         old = file.read()
         is_whole = True
         try:
-            with open(backup, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
-                copy.write(old)
-                copy.flush()
-                os.fsync(copy.fileno())
+            _write_new_file(backup, old, 0o600)
             last_check()
             is_whole = False
             try:
@@ -220,15 +221,22 @@ def write_in_place(path: StrPath, data: bytes, *, last_check: Callable[[], objec
 def uninterrupted() -> Iterator[None]:
     """Ctrl-C and requests to terminate take effect when the block has ended. Only for the main thread."""
     received: list[int] = []
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
     try:
-        yield
+        with handling_signals(("SIGINT", "SIGTERM", "SIGHUP"), received.append):
+            yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
         for number in received:
             signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def handling_signals(names: Iterable[str], handler: Callable[[int], object]) -> Iterator[None]:
+    """Call `handler` with the number of each such signal. One that is ignored, as under `nohup`, stays ignored."""
+    with contextlib.ExitStack() as restore:
+        for number in [getattr(signal, name) for name in names if hasattr(signal, name)]:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                restore.callback(signal.signal, number, signal.signal(number, lambda number, _: handler(number)))
+        yield
 
 
 def retry_if_in_use(action: Callable[[], _T]) -> _T:

@@ -18,7 +18,10 @@ _BORDER_LINE = re.compile(f"^{_BORDER}", re.MULTILINE)
 
 @dataclass(frozen=True)
 class JoinedNotebook(Source):
-    """`text` has a comment line between each two cells. Lines count from its top, unless a cell is named."""
+    """All code cells of a notebook as one `Source`, which can be edited and then saved as a notebook again.
+
+    `text` has a comment line between each two cells. Lines count from its top, unless a cell is named.
+    """
 
     saved: bytes = field(default=b"", repr=False)
     """The file as it was read."""

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """Lines and columns count characters from 1; `end_column` is just past the last character.
+    """A range of text in a file or a cell.
 
-    In a notebook, `cell` is set and lines count from the top of that cell.
+    Lines and columns count characters from 1; `end_column` is just past the last character. In a notebook, `cell` is
+    set and lines count from the top of that cell.
     """
 
     path: str

@@ -16,6 +16,8 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class _Value(NamedTuple):
+    """The range of text that one JSON value covers, with its key if it is a member of an object."""
+
     key: str | None
     start: int
     end: int

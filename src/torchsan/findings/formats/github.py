@@ -1,23 +1,17 @@
 """Findings as GitHub Actions annotations: one workflow command a line."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from torchsan.findings.contents import ReportContents
+from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.layout import place, remarks
 from torchsan.findings.formats.repository import from_root, repository_root
 from torchsan.findings.registry import severity_of
 
-if TYPE_CHECKING:
-    from torchsan.findings.finding import Finding
-    from torchsan.findings.report import Report
-
 _DATA = str.maketrans({"%": "%25", "\n": "%0A"})
 _PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
 
-def render_report(report: Report) -> str:
+def render_report(report: ReportContents) -> str:
     root = repository_root(finding.location.path for finding in report.findings)
     lines = [_annotation(finding, root) for finding in report.findings]
     lines += [_command("error", {"title": "torchsan: not checked"}, problem) for problem in report.problems]

@@ -1,18 +1,13 @@
 """Findings for a notebook. Styles are inline, since notebooks strip style sheets from output."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING
 
+from torchsan.findings.contents import ReportContents
+from torchsan.findings.finding import Finding
 from torchsan.findings.formats.layout import Layout, Row
-from torchsan.findings.formats.text import render_fault, render_uncovered, tally
+from torchsan.findings.formats.text import caveats, totals
 from torchsan.findings.registry import severity_of
-
-if TYPE_CHECKING:
-    from torchsan.findings.finding import Finding
-    from torchsan.findings.report import Report
 
 # Text keeps the page's own colour, and the accents are mid-tones that can be read on white and on black.
 _ACCENTS = {"error": "#e5484d", "warning": "#b87400", "related": "#2f81e0"}
@@ -38,9 +33,8 @@ def render_html(finding: Finding) -> str:
     return f'<div class="torchsan-finding" style="{box};text-align:left">{"".join(parts)}</div>'
 
 
-def render_report(report: Report) -> str:
-    closing = [*map(render_fault, report.faults), *map(render_uncovered, report.uncovered)]
-    closing.append(f"torchsan: {tally(report.findings)}")
+def render_report(report: ReportContents) -> str:
+    closing = [*caveats(report), f"torchsan: {totals(report)}"]
     parts = [*map(render_html, report.findings), _block([[("plain", text)] for text in closing], wrap=True)]
     return f'<div class="torchsan-report">{"".join(parts)}</div>'
 

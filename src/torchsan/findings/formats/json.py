@@ -22,11 +22,6 @@ def render_report(report: Report) -> str:
     return dumps(report_to_json(report))
 
 
-def load_findings(text: str) -> list[Finding]:
-    """The findings of a rendered report. Relative paths are taken from the start directory, as they were written."""
-    return report_from_json(json.loads(text)).findings
-
-
 def report_to_json(report: Report, show: Callable[[str], str] = shown) -> Json:
     """Pass `show=str` to keep paths absolute, for a reader that started in another directory."""
     document = {
@@ -46,6 +41,7 @@ def report_to_json(report: Report, show: Callable[[str], str] = shown) -> Json:
 
 
 def report_from_json(document: Json) -> Report:
+    """Relative paths are taken from the start directory, as they were written."""
     if not isinstance(document, dict) or document.get("version") != VERSION:
         raise ValueError(f"not a torchsan report of version {VERSION}")
     report = Report()

@@ -27,6 +27,8 @@ MAX_MESSAGE_LINES = 20
 
 @dataclass(frozen=True, slots=True)
 class _Mark:
+    """A range of source that is underlined, with the words that follow the underline."""
+
     location: Location
     label: str
     style: Style

@@ -1,24 +1,19 @@
 """Findings as SARIF 2.1.0, for code scanning services and editors."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from torchsan import __version__
+from torchsan.findings.contents import ReportContents
+from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert_lines
 from torchsan.findings.formats.json import Json, dumps
 from torchsan.findings.formats.layout import place, remarks
 from torchsan.findings.formats.repository import from_root, repository_root
 from torchsan.findings.kind import Kind
 from torchsan.findings.registry import KINDS, severity_of
-
-if TYPE_CHECKING:
-    from torchsan.findings.finding import Finding
-    from torchsan.findings.report import Report
-    from torchsan.source.location import Location
+from torchsan.source.location import Location
 
 _ROOT = "%SRCROOT%"
 # In a SARIF message, `[text](target)` is a link and `{0}` a placeholder.
@@ -26,7 +21,7 @@ _LITERAL = {"](": "]\\(", "{": "{{", "}": "}}"}
 _LITERAL_IN_LINK = str.maketrans({"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"})
 
 
-def render_report(report: Report) -> str:
+def render_report(report: ReportContents) -> str:
     kinds = sorted({finding.kind for finding in report.findings} & KINDS.keys())
     root = repository_root(finding.location.path for finding in report.findings)
     notices = [{"level": "error", "message": _message(text)} for text in (*report.problems, *report.faults)]

@@ -1,17 +1,13 @@
 """Findings for a terminal or a log."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterable
+from typing import TextIO
 
+from torchsan.findings.contents import ReportContents
+from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.layout import Layout, Row
-
-if TYPE_CHECKING:
-    from torchsan.findings.finding import Finding
-    from torchsan.findings.report import Report
 
 _COLORS = {"strong": "bold", "frame": "bold blue", "error": "bold red", "warning": "bold yellow", "related": "cyan"}
 
@@ -25,11 +21,14 @@ def render_text(finding: Finding, color: bool = False) -> str:
     return paint([*rows, *layout.foot()], color)
 
 
-def render_report(report: Report, color: bool = False) -> str:
+def render_report(report: ReportContents, color: bool = False) -> str:
     parts = [render_text(finding, color) for finding in report.findings]
-    parts += map(render_fault, report.faults)
-    parts += map(render_uncovered, report.uncovered)
-    return "\n\n".join([*parts, f"torchsan: {tally(report.findings)}"])
+    return "\n\n".join([*parts, *caveats(report), f"torchsan: {totals(report)}"])
+
+
+def caveats(report: ReportContents) -> list[str]:
+    """A message for each reason why findings may be missing."""
+    return [*map(render_fault, report.faults), *map(render_uncovered, report.uncovered)]
 
 
 def render_fault(fault: str) -> str:
@@ -41,12 +40,16 @@ def render_uncovered(gap: str) -> str:
     return f"torchsan: not covered: {inert(gap)}"
 
 
-def tally(findings: Sequence[Finding]) -> str:
-    return counted(len(findings), "finding") if findings else "no findings"
+def totals(report: ReportContents) -> str:
+    return counted(len(report.findings), "finding") if report.findings else "no findings"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def wants_color(stream: TextIO | None) -> bool:

@@ -107,19 +107,19 @@ class TrialWatcher(Watcher):
                 return line
         return None
 
-    def found(self) -> None:
+    def after_finding(self) -> None:
         if not self.in_main:
-            super().found()
+            super().after_finding()
 
     def stop_session(self) -> None:
         checks, self._checks = self._checks, []
         self.run.unwatched.update(check.kind.name for check in checks if check.kind and not check.is_active)
         super().stop_session()
 
-    def enough(self) -> None:
+    def stop_program(self) -> None:
         if self.in_main:
             self.save_and_exit()
-        super().enough()
+        super().stop_program()
 
     def finish(self, status: int, remark: str = "", *, stop_session: bool = True, abruptly: bool = False) -> int:
         if self.in_main and abruptly and not self._has_begun_saving:  # the program has called os._exit

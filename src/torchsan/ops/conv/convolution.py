@@ -131,6 +131,8 @@ class Convolution:
 
 @dataclass
 class _Options:
+    """What a convolution computes on each patch, how it pads, and which path the caller has asked for."""
+
     kernel_fn: KernelFn
     reduce: str | None
     padding_mode: str

@@ -20,6 +20,8 @@ from torchsan.trace.introspection import is_transformed, is_zero_tensor
 
 
 class _Call(NamedTuple):
+    """The arguments of a fused convolution that are not tensors."""
+
     window: Window
     kernel_fn: KernelFn
     traced: Trace  # without its scalars, which autograd keeps
@@ -36,6 +38,8 @@ def convolve_fused(
 
 
 class _Fused(torch.autograd.Function):
+    """The autograd function that runs the compiled forward and backward loops of a convolution."""
+
     @staticmethod
     def forward(ctx: Any, call: _Call, x: Tensor, weight: Tensor, *scalars: Tensor) -> Tensor:
         ctx.call = call

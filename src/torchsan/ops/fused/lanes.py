@@ -39,6 +39,8 @@ def element_type(dtype: torch.dtype) -> Any:
 
 
 class Lanes(types.Type):  # type: ignore[misc]
+    """The numba type of a fixed number of floats that are held in SIMD registers and computed on together."""
+
     def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(name=f"Lanes({element})")
@@ -46,6 +48,8 @@ class Lanes(types.Type):  # type: ignore[misc]
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Gives numba the LLVM type of `Lanes`: an array of vectors, one for each register."""
+
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, ir.ArrayType(_register_type(lanes.element), _REGISTERS))
 

@@ -40,6 +40,8 @@ class Ref(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One operator call on the tape. Its arguments refer to earlier values by `Ref`."""
+
     operator: str
     args: tuple[Any, ...]
     kwargs: tuple[tuple[str, Any], ...]
@@ -58,6 +60,8 @@ class Tape(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """A traced kernel function: its tape, and the values that this call passes to the compiled code."""
+
     tape: Tape
     scalars: list[Tensor]  # of no dimensions, with their graphs
     numbers: list[float]
@@ -68,7 +72,7 @@ def trace(kernel_fn: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> 
     """Trace `kernel_fn`, and under grad mode its derivative. Raises NotFusable."""
     recorder = _Recorder(dtype)
     try:
-        # Hooks, modes and autocast are per thread. On a new one, the trial does not disturb an enclosing checkpoint,
+        # Hooks, modes and autocast are per thread. On a new one, tracing does not disturb an enclosing checkpoint,
         # `watch` does not count it as a training step, and nothing copies its tensors behind the recorder's back.
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(
@@ -112,6 +116,8 @@ class ScalarSwap(TorchFunctionMode):
 
 
 class _Recorder(introspection.UncompiledDispatchMode):
+    """A dispatch mode that writes each operator that a kernel function and its derivative call onto a tape."""
+
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.refusal: str | None = None

@@ -37,7 +37,7 @@ def _run_is_on():
 def _post(kind, text):
     # type: (str, str) -> None
     """As `registry.post`."""
-    path = os.path.join(_run, "mail", str(os.getpid()))
+    path = os.path.join(_run, "messages", str(os.getpid()))
     with open(path, "wb") as file:
         file.write(text if isinstance(text, bytes) else text.encode("utf-8", "replace"))
     os.rename(path, path + "." + kind)
@@ -67,7 +67,7 @@ def _hand_over():
         return
     _post("gap", sys.executable + " ran unwatched: this version of torchsan is not installed for that Python")
     with open(os.path.join(_run, "processes", str(os.getpid())), "w") as file:
-        file.write("foreign 0")
+        file.write("unwatchable 0")
 
 
 def _guarded(step):

@@ -1,4 +1,4 @@
-"""A watch for a host that outlives the code it runs: it waits for `import torch`, and goes from report to report."""
+"""Watching for pytest and IPython, which outlive the code that they run."""
 
 from __future__ import annotations
 
@@ -33,8 +33,11 @@ def _tracing_calls(report: Report) -> Iterator[None]:
                 scope.close()
 
 
-class Relay:
-    """`on_refusal` is told why this PyTorch cannot be watched; `on_error` is the session's."""
+class SessionHost:
+    """Runs one session after another, each with its own report. The first starts when the program imports torch.
+
+    `on_refusal` gets the reason why this PyTorch cannot be watched. `on_error` is passed to each session.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class Relay:
         self._thread = threading.current_thread()
         self._stop_waiting = after_torch_import(self.resume)
 
-    def hand_over(self, report: Report | None) -> Report:
+    def switch_report(self, report: Report | None) -> Report:
         """File findings in this report from now on, or with None stop watching. Gives the last report, complete."""
         last_report, last_session = self.report, self.session
         self.report, self.session, self._has_tried = report, None, False
@@ -91,4 +94,4 @@ class Relay:
 
     def close(self) -> None:
         self._stop_waiting()
-        self.hand_over(None)
+        self.switch_report(None)
