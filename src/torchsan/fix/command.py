@@ -76,8 +76,8 @@ def _show_result(result: FixResult, why_denied: str) -> None:
             if any(map(draft.notebook, draft.texts)):  # the patch of a notebook's JSON is hard to read
                 _to_stderr(*messages.for_terminal(diff, color), "")
             _to_stdout(messages.patch(draft))
-    for left in result.unfixed:
-        _to_stderr("", *messages.describe_unfixed(left, color))
+    for unfixed in result.unfixed:
+        _to_stderr("", *messages.describe_unfixed(unfixed, color))
     for fault in run.faults:
         _to_stderr("", render_fault(fault))
     if run.error and not run.is_explained:

@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import importlib
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Hashable
@@ -19,7 +20,7 @@ from pathlib import Path
 from torchsan.fix.contain import inputs
 from torchsan.fix.contain.base import ContainmentError
 from torchsan.fix.contain.choice import choose
-from torchsan.fix.contain.folders import Folders
+from torchsan.fix.contain.folders import Folders, existing_cache
 from torchsan.fix.contain.processes import SpawnedProcess, SupervisedProcess, describe
 from torchsan.fix.contain.scratch import Scratch, remove
 from torchsan.fix.draft import Draft, relocated
@@ -64,7 +65,8 @@ class TrialRunner:
             try:
                 self._scratch = cleanup.enter_context(contextlib.closing(Scratch()))
                 folders = Folders.of(target, paths.START)
-                cleanup.enter_context(folders.existing_caches())
+                for cache in folders.caches:
+                    cleanup.enter_context(existing_cache(cache))
                 self.containment = choose(self._scratch, folders)
             except (ContainmentError, OSError) as error:
                 raise TargetError(f"cannot contain the program's writes: {describe(error)}") from None
@@ -112,12 +114,10 @@ class TrialRunner:
     def _spec_for(self, draft: Draft) -> TrialSpec:
         containment, target = self.containment, self._target
         notebook = draft.notebook(self._notebook or "")
-        if notebook:  # a kernel starts in the notebook's folder
-            target = replace(target, name=os.path.join(containment.folders.start, target.name))
+        # A kernel starts in the notebook's folder, so it needs an absolute path.
+        name = os.path.join(containment.folders.start, target.name) if notebook else target.name
         return TrialSpec(
-            target=replace(
-                target, name=containment.as_seen(target.name), args=tuple(map(containment.as_seen, target.args))
-            ),
+            target=replace(target, name=containment.as_seen(name), args=tuple(map(containment.as_seen, target.args))),
             start=containment.paths.in_trial(containment.folders.start),
             moved_folders={each: containment.as_seen(each) for each in sys.path},
             paths=containment.paths,
@@ -170,7 +170,7 @@ class TrialRunner:
             if self._wants_compiler and not torch.backends.cuda.is_built():  # every optimizer imports it
                 load_compiler()
             self._forks = not torch.cuda.is_initialized()
-        except Exception:  # a fresh process will meet this too, and say it as the program's own
+        except Exception:  # a fresh process will meet this error too, and report it as the program's own
             self._forks = False
         return self._forks
 
@@ -182,16 +182,11 @@ class TrialRunner:
         variables = self.containment.environment()
         environment = {**_FRESH_PYTHON, **os.environ, **variables}
         descriptors = self.inputs.open()
-        with (
-            open(Path(spec.folder, results.STDOUT), "ab") as stdout,
-            open(Path(spec.folder, results.STDERR), "ab") as stderr,
-        ):
+        folder = Path(spec.folder)
+        with open(folder / results.STDOUT, "ab") as stdout, open(folder / results.STDERR, "ab") as stderr:
             if sys.platform != "linux":
-                with open(os.devnull, "rb") as null:
-                    stdin = null if descriptors[0] is None else descriptors[0]
-                    return SpawnedProcess(
-                        command, cwd=spec.start, env=environment, stdin=stdin, stdout=stdout, stderr=stderr
-                    )
+                fd = subprocess.DEVNULL if descriptors[0] is None else descriptors[0]
+                return SpawnedProcess(command, cwd=spec.start, env=environment, stdin=fd, stdout=stdout, stderr=stderr)
 
             def set_up() -> None:
                 inputs.install(descriptors | {1: stdout.fileno(), 2: stderr.fileno()})
@@ -199,7 +194,7 @@ class TrialRunner:
 
             def body() -> None:
                 self._scratch.keep_alive.close()
-                with open(Path(spec.folder, results.SETUP_FAILURE), "w", errors="replace") as failure:
+                with open(folder / results.SETUP_FAILURE, "w", errors="replace") as failure:
                     try:
                         self.containment.enter()
                         os.chdir(spec.start)

@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
 
 from torchsan.fix.contain.folders import Folders
 from torchsan.fix.contain.scratch import Scratch
@@ -26,7 +27,7 @@ class PathMap:
         if not self.tree:
             return path
         drive, rest = os.path.splitdrive(path)
-        return os.path.normpath(os.path.join(self.tree, _folder_for(drive), rest.lstrip(os.sep)))
+        return os.path.normpath(os.path.join(self.tree, quote(drive, safe=""), rest.lstrip(os.sep)))
 
     def real(self, text: str) -> str:
         """The text, which may be a path or mention some, with real paths in place of the copy's."""
@@ -36,15 +37,7 @@ class PathMap:
             return "/" if text == self.tree else text.replace(self.tree, "")
         first, *others = text.split(self.tree + os.sep)
         parts = (each.partition(os.sep) for each in others)
-        return first + "".join(_drive_for(folder) + separator + rest for folder, separator, rest in parts)
-
-
-def _folder_for(drive: str) -> str:
-    return drive.replace("%", "%25").replace(":", "%3A").replace("\\", "%5C").replace("?", "%3F")
-
-
-def _drive_for(folder: str) -> str:
-    return folder.replace("%3F", "?").replace("%5C", "\\").replace("%3A", ":").replace("%25", "%")
+        return first + "".join(unquote(folder) + separator + rest for folder, separator, rest in parts)
 
 
 class Containment(ABC):

@@ -20,11 +20,16 @@ from torchsan.source.paths import shown
 _MOST_NAMED = 5
 _SANDBOX_EXEC = "/usr/bin/sandbox-exec"
 _IN_A_COPY = "It runs in a scratch copy of the project"
-_CACHES = "model caches"
 
 
 class PlainCopy(Containment):
     """Runs in a copy of the project. Nothing denies a write outside it, so it has no link to a file of the project."""
+
+    _notice: tuple[str, ...] = (
+        f"{_IN_A_COPY}, but this system cannot deny it writes elsewhere.",
+        "NOT CONTAINED: what native code (torch.save too) or another program writes by an absolute path, or by",
+        "a path or link that leads out of the project. Nor are the network, devices, and model caches.",
+    )
 
     def __init__(self, scratch: Scratch, folders: Folders) -> None:
         super().__init__(scratch, folders)
@@ -49,19 +54,12 @@ class PlainCopy(Containment):
         """A copy can be made anywhere."""
 
     def notice(self) -> list[str]:
-        return [
-            f"{_IN_A_COPY}, but this system cannot deny it writes elsewhere.",
-            "NOT CONTAINED: what native code (torch.save too) or another program writes by an absolute path, or by",
-            f"a path or link that leads out of the project. Nor are the network, devices, and {_CACHES}.",
-            *self._left_out(),
-        ]
-
-    def _left_out(self) -> list[str]:
-        if not (paths := self._copy.left_out):
-            return []
-        more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-        names = ", ".join(map(shown, paths[:_MOST_NAMED]))
-        return [f"Too large for the copy, and so found only by an absolute path: {names}{more}."]
+        sentences = list(self._notice)
+        if paths := self._copy.left_out:
+            more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+            names = ", ".join(map(shown, paths[:_MOST_NAMED]))
+            sentences.append(f"Too large for the copy, and so found only by an absolute path: {names}{more}.")
+        return sentences
 
     def why_denied(self) -> str:
         return (
@@ -121,6 +119,11 @@ class _GuardedCopy(PlainCopy):
 class LandlockCopy(_GuardedCopy):
     """A copy of the project on Linux, with Landlock to deny writes elsewhere."""
 
+    _notice = (
+        f"{_IN_A_COPY}, and Landlock denies it writes elsewhere.",
+        "Not contained: the network, devices, /dev/shm, files' modes and times, and model caches.",
+    )
+
     def probe(self) -> None:
         if sys.platform != "linux":
             raise ContainmentError("Landlock needs Linux")
@@ -143,13 +146,6 @@ class LandlockCopy(_GuardedCopy):
         if failure is not None:
             raise ContainmentError(failure)
 
-    def notice(self) -> list[str]:
-        return [
-            f"{_IN_A_COPY}, and Landlock denies it writes elsewhere.",
-            f"Not contained: the network, devices, /dev/shm, files' modes and times, and {_CACHES}.",
-            *self._left_out(),
-        ]
-
     def enter(self) -> None:
         # CUDA names its threads through /proc.
         landlock.restrict_writes([*self._writable, "/dev/shm", "/dev/mqueue"], ["/dev", "/proc"], landlock.version())
@@ -157,6 +153,11 @@ class LandlockCopy(_GuardedCopy):
 
 class SandboxCopy(_GuardedCopy):
     """A copy of the project on macOS, with `sandbox-exec` to deny writes elsewhere."""
+
+    _notice = (
+        f"{_IN_A_COPY}, and sandbox-exec denies it writes elsewhere.",
+        "Not contained: the network, devices, and model caches.",
+    )
 
     def probe(self) -> None:
         if sys.platform != "darwin":
@@ -171,13 +172,6 @@ class SandboxCopy(_GuardedCopy):
         self.discard()
         if not works:
             raise ContainmentError(done.stderr.strip().partition("\n")[0] or "a write got past sandbox-exec")
-
-    def notice(self) -> list[str]:
-        return [
-            f"{_IN_A_COPY}, and sandbox-exec denies it writes elsewhere.",
-            f"Not contained: the network, devices, and {_CACHES}.",
-            *self._left_out(),
-        ]
 
     def command(self, words: list[str]) -> list[str]:
         return [_SANDBOX_EXEC, "-p", sandbox_profile(self._writable), *words]

@@ -63,23 +63,18 @@ class Folders:
         caches += [each for each in chosen if not any_inside(own + named, each)]
         return cls(start, project, list(dict.fromkeys(caches)))
 
-    @contextlib.contextmanager
-    def existing_caches(self) -> Iterator[None]:
-        """The system can exempt only a folder that exists. Those made for this are removed again if they stay empty."""
-        with contextlib.ExitStack() as cleanup:
-            for cache in map(Path, self.caches):
-                made = []
-                for folder in [*reversed(cache.parents), cache]:
-                    with contextlib.suppress(OSError):
-                        folder.mkdir()
-                        made.append(folder)
-                cleanup.enter_context(_removed_if_unused(cache, made))
-            yield
-
 
 @contextlib.contextmanager
-def _removed_if_unused(cache: Path, made: list[Path]) -> Iterator[None]:
-    """A lock on the folder tells another `fix` that this one needs it."""
+def existing_cache(path: str) -> Iterator[None]:
+    """Make the folder, since the system can exempt only one that exists, and remove it again if it stays empty.
+
+    A lock on the folder tells another `fix` that this one needs it.
+    """
+    cache, made = Path(path), []
+    for folder in [*reversed(cache.parents), cache]:
+        with contextlib.suppress(OSError):
+            folder.mkdir()
+            made.append(folder)
     with contextlib.ExitStack() as cleanup:
         lock = None
         if sys.platform != "win32":
