@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +14,7 @@ from torchsan.findings.settings import Settings
 from torchsan.fix.draft import Draft
 from torchsan.fix.trial_runner import TrialRunner
 from torchsan.runner import Target, TargetError
-from torchsan.source.edits import check_writable, uninterrupted, write_source
+from torchsan.source.edits import check_writable, handling_signals, uninterrupted, write_source
 from torchsan.source.files import SourceError
 from torchsan.source.paths import shown
 
@@ -30,7 +28,9 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     """Gives the exit status: 0 when the files, as they are left, have nothing to report."""
     if target.name == "-":
         raise TargetError("fix needs a file to edit, and cannot take the program from standard input")
-    with _unwinding_on_sigterm(), contextlib.closing(TrialRunner(target, steps, _progress)) as runner:
+    # SIGTERM becomes SystemExit, so that the running program is ended and the scratch folder removed.
+    exit_on_sigterm = handling_signals(["SIGTERM"], lambda number: sys.exit(128 + number))
+    with exit_on_sigterm, contextlib.closing(TrialRunner(target, steps, _progress)) as runner:
         given = "the same standard input" if runner.inputs.has_standard_input else "no standard input"
         limit = f", for {counted(steps, 'step')} each" if steps else "; --steps N shortens the runs"
         _progress(f"{target.name} will run several times, with fixed seeds and {given}{limit}.")
@@ -149,13 +149,3 @@ def _to_stdout(data: bytes) -> None:
     with contextlib.suppress(OSError):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
-
-
-@contextlib.contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Turn SIGTERM into SystemExit, so that the running program is ended and the scratch folder removed."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

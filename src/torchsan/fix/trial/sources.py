@@ -14,6 +14,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from torchsan.fix.trial.record import TrialSpec
+from torchsan.run.registry import write_whole
 from torchsan.source.lines import remember
 from torchsan.source.ownership import is_user_code
 from torchsan.source.paths import absolute
@@ -32,11 +33,8 @@ class _BytecodeCache:
         return None
 
     def put(self, key: bytes, data: bytes) -> None:
-        path = os.path.join(self._folder, hashlib.sha256(key).hexdigest())
         with contextlib.suppress(OSError):
-            with open(partial := f"{path}.{os.urandom(6).hex()}", "wb") as file:
-                file.write(data)
-            os.replace(partial, path)
+            write_whole(os.path.join(self._folder, hashlib.sha256(key).hexdigest()), data)
 
 
 def serve_sources(spec: TrialSpec) -> dict[str, bytes]:
