@@ -205,10 +205,23 @@ def test_an_installed_package_is_named_and_never_edited(project):
     assert "torchsan.protect()" in done.stderr.partition("not edited")[2]
 
 
-def test_both_readings_are_shown_when_an_alias_sees_the_write(project):
-    project.write(
-        "train.py", "scale = 2", OVERWRITTEN.replace("h += 1", "old = h\nh += 1"), "print(old.numpy(force=True))"
-    )
+def test_a_printed_clock_that_moves_only_after_the_second_run_stops_no_edit(project):
+    clock = """
+        import os
+        with open(os.environ["TRITON_CACHE_DIR"] + "/ticks", "a+") as file:
+            print(file.tell() // 3)
+            file.write(".")
+    """
+    project.write("train.py", LOST, clock)
+    project.variables["TRITON_CACHE_DIR"] = str(project.path.with_name("cache"))
+    done = project.fix("--write", "train.py")
+    assert (done.returncode, "whether its output varies" in done.stderr) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize("label", ["old", "theta at this time"])
+def test_both_readings_are_shown_when_an_alias_sees_the_write(project, label):
+    printing = f"print({label!r}, old.numpy(force=True))"
+    project.write("train.py", "scale = 2", OVERWRITTEN.replace("h += 1", "old = h\nh += 1"), printing)
     choices = project.fix("--write", "train.py").stderr.partition("not edited")[2]
     assert "+h = (w * scale).exp().clone()" in choices
     assert "+h = h + 1" in choices

@@ -13,6 +13,8 @@ import pytest
 from support.machines import DENYING, OVERLAYS, WAYS, is_offered, sampled
 
 from torchsan.fix.contain import project_copy
+from torchsan.fix.contain.folders import Folders
+from torchsan.runner import Target
 
 LOST = "import torch\nt = torch.zeros(5, 2)\nt[[2, 4]].copy_(torch.ones(2, 2))\nprint(t.sum().item())\n"
 MENDED = LOST.replace(".copy_(torch.ones(2, 2))", " = torch.ones(2, 2)")
@@ -124,6 +126,26 @@ def test_a_folder_that_is_more_than_a_cache_is_no_way_out(project, way):
     assert project.read("../disk/datasets/notes") == "old"
 
 
+@pytest.mark.parametrize("name", ["cache", "disk"])
+@pytest.mark.parametrize(
+    ("variable", "file", "is_cache"),
+    [
+        ("HF_HUB_CACHE", "models--org--name/refs/main", True),
+        ("HF_HUB_CACHE", "checkpoints/best.pt", False),
+        ("HF_DATASETS_CACHE", "squad/plain/0.0.0/abc/dataset_info.json", True),
+        ("HF_DATASETS_CACHE", "squad/labels.json", False),
+        ("TORCH_EXTENSIONS_DIR", "fused/build.ninja", True),
+        ("TORCH_EXTENSIONS_DIR", "notes.txt", False),
+    ],
+)
+def test_what_a_folder_holds_makes_it_a_cache_and_not_its_name(tmp_path, monkeypatch, name, variable, file, is_cache):
+    folder = tmp_path.resolve() / name
+    (folder / file).parent.mkdir(parents=True)
+    (folder / file).touch()
+    monkeypatch.setenv(variable, str(folder))
+    assert (str(folder) in Folders.of(Target("train.py"), str(tmp_path / "project")).caches) == is_cache
+
+
 def test_a_write_denied_to_another_program_is_explained(project):
     command = f"echo new > {project.path.with_name('notes')}"
     project.write("train.py", f"import subprocess\nsubprocess.run({command!r}, shell=True, check=True)")
@@ -135,10 +157,10 @@ def test_a_write_denied_to_another_program_is_explained(project):
 
 @pytest.mark.parametrize("way", sampled([*OVERLAYS, "landlock"], "overlay"))
 def test_code_in_a_cache_is_not_edited_on_disk(project, way):
-    project.write("../hub/hubconf.py", LOST)
-    project.write("train.py", "import os, sys\nsys.path.insert(0, os.environ['HF_HUB_CACHE'])\nimport hubconf")
+    project.write("../torch/hub/repo/hubconf.py", LOST)
+    project.write("train.py", "import sys, torch\nsys.path.insert(0, torch.hub.get_dir() + '/repo')\nimport hubconf")
     project.contain_by(way)
-    project.variables["HF_HUB_CACHE"] = str(project.path.with_name("hub"))
+    project.variables["TORCH_HOME"] = str(project.path.with_name("torch"))
     assert_is_proved(fix_and_compare(project, "train.py"))
 
 

@@ -70,7 +70,7 @@ os.environ["TORCHSAN_CONTAINMENT"] = "copy"
 del os.fork, os.killpg, os.setsid
 def outputs(count):
     with contextlib.closing(trial_runner.TrialRunner(Target("train.py"), None, lambda _: None)) as runs:
-        return ascii([runs.run(Draft(), "a test", again=bool(number)).output for number in range(count)])
+        return ascii([runs.run(Draft(), "a test", repeat=number).output for number in range(count)])
 """
 
 

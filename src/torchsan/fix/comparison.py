@@ -13,7 +13,6 @@ from torchsan.fix.trial.record import Digest, Gradient, RunRecord
 
 _NUMBER = re.compile(r"(\d+\.?\d*(?:e[-+]?\d+)?)")
 _GRAPH = re.compile(r",?\s*(grad_fn=<\w+>|requires_grad=True)")
-_CLOCK = re.compile(r"time|elapsed|took|eta\b|\d\s*(m?s|sec|min)|/s\b|\d:\d\d|memory|\d\s*[KMG]i?B", re.IGNORECASE)
 
 
 class Extent(Enum):
@@ -57,16 +56,16 @@ def difference(first: Trial, second: Trial, extent: Extent = Extent.WHOLE) -> st
     return None
 
 
-def difference_in_output(first: RunRecord, again: RunRecord, second: RunRecord) -> str | None:
+def difference_in_output(first: RunRecord, repeats: list[RunRecord], second: RunRecord) -> str | None:
     """The first printed line that differs. It shows changes in what only NumPy or plain Python has read.
 
-    `again` is a second run of the first program. Lines that vary between those two, or tell the time, are skipped.
+    `repeats` are further runs of the first program. Lines that vary among its runs are skipped.
     """
-    ours, repeated, theirs = (_GRAPH.sub("", "\n".join(run.output)).split("\n") for run in (first, again, second))
-    if len(ours) != len(repeated):
+    ours, theirs, *repeated = (_GRAPH.sub("", "\n".join(run.output)).split("\n") for run in (first, second, *repeats))
+    if any(len(each) != len(ours) for each in repeated):
         return None
-    for number, (line, repeat, other) in enumerate(zip(ours, repeated, theirs, strict=False), 1):
-        if line == repeat and not _CLOCK.search(line) and not _same_text(line, other):
+    for number, (line, other, *again) in enumerate(zip(ours, theirs, *repeated, strict=False), 1):
+        if set(again) == {line} and not _same_text(line, other):
             return f"line {number} of the output differs"
     return None
 

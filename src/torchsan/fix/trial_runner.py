@@ -82,12 +82,12 @@ class TrialRunner:
         why: str,
         *,
         protect: bool = False,
-        again: bool = False,
+        repeat: int = 0,
         edited: frozenset[Line] = frozenset(),
         out_of_place_call: tuple[Line, str] | None = None,
     ) -> RunRecord:
-        """Run the draft, unless it has run with these options before. `again` asks for a second, separate run."""
-        key = draft.identity, protect, again, edited, out_of_place_call
+        """Run the draft, unless it has run with these options before. Each value of `repeat` gets a separate run."""
+        key = draft.identity, protect, repeat, edited, out_of_place_call
         if key not in self._runs:
             self.count += 1
             self._progress(f"run {self.count}: {why}")

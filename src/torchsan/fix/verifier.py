@@ -150,7 +150,7 @@ class Verifier:
         return reference
 
     def _run_again(self, trial: Trial, protect: bool) -> RunRecord:
-        return self._runner.run(trial.draft, "the same again, to see that it repeats", protect=protect, again=True)
+        return self._runner.run(trial.draft, "the same again, to see that it repeats", protect=protect, repeat=1)
 
     def _require_repeatable(self, trial: Trial, protect: bool) -> None:
         again = self._run_again(trial, protect)
@@ -238,10 +238,15 @@ class Verifier:
         return None
 
     def _disagreement(self, reference: Trial, trial: Trial, extent: Extent) -> str | None:
-        found = difference(reference, trial, extent)
-        if found is None and extent is Extent.WHOLE:
-            return difference_in_output(reference.run, self._run_again(reference, protect=True), trial.run)
-        return found
+        if (found := difference(reference, trial, extent)) or extent is not Extent.WHOLE:
+            return found
+        repeats = [self._run_again(reference, protect=True)]
+        if difference_in_output(reference.run, repeats, trial.run) is None:
+            return None
+        # A printed clock may have stood still between two runs. It has moved on for a run after the edit's.
+        why = "the same once more, to see whether its output varies"
+        repeats.append(self._runner.run(reference.draft, why, protect=True, repeat=self._runner.count))
+        return difference_in_output(reference.run, repeats, trial.run)
 
     def _compare_alternatives(
         self, plan: Plan, chosen: Proposal, proved: ProvedEdit, ours: Trial

@@ -11,31 +11,44 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from torchsan.runner import Target
 
 if sys.platform != "win32":
     import fcntl
 
-_CACHE_VARIABLES = (
-    "HF_HUB_CACHE",
-    "HUGGINGFACE_HUB_CACHE",
-    "TRANSFORMERS_CACHE",
-    "HF_DATASETS_CACHE",
-    "HF_MODULES_CACHE",
-    "HF_XET_CACHE",
-    "TORCH_EXTENSIONS_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-)
-# People point these at folders that also hold their own files, so only the tools' subfolders count.
-_CACHES_BELOW = {
-    "HF_HOME": ("hub", "datasets", "modules", "xet", "assets"),
-    "TORCH_HOME": ("hub",),
-    "TRITON_HOME": (".triton",),
+
+class _Layout(NamedTuple):
+    """What a tool puts at the top of its cache. Anything else there may be the user's."""
+
+    names: str
+    """A regular expression for the entries whose names the tool chooses."""
+    marker: str | None = None
+    """A glob pattern for a file that the tool leaves in each of its other folders."""
+
+
+_HUB = _Layout(r"(models|datasets|spaces|kernels)--.+|\.locks|version\w*\.txt|CACHEDIR\.TAG")
+_DATASETS = _Layout(r".+\.lock|downloads", "*/*/*/dataset_info.json")
+_MODULES = _Layout(r"__init__\.py|__pycache__|(transformers|datasets|diffusers|evaluate)_modules")
+_XET = _Layout(r"https?___.+", "xet_*.log")
+_TRITON = _Layout(r"[0-9a-f]{32,}|[\w-]{43}|[A-Z2-7]{52}")
+# For each variable, the caches that it names, by their paths below its value.
+_CACHE_VARIABLES = {
+    "HF_HOME": {"hub": _HUB, "datasets": _DATASETS, "modules": _MODULES, "xet": _XET, "assets": _Layout("")},
+    "HF_HUB_CACHE": {"": _HUB},
+    "HUGGINGFACE_HUB_CACHE": {"": _HUB},
+    "TRANSFORMERS_CACHE": {"": _HUB},
+    "HF_DATASETS_CACHE": {"": _DATASETS},
+    "HF_MODULES_CACHE": {"": _MODULES},
+    "HF_XET_CACHE": {"": _XET},
+    "TORCH_HOME": {"hub": _Layout("checkpoints|trusted_list", "hubconf.py")},
+    "TORCH_EXTENSIONS_DIR": {"": _Layout("", "build.ninja")},
+    "TORCHINDUCTOR_CACHE_DIR": {"": _Layout(r"[a-z2-7]{2}|aotautograd|fxgraph|locks|precompiled_headers|triton")},
+    "TRITON_CACHE_DIR": {"": _TRITON},
+    "TRITON_HOME": {".triton/cache": _TRITON},
+    "CUDA_CACHE_PATH": {"": _Layout("[0-9a-f]|index")},
 }
-_CACHE_NAME = re.compile(r"cache|hugging|triton|inductor|torch_?extensions|^hub$|^\.?hf($|[-_])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Folders:
         named = [os.path.realpath(os.path.join(start, word.rpartition("=")[2])) for word in target.args]
         own = [*project, os.path.realpath(os.path.expanduser("~")), os.path.realpath(tempfile.gettempdir())]
         caches = [each for each in map(os.path.realpath, _default_caches()) if not any_inside(own, each)]
-        chosen = map(os.path.realpath, filter(_is_only_a_cache, _named_caches()))
+        chosen = map(os.path.realpath, _named_caches())
         caches += [each for each in chosen if not any_inside(own + named, each)]
         return cls(start, project, list(dict.fromkeys(caches)))
 
@@ -103,11 +116,15 @@ def any_inside(paths: Iterable[str], folder: str) -> bool:
 
 def inductor_cache() -> str:
     """Where torch.compile keeps its kernels. By default that follows TMPDIR, which a trial may get anew."""
+    return os.environ.get("TORCHINDUCTOR_CACHE_DIR") or _default_inductor_cache()
+
+
+def _default_inductor_cache() -> str:
     try:
         user = re.sub(r'[\\/:*?"<>|]', "_", getpass.getuser())
     except (KeyError, OSError, ImportError):  # a container's user, who has no name
         user = "unknown_user" if sys.platform == "win32" else f"uid_{os.getuid()}"
-    return os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), f"torchinductor_{user}")
+    return os.path.join(tempfile.gettempdir(), f"torchinductor_{user}")
 
 
 def _default_caches() -> list[str]:
@@ -117,23 +134,22 @@ def _default_caches() -> list[str]:
     return [*folders, os.path.join(home, ".triton"), os.path.join(home, ".nv")]
 
 
-def _named_caches() -> list[str]:
-    folders = [inductor_cache(), *(os.environ.get(name, "") for name in _CACHE_VARIABLES)]
-    for name, subfolders in _CACHES_BELOW.items():
-        if home := os.environ.get(name):
-            folders += [os.path.join(home, each) for each in subfolders]
-    return [os.path.expanduser(each) for each in folders if each]
+def _named_caches() -> Iterator[str]:
+    """The folders that variables name, if they hold only their tools' files. People also point these at their own."""
+    if inductor_cache() == _default_inductor_cache():
+        yield inductor_cache()
+    for variable, layouts in _CACHE_VARIABLES.items():
+        if value := os.environ.get(variable):
+            folders = {Path(os.path.expanduser(value), below): layout for below, layout in layouts.items()}
+            yield from (str(folder) for folder, layout in folders.items() if _holds_only(layout, folder))
 
 
-def _is_only_a_cache(folder: str) -> bool:
-    """Going by its name, unless it is empty. `TRANSFORMERS_CACHE=/scratch/me` may well hold checkpoints too."""
-    parent, name = os.path.split(os.path.normpath(folder))
-    is_below_a_home = any(name in subfolders for subfolders in _CACHES_BELOW.values())
-    if _CACHE_NAME.search(name) or (is_below_a_home and _CACHE_NAME.search(os.path.basename(parent))):
-        return True
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        return next(entries, None) is None
-    return True
+def _holds_only(layout: _Layout, folder: Path) -> bool:
+    try:
+        others = (entry for entry in folder.iterdir() if not re.fullmatch(layout.names, entry.name))
+        return all(layout.marker and any(entry.glob(layout.marker)) for entry in others)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
 
 
 def _repository_of(folder: str) -> str:
