@@ -10,7 +10,7 @@ import torch
 import torchsan
 
 ROOT = Path(torchsan.__file__).parent
-LAYERS = ["regions", "source", "findings", "lint", "trace", "undo", "checks", "runner", "run", "fix", "kinds"]
+LAYERS = ["regions", "source", "syntax", "findings", "lint", "trace", "undo", "checks", "runner", "run", "fix", "kinds"]
 LAYERS += ["ops", "nn"]
 LAYERS += ["profiling", "plugins", "doctor", "cli", "__init__", "__main__"]
 INTROSPECTION = "torchsan.trace.introspection"

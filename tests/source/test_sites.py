@@ -3,11 +3,19 @@ import runpy
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import pytest
 
 from torchsan.source.files import read_source
-from torchsan.source.sites import locate, node_at, text_of
+from torchsan.source.sites import locate, node_at
+from torchsan.syntax.code import code_of
+from torchsan.syntax.running import node_of
+
+
+def text_at(code, lasti):
+    node = node_of(SimpleNamespace(code=code, lasti=lasti))
+    return code_of(node).source.text_of(node)
 
 
 class Spy:
@@ -51,7 +59,7 @@ def sites_of(tmp_path, text, encoding="utf-8"):
 def test_the_exact_expression_is_marked(tmp_path, text, marked):
     source, sites = sites_of(tmp_path, text)
     assert [source.text_of(locate(*site)) for site in sites] == marked
-    assert [text_of(code, node_at(code, lasti)) for code, lasti in sites] == marked
+    assert [text_at(code, lasti) for code, lasti in sites] == marked
 
 
 def test_columns_count_characters_in_any_encoding(tmp_path):
@@ -76,7 +84,7 @@ def test_a_rewritten_assertion_is_found():
     spy = Spy()
     assert spy.note(1) is spy
     [(code, lasti)] = spy.sites
-    assert text_of(code, node_at(code, lasti)) == "spy.note(1)"
+    assert text_at(code, lasti) == "spy.note(1)"
 
 
 @pytest.mark.parametrize("filename", ["<string>", "<stdin>", "/no/such/file.py", "", "<eval_with_key>.3"])
@@ -107,8 +115,9 @@ def test_locating_neither_warns_nor_makes_the_program_warn_again(tmp_path):
 
 def test_the_text_after_dash_c_is_source():
     program = (
-        "import sys; from torchsan.source.sites import *\n"
-        "def f(): c = sys._getframe(1); print(text_of(c.f_code, node_at(c.f_code, c.f_lasti)))\n"
+        "import sys, types; from torchsan.syntax import help, running\n"
+        "def f(): c = sys._getframe(1); at = types.SimpleNamespace(code=c.f_code, lasti=c.f_lasti); "
+        "print(help.quote(running.node_of(at)))\n"
         "x = [f(  )]"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "f(  )\n"

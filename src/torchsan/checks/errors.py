@@ -10,7 +10,8 @@ from types import FrameType
 from torch import Tensor
 
 from torchsan.checks.base import Check
-from torchsan.checks.handlers import has_fallback, may_catch
+from torchsan.syntax.handlers import has_fallback, may_catch
+from torchsan.syntax.running import node_of
 from torchsan.trace.context import running_module
 from torchsan.trace.events import Backward, Call, tensors_in
 from torchsan.trace.sites import LIBRARY, USER, CallSite, Instruction, owners, site_in, trail_of
@@ -52,9 +53,9 @@ class ErrorCheck(Check):
         site = site_in(trail)
         if site is None:
             return
-        if call is not None and may_catch(_library_lines(trail), error):
+        if call is not None and may_catch(map(node_of, _library_lines(trail)), error):
             return  # if it gets out, it is explained then
-        if call is not None and has_fallback(site):
+        if call is not None and has_fallback(node_of(site)):
             self.reporter.dismiss(error)
         else:
             self.explain(Failure(error, site, trail, call))

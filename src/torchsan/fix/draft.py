@@ -17,11 +17,7 @@ from torchsan.source.files import Source, SourceError, is_notebook, read_source
 from torchsan.source.joined_notebook import JoinedNotebook
 from torchsan.source.location import Location
 from torchsan.source.paths import shown
-
-
-class Change(NamedTuple):
-    path: str
-    edit: Edit
+from torchsan.syntax.code import Change
 
 
 class Originals:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torchsan.findings.finding import Finding, Role
-from torchsan.fix.code import Code
 from torchsan.fix.comparison import Extent
-from torchsan.fix.draft import Change, Draft
+from torchsan.fix.draft import Draft
 from torchsan.fix.trial.record import RunRecord
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.paths import is_pseudo
+from torchsan.syntax.code import Change, Code
 
 
 @dataclass(frozen=True)

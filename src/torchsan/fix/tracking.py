@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from torchsan.findings.finding import Finding
 from torchsan.findings.registry import KINDS
-from torchsan.fix.draft import Change, Draft, line_at
+from torchsan.fix.draft import Draft, line_at
 from torchsan.source.location import Location
+from torchsan.syntax.code import Change
 
 
 class FindingTracker(NamedTuple):

@@ -15,6 +15,7 @@ from torchsan.lint.statements import Interpreter
 from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import CallArgs, Class, Const, Frame, Function, Imported, Instance, Tensor, Value
 from torchsan.source.files import Source
+from torchsan.syntax.code import LazyCodes
 
 RULES: list[type[Rule]] = [each for kind in KINDS.values() if (part := kind.load("static")) for each in part.RULES]
 _LOSS = re.compile(r"forward|training_step|\w*loss\w*")
@@ -30,7 +31,7 @@ def analyse(cells: Sequence[tuple[Source, ast.Module]]) -> list[Finding]:
     one_precision = not any(word in text for word in _OTHER_FLOATS)
     one_device = "cuda" not in text and "device" not in text
     sets_inplace = ".inplace =" in text and re.search(r"(?<!self)\.inplace =", text) is not None
-    file = FileContext({}, set(), displayed, one_precision, one_device, sets_inplace)
+    file = FileContext({}, set(), displayed, one_precision, one_device, sets_inplace, LazyCodes(cells))
 
     top = Frame(cells[0][0], [tree for _, tree in cells], {"__name__": Const("__main__")})
     program = _start(file, top, True, is_whole=True)

@@ -10,6 +10,7 @@ from torchsan.findings.finding import Finding
 from torchsan.lint.events import Listener
 from torchsan.lint.tracking import join
 from torchsan.lint.values import AstNode, Branch, CallArgs, Frame, Function, ProgramPoint, Tensor, Value, is_none
+from torchsan.syntax.code import LazyCodes
 
 Exit = Literal["return", "raise", "break", "continue"] | None
 P = ParamSpec("P")
@@ -38,6 +39,7 @@ class FileContext:
     one_precision: bool  # nothing in it speaks of other floats than float32
     one_device: bool
     sets_inplace: bool  # it changes `inplace` on layers after they are made
+    codes: LazyCodes
 
 
 class ProgramState(ABC):
@@ -72,7 +74,9 @@ class ProgramState(ABC):
             handler(*args, **kwargs)
 
     def point(self, node: AstNode) -> ProgramPoint:
-        return ProgramPoint(node, self.statement, self.frame.source, self.frame, self.branch, self.loops)
+        return ProgramPoint(
+            node, self.statement, self.frame.source, self.frame, self.branch, self.loops, self.file.codes
+        )
 
     def reaches(self, point: ProgramPoint) -> bool:
         """Whether some run surely comes here by way of that point."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchsan.source.files import Source
+from torchsan.syntax.code import Code, LazyCodes
 
 AstNode = ast.expr | ast.stmt
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -58,6 +59,16 @@ class ProgramPoint(NamedTuple):
     frame: Frame
     branch: Branch
     loops: int
+    codes: LazyCodes
+
+    @property
+    def code(self) -> Code:
+        """Its file or cell. Ask for it before putting a question to syntax/: only then do nodes know their parents."""
+        return self.codes.of(self.source)
+
+    def quote(self, node: AstNode | None = None) -> str:
+        """The source at this point, or of another node beside it, on one line."""
+        return self.code.quote(node or self.node)
 
 
 class Value:

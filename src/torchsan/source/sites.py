@@ -59,7 +59,7 @@ def _in_notebook(location: Location, compiled: list[str]) -> Location:
 
 
 def node_at(code: CodeType, lasti: int) -> ast.AST | None:
-    """The expression or statement that the instruction carries out, with `.parent` links.
+    """The expression or statement that the instruction carries out, with `.parent` links. Its module has `.text`.
 
     Every instruction that acts on the target of an assignment (`a[i] = v`, `a[i] += v`, `a.data = v`) gives the
     whole statement. None where the source is missing or no longer matches.
@@ -73,6 +73,7 @@ def _node_at(code: CodeType, filename: str, lasti: int) -> ast.AST | None:
         source = _source_of(code)
         if source.tree is None:
             return None
+        vars(source.tree)["text"] = source.text
         span = _span_at(code, lasti, [])
         frame: Any = SimpleNamespace(f_code=code, f_lasti=lasti, f_lineno=span[0], f_globals={})
         with quiet_compiler():
@@ -82,14 +83,6 @@ def _node_at(code: CodeType, filename: str, lasti: int) -> ast.AST | None:
     except Exception:
         return None
     return node and _whole_assignment(node)
-
-
-def text_of(code: CodeType, node: ast.AST) -> str:
-    """The source of a node from `node_at`, or of one of its relatives, as the user wrote it."""
-    try:
-        return ast.get_source_segment(_source_of(code).text, node) or ast.unparse(node)
-    except (IndexError, ValueError):  # the file has changed since
-        return ast.unparse(node)
 
 
 def _source_of(code: CodeType) -> Source:

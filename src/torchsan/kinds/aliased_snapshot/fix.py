@@ -6,11 +6,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.checks.syntax import callee_of, parent_of
-from torchsan.fix.code import Code
-from torchsan.fix.draft import Change
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.kinds.nonleaf_deepcopy.fix import GRADIENT_AMBIGUITY
+from torchsan.syntax.code import Change, Code
+from torchsan.syntax.nodes import callee_of, parent_of
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:

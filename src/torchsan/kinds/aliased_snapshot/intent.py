@@ -7,19 +7,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from torchsan.checks.syntax import (
-    ancestors,
-    callee_of,
-    is_method_call,
-    is_within,
-    node_of,
-    operands_of,
-    scope_of,
-    start_of,
-    statement_of,
-    uses_of,
-    words_in,
-)
+from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.nodes import ancestors, callee_of, is_within, scope_of, statement_of, uses_of, words_in
+from torchsan.syntax.operands import is_method_call, operands_of
+from torchsan.syntax.running import node_of
 from torchsan.trace.sites import Instruction
 
 BEST = frozenset({"best", "snapshot", "snapshots"})
@@ -86,5 +77,4 @@ def is_used_beyond(taken: Instruction, later: Instruction) -> bool:
     names = [each for each in _keepers(taken) if isinstance(each, ast.Name)]
     if node is None or not names or scope_of(names[0]) is not scope_of(node):
         return False
-    uses = [each for each in uses_of(names[0].id, scope_of(node)) if start_of(each) >= start_of(statement_of(node))]
-    return bool(uses) and isinstance(uses[0].ctx, ast.Load)
+    return bool(uses_of(names[0].id, node) or later_reads(names[0].id, node))

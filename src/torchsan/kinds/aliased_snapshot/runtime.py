@@ -14,7 +14,6 @@ from collections import Counter, deque
 from torch import Tensor
 
 from torchsan.checks.base import Locatable, Reporter, location_of, related
-from torchsan.checks.syntax import as_receiver, followed_by, location_near, node_of, offer, quote
 from torchsan.findings.finding import Related
 from torchsan.kinds.aliased_snapshot import KIND, intent, keeping
 from torchsan.kinds.aliased_snapshot.alias_tracker import AliasTracker, Known
@@ -22,6 +21,9 @@ from torchsan.kinds.aliased_snapshot.aliases import DETACHING, Alias, Taking
 from torchsan.kinds.aliased_snapshot.untraced_writes import CHANGED, MESSAGE, KeptOptimizerState, RefilledArray
 from torchsan.regions.region import Region
 from torchsan.source.location import Location
+from torchsan.syntax.code import code_of
+from torchsan.syntax.help import as_receiver, followed_by, offer, quote
+from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.private import holders_of
@@ -100,7 +102,7 @@ class AliasedSnapshot(AliasTracker):
         elif keeping.is_spelt_out(call.site.instruction):
             return
         elif aliases.last_write and (product := keeping.where_multiplied(aliases.last_write[0])):
-            place, label = location_near(aliases.last_write[0], product), "every item of this list is the same tensor"
+            place, label = code_of(product).location(product), "every item of this list is the same tensor"
             self._file(place, record, joined, label, "make a tensor for each item, with a list comprehension")
         elif count >= 3 and aliases.growth >= count - 2:
             stored = keeping.where_stored(tuple(aliases.last_write[:4]))
@@ -206,18 +208,18 @@ class AliasedSnapshot(AliasTracker):
     # Reports
 
     def _report(self, taking: Taking, record: StorageRecord, also: list[Related], label: str = CHANGED) -> None:
-        node, code = node_of(taking.site), taking.site.code
+        node = node_of(taking.site)
         source = None
         if isinstance(node, ast.expr):
-            copied = f"{as_receiver(code, node)}.{'copy' if taking.name == 'numpy' else 'clone'}()"
-            source = f"copy.deepcopy({quote(code, node)})" if taking.name == "state_dict" else copied
+            copied = f"{as_receiver(node)}.{'copy' if taking.name == 'numpy' else 'clone'}()"
+            source = f"copy.deepcopy({quote(node)})" if taking.name == "state_dict" else copied
         self._file(taking.site, record, also, label, offer("keep a real copy", source), taking.name)
 
     def _report_store(self, store: keeping.Store, record: StorageRecord, also: list[Related]) -> None:
-        place = location_near(store.near, store.node)
+        place = code_of(store.node).location(store.node)
         if place in self._counted_by:
             return
-        source = followed_by(store.near.code, store.item)
+        source = followed_by(store.item)
         advice = offer("keep a real copy", source) if source else "keep a `.clone()` of the tensor each time"
         if any(each.location == place for each in also):
             self._file(place, record, [], "several of these items are one tensor, which is written in place", advice)
@@ -228,9 +230,9 @@ class AliasedSnapshot(AliasTracker):
         advice = "keep a `.detach().clone()` of each"
         if isinstance(assignment.value, ast.Name | ast.Attribute | ast.Subscript):
             copying = ".detach().clone()" if use.receiver.requires_grad else ".clone()"
-            advice = offer("keep a real copy", followed_by(use.site.code, assignment.value, copying))
+            advice = offer("keep a real copy", followed_by(assignment.value, copying))
         label = "this makes no copy, only another name for the same memory"
-        self._file(location_near(use.site, assignment), record, also, label, advice)
+        self._file(code_of(assignment).location(assignment), record, also, label, advice)
 
     def _file(
         self, place: Locatable, record: StorageRecord, also: list[Related], label: str, advice: str, name: str = ""

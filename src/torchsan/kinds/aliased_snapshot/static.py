@@ -17,7 +17,6 @@ from torchsan.lint.values import (
     Tensor,
     Value,
 )
-from torchsan.lint.wording import operand, text
 
 _MESSAGE = "this is kept as a snapshot, but it is an alias and goes on changing"
 _SHARES = "a state_dict shares its memory with the module"
@@ -62,7 +61,7 @@ class AliasedSnapshot(Rule):
         calls = (ast.unparse(node.func) for node in ast.walk(function.node) if isinstance(node, ast.Call))
         if not any(call.endswith(("save", "deepcopy", "clone")) for call in calls):
             label = f"{_SHARES}, so training changes it too"
-            self.found(value.taken, _MESSAGE, label, help=[f"take a real copy: `copy.deepcopy({text(value.taken)})`"])
+            self.found(value.taken, _MESSAGE, label, help=[f"take a real copy: `copy.deepcopy({value.taken.quote()})`"])
 
     def on_comparison(self, a: Value, b: Value, node: AstNode) -> None:
         self._judge_pair(a, b, node, "so this compares the tensor with itself")
@@ -91,7 +90,7 @@ class AliasedSnapshot(Rule):
         if (written or trained) and not kept.edited:
             also = related("written", "this changes both" if written else "training changes both", written or trained)
             also += related("read", effect, self.state.point(use))
-            help = [f"take a real copy: `copy.deepcopy({text(kept.taken)})`"]
+            help = [f"take a real copy: `copy.deepcopy({kept.taken.quote()})`"]
             self.found(kept.taken, _MESSAGE, _SHARES, also=also, help=help)
 
     def _judge_pair(self, a: Value, b: Value, use: AstNode, effect: str) -> None:
@@ -111,7 +110,7 @@ class AliasedSnapshot(Rule):
     def _report_alias(self, taken: ProgramPoint, alias: Tensor, use: AstNode, effect: str) -> None:
         also = related("written", "this changes its memory", _last_write(alias))
         also += related("read", effect, self.state.point(use))
-        help = [f"take a real copy: `{operand(taken)}.{'copy' if alias.is_array else 'clone'}()`"]
+        help = [f"take a real copy: `{taken.code.quote_operand(taken.node)}.{'copy' if alias.is_array else 'clone'}()`"]
         self.found(taken, _MESSAGE, "this copies nothing", also=also, help=help)
 
 

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from torchsan.checks.base import Check, Reporter, related
-from torchsan.checks.syntax import followed_by, node_of, offer, quote
 from torchsan.kinds.aliased_snapshot import KIND, keeping
+from torchsan.syntax.help import followed_by, offer, quote
+from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Call, Step, tensors_in
 from torchsan.trace.sites import CallSite, Instruction, user_stack
@@ -59,7 +60,7 @@ class RefilledArray(Check):
                 site,
                 "this is kept like a copy, but it shares memory with an array that goes on changing",
                 "each of the 3 made here so far shows the latest values",
-                help=[offer("keep a real copy", followed_by(site.code, node_of(site)))],
+                help=[offer("keep a real copy", followed_by(node_of(site)))],
                 facts={"operation": call.name},
             )
 
@@ -123,7 +124,7 @@ class KeptOptimizerState(Check):
             if is_save and keeping.is_repeated_without(user_stack(), taken.stack):
                 continue  # saved again and again, so it is meant to follow
             node = node_of(taken.site)
-            source = f"copy.deepcopy({quote(taken.site.code, node)})" if isinstance(node, ast.expr) else None
+            source = f"copy.deepcopy({quote(node)})" if isinstance(node, ast.expr) else None
             self.found(
                 taken.site,
                 MESSAGE,

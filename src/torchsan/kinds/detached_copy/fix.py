@@ -6,20 +6,21 @@ import ast
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torchsan.checks.syntax import (
+from torchsan.fix.comparison import Extent
+from torchsan.fix.plan import AS_WRITTEN, Choice, FixContext, Plan, Proposal
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import (
     callee_of,
     end_of,
-    is_method_call,
     is_within,
-    operands_of,
+    own_nodes,
     parent_of,
+    same,
     scope_of,
     start_of,
     statement_of,
 )
-from torchsan.fix.code import Code, own_nodes, same
-from torchsan.fix.comparison import Extent
-from torchsan.fix.plan import AS_WRITTEN, Choice, FixContext, Plan, Proposal
+from torchsan.syntax.operands import is_method_call, operands_of
 
 _REWRAPPING = ("tensor", "as_tensor", "new_tensor", "Tensor", "FloatTensor", "DoubleTensor", "Variable", "Parameter")
 _WRAPPERS = (*_REWRAPPING, "deepcopy", "detach", "clone", "requires_grad_")

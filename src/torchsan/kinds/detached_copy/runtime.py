@@ -13,10 +13,12 @@ from torch.nn import Parameter
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.graphs import leaf_of
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape, plain_name
-from torchsan.checks.syntax import ancestors, callee_of, keyword_of, node_of, offer, quote
 from torchsan.kinds.detached_copy import KIND
 from torchsan.kinds.detached_copy.origins import Origin, tensors_listed
 from torchsan.kinds.detached_copy.suspects import Suspect
+from torchsan.syntax.help import offer, quote
+from torchsan.syntax.nodes import ancestors, callee_of, keyword_of
+from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.nodes import next_node_number, node_number, nodes_of, walk
@@ -252,14 +254,14 @@ def _help(suspect: Suspect) -> list[str]:
             "compute with the result itself: a value that is worked out from other weights is not a parameter",
             "to give it to a layer, use the layer's function in `torch.nn.functional`, or `torch.func.functional_call`",
         ]
-    node, code = node_of(suspect.site), suspect.site.code
+    node = node_of(suspect.site)
     given = node.args[0] if isinstance(node, ast.Call) and node.args else None
     if not isinstance(given, ast.List | ast.ListComp | ast.Tuple):
         return ["use the result itself, with no new tensor around it; `torch.stack` joins a list of results"]
     items = [given.elt] if isinstance(given, ast.ListComp) else given.elts
     if any(isinstance(each, ast.List | ast.ListComp | ast.Tuple | ast.Constant) for each in items):
         return ["build it with `torch.stack`, row by row, or assign the results into `torch.zeros(...)`"]
-    return [offer("join the tensors with their graphs", f"torch.stack({quote(code, given)})")]
+    return [offer("join the tensors with their graphs", f"torch.stack({quote(given)})")]
 
 
 CHECKS = [DetachedCopy]

@@ -6,8 +6,9 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.fix.code import Code, same
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import same
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:

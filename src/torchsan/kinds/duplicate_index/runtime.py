@@ -14,11 +14,14 @@ from torch import Tensor
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.elements import Elements
 from torchsan.checks.operators import FILLS, only_makes_a_view, only_takes_the_shape
-from torchsan.checks.syntax import as_receiver, block_of, callee_of, node_of, offer, operands_of, quote
 from torchsan.kinds.duplicate_index import KIND
 from torchsan.kinds.duplicate_index.collisions import Collision, IndexedWrite, index_needs_sync, index_of
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
+from torchsan.syntax.help import as_receiver, offer, quote
+from torchsan.syntax.nodes import block_of, callee_of
+from torchsan.syntax.operands import operands_of
+from torchsan.syntax.running import node_of
 from torchsan.trace.devices import FIRST_ROUNDS, PendingFlag, SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call
 from torchsan.trace.private import unobserved
@@ -275,15 +278,15 @@ def _accumulating(site: CallSite) -> str | None:
     node = node_of(site)
     if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Subscript):
         return None
-    index, code = node.target.slice, site.code
+    index = node.target.slice
     parts = index.elts if isinstance(index, ast.Tuple) else [index]
     if any(isinstance(each, ast.Slice | ast.Constant | ast.List) for each in parts):
         return None
-    table = as_receiver(code, node.target.value)
-    value = f"-{as_receiver(code, node.value)}" if isinstance(node.op, ast.Sub) else quote(code, node.value)
+    table = as_receiver(node.target.value)
+    value = f"-{as_receiver(node.value)}" if isinstance(node.op, ast.Sub) else quote(node.value)
     if isinstance(node.value, ast.Constant):
-        value = f"{table}.new_tensor({'-' * isinstance(node.op, ast.Sub)}{quote(code, node.value)})"
-    indices = ", ".join(quote(code, each) for each in parts) + "," * (len(parts) == 1)
+        value = f"{table}.new_tensor({'-' * isinstance(node.op, ast.Sub)}{quote(node.value)})"
+    indices = ", ".join(quote(each) for each in parts) + "," * (len(parts) == 1)
     return f"{table}.index_put_(({indices}), {value}, accumulate=True)"
 
 

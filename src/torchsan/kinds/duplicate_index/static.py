@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from torchsan.kinds.duplicate_index import KIND
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import Const, ListValue, Number, Tensor, Value, integer
-from torchsan.lint.wording import operand, text
 
 
 class DuplicateIndex(Rule):
@@ -40,9 +39,13 @@ class DuplicateIndex(Rule):
             advice = "count every repeat with `index_add_`"
             if len(picks) == len(index) and not lists:
                 parts = node.target.slice.elts if isinstance(node.target.slice, ast.Tuple) else [node.target.slice]
-                indices = ", ".join(text(point, part) for part in parts) + ("," if len(parts) == 1 else "")
-                name = operand(point, node.target.value)
-                amount = f"-{operand(point, node.value)}" if isinstance(node.op, ast.Sub) else text(point, node.value)
+                indices = ", ".join(point.quote(part) for part in parts) + ("," if len(parts) == 1 else "")
+                name = point.code.quote_operand(node.target.value)
+                amount = (
+                    f"-{point.code.quote_operand(node.value)}"
+                    if isinstance(node.op, ast.Sub)
+                    else point.quote(node.value)
+                )
                 amount = f"{name}.new_tensor({amount})" if is_plain else amount
                 advice = f"count every repeat: `{name}.index_put_(({indices}), {amount}, accumulate=True)`"
         message = "where an index repeats, only one of its writes counts"

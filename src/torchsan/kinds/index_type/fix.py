@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.checks.syntax import callee_of, keyword_of, operands_of
-from torchsan.fix.code import Code
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import variables
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import callee_of, keyword_of
+from torchsan.syntax.operands import operands_of, possible_tensors
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -23,8 +23,8 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
             [each for index in indices for each in _as_tensor(code, node, index, given)], keeps_earlier_results=True
         )
         return
-    masks = [Proposal("make the mask boolean", code.append(each, ".bool()")) for each in variables(indices)]
-    integers = [Proposal("make the index integer", code.append(each, ".long()")) for each in variables(indices)]
+    masks = [Proposal("make the mask boolean", code.append(each, ".bool()")) for each in possible_tensors(indices)]
+    integers = [Proposal("make the index integer", code.append(each, ".long()")) for each in possible_tensors(indices)]
     if operation.startswith("masked_"):
         yield Plan(masks, keeps_earlier_results=True)
     else:

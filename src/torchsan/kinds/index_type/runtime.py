@@ -8,8 +8,11 @@ from typing import NamedTuple
 import torch
 
 from torchsan.checks.errors import ErrorCheck, Failure
-from torchsan.checks.syntax import callee_of, followed_by, keyword_of, node_of, offer, operands_of, quote
 from torchsan.kinds.index_type import KIND
+from torchsan.syntax.help import followed_by, offer, quote
+from torchsan.syntax.nodes import callee_of, keyword_of
+from torchsan.syntax.operands import operands_of
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 
 _LABELLED = ("cross_entropy", "cross_entropy_loss", "nll_loss", "nll_loss_nd")
@@ -67,7 +70,7 @@ def _no_tensor(failure: Failure) -> _Diagnosis | None:
         return None
     index, source = _index_in(failure, name), None
     if index is not None:
-        values = f"[{quote(failure.site.code, index)}]" if given == "int" else quote(failure.site.code, index)
+        values = f"[{quote(index)}]" if given == "int" else quote(index)
         source = f"torch.{'as_tensor' if 'numpy' in given else 'tensor'}({values})"
     role = "mask" if name.startswith("masked_") else "index"
     label = f"{name} takes only a tensor as its {role}, and got {_article(given)}"
@@ -77,7 +80,7 @@ def _no_tensor(failure: Failure) -> _Diagnosis | None:
 def _wrong_form(failure: Failure, name: str) -> _Diagnosis | None:
     if error_texts.needs_tuple_of_indices(failure.error):
         index = _index_in(failure, name)
-        helps = [offer("wrap it in a tuple", f"({quote(failure.site.code, index)},)" if index else None)]
+        helps = [offer("wrap it in a tuple", f"({quote(index)},)" if index else None)]
         return _Diagnosis(name, "tuple", f"{name} takes a tuple of tensors, one for each axis", helps)
     if failure.call and name == "indexing" and error_texts.needs_integer_bounds(failure.error):
         return _Diagnosis(name, "float", "the bounds of a slice must be integers", [_DIVISION])
@@ -88,19 +91,19 @@ def _wrong_form(failure: Failure, name: str) -> _Diagnosis | None:
 
 
 def _wrong_dtype(failure: Failure, name: str) -> _Diagnosis | None:
-    error, code = failure.error, failure.site.code
+    error = failure.error
     is_label = name in _LABELLED and error_texts.is_wrong_label_dtype(error)
     if not (is_label or error_texts.is_wrong_index_dtype(error) or error_texts.is_wrong_mask_dtype(error)):
         return None
     index, convert = _index_in(failure, name), "if its values are right, convert it"
     if name.startswith("masked_"):
-        label, helps = "needs a mask of booleans", [offer(convert, followed_by(code, index, ".bool()"))]
+        label, helps = "needs a mask of booleans", [offer(convert, followed_by(index, ".bool()"))]
     elif _has_boolean_index(failure, name) and not is_label:
-        source = followed_by(code, index, ".nonzero().squeeze(1)")
+        source = followed_by(index, ".nonzero().squeeze(1)")
         label, helps = "takes positions, and got a mask", [offer("turn the mask into positions", source)]
     else:
         label = f"needs {'class labels that are' if is_label else 'an index of'} 64-bit integers"
-        helps = [offer(convert, followed_by(code, index, ".long()"))] + [_DIVISION] * (not is_label)
+        helps = [offer(convert, followed_by(index, ".long()"))] + [_DIVISION] * (not is_label)
     return _Diagnosis(name, "tensor", f"{name} {label}", helps)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from torchsan.kinds.index_type import KIND
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import Array, AstNode, CallArgs, ListValue, ProgramPoint, Tensor, Value
-from torchsan.lint.wording import text
 
 
 class IndexType(Rule):
@@ -44,8 +43,8 @@ def _argument(point: ProgramPoint, from_end: int, keyword: str) -> str:
     call = point.node
     if isinstance(call, ast.Call):
         if -len(call.args) <= from_end < 0:
-            return text(point, call.args[from_end])
-        return next((text(point, word.value) for word in call.keywords if word.arg == keyword), keyword)
+            return point.quote(call.args[from_end])
+        return next((point.quote(word.value) for word in call.keywords if word.arg == keyword), keyword)
     return keyword
 
 

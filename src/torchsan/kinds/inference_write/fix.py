@@ -6,11 +6,8 @@ import ast
 from collections.abc import Iterator
 
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import (
-    displacing,
-    holders_of,
-    target_of,
-)
+from torchsan.fix.writes import displacing
+from torchsan.syntax.operands import holders_of, target_of
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:

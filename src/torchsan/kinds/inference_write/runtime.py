@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from torchsan.checks import advice
 from torchsan.checks.elements import described
 from torchsan.checks.errors import ErrorCheck, Failure
+from torchsan.checks.write_help import copy_first_help, out_of_place_help
 from torchsan.kinds.inference_write import KIND
+from torchsan.syntax.help import alternatives
 from torchsan.trace import error_texts
 
 
@@ -22,9 +23,9 @@ class InferenceWrite(ErrorCheck):
             failure.site,
             "this writes to a tensor from inference mode, outside that mode",
             f"{described(target)} was made under torch.inference_mode()" if target is not None else "",
-            help=advice.alternatives(
-                advice.out_of_place(failure.site, failure.module)
-                or (advice.copy_first(failure.site) if failure.site.is_direct else None),
+            help=alternatives(
+                out_of_place_help(failure.site, failure.module)
+                or (copy_first_help(failure.site) if failure.site.is_direct else None),
                 "make the tensor under `torch.no_grad()`, whose results stay writable",
             ),
             module=failure.module,

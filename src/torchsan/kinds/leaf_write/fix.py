@@ -7,18 +7,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.checks.syntax import callee_of, keyword_of, scope_of, statement_of
-from torchsan.fix.code import Code
 from torchsan.fix.draft import line_at
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import (
-    definition_of,
-    displacing,
-    holders_of,
-    is_read_after,
-    target_of,
-)
+from torchsan.fix.writes import displacing
 from torchsan.kinds.leaf_write.probes import Refusals
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import callee_of, keyword_of, scope_of, statement_of
+from torchsan.syntax.operands import definition_of, holders_of, target_of
+from torchsan.syntax.rewrites import can_rebind, under_no_grad
 
 # Recording these or not makes no difference to the gradient of the elements that they keep.
 _NEUTRAL = frozenset({"add", "sub", "setitem", "copy", "fill", "zero", "normal", "uniform"})
@@ -32,13 +28,12 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         return
     code, node = write
     statement = statement_of(node)
-    torch, importing = code.module("torch")
-    unrecorded = [Proposal("write without recording", importing + code.under(statement, f"{torch}.no_grad()"))]
+    unrecorded = [Proposal("write without recording", under_no_grad(code, node))]
     if isinstance(statement, ast.Assign) and target_of(statement) is None:
         unrecorded = []  # its result is used, and would lose its graph
     # `h = self.start; h += x` in a helper computes a value, though it runs outside any module.
-    holder = next(iter(holders_of(target) if (target := target_of(node)) else []), None)
-    is_computing = isinstance(holder, ast.Name) and is_read_after(holder, node)
+    holder = next(iter(holders_of(target_of(node))), None)
+    is_computing = isinstance(holder, ast.Name) and can_rebind(holder, node)
     is_computing &= refusal.has_graph or not _SETUP.search(getattr(scope_of(node), "name", "init"))
     is_upkeep = not refusal.in_module and (
         (context.finding.facts["is_parameter"] and not is_computing)
@@ -57,8 +52,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
 
 def _plain_buffer(code: Code, node: Any) -> Iterator[Proposal]:
     """A buffer that is filled from trainable values gets its graph from them."""
-    target = target_of(node)
-    holder = next(iter(holders_of(target) if target else []), None)
+    holder = next(iter(holders_of(target_of(node))), None)
     made = definition.value if holder and (definition := definition_of(holder, node)) else None
     is_blank = re.fullmatch(r"(new_)?(zeros|ones|empty|full|tensor)(_like)?", callee_of(made) or "")
     if isinstance(made, ast.Call) and is_blank and keyword_of(made, "requires_grad") is not None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from torchsan.checks import advice
 from torchsan.checks.base import related
 from torchsan.checks.elements import described
 from torchsan.checks.errors import ErrorCheck, Failure
-from torchsan.checks.syntax import source_of
+from torchsan.checks.write_help import copy_first_help, out_of_place_help
 from torchsan.kinds.leaf_write import KIND
+from torchsan.syntax.help import quote
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.events import Call
 from torchsan.trace.private import root_of
@@ -39,8 +40,8 @@ class LeafWrite(ErrorCheck):
         is_parameter = target is not None and site is None and type(root_of(target)) is not Tensor
         what = "a parameter" if is_parameter else "a leaf that requires grad"
         unrecorded = "to change its values, as in initialisation or a step, write under `with torch.no_grad():`"
-        rewritten = advice.out_of_place(failure.site, failure.module) or advice.copy_first(failure.site)
-        if ".grad" in source_of(failure.site):
+        rewritten = out_of_place_help(failure.site, failure.module) or copy_first_help(failure.site)
+        if ".grad" in quote(node_of(failure.site)):
             helps = [unrecorded]
         elif is_parameter and not failure.module:
             helps = [unrecorded, "to compute with it, write to a `.clone()` of it, under another name"]

@@ -4,7 +4,7 @@ from torchsan.kinds.leaf_write import KIND
 from torchsan.lint.events import Refusal
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import InPlaceOp
-from torchsan.lint.wording import new_tensor_advice
+from torchsan.lint.write_help import new_tensor_advice
 
 
 class LeafWrite(Rule):

@@ -8,21 +8,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor
-
 from torchsan.checks.operators import RESHAPES
-from torchsan.checks.syntax import ancestors, callee_of, is_method_call, is_within, operands_of, parent_of, statement_of
-from torchsan.fix.code import Code, block_of
-from torchsan.fix.draft import Change
+from torchsan.checks.tensor_methods import TWINS
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import (
-    binds,
-    is_read_after,
-    sign_of,
-    target_of,
-    without_data,
-)
 from torchsan.kinds.duplicate_index.fix import accumulations
+from torchsan.syntax.code import Change, Code
+from torchsan.syntax.nodes import ancestors, block_of, callee_of, is_within, names_in, parent_of, sign_of, statement_of
+from torchsan.syntax.operands import is_method_call, operands_of, target_of, without_data
+from torchsan.syntax.rewrites import can_rebind
+from torchsan.syntax.scopes import variable_of
 
 _SUMMARY = "write to the original"
 # What puts a copy's values back, given the original, the copy and the other arguments of the call that made it.
@@ -64,7 +58,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
             yield Plan(accumulations(code, statement, update) if _is_repeatable(made) else [])
         else:
             yield Plan([Proposal(_SUMMARY, changes) for changes in (*neat, written_back)], reference)
-        if isinstance(original, ast.Name) and is_read_after(original, made):
+        if isinstance(original, ast.Name) and can_rebind(original, made):
             # Backward may need the tensor as it is now.
             copy = code.before(made, f"{original.id} = {original.id}.clone()")
             yield Plan([Proposal("write to the tensor itself, after a copy", copy + each) for each in neat], reference)
@@ -106,13 +100,13 @@ def _written_back(code: Code, made: Any, whole: str) -> list[Change]:
         if not _is_repeatable(made):
             return []
         later = block_of(statement)[block_of(statement).index(statement) + 1 :]
-        later = list(itertools.takewhile(lambda each: not any(binds(part, name.id) for part in ast.walk(each)), later))
-        users = [each for each in later if any(getattr(part, "id", None) == name.id for part in ast.walk(each))]
+        later = list(itertools.takewhile(lambda each: not _rebinds(each, name.id), later))
+        users = [each for each in later if name.id in names_in(each)]
         if not users:
             return []
         between = [part for each in later[: later.index(users[-1]) + 1] for part in ast.walk(each)]
         rebound = {each.id for each in between if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
-        if rebound & {each.id for each in ast.walk(made) if isinstance(each, ast.Name)} or name.id == whole:
+        if rebound & names_in(made) or name.id == whole:
             return []
         return code.after(users[-1], _put_back(code, made, whole, name.id))
     part = code.fresh_name(made, "part")
@@ -124,6 +118,11 @@ def _written_back(code: Code, made: Any, whole: str) -> list[Change]:
         lines = [f"{index} = {code.text(made.slice)}", f"{part} = {code.tight(made.value)}[{index}]"]
     back = code.after(statement, _put_back(code, made, whole, part, index))
     return code.before(statement, *lines) + code.replace(made, part) + back
+
+
+def _rebinds(statement: ast.stmt, name: str) -> bool:
+    variable = variable_of(name, statement)
+    return any(is_within(each, statement) and each not in variable.reads for each in variable.bindings)
 
 
 def _single_assignment(code: Code, made: Any, whole: str) -> Iterator[list[Change]]:
@@ -162,6 +161,6 @@ def _direct_forms(code: Code, made: Any, whole: str) -> Iterator[list[Change]]:
     if without_data(target_of(call)) is not made:
         return
     name = (callee_of(call) or "")[:-1]
-    if is_method_call(call) and operands_of(call)[0] is made and hasattr(Tensor, name) and name != "bernoulli":
+    if is_method_call(call) and operands_of(call)[0] is made and name in TWINS:
         yield code.replace(statement, _put_back(code, made, whole, f"{code.text(made)}.{name}({code.arguments(call)})"))
     yield code.replace(statement, _put_back(code, made, whole, code.text(call)))

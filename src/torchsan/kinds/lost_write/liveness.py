@@ -7,30 +7,29 @@ this run. So a copy counts as lost only if the source agrees.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from torchsan.checks.syntax import (
-    FUNCTIONS,
+from torchsan.checks.tensor_methods import TENSOR_METHODS
+from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.nodes import (
+    COMPREHENSIONS,
     ancestors,
     asks_for_metadata,
-    block_of,
     callee_of,
     chain_end,
-    holder_of,
     is_within,
     module_of,
-    node_of,
     parent_of,
-    root_name,
     scope_of,
     start_of,
     statement_of,
-    uses_of,
-    written_by,
 )
-from torchsan.checks.trials import is_measured
+from torchsan.syntax.operands import holder_of, root_name, written_by
+from torchsan.syntax.purposes import is_measured
+from torchsan.syntax.running import node_of
+from torchsan.syntax.scopes import variable_of
 from torchsan.trace.sites import Instruction
 
 
@@ -38,14 +37,14 @@ from torchsan.trace.sites import Instruction
 def is_abandoned(made: Instruction, stack: tuple[Instruction, ...]) -> bool:
     """`made` made the copy; `stack` is where the user's functions are during the write, innermost first."""
     copy, write = node_of(made), node_of(stack[0])
-    if not isinstance(copy, ast.expr) or write is None or is_measured(stack[0]):
+    if not isinstance(copy, ast.expr) or write is None or is_measured(write):
         return False
     running = [node for node in map(node_of, stack) if node is not None]
     if not _is_dropped(write, running):
         return False
     if is_within(copy, statement_of(write)):
         return True
-    target, destination = holder_of(written_by(write)), _destination(copy)
+    target, destination = holder_of(written_by(write), TENSOR_METHODS), _destination(copy)
     if isinstance(target, ast.Attribute) and isinstance(destination, ast.Attribute):
         return target.attr == destination.attr and scope_of(copy) is not scope_of(write) and _is_write_only(target)
     if not isinstance(target, ast.Name):
@@ -66,7 +65,7 @@ def feeds_itself(read: Instruction, write: Instruction) -> bool:
     reading, writing = node_of(read), node_of(write)
     if reading is None or writing is None or scope_of(reading) is not scope_of(writing):
         return False
-    name = root_name(written_by(writing))
+    name = root_name(written_by(writing), TENSOR_METHODS)
     return name is not None and _written_in(statement_of(reading)) == name.id
 
 
@@ -115,12 +114,13 @@ def _returns_to_nobody(statement: ast.AST, running: Sequence[ast.AST]) -> bool:
 def _is_write_only(attribute: ast.Attribute) -> bool:
     uses = (each for each in ast.walk(module_of(attribute)) if getattr(each, "attr", None) == attribute.attr)
     loads = (each for each in uses if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
-    return all(asks_for_metadata(each) or holder_of(_target_of(statement_of(each))) is each for each in loads)
+    return all(
+        asks_for_metadata(each) or holder_of(_target_of(statement_of(each)), TENSOR_METHODS) is each for each in loads
+    )
 
 
 def _is_parameter(name: ast.Name) -> bool:
-    scope = scope_of(name)
-    return isinstance(scope, FUNCTIONS) and any(getattr(each, "arg", None) == name.id for each in ast.walk(scope.args))
+    return any(isinstance(each, ast.arg) for each in variable_of(name.id, name).bindings)
 
 
 def _target_of(statement: ast.stmt) -> ast.expr | None:
@@ -128,64 +128,25 @@ def _target_of(statement: ast.stmt) -> ast.expr | None:
 
 
 def _written_in(statement: ast.stmt) -> str | None:
-    name = root_name(_target_of(statement))
+    name = root_name(_target_of(statement), TENSOR_METHODS)
     return name.id if name else None
 
 
 def _is_used_after(name: str, node: ast.AST, running: Sequence[ast.AST]) -> bool:
-    scope, statement = scope_of(node), statement_of(node)
-    if any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in ast.walk(scope)):
+    """Whether the variable's values are read later, or it was handed on before, so that others may read them."""
+    variable, start = variable_of(name, node), start_of(statement_of(node))
+    bindings = [each for each in variable.bindings if each not in variable.reads]
+    is_shared = variable.scope is not scope_of(node) and not isinstance(variable.scope, COMPREHENSIONS)
+    if is_shared and any(scope_of(each) is scope_of(node) for each in bindings):  # by `global` or `nonlocal`
         return True
-    uses = [each for each in uses_of(name, scope) if scope_of(each) is scope or not _is_local(each)]
-    stores = [each for each in uses if isinstance(each.ctx, ast.Store) and _written_in(statement_of(each)) != name]
-    reads = [
-        each
-        for each in uses
-        if isinstance(each.ctx, ast.Load) and not is_within(each, node) and not asks_for_metadata(each)
-        if _written_in(statement_of(each)) != name and not _returns_to_nobody(parent_of(each), running)
-    ]
-    bound = max((start_of(each) for each in stores if start_of(each) < start_of(statement)), default=(0, 0))
-    for read in reads:
-        if scope_of(read) is not scope or (bound < start_of(read) < start_of(statement) and _escapes(read)):
-            return True
-    return any(_first_use(path, reads, stores) == "read" for path in _paths_from(statement, stores))
 
+    def takes_values(read: ast.Name) -> bool:
+        is_idle = is_within(read, node) or asks_for_metadata(read) or _returns_to_nobody(parent_of(read), running)
+        return not is_idle and _written_in(statement_of(read)) != name
 
-def _paths_from(statement: ast.stmt, stores: list[ast.Name]) -> Iterator[list[ast.AST]]:
-    """What can run next: the rest of the function, and the next round of each loop around the statement."""
-    path: list[ast.AST] = []
-    while not isinstance(statement, (*FUNCTIONS, ast.Module)):
-        block, outer = block_of(statement), parent_of(statement)
-        path = path + block[block.index(statement) + 1 :] if block else path
-        if isinstance(outer, ast.Try):
-            path = [*path, *outer.handlers, *outer.orelse, *outer.finalbody]
-        if isinstance(outer, ast.While):
-            yield [*path, outer.test, *outer.body]
-        elif isinstance(outer, ast.For) and not any(is_within(each, outer.target) for each in stores):
-            yield [*path, *outer.body]
-        statement = outer
-    yield path
-
-
-def _first_use(path: Sequence[ast.AST], reads: list[ast.Name], stores: list[ast.Name]) -> str | None:
-    """Whether the name may be "read" on this path, or is surely "bound" to something else first."""
-    may_leave = False
-    for step in path:
-        if isinstance(step, ast.For | ast.With | ast.If):
-            heads = step.items if isinstance(step, ast.With) else [step.test if isinstance(step, ast.If) else step.iter]
-            parts = [[*heads, getattr(step, "target", ast.Pass()), *step.body], getattr(step, "orelse", [])]
-            if any(_first_use(part, reads, stores) == "read" for part in parts):
-                return "read"
-        elif any(is_within(each, step) for each in reads):
-            return "read"
-        elif not may_leave and any(step in (statement_of(each), each, parent_of(each)) for each in stores):
-            return "bound"
-        may_leave |= any(isinstance(each, ast.Break | ast.Continue) for each in ast.walk(step))
-    return None
-
-
-def _is_local(use: ast.Name) -> bool:
-    return _is_parameter(use) or any(isinstance(each.ctx, ast.Store) for each in uses_of(use.id, scope_of(use)))
+    bound = max((start_of(each) for each in bindings if start_of(each) < start), default=(0, 0))
+    handed_on = [each for each in variable.reads if bound < start_of(each) < start and _escapes(each)]
+    return any(map(takes_values, handed_on + later_reads(name, node)))
 
 
 def _escapes(use: ast.Name) -> bool:

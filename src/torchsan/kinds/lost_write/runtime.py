@@ -11,19 +11,12 @@ from torch import Tensor, UntypedStorage
 from torchsan.checks.base import Check, Reporter, location_of, related
 from torchsan.checks.elements import described
 from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_makes_a_view, only_takes_the_shape, writes_to
-from torchsan.checks.syntax import (
-    as_receiver,
-    callee_of,
-    is_within,
-    node_of,
-    offer,
-    operands_of,
-    parent_of,
-    quote,
-    statement_of,
-)
 from torchsan.kinds.lost_write import KIND
 from torchsan.kinds.lost_write.liveness import feeds_itself, is_abandoned
+from torchsan.syntax.help import as_receiver, offer, quote
+from torchsan.syntax.nodes import callee_of, is_within, parent_of, statement_of
+from torchsan.syntax.operands import operands_of
+from torchsan.syntax.running import node_of
 from torchsan.trace.events import Backward, Call
 from torchsan.trace.sites import CallSite, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, is_exposed, record_of
@@ -152,18 +145,18 @@ def _why(operation: str) -> str:
 
 
 def _help(copy: _Copy, written_at: CallSite) -> list[str]:
-    made, write, code = node_of(copy.site), node_of(written_at), copy.site.code
+    made, write = node_of(copy.site), node_of(written_at)
     if copy.operation == "__getitem__":
         source = None
         if isinstance(made, ast.Subscript) and write is not None and is_within(made, statement_of(write)):
-            source = _as_assignment(copy.site, made, write)
+            source = _as_assignment(made, write)
         elif made is not None and isinstance(kept := parent_of(made), ast.Assign):
-            source = f"{quote(code, made)} = {quote(code, kept.targets[0])}"
+            source = f"{quote(made)} = {quote(kept.targets[0])}"
             return [offer("write the copy back when it is done", source)]
         advice = "assign through one index, which writes to the original"
         return [offer(advice, source) if source else f"{advice}: `x[rows, 0] = v`, not `x[rows][:, 0] = v`"]
     original = next(iter(operands_of(made)), None)
-    name = as_receiver(code, original) if original else None
+    name = as_receiver(original) if original else None
     if copy.operation in _ALWAYS_COPY:
         return ["assign to the original through an index instead: `x[index] = values`"]
     helps = [f"write to {f'`{name}`' if name else 'the original'} itself, or copy the result back into it"]
@@ -172,17 +165,17 @@ def _help(copy: _Copy, written_at: CallSite) -> list[str]:
     return helps
 
 
-def _as_assignment(site: CallSite, made: ast.Subscript, write: ast.AST) -> str | None:
-    part = quote(site.code, made)
+def _as_assignment(made: ast.Subscript, write: ast.AST) -> str | None:
+    part = quote(made)
     if isinstance(write, ast.Assign) and getattr(write.targets[0], "attr", None) == "data":
-        whole = quote(site.code, made.value)
-        return f"{whole}.data{part.removeprefix(whole)} = {quote(site.code, write.value)}"
+        whole = quote(made.value)
+        return f"{whole}.data{part.removeprefix(whole)} = {quote(write.value)}"
     if not isinstance(write, ast.Call) or next(iter(operands_of(write)), None) is not made:
         return None
     name = callee_of(write)
     if name in ("copy_", "fill_") and len(write.args) == 1:
-        return f"{part} = {quote(site.code, write.args[0])}"
-    return f"{part} = 0" if name == "zero_" else f"{part} = {quote(site.code, write)}"
+        return f"{part} = {quote(write.args[0])}"
+    return f"{part} = 0" if name == "zero_" else f"{part} = {quote(write)}"
 
 
 CHECKS = [LostWrite]

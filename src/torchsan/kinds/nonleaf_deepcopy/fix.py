@@ -6,12 +6,11 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from torchsan.checks.syntax import callee_of, statement_of
-from torchsan.fix.code import Code
 from torchsan.fix.comparison import Extent
-from torchsan.fix.draft import Change
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.kinds.detached_copy.fix import direct_uses, rewrap_in
+from torchsan.syntax.code import Change, Code
+from torchsan.syntax.nodes import callee_of, statement_of
 
 GRADIENT_AMBIGUITY = "should gradients flow through the copy? These edits both run, and give different results"
 

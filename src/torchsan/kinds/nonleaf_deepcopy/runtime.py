@@ -14,8 +14,11 @@ from torch import Tensor
 from torchsan.checks.base import Locatable, related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.graphs import maker
-from torchsan.checks.syntax import as_receiver, callee_of, location_near, module_of, node_of, offer, quote
 from torchsan.kinds.nonleaf_deepcopy import KIND
+from torchsan.syntax.code import code_of
+from torchsan.syntax.help import as_receiver, offer, quote
+from torchsan.syntax.nodes import callee_of, module_of
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.introspection import MODULE_REGISTRIES
 from torchsan.trace.sites import USER, CallSite, Instruction, owners
@@ -34,7 +37,7 @@ class NonleafDeepcopy(ErrorCheck):
         node = node_of(site)
         copied = node.args[0] if isinstance(node, ast.Call) and callee_of(node) == "deepcopy" and node.args else None
         steps = _steps(chain)
-        path = (quote(site.code, copied) if copied else type(chain[0]).__name__) + "".join(step for _, step in steps)
+        path = (quote(copied) if copied else type(chain[0]).__name__) + "".join(step for _, step in steps)
         made = maker(tensor.grad_fn)
         stored = _where_stored(steps, path, [made[1], site] if made else [site])
         also = related("written", "it was stored here, graph and all", stored)
@@ -43,7 +46,7 @@ class NonleafDeepcopy(ErrorCheck):
         if steps:
             helps = ["store it without its graph, with `.detach()`"]
         else:
-            source = as_receiver(site.code, copied) if copied else None
+            source = as_receiver(copied) if copied else None
             helps = [
                 offer("for a copy that gradients flow through", source and f"{source}.clone()"),
                 offer("for the values alone", source and f"{source}.detach().clone()"),
@@ -99,7 +102,7 @@ def _where_stored(steps: list[tuple[Any, str]], path: str, near: list[CallSite])
             node = node_of(instruction)
             stores = [each for each in ast.walk(module_of(node)) if _stores(each, ending, is_container)] if node else []
             if stores:
-                return location_near(instruction, _nearest_after(getattr(node, "lineno", 0), stores))
+                return code_of(stores[0]).location(_nearest_after(getattr(node, "lineno", 0), stores))
     return None
 
 

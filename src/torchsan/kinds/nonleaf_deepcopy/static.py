@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from torchsan.kinds.nonleaf_deepcopy import KIND
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import DictValue, Instance, ListValue, Tensor, Value
-from torchsan.lint.wording import text
 
 
 class NonleafDeepcopy(Rule):
@@ -17,7 +16,7 @@ class NonleafDeepcopy(Rule):
 
     def before_deepcopy(self, value: Value, node: ast.Call) -> None:
         point = self.state.point(node)
-        name = text(point, node.args[0]) if node.args else "x"
+        name = point.quote(node.args[0]) if node.args else "x"
         for path, tensor in _paths(value, name, 5):
             step = tensor.history.node
             is_computed = tensor.history.grad and not tensor.history.leaf
@@ -26,7 +25,7 @@ class NonleafDeepcopy(Rule):
                 if tensor is not value:
                     also += related("written", "and was stored here", tensor.stored)
                     help = [f"store `{path}` with `.detach()`", f"or copy with `torchsan.snapshot({name})`"]
-                elif ".data = " in text(point, point.statement):
+                elif ".data = " in point.quote(point.statement):
                     help = [f"use `{name}` itself: a copy into `.data` runs, but nothing behind it is trained"]
                 else:
                     help = [f"keep the graph with `{name}.clone()`, or only the values with `{name}.detach().clone()`"]

@@ -6,15 +6,12 @@ import ast
 import itertools
 from collections.abc import Iterator
 
-from torchsan.checks.syntax import is_method_call, keyword_of, operands_of
 from torchsan.fix.draft import line_at
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import (
-    displacing,
-    target_of,
-    variables,
-)
+from torchsan.fix.writes import displacing
 from torchsan.kinds.overlapping_write.probes import Expansions
+from torchsan.syntax.nodes import keyword_of
+from torchsan.syntax.operands import is_method_call, operands_of, possible_tensors, target_of
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -34,6 +31,6 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
             read = node.args if has_out and not is_method_call(node) else read
         else:
             read = [getattr(node, "value", node), *([target.slice] if isinstance(target, ast.Subscript) else [])]
-        copies = [code.append(each, ".clone()") for each in variables(read)]
+        copies = [code.append(each, ".clone()") for each in possible_tensors(read)]
         copies += [list(itertools.chain(*copies))] * (len(copies) > 1)
         yield Plan([Proposal("copy what is read before it is written", changes) for changes in copies])

@@ -12,11 +12,13 @@ from torchsan.checks.base import Reporter, related
 from torchsan.checks.elements import Elements
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.operators import MATRIX_PRODUCTS, is_pointwise, plain_name
-from torchsan.checks.syntax import followed_by, node_of, offer, operands_of, written_by
 from torchsan.kinds.overlapping_write import KIND
 from torchsan.kinds.overlapping_write.expanded import Part, Parts, expanded_axes, picks_part, share_storage
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
+from torchsan.syntax.help import followed_by, offer
+from torchsan.syntax.operands import operands_of, written_by
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.devices import SyncBudget
 from torchsan.trace.events import ANY_WRITING_CALL, Call
@@ -189,7 +191,7 @@ def _copy_the_source(site: CallSite, call: Call | None) -> str:
         operands = list(zip(operands_of(node), call.args, strict=False))[call.is_in_place :]
         operands += [(each.value, call.kwargs.get(each.arg or "")) for each in node.keywords if each.arg != "out"]
         source = next((each for each, value in operands if share_storage(call.target, value)), None)
-    return offer("copy what is read first", followed_by(site.code, source))
+    return offer("copy what is read first", followed_by(source))
 
 
 CHECKS = [Overlapping]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from torchsan.kinds.overlapping_write import KIND
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import InPlaceOp, Tensor, Value
-from torchsan.lint.wording import operand, text
 
 _ONE_VALUE = ("fill", "zero", "masked_fill", "index_fill")  # PyTorch allows these on an expanded tensor
 
@@ -22,7 +21,7 @@ class OverlappingWrite(Rule):
             return
         if target.expanded and (target.is_partial or write.operation not in _ONE_VALUE):
             also = related("created", "expand repeats the memory, not the values", target.expanded[0])
-            help = [f"give each element its own memory: `{text(target.expanded[0])}.clone()`"]
+            help = [f"give each element its own memory: `{target.expanded[0].quote()}.clone()`"]
             message = "this writes to an expanded tensor, whose elements share memory"
             self.found(point, message, "a write to one of them changes the others, or raises", also=also, help=help)
         for source in write.sources:
@@ -30,7 +29,7 @@ class OverlappingWrite(Rule):
                 continue
             if _is_shifted(target, source) or (source.transposed and _is_same(source.transposed, target)):
                 value = point.node.value if isinstance(point.node, ast.Assign | ast.AugAssign) else None
-                clone = f"`{operand(point, value)}.clone()`" if value else "add `.clone()` to the source"
+                clone = f"`{point.code.quote_operand(value)}.clone()`" if value else "add `.clone()` to the source"
                 message = "this write reads elements that it also overwrites"
                 label = "source and target share memory, at other positions"
                 self.found(point, message, label, help=[f"read from a copy: {clone}"])

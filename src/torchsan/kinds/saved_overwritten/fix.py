@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from torchsan.checks.syntax import callee_of, is_within, operands_of, parent_of, statement_of
-from torchsan.fix.code import Code
 from torchsan.fix.plan import AS_WRITTEN, Choice, FixContext, Plan, Proposal
 from torchsan.fix.trial.record import RunRecord
-from torchsan.fix.writes import copies_first, definition_of, holders_of, target_of, twins, variables
+from torchsan.fix.writes import copies_first, twins
 from torchsan.kinds.saved_overwritten import KIND
 from torchsan.kinds.stale_weights.fix import STEP_ORDER
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import callee_of, is_within, parent_of, statement_of
+from torchsan.syntax.operands import definition_of, holders_of, operands_of, possible_tensors, target_of
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -75,7 +76,7 @@ def _copies_for_the_saver(context: FixContext) -> Iterator[Proposal]:
     code, node = saved
     saver = context.finding.facts.get("saver", "the operation")
     of_result = list(_copy_of_result(code, node, f"let {saver} keep its own result"))
-    inputs = variables(_inputs_of(node))
+    inputs = possible_tensors(_inputs_of(node))
     write = context.at(context.finding.location)
     words = set(re.findall(r"\w+", write[0].text(target_of(write[1]) or write[1]))) - {"self"} if write else set()
     inputs.sort(key=lambda each: (not words & set(re.findall(r"\w+", code.text(each))), isinstance(each, ast.BinOp)))

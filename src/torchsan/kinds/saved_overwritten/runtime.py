@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from torchsan.checks import advice
 from torchsan.checks.base import related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.steps import Update
+from torchsan.checks.write_help import PROTECT, out_of_place_help
 from torchsan.kinds.saved_overwritten import KIND
 from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
 from torchsan.kinds.saved_overwritten.wording import COMPILED, facts_of, keep_copy, places_of, saved_label
+from torchsan.syntax.help import alternatives
 from torchsan.undo.conflicts import Conflict, cures
 from torchsan.undo.save import Cause
 
@@ -53,8 +54,8 @@ class SavedOverwritten(ConflictCheck):
                 "no write changed what was saved, so PyTorch's check is only cautious: "
                 "all views of a tensor share one version"
             ]
-        out_of_place = advice.out_of_place(cause.site, cause.module)
-        helps = advice.alternatives(keep_copy(conflict), out_of_place, None if save.is_protected else advice.PROTECT)
+        out_of_place = out_of_place_help(cause.site, cause.module)
+        helps = alternatives(keep_copy(conflict), out_of_place, None if save.is_protected else PROTECT)
         self.found(
             cause.site,
             message,

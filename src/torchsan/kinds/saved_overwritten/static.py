@@ -5,7 +5,7 @@ import ast
 from torchsan.kinds.saved_overwritten import KIND
 from torchsan.lint.events import ChangedSave
 from torchsan.lint.rule import Rule, related, saved_and_needed
-from torchsan.lint.wording import operand, out_of_place
+from torchsan.lint.write_help import out_of_place_help
 
 
 class SavedOverwritten(Rule):
@@ -22,11 +22,11 @@ class SavedOverwritten(Rule):
         if write.layer:
             also += related("created", "this layer works in place", write.layer.made)
             help.append(f"give this one {write.layer.layer} `inplace=False`")
-        elif rewritten := out_of_place(write.point):
-            help.append(f"if no alias is meant to see the write, make a new tensor: `{rewritten}`")
+        elif rewritten := out_of_place_help(write.point, "if no alias is meant to see the write, make a new tensor"):
+            help.append(rewritten)
         is_used = saved.node is not write.point.node and not isinstance(saved.statement, ast.Expr)
         if save.what == "result" and isinstance(saved.node, ast.Call) and is_used:
-            help.append(f"let {save.operation} keep its own copy: `{operand(saved)}.clone()`")
+            help.append(f"let {save.operation} keep its own copy: `{saved.code.quote_operand(saved.node)}.clone()`")
         elif not help:
             help.append(f"give {save.operation} its own copy of the {save.what}, with `.clone()`")
         help[1:] = [f"or {line}" for line in help[1:]]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from torchsan.checks import advice
 from torchsan.checks.base import Reporter, related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.recent_writes import RecentWrites
+from torchsan.checks.write_help import copy_first_help, out_of_place_help
 from torchsan.kinds.saved_overwritten import KIND
 from torchsan.kinds.saved_overwritten.wording import COMPILED
 from torchsan.trace import error_texts
@@ -45,6 +45,6 @@ class UnseenSave(ErrorCheck):
                 "the last write to a tensor of that size and version",
                 also=related("needed", "needed here", failure.site),
                 notes=["the save was not seen: it was made inside a torch.func transform, or before the watch began"],
-                help=[advice.out_of_place(site) or advice.copy_first(site)],
+                help=[out_of_place_help(site) or copy_first_help(site)],
                 error=failure.error,
             )

@@ -6,16 +6,12 @@ import ast
 
 from torchsan.checks.base import location_of, related
 from torchsan.checks.steps import Update
-from torchsan.checks.syntax import (
-    as_receiver,
-    holder_of,
-    node_of,
-    offer,
-    operands_of,
-    parent_of,
-    written_by,
-)
+from torchsan.checks.tensor_methods import TENSOR_METHODS
 from torchsan.findings.finding import Related
+from torchsan.syntax.help import as_receiver, offer
+from torchsan.syntax.nodes import parent_of
+from torchsan.syntax.operands import holder_of, operands_of, written_by
+from torchsan.syntax.running import node_of
 from torchsan.undo.conflicts import CHECKPOINT, Conflict
 from torchsan.undo.save import Cause
 
@@ -44,10 +40,10 @@ def keep_copy(conflict: Conflict) -> str:
         argument = _saved_argument(conflict)
         if argument is None:
             return f"give {conflict.saver} a `.clone()` of that tensor"
-        return offer(f"give {conflict.saver} its own copy", f"{as_receiver(save.site.code, argument)}.clone()")
+        return offer(f"give {conflict.saver} its own copy", f"{as_receiver(argument)}.clone()")
     node = node_of(save.site)
     is_own = save.site.is_direct and isinstance(node, ast.expr) and not isinstance(parent_of(node), ast.Expr)
-    source = f"{as_receiver(save.site.code, node)}.clone()" if node and is_own else None
+    source = f"{as_receiver(node)}.clone()" if node and is_own else None
     return offer(f"let {conflict.saver} keep its own copy", source) + ("" if source else ", with `.clone()` after it")
 
 
@@ -57,8 +53,12 @@ def _saved_argument(conflict: Conflict) -> ast.expr | None:
     node = node_of(save.site)
     is_module = isinstance(node, ast.Call) and not save.site.is_direct
     operands = [each for each in (node.args if is_module else operands_of(node)) if not isinstance(each, ast.Constant)]  # type: ignore[union-attr]
-    written = holder_of(written_by(node_of(cause.site))) if cause else None
-    named = [each for each in operands if written and ast.unparse(holder_of(each) or each) == ast.unparse(written)]
+    written = holder_of(written_by(node_of(cause.site)), TENSOR_METHODS) if cause else None
+    named = [
+        each
+        for each in operands
+        if written and ast.unparse(holder_of(each, TENSOR_METHODS) or each) == ast.unparse(written)
+    ]
     candidates = named or ([] if is_module else operands)
     return candidates[0] if len(candidates) == 1 else None
 

@@ -12,8 +12,11 @@ from torch import Tensor
 from torchsan.checks.base import related
 from torchsan.checks.errors import ErrorCheck
 from torchsan.checks.operators import FILLS, only_makes_a_view, only_takes_the_shape
-from torchsan.checks.syntax import callee_of, keyword_of, node_of, offer, operands_of, parent_of, quote
 from torchsan.kinds.shape_as_data import KIND
+from torchsan.syntax.help import offer, quote
+from torchsan.syntax.nodes import callee_of, keyword_of, parent_of
+from torchsan.syntax.operands import operands_of
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts, torch_frames
 from torchsan.trace.events import Call
 from torchsan.trace.sites import CallSite, site_in, trail_of
@@ -89,11 +92,11 @@ class ShapeAsData(ErrorCheck):
         site, numbers = made
         node = node_of(site)
         assert isinstance(node, ast.Call)
-        maker = f"{quote(site.code, operands_of(node)[0])}.new_empty" if callee_of(node) == "new" else "torch.empty"
-        source = f"{maker}({quote(site.code, node.args[0])})"
+        maker = f"{quote(operands_of(node)[0])}.new_empty" if callee_of(node) == "new" else "torch.empty"
+        source = f"{maker}({quote(node.args[0])})"
         self.found(
             site,
-            f"`{quote(site.code, node.func)}` takes this shape as the tensor's data",
+            f"`{quote(node.func)}` takes this shape as the tensor's data",
             f"this has shape [{len(numbers)}] and holds {list(numbers)}",
             also=related("written" if error is None else "read", use, used_at),
             help=[offer(f"for a tensor of shape {list(numbers)}, yet to be filled", source)],

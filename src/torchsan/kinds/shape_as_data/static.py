@@ -8,7 +8,6 @@ from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import AstNode, CallArgs, InPlaceOp, ListValue, Number, ProgramPoint, Storage, Tensor, integer
-from torchsan.lint.wording import text
 
 
 class ShapeAsData(Rule):
@@ -38,7 +37,7 @@ class ShapeAsData(Rule):
         is_fill = write.operation in tables.FILLS - {"copy"} and not write.is_partial
         if made and is_fill and isinstance(made.node, ast.Call):
             also = related("written", "they are overwritten here, unread", write.point)
-            help = [f"make a tensor of that shape: `torch.empty({text(made, made.node.args[0])})`"]
+            help = [f"make a tensor of that shape: `torch.empty({made.quote(made.node.args[0])})`"]
             message = "torch.Tensor takes a tuple or a list as the data, not as the shape"
             self.found(made, message, "this has one axis, and holds these very numbers", also=also, help=help)
 

@@ -7,22 +7,24 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.checks.syntax import (
+from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
+from torchsan.kinds.stale_graph.probes import may_be_meant_to_train
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import (
     FUNCTIONS,
+    block_of,
     callee_of,
     end_of,
     is_within,
     loops_around,
-    operands_of,
+    own_nodes,
     parent_of,
+    same,
     scope_of,
     start_of,
     statement_of,
 )
-from torchsan.fix.code import Code, block_of, own_nodes, same
-from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import holders_of, variables
-from torchsan.kinds.stale_graph.probes import may_be_meant_to_train
+from torchsan.syntax.operands import holders_of, operands_of, possible_tensors
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -36,7 +38,9 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     if not context.finding.facts["is_carried"] or len(needed) != 1:
         if context.finding.facts["is_carried"] and joined:  # as when a generator's output goes on to train its critic
             code, node = joined
-            inputs = variables(node.args if isinstance(node, ast.Call) else []) + variables(operands_of(node))
+            inputs = possible_tensors(node.args if isinstance(node, ast.Call) else []) + possible_tensors(
+                operands_of(node)
+            )
             summary = "detach it from the graph that the earlier backward freed"
             cuts = [
                 Proposal(summary, code.append(each, ".detach()"), objection=may_be_meant_to_train)
@@ -65,7 +69,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
 def _stored(scope: ast.AST) -> list[ast.expr]:
     """The variables that are assigned or written in here, in order."""
     stores = (each for each in ast.walk(scope) if isinstance(getattr(each, "ctx", None), ast.Store))
-    holders = [holders_of(each)[0] for each in sorted(stores, key=start_of) if holders_of(each)]  # type: ignore[arg-type]
+    holders = [holders_of(each)[0] for each in sorted(stores, key=start_of) if holders_of(each)]
     return list({ast.unparse(each): each for each in holders}.values())
 
 

@@ -8,19 +8,11 @@ from typing import NamedTuple
 
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.graphs import leaf_of, maker
-from torchsan.checks.handlers import has_fallback
-from torchsan.checks.syntax import (
-    is_within,
-    loops_around,
-    node_of,
-    offer,
-    quote,
-    scope_of,
-    start_of,
-    statement_of,
-    words_in,
-)
 from torchsan.kinds.stale_graph import KIND
+from torchsan.syntax.handlers import has_fallback
+from torchsan.syntax.help import offer, quote
+from torchsan.syntax.nodes import is_within, loops_around, scope_of, start_of, statement_of, words_in
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.events import Backward
 from torchsan.trace.nodes import Node, inputs_of, node_number, nodes_of, walk
@@ -47,7 +39,7 @@ class StaleGraph(Check):
     def backward_failed(self, backward: Backward, error: Exception) -> None:
         if not error_texts.is_freed_graph(error) or self.reporter.has_explained(error):
             return
-        if has_fallback(backward.site):
+        if has_fallback(node_of(backward.site)):
             return
         roots = nodes_of(backward.roots)
         edges = [(None, root) for root in roots] + [(node, each) for node in walk(roots) for each in inputs_of(node)]
@@ -145,7 +137,7 @@ def _assigned_name(site: CallSite, used: CallSite) -> str | None:
         target = next((each for each in target.elts if set(words_in(each)) <= set(words_in(use))), target)
     while isinstance(target, ast.Subscript):
         target = target.value
-    return quote(site.code, target) if isinstance(target, ast.Name | ast.Attribute) else None
+    return quote(target) if isinstance(target, ast.Name | ast.Attribute) else None
 
 
 CHECKS = [StaleGraph]

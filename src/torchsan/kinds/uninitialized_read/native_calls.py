@@ -15,7 +15,8 @@ from typing import Any
 
 from torch import Tensor
 
-from torchsan.checks.syntax import callee_of, end_of, is_within, loops_around, node_of, scope_of, start_of, statement_of
+from torchsan.syntax.nodes import callee_of, end_of, is_within, loops_around, scope_of, start_of, statement_of
+from torchsan.syntax.running import node_of
 from torchsan.trace.sites import CallSite, Instruction
 
 _KEEPING = frozenset({"append", "appendleft", "extend", "format", "insert", "register_buffer", "save_for_backward"})

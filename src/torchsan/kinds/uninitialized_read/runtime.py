@@ -13,11 +13,13 @@ from torch import Tensor
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.elements import Elements
 from torchsan.checks.operators import only_makes_a_view, only_takes_the_shape, plain_name
-from torchsan.checks.syntax import callee_of, node_of, offer, quote
-from torchsan.checks.trials import is_run_for_shapes
 from torchsan.kinds.uninitialized_read import KIND, uninitialized_state
 from torchsan.kinds.uninitialized_read.native_calls import was_given_to_native_code
 from torchsan.regions.region import Region
+from torchsan.syntax.help import offer, quote
+from torchsan.syntax.nodes import callee_of
+from torchsan.syntax.purposes import is_run_for_shapes
+from torchsan.syntax.running import node_of
 from torchsan.trace import nodes, torch_frames
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call, thread
@@ -188,7 +190,7 @@ class Uninitialized(Check):
                 flags = blank.garbage_in(tensor)
             if flags is None or not flags.any():
                 return
-            if call.target is tensor or not any(map(is_run_for_shapes, user_stack()[:4])):
+            if call.target is tensor or not any(is_run_for_shapes(node_of(each)) for each in user_stack()[:4]):
                 self._meet(call, tensor, record, flags)
 
     def _meet(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor) -> None:
@@ -290,12 +292,12 @@ def _zeros(site: CallSite) -> str | None:
     name = callee_of(node) or ""
     if not isinstance(node, ast.Call):
         return None
-    arguments = ", ".join(quote(site.code, each) for each in (*node.args, *node.keywords))
-    if name in ("Tensor", "FloatTensor") and "cuda" not in quote(site.code, node.func):
+    arguments = ", ".join(quote(each) for each in (*node.args, *node.keywords))
+    if name in ("Tensor", "FloatTensor") and "cuda" not in quote(node.func):
         return f"torch.zeros({arguments})"
     if name in ("empty", "empty_like", "new_empty"):
-        return f"{quote(site.code, node.func).removesuffix(name)}{name.replace('empty', 'zeros')}({arguments})"
-    return f"{quote(site.code, node)}.zero_()" if name == "new" or name.endswith("Tensor") else None
+        return f"{quote(node.func).removesuffix(name)}{name.replace('empty', 'zeros')}({arguments})"
+    return f"{quote(node)}.zero_()" if name == "new" or name.endswith("Tensor") else None
 
 
 CHECKS = [Uninitialized]

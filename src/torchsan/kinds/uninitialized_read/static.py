@@ -7,7 +7,6 @@ from torchsan.kinds.uninitialized_read import KIND
 from torchsan.lint import tables
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import AstNode, InPlaceOp, Tensor
-from torchsan.lint.wording import text
 
 _ARITHMETIC = (tables.DIFFERENTIABLE - tables.MOVES) | tables.WEIGHTED_LAYERS
 
@@ -32,8 +31,8 @@ class UninitializedRead(Rule):
         made = tensor.storage.unwritten
         if made and self.state.reaches(made) and not self.state.mode.probing:
             advice = "start from `torch.zeros(...)`, or fill it first, as with `torch.nn.init`"
-            if isinstance(made.node, ast.Call) and "empty" in (name := text(made, made.node.func)):
-                advice = f"start from zeros: `{name.replace('empty', 'zeros')}{text(made).removeprefix(name)}`"
+            if isinstance(made.node, ast.Call) and "empty" in (name := made.quote(made.node.func)):
+                advice = f"start from zeros: `{name.replace('empty', 'zeros')}{made.quote().removeprefix(name)}`"
             also = related("read", "read here", self.state.point(node))
             message = "arithmetic reads this tensor before anything is written to it"
             self.found(made, message, "holds whatever was in that memory", also=also, help=[advice])

@@ -6,23 +6,20 @@ import ast
 
 from torch import Tensor
 
-from torchsan.checks import advice
 from torchsan.checks.base import Locatable, related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.steps import Update
-from torchsan.checks.syntax import (
-    location_near,
-    node_of,
-    root_name,
-    scope_of,
-    start_of,
-    statement_of,
-    written_by,
-)
+from torchsan.checks.tensor_methods import TENSOR_METHODS
+from torchsan.checks.write_help import PROTECT, out_of_place_help
 from torchsan.kinds.saved_overwritten.wording import COMPILED, facts_of, keep_copy, places_of
 from torchsan.kinds.stale_weights.runtime import REORDER
 from torchsan.kinds.untracked_write import KIND
+from torchsan.syntax.code import code_of
+from torchsan.syntax.help import alternatives
+from torchsan.syntax.nodes import scope_of, start_of, statement_of
+from torchsan.syntax.operands import root_name, written_by
+from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call
 from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
 from torchsan.trace.sites import CallSite
@@ -62,16 +59,16 @@ class UntrackedWrite(ConflictCheck):
         also, label = places_of(conflict), f"changes {elements}"
         if cause is not None:
             why = _why_unchecked(conflict, cause)
-            helps = advice.alternatives(keep_copy(conflict), advice.out_of_place(cause.site, cause.module))
-            helps = REORDER if update else [*helps, advice.PROTECT]
+            helps = alternatives(keep_copy(conflict), out_of_place_help(cause.site, cause.module))
+            helps = REORDER if update else [*helps, PROTECT]
         elif pointer is not None:
             why = "a write through `data_ptr()`, as by a Triton kernel, moves no version"
             label = f"code that gets the address here changes {elements}"
-            helps = ["give that code a `.clone()` to write to", advice.PROTECT]
+            helps = ["give that code a `.clone()` to write to", PROTECT]
         elif sent is not None and exported is None:
             why = f"{OTHER_PROCESS} shares this memory, and its writes move no version"
             label = f"{OTHER_PROCESS} shares this memory, and later changes {elements}"
-            helps = [keep_copy(conflict), advice.PROTECT]
+            helps = [keep_copy(conflict), PROTECT]
         else:
             other = save.record.exported_to if save.record else NUMPY
             why = f"{other} shares this memory, and its writes move no version"
@@ -79,7 +76,7 @@ class UntrackedWrite(ConflictCheck):
                 also += related("created", f"{other} got the memory here", exported)
             else:
                 label = f"{other} shares this memory, and later changes {elements}"
-            helps = [f"let {other} and PyTorch each have their own memory: `.copy()` or `.clone()`", advice.PROTECT]
+            helps = [f"let {other} and PyTorch each have their own memory: `.copy()` or `.clone()`", PROTECT]
         if conflict.kept_in and not update:
             helps = cures(conflict.kept_in)
         self.found(
@@ -122,10 +119,10 @@ def _numpy_write(exported: CallSite) -> Locatable | None:
     writes = [
         each
         for each in ast.walk(scope_of(statement))
-        if (name := root_name(written_by(each))) and name.id == statement.targets[0].id
+        if (name := root_name(written_by(each), TENSOR_METHODS)) and name.id == statement.targets[0].id
         if start_of(each) > start_of(statement)
     ]
-    return location_near(exported, writes[0]) if len(writes) == 1 else None
+    return code_of(writes[0]).location(writes[0]) if len(writes) == 1 else None
 
 
 CHECKS = [UntrackedWrite]

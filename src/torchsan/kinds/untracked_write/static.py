@@ -3,7 +3,6 @@
 from torchsan.kinds.untracked_write import KIND
 from torchsan.lint.events import ChangedSave
 from torchsan.lint.rule import Rule, related, saved_and_needed
-from torchsan.lint.wording import text
 
 
 class UntrackedWrite(Rule):
@@ -24,8 +23,8 @@ class UntrackedWrite(Rule):
         alias, way = untracked
         advice = "move the write after backward"
         if alias.node is not write.point.node:
-            copy = "copy" if write.target.is_array and "from_numpy" not in text(alias) else "clone"
-            advice += f", or let them share nothing: `{text(alias)}.{copy}()`"
+            copy = "copy" if write.target.is_array and "from_numpy" not in alias.quote() else "clone"
+            advice += f", or let them share nothing: `{alias.quote()}.{copy}()`"
         also = saved_and_needed(change) + related("created", "this shares the saved tensor's memory", alias)
         message = "this write changes a saved tensor unnoticed, so backward computes a wrong gradient"
         self.found(write.point, message, f"{way} hides it from autograd's check", also=also, help=[advice])

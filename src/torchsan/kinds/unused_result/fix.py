@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import Any
 
-from torch import Tensor
-
-from torchsan.checks.syntax import callee_of, is_method_call, operands_of, statement_of
-from torchsan.fix.code import Code
-from torchsan.fix.draft import Change
+from torchsan.checks.tensor_methods import TENSOR_METHODS
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import (
-    holders_of,
-    is_in_forward,
-    is_in_place_call,
-    is_read_after,
-    sign_of,
-    without_data,
-)
+from torchsan.syntax import rewrites
+from torchsan.syntax.nodes import callee_of, scope_of
+from torchsan.syntax.operands import operands_of
 
 _NO_VALUES = frozenset(
     {"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims", "detach", "as_strided", "resize"}
@@ -33,33 +23,19 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     receiver = next(iter(operands_of(node)), None)
     if receiver is None:
         return
-    holders = holders_of(receiver)
-    kept = []
-    is_assignable = receiver in holders or isinstance(receiver, ast.Subscript) or without_data(receiver) in holders
-    if holders and is_assignable and (receiver is not holders[0] or is_read_after(receiver, node)):
-        kept = [Proposal("keep the result", code.wrap(node, f"{code.text(receiver)} = ", ""))]
-    if in_place := _in_place(code, node, receiver):
+    keeping = rewrites.keep_result(code, node)
+    kept = [Proposal("keep the result", keeping)] if keeping else []
+    in_place = [] if callee_of(node) in _NO_VALUES else rewrites.in_place(code, node, TENSOR_METHODS)
+    if in_place:
         changed = Proposal("change the tensor itself", in_place)
         ambiguity = "an alias sees the tensor too: these edits both run, and give different results"
         proposals = [*kept, changed] if isinstance(receiver, ast.Name) else [changed, *kept]
         reference = Proposal("the original, with the call made in place", in_place)
-        yield Plan(proposals, reference, alternatives=kept * isinstance(receiver, ast.Name), ambiguity=ambiguity)
+        yield Plan(
+            proposals, reference, alternatives=kept if isinstance(receiver, ast.Name) else [], ambiguity=ambiguity
+        )
     # The tensor cannot be written as it is, or the call changes no values.
     yield Plan(kept, is_fallback=True)
-    if in_place and not is_in_forward(node):
-        torch, importing = code.module("torch")
-        unrecorded = importing + code.under(statement_of(node), f"{torch}.no_grad()") + in_place
+    if in_place and "forward" not in getattr(scope_of(node), "name", ""):
+        unrecorded = rewrites.under_no_grad(code, node) + in_place
         yield Plan([Proposal("change the tensor itself, without recording", unrecorded)], is_fallback=True)
-
-
-def _in_place(code: Code, node: Any, receiver: ast.expr) -> list[Change]:
-    if isinstance(node, ast.BinOp):
-        return code.replace(node, f"{code.text(node.left)} {sign_of(node.op)}= {code.text(node.right)}")
-    name = callee_of(node) or ""
-    if name in _NO_VALUES or is_in_place_call(node):
-        return []
-    if hasattr(Tensor, f"{name}_"):
-        if is_method_call(node):
-            return code.rename(node, f"{name}_")
-        return code.replace(node, f"{code.tight(receiver)}.{name}_({code.arguments(node, skip=1)})")
-    return [] if is_method_call(node) else code.rename(node, f"{name}_")

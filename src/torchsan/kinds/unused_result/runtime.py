@@ -13,24 +13,12 @@ from torch.nn import Parameter
 
 from torchsan.checks.base import Check, related
 from torchsan.checks.operators import CONVERSIONS, FILLS, RESHAPES, only_takes_the_shape, plain_name
-from torchsan.checks.syntax import (
-    ancestors,
-    as_receiver,
-    callee_of,
-    chain_end,
-    is_method_call,
-    is_within,
-    module_of,
-    node_of,
-    offer,
-    operands_of,
-    parent_of,
-    quote,
-    statement_of,
-    written_by,
-)
-from torchsan.checks.trials import is_trial
 from torchsan.kinds.unused_result import KIND
+from torchsan.syntax.help import as_receiver, offer, quote
+from torchsan.syntax.nodes import ancestors, callee_of, chain_end, is_within, module_of, parent_of, statement_of
+from torchsan.syntax.operands import is_method_call, operands_of, written_by
+from torchsan.syntax.purposes import is_run_for_its_own_sake
+from torchsan.syntax.running import node_of
 from torchsan.trace import bus, torch_frames
 from torchsan.trace.events import Call, Step
 from torchsan.trace.private import root_of
@@ -144,7 +132,7 @@ def _was_rehearsal(dropped: CallSite, kept: CallSite) -> bool:
 
 @lru_cache(maxsize=2**16)
 def _dropped(instruction: Instruction) -> ast.AST | None:
-    """The call, if its statement does nothing with the result, and is no trial. The bytecode is asked first."""
+    """The call, if its result is dropped and it is not run for its own sake. The bytecode is asked first."""
     following = instruction.code.co_code[instruction.lasti + 2 :: 2]
     if next((code for code in following if code not in _PASSED_OVER), None) not in _MAY_DROP:
         return None
@@ -159,7 +147,7 @@ def _dropped(instruction: Instruction) -> ast.AST | None:
     later = [each for each in ancestors(node) if isinstance(each, ast.Call) and is_within(each, end)]
     if end is not node and (end not in later or not all(map(_only_reworks, later))):
         return None
-    return None if is_trial(instruction, statement) else node
+    return None if is_run_for_its_own_sake(node) else node
 
 
 def _only_reworks(call: ast.Call) -> bool:
@@ -167,22 +155,22 @@ def _only_reworks(call: ast.Call) -> bool:
 
 
 def _help(name: str, site: CallSite, is_parameter: bool) -> list[str]:
-    node, code = node_of(site), site.code
+    node = node_of(site)
     assert node is not None
     operands = node.args if site.library is not None and isinstance(node, ast.Call) else operands_of(node)
     if not operands:
         return ["keep the result"]
     receiver, end = operands[0], chain_end(node)
     is_variable = isinstance(receiver, ast.Name | ast.Attribute | ast.Subscript) and not is_parameter
-    keep = offer("keep the result", f"{quote(code, receiver)} = {quote(code, end)}" if is_variable else None)
+    keep = offer("keep the result", f"{quote(receiver)} = {quote(end)}" if is_variable else None)
     if not isinstance(node, ast.Call) or site.library is not None or not hasattr(Tensor, f"{plain_name(name)}_"):
         return [keep]
     if isinstance(receiver, ast.Subscript):  # in place would reach the original only through a view
         return [keep]
-    arguments = ", ".join(quote(code, each) for each in (*node.args[not is_method_call(node) :], *node.keywords))
-    rest = quote(code, end).removeprefix(quote(code, node))
+    arguments = ", ".join(quote(each) for each in (*node.args[not is_method_call(node) :], *node.keywords))
+    rest = quote(end).removeprefix(quote(node))
     is_enough = end is node or all(written_by(each) for each in ancestors(node) if isinstance(each, ast.Call))
-    in_place = f"{as_receiver(code, receiver)}.{name}_({arguments}){rest}" if is_enough else None
+    in_place = f"{as_receiver(receiver)}.{name}_({arguments}){rest}" if is_enough else None
     change = offer("change the tensor itself" if in_place else "give each call its underscore", in_place)
     if is_parameter:
         return [offer("change the parameter itself, under `torch.no_grad()`", in_place)]

@@ -7,8 +7,8 @@ from torchsan.kinds.unused_result import KIND
 from torchsan.lint import tables
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.state import ProgramState
-from torchsan.lint.uses import uses_of
-from torchsan.lint.wording import arguments, operand, text
+from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.nodes import is_within
 
 _OUT_OF_PLACE = "|".join(sorted(tables.TWINS | tables.LAYOUT_TWINS | tables.NO_TWIN | tables.ACTIVATIONS | {"dropout"}))
 _STATEMENT = re.compile(rf"\n[ \t]*[\w.]+(?:\[[^\n=]*\])?[\w.]*\.(?:{_OUT_OF_PLACE}|act\w*)\(")
@@ -35,18 +35,17 @@ class UnusedResult(Rule):
         if receiver is None or not isinstance(root, ast.Name) or state.mode.probing or _only_measures(state):
             return
         point, function = state.point(call), state.frame.function
-        own = set(ast.walk(call))
-        end = (call.end_lineno or call.lineno, call.end_col_offset or 0)
-        uses = [use for use in uses_of(state.frame, root.id) if use not in own]
-        later = [use for use in uses if (use.lineno, use.col_offset) >= end] if point.source.cell is None else uses
+        code = point.code
+        later = [each for each in later_reads(root.id, call) if not is_within(each, call)]
         is_parameter = function is not None and any(argument.arg == root.id for argument in function.node.args.args)
         if not (later or receiver is not root or (is_parameter and operation in tables.TWINS)):
             return
-        name = text(point, receiver)
-        help = [f"keep the result: `{name} = {text(point)}`"]
+        name = code.quote(receiver)
+        help = [f"keep the result: `{name} = {point.quote()}`"]
         if is_method and operation in tables.TWINS:
-            help.append(f"or work in place: `{operand(point, receiver)}.{operation}_({arguments(point, call)})`")
-        read = min(later, key=lambda use: use.lineno) if later and receiver is root and not point.source.cell else None
+            help.append(f"or work in place: `{code.quote_operand(receiver)}.{operation}_({code.arguments(call)})`")
+        later.sort(key=lambda use: use.lineno < call.lineno)  # those of a loop's next turn come last
+        read = later[0] if later and receiver is root and not point.source.cell else None
         also = related("read", "used here, unchanged", point._replace(node=read) if read else None)
         message = f"{operation} returns its result, and this statement drops it"
         self.found(point, message, f"`{name}` stays as it was", also=also, help=help)

@@ -7,13 +7,11 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.checks.syntax import callee_of, keyword_of, operands_of, parent_of
-from torchsan.fix.code import Code
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.fix.writes import (
-    displacing,
-    variables,
-)
+from torchsan.fix.writes import displacing
+from torchsan.syntax.code import Code
+from torchsan.syntax.nodes import callee_of, keyword_of, parent_of
+from torchsan.syntax.operands import operands_of, possible_tensors
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
@@ -26,7 +24,7 @@ def _separate_views(code: Code, node: Any) -> Iterator[Proposal]:
     name = callee_of(node)
     if name not in ("chunk", "split", "unbind"):
         looped: Any = node.iter if isinstance(node, ast.For) else node.value if isinstance(node, ast.Assign) else node
-        for each in variables(looped.args if callee_of(looped) in ("zip", "enumerate") else [looped]):
+        for each in possible_tensors(looped.args if callee_of(looped) in ("zip", "enumerate") else [looped]):
             if not any(isinstance(part, ast.Call) for part in ast.walk(each)):
                 rows, at = code.tight(each), code.fresh_name(node, "i")
                 yield Proposal(summary, code.replace(each, f"[{rows}[{at}] for {at} in range(len({rows}))]"))

@@ -6,12 +6,13 @@ from collections import deque
 
 from torch import Tensor
 
-from torchsan.checks import advice
 from torchsan.checks.base import Reporter, related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.recent_writes import RecentWrites
-from torchsan.checks.syntax import source_of
+from torchsan.checks.write_help import copy_first_help, out_of_place_help
 from torchsan.kinds.view_write import KIND
+from torchsan.syntax.help import alternatives, quote
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts, torch_frames
 from torchsan.trace.events import Call, Step
 from torchsan.trace.private import root_of, version_of, view_restriction
@@ -60,10 +61,10 @@ class ViewWrite(ErrorCheck):
                 also, site, module = related("read", "the view is used afterwards, here", site), sites[-1], None
         record = record_of(involved) if involved is not None else None
         name, split_at = record.listener_state.get(self, ("", None)) if record else ("", None)
-        helps = [advice.out_of_place(site, module) or advice.copy_first(site)]
+        helps = [out_of_place_help(site, module) or copy_first_help(site)]
         if write.origin == "split":
             what = f"an output of `{name}`" if name else "an output of split, chunk or unbind"
-            if split_at and name == "unbind" and "unbind" not in source_of(split_at):
+            if split_at and name == "unbind" and "unbind" not in quote(node_of(split_at)):
                 what, helps = "an item of a loop over a tensor", []  # a new tensor would not reach the whole
             also += related("created", "these views were made here, all at once", split_at)
             helps.append("take each part by indexing or `narrow`, whose views may be written")
@@ -81,7 +82,7 @@ class ViewWrite(ErrorCheck):
             f"this writes to {'the base of ' * write.is_base_written}{what}",
             "autograd cannot follow this write",
             also=also,
-            help=advice.alternatives(*helps),
+            help=alternatives(*helps),
             module=module,
             facts={"reason": write.origin},
             error=failure.error,

@@ -5,24 +5,45 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from torchsan.checks.syntax import FUNCTIONS, ancestors, parent_of, scope_of, statement_of
-from torchsan.fix.draft import Change
 from torchsan.source.edits import Edit
 from torchsan.source.files import Source
 from torchsan.source.location import Location
+from torchsan.syntax.nodes import FUNCTIONS, ancestors, block_of, link, module_of, other_cells_of, statement_of
 
 _TIGHT = ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp
 
 
+class Change(NamedTuple):
+    """An edit, with the file that it is for."""
+
+    path: str
+    edit: Edit
+
+
+def code_of(node: ast.AST) -> Code:
+    """The file or cell that a node belongs to."""
+    code: Code = module_of(node).code
+    return code
+
+
 class Code:
-    def __init__(self, source: Source) -> None:
-        self.source, self.tree = source, source.parse()
-        for node in ast.walk(self.tree):
-            for child in ast.iter_child_nodes(node):
-                child.parent = node  # type: ignore[attr-defined]
+    """The text of one file or cell, with its tree. Its methods quote nodes, and describe changes without making them.
+
+    Making one links each node to its parent, which the rest of this package relies on. That takes about as long as
+    parsing, so `check` makes one only for a file that needs it.
+    """
+
+    def __init__(self, source: Source, tree: ast.Module | None = None, other_cells: Sequence[ast.Module] = ()) -> None:
+        self.source, self.tree = source, tree or source.parse()
+        link(self.tree, other_cells)
+        vars(self.tree)["code"] = self
+
+    def location(self, node: Any) -> Location:
+        names = [each.name for each in ancestors(node) if isinstance(each, ast.FunctionDef | ast.ClassDef)]
+        return self.source.location(node, ".".join(reversed(names)) or None)
 
     def node_at(self, location: Location) -> Any:
         span = self.source.span(location) if location.end_line <= len(self.source.lines) else None
@@ -40,6 +61,14 @@ class Code:
     def tight(self, node: Any) -> str:
         """Source to which `.clone()` can be appended."""
         return self.text(node) if isinstance(node, _TIGHT) else f"({self.text(node)})"
+
+    def quote(self, node: Any) -> str:
+        """Source for a message, always on one line: as written, if that is one."""
+        return self.source.text_of(node) if node.lineno == node.end_lineno else ast.unparse(node).partition("\n")[0]
+
+    def quote_operand(self, node: Any) -> str:
+        """The same, in brackets unless it can stand after a sign or before `.clone()` as it is."""
+        return self.quote(node) if isinstance(node, (*_TIGHT, ast.Constant)) else f"({self.quote(node)})"
 
     def arguments(self, call: ast.Call, skip: int = 0) -> str:
         return ", ".join(self.text(each) for each in (*call.args[skip:], *call.keywords))
@@ -139,18 +168,19 @@ class Code:
     def module(self, name: str) -> tuple[str, list[Change]]:
         """What this file calls a module, and the import to add if it has none."""
         imports = [each for each in self.tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
-        for alias in (alias for each in imports if isinstance(each, ast.Import) for alias in each.names):
+        in_sight = [*imports, *(each for cell in other_cells_of(self.tree) for each in cell.body)]
+        for alias in (alias for each in in_sight if isinstance(each, ast.Import) for alias in each.names):
             if alias.name == name or (alias.name.startswith(f"{name}.") and not alias.asname):
                 return alias.asname or name, []
         plain = [each for each in imports if getattr(each, "module", None) != "__future__"]
-        # torch goes beside its own kin, after whatever the file does to prepare for it.
-        kin = [each for each in plain if re.match(rf"\w+ {name}\b", self.text(each))]
-        if anchors := kin or plain:
+        # torch goes beside its own submodules, after whatever the file does to prepare for it.
+        related = [each for each in plain if re.match(rf"\w+ {name}\b", self.text(each))]
+        if anchors := related or plain:
             first = anchors[0]
-            is_apart = not kin and re.match(r"\w+ (torch|numpy)", self.text(first)) is not None
+            is_apart = not related and re.match(r"\w+ (torch|numpy)", self.text(first)) is not None
             start = self.source.offset(first.lineno, 1)
-            return name, self.splice(start, start, f"import {name}\n" + "\n" * is_apart)
-        head = [*self.tree.body[: ast.get_docstring(self.tree) is not None], *imports]
+            return name, self.splice(start, start, f"import {name}\n\n" if is_apart else f"import {name}\n")
+        head = imports or (self.tree.body[:1] if ast.get_docstring(self.tree) is not None else [])
         if head:
             return name, self.after(head[-1], "", f"import {name}")
         first_statement = self.tree.body[0]
@@ -172,21 +202,17 @@ class Code:
         return self.source.lines[location.end_line - 1][location.end_column - 1 :]
 
 
-def block_of(statement: ast.stmt) -> list[ast.stmt]:
-    """The statement and its siblings."""
-    parent = parent_of(statement)
-    return next(block for _, block in ast.iter_fields(parent) if isinstance(block, list) and statement in block)
+class LazyCodes:
+    """The parsed cells of one file. Each gets its `Code` when that is first asked for."""
 
+    def __init__(self, cells: Sequence[tuple[Source, ast.Module]]) -> None:
+        self._trees = {source.cell: tree for source, tree in cells}
 
-def own_nodes(scope: ast.AST) -> Iterator[Any]:
-    """The nodes of a function or module, without those of the functions inside it."""
-    return (
-        each for each in ast.walk(scope) if each is not scope and hasattr(each, "lineno") and scope_of(each) is scope
-    )
-
-
-def same(a: ast.AST, b: ast.AST) -> bool:
-    return type(a) is type(b) and ast.unparse(a) == ast.unparse(b)
+    def of(self, source: Source) -> Code:
+        tree = self._trees[source.cell]
+        if "code" not in vars(tree):
+            Code(source, tree, [each for each in self._trees.values() if each is not tree])
+        return code_of(tree)
 
 
 def _is_expression(text: str) -> bool:

@@ -7,7 +7,8 @@ import re
 from functools import lru_cache
 from itertools import dropwhile
 
-from torchsan.checks.syntax import (
+from torchsan.syntax.code import code_of
+from torchsan.syntax.nodes import (
     FUNCTIONS,
     ancestors,
     asks_for_metadata,
@@ -15,18 +16,14 @@ from torchsan.checks.syntax import (
     callee_of,
     chain_end,
     is_within,
-    node_of,
     parent_of,
-    root_name,
     scope_of,
     start_of,
     statement_of,
     uses_of,
     words_in,
 )
-from torchsan.source.lines import lines_at
-from torchsan.source.sites import locate
-from torchsan.trace.sites import Instruction
+from torchsan.syntax.operands import holders_of
 
 _GUARDS = re.compile(r"raises|warn|suppress|assert|profil|record_function|timer", re.IGNORECASE)
 _PURPOSES = re.compile(r"warm_?up|bench|profil|timeit|timed|timing|latency", re.IGNORECASE)
@@ -36,24 +33,22 @@ _DUMMIES = re.compile(r"dummy|example|fake|probe|warm", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
-def is_measured(instruction: Instruction) -> bool:
+def is_measured(node: ast.AST) -> bool:
     """Whether the line is timed, or warms something up."""
-    node = node_of(instruction)
-    if node is None:
-        return False
     statement = statement_of(node)
-    lines = lines_at(locate(*instruction))[max(statement.lineno - 2, 0) : statement.end_lineno]
+    lines = code_of(node).source.lines[max(statement.lineno - 2, 0) : statement.end_lineno]
     if _PURPOSES.search(getattr(scope_of(node), "name", "")) or any(map(_COMMENTS.search, lines)):
         return True
     guards = (item for outer in ancestors(node) if isinstance(outer, ast.With) for item in outer.items)
     return any(_GUARDS.search(ast.unparse(each)) for each in guards) or _is_between_clocks(statement)
 
 
-def is_trial(instruction: Instruction, statement: ast.stmt) -> bool:
+def is_run_for_its_own_sake(call: ast.AST) -> bool:
     """Whether a call is measured, merely repeated, or made to see if it raises."""
+    statement = statement_of(call)
     outer = parent_of(statement)
     is_tried = isinstance(outer, ast.Try) and bool(outer.handlers) and len(outer.body) <= 2 and statement in outer.body
-    return is_tried or _is_only_repeated(statement) or is_measured(instruction)
+    return is_tried or _is_only_repeated(statement) or is_measured(call)
 
 
 def _is_idle(statement: ast.AST) -> bool:
@@ -82,9 +77,8 @@ def _is_between_clocks(statement: ast.stmt) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def is_run_for_shapes(instruction: Instruction) -> bool:
+def is_run_for_shapes(node: ast.AST | None) -> bool:
     """Whether nothing but the shape of this expression's value is used, as when a layer's input width is found."""
-    node = node_of(instruction)
     if not isinstance(node, ast.expr):
         return False
     if any(map(asks_for_metadata, (node, *ancestors(node)))):
@@ -104,5 +98,5 @@ def is_run_for_shapes(instruction: Instruction) -> bool:
 def _renews(use: ast.Name) -> bool:
     """As in `x = layer(x)`."""
     statement = statement_of(use)
-    target = root_name(statement.targets[0]) if isinstance(statement, ast.Assign) else None
-    return target is not None and target.id == use.id and is_within(use, statement.value)
+    holders = holders_of(statement.targets[0]) if isinstance(statement, ast.Assign) else []
+    return bool(holders) and getattr(holders[0], "id", None) == use.id and is_within(use, statement.value)

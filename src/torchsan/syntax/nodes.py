@@ -1,0 +1,131 @@
+"""Ways around a syntax tree whose nodes know their parents, as those of a `Code` do."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+LOOPS = ast.For, ast.AsyncFor, ast.While
+COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
+_METADATA = frozenset(
+    {"device", "dim", "dtype", "is_contiguous", "ndim", "nelement", "numel", "shape", "size", "stride"}
+)
+
+
+def link(tree: ast.Module, other_cells: Sequence[ast.Module] = ()) -> None:
+    """Give each node its `parent`, as `executing` does, and a notebook's cell the trees of the other cells."""
+    vars(tree)["other_cells"] = other_cells
+    for module in (tree, *other_cells):
+        if module.body and parent_of(module.body[0]) is not module:
+            for node in ast.walk(module):
+                for child in ast.iter_child_nodes(node):
+                    vars(child)["parent"] = node
+
+
+def parent_of(node: ast.AST) -> Any:
+    return getattr(node, "parent", None)
+
+
+def ancestors(node: ast.AST) -> Iterator[Any]:
+    while (node := parent_of(node)) is not None:
+        yield node
+
+
+def statement_of(node: ast.AST) -> Any:
+    return next(each for each in (node, *ancestors(node)) if isinstance(each, ast.stmt))
+
+
+def block_of(statement: ast.AST) -> list[Any]:
+    """The statements that stand in a row with this one, itself included."""
+    blocks = (getattr(parent_of(statement), field, None) for field in ("body", "orelse", "finalbody"))
+    return next((each for each in blocks if isinstance(each, list) and statement in each), [])
+
+
+def scope_of(node: ast.AST) -> Any:
+    """The function or module around the node."""
+    return next(each for each in ancestors(node) if isinstance(each, (*FUNCTIONS, ast.Module)))
+
+
+def module_of(node: ast.AST) -> Any:
+    return [node, *ancestors(node)][-1]
+
+
+def other_cells_of(node: ast.AST) -> Sequence[ast.Module]:
+    return getattr(module_of(node), "other_cells", ())
+
+
+def own_nodes(scope: ast.AST) -> Iterator[Any]:
+    """The nodes of a function or module, without those of the functions inside it."""
+    inside = (each for each in ast.walk(scope) if each is not scope and hasattr(each, "lineno"))
+    return (each for each in inside if scope_of(each) is scope)
+
+
+def loops_around(node: ast.AST) -> list[Any]:
+    """Within its own function, innermost first."""
+    scope = scope_of(node)
+    return [each for each in ancestors(node) if isinstance(each, LOOPS) and is_within(each, scope)]
+
+
+def is_within(node: ast.AST, outer: ast.AST) -> bool:
+    return node is outer or any(each is outer for each in ancestors(node))
+
+
+def start_of(node: Any) -> tuple[int, int]:
+    return node.lineno, node.col_offset
+
+
+def end_of(node: Any) -> tuple[int, int]:
+    return node.end_lineno, node.end_col_offset
+
+
+def same(a: ast.AST, b: ast.AST) -> bool:
+    """Whether two nodes are spelt alike, layout aside."""
+    return type(a) is type(b) and ast.unparse(a) == ast.unparse(b)
+
+
+def chain_end(node: ast.AST) -> ast.AST:
+    """`x[i].view(-1).add_(1)` for `x[i]`."""
+    while True:
+        parent = parent_of(node)
+        is_receiver = isinstance(parent, ast.Subscript | ast.Attribute) and parent.value is node
+        if not is_receiver and not (isinstance(parent, ast.Call) and parent.func is node):
+            return node
+        node = parent
+
+
+def callee_of(node: ast.AST | None) -> str | None:
+    """`relu` for `F.relu(x)` and for `x.relu()`."""
+    if not isinstance(node, ast.Call):
+        return None
+    return node.func.attr if isinstance(node.func, ast.Attribute) else getattr(node.func, "id", None)
+
+
+def keyword_of(node: ast.AST | None, name: str) -> ast.expr | None:
+    keywords = node.keywords if isinstance(node, ast.Call) else []
+    return next((each.value for each in keywords if each.arg == name), None)
+
+
+def sign_of(operator: ast.operator) -> str:
+    return ast.unparse(ast.BinOp(ast.Name("a"), operator, ast.Name("b")))[2:-2]
+
+
+def asks_for_metadata(node: ast.AST) -> bool:
+    """Whether this expression is there only to give its shape, type or device."""
+    parent = parent_of(node)
+    return (isinstance(parent, ast.Attribute) and parent.attr in _METADATA) or callee_of(parent) == "len"
+
+
+def words_in(node: ast.AST) -> list[str]:
+    """The names of variables and attributes, and the strings, in an expression."""
+    words = (getattr(each, field, None) for each in ast.walk(node) for field in ("id", "attr", "value"))
+    return [word for word in words if isinstance(word, str)]
+
+
+def names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+
+
+def uses_of(name: str, scope: ast.AST) -> list[ast.Name]:
+    return sorted((each for each in ast.walk(scope) if isinstance(each, ast.Name) and each.id == name), key=start_of)

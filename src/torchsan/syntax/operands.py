@@ -1,0 +1,125 @@
+"""What a call or statement works on and writes to, as far as its spelling shows."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Container
+from typing import Any
+
+from torchsan.syntax.imports import is_namespace
+from torchsan.syntax.nodes import (
+    callee_of,
+    end_of,
+    keyword_of,
+    own_nodes,
+    parent_of,
+    same,
+    scope_of,
+    start_of,
+    statement_of,
+)
+
+_VIEW_PROPERTIES = ("data", "T", "mT", "real", "imag")
+
+
+def is_method_call(node: ast.AST | None) -> bool:
+    """True for `x.relu()`, false for `torch.relu(x)`, under whatever name torch was imported."""
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and not is_namespace(node.func.value)
+
+
+def is_in_place_call(node: ast.AST | None) -> bool:
+    name = callee_of(node) or ""
+    return name.endswith("_") and not name.endswith("__")
+
+
+def operands_of(node: Any) -> list[ast.expr]:
+    """The receiver, if there is one, and then the positional arguments."""
+    if isinstance(node, ast.BinOp):
+        return [node.left, node.right]
+    if is_method_call(node):
+        return [node.func.value, *node.args]
+    return list(node.args) if isinstance(node, ast.Call) else []
+
+
+def possible_tensors(nodes: list[ast.expr]) -> list[ast.expr]:
+    """Those of the expressions that may be tensors, looking into lists."""
+    flat = [item for each in nodes for item in (each.elts if isinstance(each, ast.List | ast.Tuple) else [each])]
+    never = ast.Constant, ast.Slice, ast.Starred, ast.Lambda, ast.JoinedStr, ast.ListComp, ast.GeneratorExp, ast.Dict
+    return [each for each in flat if not isinstance(getattr(each, "operand", each), never)]
+
+
+def written_by(node: ast.AST | None) -> ast.expr | None:
+    """The expression whose elements this statement or call writes."""
+    if isinstance(node, ast.AugAssign):
+        return node.target
+    if isinstance(node, ast.Assign):
+        return next((each for each in node.targets if isinstance(each, ast.Subscript)), None)
+    if (out := keyword_of(node, "out")) is not None:
+        return out
+    if is_in_place_call(node) or keyword_of(node, "inplace") is not None:
+        return next(iter(operands_of(node)), None)
+    return None
+
+
+def target_of(node: Any) -> ast.expr | None:
+    """Like `written_by`, but `x` for both calls of `x.mul_(a).add_(b)`, and `x.data` for `x.data = v`."""
+    target = written_by(node)
+    if target is None and isinstance(node, ast.Assign):
+        items = (each for target in node.targets for each in getattr(target, "elts", [target]))
+        target = next((each for each in items if isinstance(each, ast.Subscript | ast.Attribute)), None)
+    while is_in_place_call(target) and operands_of(target):
+        target = operands_of(target)[0]
+    return target
+
+
+def whole_chain(node: Any) -> Any:
+    """The last call of `x.mul_(a).add_(b)`, given any of them."""
+    while isinstance(parent_of(node), ast.Attribute) and is_in_place_call(outer := parent_of(parent_of(node))):
+        if outer.func is not parent_of(node):
+            break
+        node = outer
+    return node
+
+
+def without_data(node: Any) -> Any:
+    return node.value if isinstance(node, ast.Attribute) and node.attr == "data" else node
+
+
+def holder_of(node: Any, tensor_methods: Container[str]) -> ast.AST | None:
+    """`self.x` in `self.x[0].view(-1).data`: the expression that holds the tensor, without the views of it."""
+    while True:
+        if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in _VIEW_PROPERTIES):
+            node = node.value
+        elif callee_of(node) in tensor_methods and is_method_call(node):
+            node = node.func.value
+        else:
+            return node if isinstance(node, ast.AST) else None
+
+
+def root_name(node: ast.AST | None, tensor_methods: Container[str]) -> ast.Name | None:
+    """The holder, if that is a plain variable."""
+    holder = holder_of(node, tensor_methods)
+    return holder if isinstance(holder, ast.Name) else None
+
+
+def holders_of(node: Any) -> list[ast.expr]:
+    """What can be assigned to, and may hold the tensor in `a.b["x"][0].data`: `a.b`, `a.b["x"]` and `a.b["x"][0]`."""
+    holders: list[ast.expr] = []
+    while True:
+        if isinstance(node, ast.Subscript):
+            is_key = isinstance(node.slice, ast.Name | ast.Constant | ast.UnaryOp)
+            holders = [node, *holders] if is_key else []
+            node = node.value
+        elif isinstance(node, ast.Attribute) and node.attr in _VIEW_PROPERTIES:
+            holders, node = [], node.value
+        elif is_method_call(node):
+            holders, node = [], node.func.value
+        else:
+            return [node, *holders] if isinstance(node, ast.Name | ast.Attribute) else []
+
+
+def definition_of(name: ast.expr, write: ast.AST) -> ast.Assign | None:
+    """The last plain assignment to this name or attribute, above the write and in its function."""
+    assignments = (each for each in own_nodes(scope_of(write)) if isinstance(each, ast.Assign))
+    above = (each for each in assignments if end_of(each) <= start_of(statement_of(write)))
+    return max((each for each in above if same(each.targets[0], name)), key=start_of, default=None)

@@ -1,0 +1,83 @@
+"""Which variable a name stands for, by Python's rules of scope."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchsan.syntax.nodes import COMPREHENSIONS, ancestors, is_within, module_of, parent_of
+
+
+@dataclass(eq=False)
+class Variable:
+    """One variable of a module, function, class or comprehension, with all that the file does to it."""
+
+    scope: ast.AST
+    bindings: list[Any] = field(default_factory=list)
+    """Targets, parameters, imported names and definitions."""
+    reads: list[ast.Name] = field(default_factory=list)
+    """The `x` of `x += 1` is both a binding and a read."""
+
+
+def variable_of(name: str, near: ast.AST) -> Variable:
+    """The variable that `name` would mean at that node. A name that the file never binds belongs to the module."""
+    tree = module_of(near)
+    if "variables" not in vars(tree):
+        tree.variables = _Variables(tree)
+    variables: _Variables = tree.variables
+    return variables.find(name, evaluated_in(near))
+
+
+def evaluated_in(node: ast.AST) -> Any:
+    """The node's scope. Defaults, decorators and a comprehension's first iterable belong to the scope outside."""
+    if isinstance(node, ast.arg):
+        return parent_of(parent_of(node))
+    is_walrus = isinstance(parent_of(node), ast.NamedExpr) and parent_of(node).target is node
+    child = node
+    for outer in ancestors(node):
+        if isinstance(outer, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) and isinstance(child, ast.stmt):
+            return outer
+        if isinstance(outer, ast.Lambda) and child is outer.body:
+            return outer
+        if isinstance(outer, COMPREHENSIONS) and not is_walrus and not is_within(node, outer.generators[0].iter):
+            return outer
+        child = outer
+    return child
+
+
+def _bound_by(node: Any) -> str | None:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.partition(".")[0]
+    if isinstance(node, ast.arg):
+        return node.arg
+    name = getattr(node, "name", None) or getattr(node, "rest", None)  # definitions, handlers and patterns
+    return name if isinstance(name, str) else None
+
+
+class _Variables:
+    """All variables of one file. They are collected once, when the first is asked for."""
+
+    def __init__(self, tree: ast.AST) -> None:
+        nodes = list(ast.walk(tree))
+        bindings = [(name, evaluated_in(each), each) for each in nodes if (name := _bound_by(each))]
+        declarations = [each for each in nodes if isinstance(each, ast.Global | ast.Nonlocal)]
+        self._tree = tree
+        self._declared = {(name, evaluated_in(each)): each for each in declarations for name in each.names}
+        self._all = {(name, scope): Variable(scope) for name, scope, _ in bindings}
+        for name, scope, node in bindings:
+            self.find(name, scope).bindings.append(node)
+        for node in nodes:
+            if isinstance(node, ast.Name) and (not _bound_by(node) or isinstance(parent_of(node), ast.AugAssign)):
+                self.find(node.id, evaluated_in(node)).reads.append(node)
+
+    def find(self, name: str, scope: ast.AST) -> Variable:
+        while scope is not self._tree and not isinstance(self._declared.get((name, scope)), ast.Global):
+            if (name, scope) in self._all and (name, scope) not in self._declared:
+                return self._all[name, scope]
+            scope = evaluated_in(scope)
+            while isinstance(scope, ast.ClassDef):  # what lies inside a class does not see the class's variables
+                scope = evaluated_in(scope)
+        return self._all.setdefault((name, self._tree), Variable(self._tree))
