@@ -1,4 +1,7 @@
-"""Imports point up the list of layers, the first four never import torch, and only trace/ knows its private names."""
+"""Imports point up the list of layers and never in a circle. The layers before trace/ never import torch.
+
+Only trace/ knows PyTorch's private names, and only kinds/ knows the kinds.
+"""
 
 import ast
 from functools import cache
@@ -8,11 +11,12 @@ import pytest
 import torch
 
 import torchsan
+from torchsan.findings.registry import KINDS
 
 ROOT = Path(torchsan.__file__).parent
-LAYERS = ["regions", "source", "syntax", "findings", "lint", "trace", "undo", "checks", "runner", "run", "fix", "kinds"]
-LAYERS += ["ops", "nn"]
-LAYERS += ["profiling", "plugins", "doctor", "cli", "__init__", "__main__"]
+LAYERS = ["regions", "source", "syntax", "operators", "findings", "lint", "trace", "undo", "checks", "runner", "run"]
+LAYERS += ["fix", "kinds", "ops", "nn", "profiling", "plugins", "doctor", "cli", "__init__", "__main__"]
+LAYERS = [layer for layer in LAYERS if layer not in ("syntax", "operators") or (ROOT / layer).exists()]
 INTROSPECTION = "torchsan.trace.introspection"
 
 
@@ -41,6 +45,83 @@ def test_imports_point_up(layer):
             assert package != "torch" or LAYERS.index(layer) >= LAYERS.index("trace"), f"{path} imports {name}"
             used = rest.partition(".")[0]
             assert package != "torchsan" or used not in LAYERS or used in allowed, f"{path} imports {name}"
+
+
+def import_graph(root):
+    """Each module of a package, with those that it imports anywhere, even under TYPE_CHECKING or in a function."""
+    paths = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {}
+    for name, path in paths.items():
+        imported = {each if each in paths else each.rpartition(".")[0] for each in imports_of(path)}
+        graph[name] = (imported & paths.keys()) - {name}
+    return graph
+
+
+def modules_in_circles(graph):
+    """Those that import themselves by way of others."""
+
+    def reached_from(start):
+        reached = list(graph[start])
+        for name in reached:
+            reached += graph[name].difference(reached)
+        return reached
+
+    return {name for name in graph if name in reached_from(name)}
+
+
+@pytest.mark.parametrize(
+    ("closing", "is_circle"),
+    [
+        ("import os", False),
+        ("import package.first", True),
+        ("from package import first", True),
+        ("if TYPE_CHECKING:\n    from package.first import Thing", True),
+        ("def later():\n    from package.first import thing", True),
+    ],
+)
+def test_the_search_for_circles(tmp_path, closing, is_circle):
+    root = tmp_path / "package"
+    (root / "second").mkdir(parents=True)
+    (root / "outside.py").write_text("import package.first")
+    (root / "first.py").write_text("from package.second import thing")
+    (root / "second" / "__init__.py").write_text("from package.second import third")
+    (root / "second" / "third.py").write_text(closing)
+    circle = {"package.first", "package.second", "package.second.third"}
+    assert modules_in_circles(import_graph(root)) == (circle if is_circle else set())
+
+
+def test_no_imports_go_in_a_circle():
+    assert modules_in_circles(import_graph(ROOT)) == set()
+
+
+def kinds_named_in(path):
+    """In strings and imports. A docstring may name a kind as an example."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    texts = [str(node.value) for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    texts += [name.replace("_", "-") for name in imports_of(path) if name.startswith("torchsan.kinds.")]
+    return {kind for kind in KINDS for text in texts if kind in text}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("if finding.kind == 'lost-write': pass", {"lost-write"}),
+        ("print(f'{count} of stale-graph')", {"stale-graph"}),
+        ("from torchsan.kinds.view_write import KIND", {"view-write"}),
+        ("'Such as lost-write.'  # or stale-graph", set()),
+    ],
+)
+def test_the_scan_for_names_of_kinds(tmp_path, source, expected):
+    path = tmp_path / "module.py"
+    path.write_text(source)
+    assert kinds_named_in(path) == expected
+
+
+@pytest.mark.parametrize("layer", ["findings", "lint", "checks", "run", "fix"])
+def test_the_engines_name_no_kind(layer):
+    assert {str(path.relative_to(ROOT)): kinds for path in files_of(layer) if (kinds := kinds_named_in(path))} == {}
 
 
 def test_every_module_belongs_to_a_layer_and_none_hides_a_public_function():

@@ -40,19 +40,20 @@ MARK = "injected fault"
 _NOT_BROKEN = {
     "they make the program's own call": """
         WritingOperator.run _Kernel._call call_under _moving_versions follow _run _run_forward with_originals
-        push_foreign pop_foreign _Custom.pack _Checkpoint.pack warning.<locals>.show constructing_ctx.<locals>.__init__
+        push_foreign pop_foreign _Custom.pack _Checkpoint.pack relocating_warnings.<locals>.show
+        constructing_ctx.<locals>.__init__
         never_compiled.<locals>.with_compiler_off
     """,
     "they switch PyTorch's own state, or read it": """
         stack _set_stack paused.__enter__ paused.__exit__ _Paused.__enter__ _Paused.__exit__ unobserved.__exit__
-        push pop top listed _is_empty lift lower current version_of
+        push pop top listed _is_empty suspend resume current version_of
     """,
     "they catch the faults of others": """
         Event.emit_to Broadcast.emit report_call _begin _conclude _contained
-        contained.<locals>.containing is_the_programs
+        contained contained.<locals>.containing is_the_programs
         raise_if_the_programs caught.__init__ caught.__enter__ caught.__exit__ start_session
         _BackwardPass.__init__ _BackwardPass.__enter__ _BackwardPass.__exit__
-        Session._each Session._contained Session.stop Hooks._contained Hooks._on_expected_error
+        Session._each Session.stop Hooks._contained Hooks._on_expected_error
     """,
     "they tell of a fault": "Report.__init__ Report.clear _print_error",
 }

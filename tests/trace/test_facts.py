@@ -100,10 +100,10 @@ def test_a_function_hands_a_mode_its_arguments_under_their_own_names():
 
 class Recorder(listeners.Listener):
     def __init__(self):
-        self.heard = []
+        self.operations = []
 
     def before_any_write(self, write):
-        self.heard.append(write.operation)
+        self.operations.append(write.operation)
 
 
 def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
@@ -112,7 +112,7 @@ def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
     scope.open()
     try:
         x.relu().sin()
-        assert "relu" not in recorder.heard
+        assert "relu" not in recorder.operations
         x.add_(x)
         with tracer.current().untraced():
             x.neg_()
@@ -120,7 +120,7 @@ def test_writes_are_traced_before_they_happen_and_only_while_it_is_on():
         scope.close()
         x.zero_()
         recorder.unsubscribe()
-    assert recorder.heard[-1] == "add_"
+    assert recorder.operations[-1] == "add_"
 
 
 def test_a_storage_with_a_record_or_an_alias_is_never_taken_for_scratch_space():

@@ -77,6 +77,8 @@ class Reporter:
 
 
 class _Reporters(set[Reporter]):
+    """The reporters that have dealt with an error. The set is kept on the error, and is emptied when pickled."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return set, ()  # an exception may be sent to another process
 
@@ -130,7 +132,8 @@ class Check(Listener):
         error: BaseException | None = None,
         **details: Any,
     ) -> None:
-        if not self.is_active:  # notes on long-lived memory outlast a session
+        """File a finding of this check's kind. `also` are related places, and `error` is the one that it explains."""
+        if not self.is_active:  # a long-lived storage keeps its write listeners after a session
             return
         assert self.kind
         places = list(also)

@@ -18,6 +18,8 @@ from torchsan.trace.writes import LARGEST_MASK, written_mask
 
 
 class Elements(NamedTuple):
+    """Some elements of the tensor `whole`, in the forms that a message can use: a count, a subscript, a picture."""
+
     whole: ViewSpec
     amount: int | None
     """None where counting would take too long."""

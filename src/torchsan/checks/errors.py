@@ -1,4 +1,4 @@
-"""The ground that checks share when they explain one of PyTorch's own errors."""
+"""The base of the checks that explain one of PyTorch's own errors."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from torchsan.trace.sites import LIBRARY, USER, CallSite, Instruction, owners, s
 
 @dataclass
 class Failure:
+    """An error that PyTorch has raised, with the user's line and the frames that led to it, innermost first."""
+
     error: BaseException
     site: CallSite
     trail: list[tuple[FrameType, int]]
@@ -36,6 +38,8 @@ class Failure:
 
 
 class ErrorCheck(Check):
+    """A check that is asked to `explain` each new error, unless the program is ready to catch it."""
+
     def explain(self, failure: Failure) -> None:
         """File a finding, with `error=failure.error`, if the error is of this check's kinds."""
         raise NotImplementedError
@@ -63,7 +67,5 @@ class ErrorCheck(Check):
 
 def _library_lines(trail: list[tuple[FrameType, int]]) -> list[Instruction]:
     """Those between the failure and the user's own code."""
-    inner = takewhile(
-        lambda instruction: owners[instruction.code.co_filename] != USER, (Instruction(f.f_code, at) for f, at in trail)
-    )
-    return [instruction for instruction in inner if owners[instruction.code.co_filename] == LIBRARY]
+    inner = takewhile(lambda entry: owners[entry[0].f_code.co_filename] != USER, trail)
+    return [Instruction(frame.f_code, lasti) for frame, lasti in inner if owners[frame.f_code.co_filename] == LIBRARY]

@@ -1,4 +1,4 @@
-"""`frozen()`."""
+"""`frozen()`, which makes writes to chosen tensors raise."""
 
 from __future__ import annotations
 
@@ -35,12 +35,14 @@ _syncs = SyncBudget()
 
 
 class _Frozen(NamedTuple):
+    """One plain tensor that must not change, as it was when the block began."""
+
     name: str
     tensor: Tensor
     storage: UntypedStorage
     view_spec: ViewSpec
     fingerprint: Tensor
-    """To notice at the end what could not be heard."""
+    """To notice at the end a write that could not be traced."""
     version: int
 
     def region_in(self, storage: UntypedStorage) -> Region | None:
@@ -58,10 +60,12 @@ class _Frozen(NamedTuple):
 
 
 class _Freezer(Listener):
+    """The listener of one `frozen` block. It raises from its handlers, which stops the write."""
+
     def __init__(self, named: Iterable[tuple[str, Tensor]]) -> None:
         self._site = here()
         self._by_storage: dict[UntypedStorage, list[_Frozen]] = {}
-        self._reachable: list[_Frozen] = []
+        self._exposed: list[_Frozen] = []
         self._arrays: list[weakref.ref[Any]] = []
         with unobserved():
             for name, tensor in named:
@@ -74,11 +78,11 @@ class _Freezer(Listener):
         each = _Frozen(name, tensor, storage, ViewSpec.of(tensor), fingerprint, version_of(tensor))
         self._by_storage.setdefault(storage, []).append(each)
         if record is not None and is_exposed(record, storage):
-            self._reachable.append(each)
+            self._exposed.append(each)
 
     def before_any_write(self, write: Write) -> None:
         storage = write.target.untyped_storage()
-        for each in (*self._by_storage.get(storage, ()), *self._reachable):
+        for each in (*self._by_storage.get(storage, ()), *self._exposed):
             region = each.region_in(storage)
             if write.only_reshapes and write.target is each.tensor and not _keeps_values(write):
                 raise self._error(each, f"`{write.operation}` would change the shape of")
@@ -92,8 +96,8 @@ class _Freezer(Listener):
         storage = left.storage()
         group = self._by_storage.get(storage, []) if storage is not None else []
         for each in [each for each in group if each.tensor is tensor]:
-            for records in group, self._reachable:
-                records[:] = [other for other in records if other is not each]
+            for listed in group, self._exposed:
+                listed[:] = [other for other in listed if other is not each]
             self._add(each.name, tensor, each.fingerprint)
         if storage is not None and not group:
             self._by_storage.pop(storage, None)
@@ -104,11 +108,11 @@ class _Freezer(Listener):
                 raise self._error(each, "assigning to `.data` would replace")
 
     def after_export(self, call: Call) -> None:
-        """NumPy's writes cannot be heard, but it can be told to refuse them."""
+        """NumPy's writes cannot be traced, but it can be told to refuse them."""
         tensor, alias = call.receiver, call.result
         for each in self._of(tensor):
-            if not any(each is known for known in self._reachable):
-                self._reachable.append(each)
+            if not any(each is known for known in self._exposed):
+                self._exposed.append(each)
             if hasattr(alias, "flags") and contains(each.view_spec.region, Region.of(tensor)) and alias.flags.writeable:
                 call.result = alias = alias.view()  # only a view can be made writeable again
                 alias.flags.writeable = False
@@ -117,7 +121,7 @@ class _Freezer(Listener):
     def _of(self, tensor: Tensor) -> list[_Frozen]:
         return self._by_storage.get(tensor.untyped_storage(), []) if record_of(tensor) else []
 
-    def thaw(self) -> None:
+    def make_arrays_writeable(self) -> None:
         for reference in self._arrays:
             if (array := reference()) is not None:
                 array.flags.writeable = True
@@ -133,8 +137,8 @@ class _Freezer(Listener):
     def _is_worth_comparing(self, each: _Frozen) -> bool:
         """On a device that means waiting, so a block in a loop does it ever more seldom, unless there is a reason."""
         tensor, record = each.tensor, record_of(each.tensor)
-        is_reachable = record is not None and may_be_written_unseen(record, each.storage)
-        if is_reachable or version_of(tensor) != each.version:
+        may_be_written = record is not None and may_be_written_unseen(record, each.storage)
+        if may_be_written or version_of(tensor) != each.version:
             return not is_capturing(tensor.device)
         return _syncs.allows(tensor.device, (self._site.instruction, each.name))
 
@@ -221,6 +225,6 @@ class frozen(ContextDecorator):
         freezer, scope = self._open.pop()
         freezer.unsubscribe()
         scope.close()
-        freezer.thaw()
+        freezer.make_arrays_writeable()
         if kind is None:
             freezer.require_unchanged()

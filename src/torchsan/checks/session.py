@@ -44,6 +44,8 @@ def _make_checks(reporter: Reporter) -> list[Check]:
 
 
 class _StepCounter(Check):
+    """Calls back after each backward pass that counts as a training step. It reports nothing."""
+
     def __init__(self, reporter: Reporter, on_backward: Callable[[], object]) -> None:
         super().__init__(reporter)
         self._on_backward = on_backward
@@ -84,14 +86,14 @@ class Session:
             faults.handlers.append(self.report.add_fault)
             on_stop.callback(faults.handlers.remove, self.report.add_fault)
             self._scope.open()
-            on_stop.callback(self._contained, self._scope.close)
+            on_stop.callback(faults.contained(self._scope.close, self.report.add_fault))
             self.report.uncovered += [gap for gap in patches.gaps() if gap not in self.report.uncovered]
             journal_syncs.reset()
             if self._block:
                 self._block.enter()
                 on_stop.callback(self._block.leave)
             for check in self._checks:
-                on_stop.callback(self._contained, check.stop)
+                on_stop.callback(faults.contained(check.stop, self.report.add_fault))
             self._each(self._checks, lambda check: check.start())
             self._on_stop = on_stop.pop_all()
 
@@ -106,7 +108,8 @@ class Session:
         """Look at an exception that has left the program. Some are raised before any hook sees the call."""
         explainers = [check for check in self._active() if isinstance(check, ErrorCheck)]
         self._each(explainers, lambda check: check.escaped(error))
-        self._contained(hide_scaffolding, error)
+        with faults.caught(self.report.add_fault):
+            hide_scaffolding(error)
 
     def flush(self) -> None:
         """File what can be judged by now, as at the end of a notebook's cell."""
@@ -120,16 +123,13 @@ class Session:
         """Each line whose writes would have spoilt a save: how many writes, and how many bytes were kept."""
         costs: dict[Location, tuple[int, int]] = {}
         for instruction, (writes, nbytes) in self._block.costs.items() if self._block else ():
-            earlier = costs.get(location_of(instruction), (0, 0))
-            costs[location_of(instruction)] = earlier[0] + writes, earlier[1] + nbytes
+            location = location_of(instruction)
+            earlier = costs.get(location, (0, 0))
+            costs[location] = earlier[0] + writes, earlier[1] + nbytes
         return [(location, *cost) for location, cost in costs.items()]
 
     def _active(self) -> list[Check]:
         return [check for check in self._checks if check.is_active]
-
-    def _contained(self, function: Callable[..., object], *arguments: object) -> None:
-        with faults.caught(self.report.add_fault):
-            function(*arguments)
 
     @staticmethod
     def _each(checks: list[C], action: Callable[[C], object]) -> None:

@@ -18,6 +18,8 @@ from torchsan.undo.save import Save
 
 
 class Update(NamedTuple):
+    """The last training step that changed a storage of weights, by an optimizer or by hand."""
+
     site: CallSite
     optimizer: str | None
     """None for a step written by hand."""
@@ -64,16 +66,14 @@ class Steps(Check):
                 record.listener_state[self] = Update(call.site, None, record.writes + 1, first_new_node)
 
     def since(self, save: Save) -> Update | None:
-        """Asked while the saving node runs."""
+        """The update that came after this save, if one did. Ask while the node that saved it runs."""
         update: Update | None = save.record.listener_state.get(self) if save.record else None
         if update is None or update.writes <= save.writes_before:
             return None
         node = running_node()
-        return (
-            update
-            if update.first_new_node is None or (node is not None and node_number(node) < update.first_new_node)
-            else None
-        )
+        if update.first_new_node is None or (node is not None and node_number(node) < update.first_new_node):
+            return update
+        return None
 
 
 def _is_weight(tensor: Tensor) -> bool:

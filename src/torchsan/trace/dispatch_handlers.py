@@ -20,7 +20,7 @@ _HANDLER, _HOOK = "__torch_dispatch__", "__init_subclass__"
 
 
 class Handlers:
-    """The change to the subclasses of `Tensor` or of `TorchDispatchMode`, those that are defined meanwhile included."""
+    """The patch that wraps the handler of each subclass of `Tensor` or `TorchDispatchMode`, also of later ones."""
 
     def __init__(self, base: type) -> None:
         self._base: Any = base

@@ -44,15 +44,16 @@ _handlers: dict[Any, tuple[_Call, WritingOperator | None]] = {}
 
 
 class _LastError(threading.local):
+    """The text of what an operator last raised under the mode in this thread. TorchScript would lose it."""
+
     text = ""
 
 
 last_error = _LastError()
-"""What an operator last raised under the mode. TorchScript would lose it."""
 
 
 class WriteMode(UncompiledDispatchMode):
-    """Tells of the writes among the operators that it sees."""
+    """The dispatch mode that hands each writing operator to its `WritingOperator`, and passes the others on."""
 
     supports_higher_order_operators = True
 
@@ -89,7 +90,7 @@ class WriteMode(UncompiledDispatchMode):
 
 
 class _DecliningMode(WriteMode):
-    """Declines the first operator that it sees, whose writes have been announced already."""
+    """Declines the first operator that it sees, whose writes have been emitted already."""
 
     _has_declined = False
 

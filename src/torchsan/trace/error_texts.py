@@ -17,10 +17,14 @@ _VIEW_WRITE = re.compile(r"(is being|has been) modified inplace")
 
 
 class LeafWrite(NamedTuple):
+    """Autograd has refused a write to a leaf that requires grad, or to a view of one."""
+
     is_view: bool
 
 
 class ViewWrite(NamedTuple):
+    """Autograd has refused a write to a view whose history it cannot rewrite."""
+
     origin: ViewOrigin
     is_base_written: bool
     """Whether the write went to the base earlier, and PyTorch objects only now, at the view's next use."""
@@ -58,6 +62,8 @@ def is_inference_write(error: BaseException) -> bool:
 
 
 class Overlap(NamedTuple):
+    """PyTorch has refused a write because two elements involved lie at the same address."""
+
     is_expanded: bool
     """Whether the target overlaps itself. If not, it overlaps an argument."""
 
@@ -75,6 +81,8 @@ _VERSIONS = re.compile(r"\[[\w.]+ \[([\d, ]*)\]\].* is at version (\d+); expecte
 
 
 class VersionMismatch(NamedTuple):
+    """Backward has found a saved tensor at another version than the one that it was saved at."""
+
     numel: int
     saved: int
     current: int

@@ -80,12 +80,12 @@ class Backward:
     is_outermost: bool
     site: CallSite
     first_new_node: int
-    """Nodes made before it began have a lower `nodes.node_number`."""
+    """A `nodes.node_number` above those of the nodes made before it began, and below all later ones."""
 
 
 @dataclass(slots=True)
 class Step:
-    """An optimizer has taken a step."""
+    """One step that an optimizer has taken, with the parameters that it updated."""
 
     site: CallSite
     optimizer: str

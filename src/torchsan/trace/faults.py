@@ -1,6 +1,7 @@
 """What happens when torchsan's own code raises in the middle of the user's program: it is noted, and they go on.
 
 Every function that PyTorch or the program calls must catch such an error and pass it here. This imports no torch.
+Faults do not travel on the event bus, since they must be reported even when the fault is in the bus.
 """
 
 from __future__ import annotations
@@ -15,11 +16,12 @@ from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Handler = Callable[[Exception], object]
 
 _IS_MEANT = "_torchsan_is_meant"
 _warned_of: set[str] = set()
 
-handlers: list[Callable[[Exception], object]] = []
+handlers: list[Handler] = []
 """One for each open watch."""
 precautions: list[Callable[..., object]] = []
 """One for each open `protect`, which can no longer count on being told of every write. It may be told why."""
@@ -47,15 +49,16 @@ def report_or_raise(error: Exception) -> None:
         raise error
 
 
-def contained(function: Callable[P, R]) -> Callable[P, R | None]:
-    """Decorates a function that traces something. If it raises, the fault is reported and the result is None."""
+def contained(function: Callable[P, R], handler: Handler = report_untraced) -> Callable[P, R | None]:
+    """The function with its faults caught: each goes to `handler`, and the result is then None."""
 
     @functools.wraps(function)
     def containing(*args: P.args, **kwargs: P.kwargs) -> R | None:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            report_untraced(error)
+            raise_if_the_programs(error)
+            handler(error)
             return None
 
     return containing
@@ -103,7 +106,7 @@ class caught:
 
     __slots__ = ("_handler",)
 
-    def __init__(self, handler: Callable[[Exception], object] = report_untraced) -> None:
+    def __init__(self, handler: Handler = report_untraced) -> None:
         self._handler = handler
 
     def __enter__(self) -> None:

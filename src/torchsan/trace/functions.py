@@ -25,7 +25,9 @@ Function = Callable[..., Any]
 
 
 class _ThreadState(threading.local):
-    new: weakref.ref[Any] | None = None
+    """How far this thread's current `Function.apply` has come."""
+
+    new_ctx: weakref.ref[Any] | None = None
     """The ctx whose `forward` is about to be looked up."""
     unfinished: Callable[[], None] | None = None
     """What is left to do after the `setup_context` that is about to be looked up."""
@@ -65,7 +67,7 @@ def constructing_ctx(original: Function) -> Function:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         if is_grad_enabled() and not is_compiling():
-            _state.new = weakref.ref(self)
+            _state.new_ctx = weakref.ref(self)
 
     return __init__
 
@@ -76,8 +78,8 @@ def looking_up(original: Function) -> Function:
     @never_compiled
     def __getattribute__(function: type, name: str) -> Any:
         found = original(function, name)
-        if name == "forward" and not is_dynamo_compiling() and _state.new is not None and not is_grad_enabled():
-            ctx, _state.new = _state.new(), None
+        if name == "forward" and not is_dynamo_compiling() and _state.new_ctx is not None and not is_grad_enabled():
+            ctx, _state.new_ctx = _state.new_ctx(), None
             if ctx is not None and type(ctx) is original(function, "_backward_cls") and any(ctx.needs_input_grad):
                 return partial(_run_forward, function, ctx, found)
         elif name == "setup_context" and not is_dynamo_compiling() and _state.unfinished is not None:

@@ -26,6 +26,8 @@ IS_LISTED = not hasattr(_autograd, "_top_saved_tensors_default_hooks")
 
 
 class _ThreadState(threading.local):
+    """The hooks that this thread has pushed, oldest first, where PyTorch cannot be asked for them."""
+
     def __init__(self) -> None:
         self.pushed: list[Functions] = []
 

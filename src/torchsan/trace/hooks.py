@@ -39,6 +39,8 @@ TensorTypeAndAttributes = tuple[type[Tensor], dict[str, Any]]
 
 
 class Role(Enum):
+    """What a pair of saved-tensor hooks that is not torchsan's is for."""
+
     CUSTOM = auto()
     CHECKPOINT = auto()
     """Drops what it is given; its unpack runs the forward again."""
@@ -47,7 +49,7 @@ class Role(Enum):
 
 
 class Pair(NamedTuple):
-    """Hooks that are not ours."""
+    """A pack hook and an unpack hook that the program or PyTorch has pushed."""
 
     pack: Callable[[Tensor], Any]
     unpack: Callable[[Any], Tensor]
@@ -73,7 +75,7 @@ class Application(ABC):
 
 
 class Hooks(ABC):
-    """Hooks that are ours."""
+    """torchsan's own saved-tensor hooks, which `undo/` implements. They run the program's `inner` pair, if any."""
 
     inner: Pair | None = None
     made_by: MakeHooks | None = None
@@ -115,8 +117,11 @@ MakeHooks = Callable[[Hooks | Pair | None], Hooks]
 
 
 class _ThreadState(threading.local):
+    """What this thread's hooks remember from one call to the next."""
+
     def __init__(self) -> None:
-        self.lifted: list[Hooks] = []
+        self.suspended: list[Hooks] = []
+        """Our hooks that belong on the stack, but are off it while PyTorch forbids hooks."""
         self.originals: list[Tensor | TensorTypeAndAttributes | None] | None = None
         self.unpacked: deque[weakref.ref[Tensor]] = deque(maxlen=4)
         """The last inputs that were unpacked for a backward which is itself recorded."""
@@ -128,7 +133,7 @@ _state = _ThreadState()
 def top() -> Hooks | Pair | None:
     pair = hook_stack.top()
     if pair is None:
-        return _state.lifted[0] if _state.lifted else None
+        return _state.suspended[0] if _state.suspended else None
     owner = getattr(pair[0], "__self__", None)
     return owner if isinstance(owner, Hooks) else Pair(*pair)
 
@@ -142,7 +147,7 @@ def push(hooks: Hooks) -> None:
     if hook_stack.is_enabled():
         hook_stack.push(hooks.pack, hooks.unpack)
     else:
-        _state.lifted.insert(0, hooks)
+        _state.suspended.insert(0, hooks)
 
 
 def add(make: MakeHooks) -> None:
@@ -156,8 +161,8 @@ def add(make: MakeHooks) -> None:
 
 def remove(make: MakeHooks) -> None:
     """Take them off again, wherever they are in it."""
-    if lifted := [each for each in _state.lifted if each.made_by is make]:
-        _state.lifted.remove(lifted[0])
+    if suspended := [each for each in _state.suspended if each.made_by is make]:
+        _state.suspended.remove(suspended[0])
         return
     above = []
     while (each := top()) is not None and hook_stack.top():
@@ -211,16 +216,17 @@ def rehooking(original: Callable[..., None]) -> Callable[..., None]:
     return register_hooks
 
 
-def lift() -> None:
+def suspend() -> None:
     """Take our own hooks off for a torch.func transform, which refuses to run under any."""
     while hook_stack.top() and isinstance(ours := top(), Hooks) and not ours.inner:
         hook_stack.pop()
-        _state.lifted.append(ours)
+        _state.suspended.append(ours)
 
 
-def lower() -> None:
-    while _state.lifted:
-        push(_state.lifted.pop())
+def resume() -> None:
+    """Put back what `suspend` took off."""
+    while _state.suspended:
+        push(_state.suspended.pop())
 
 
 def is_input(tensor: Tensor) -> bool:

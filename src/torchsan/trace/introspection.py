@@ -123,6 +123,8 @@ def gradients_of(output: Tensor, inputs: Sequence[Tensor], grad: Tensor) -> tupl
 
 
 class ProfiledEvent(NamedTuple):
+    """One operator call, allocation or release that the profiler has recorded."""
+
     name: str
     thread: int
     start_ns: int

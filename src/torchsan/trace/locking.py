@@ -1,6 +1,6 @@
 """The one lock. It is held while a check runs, and while anything that is known about saves changes.
 
-Checks ask the journal and the journal tells checks, so two locks would deadlock.
+Checks ask the journal and the journal emits events to checks, so two locks would deadlock.
 """
 
 import os

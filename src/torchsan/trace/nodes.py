@@ -40,9 +40,12 @@ _history: deque[deque[tuple[int, int, str, CallSite]]] = deque([deque(maxlen=20_
 
 
 class _ThreadState(threading.local):
-    moment: tuple[int, int] | None = None
+    """How a thread other than the home thread numbers its nodes."""
+
+    home_position: tuple[int, int] | None = None
+    """The home thread's next number and the count of backward passes, when `base` was chosen."""
     base = 0
-    """What this thread adds to PyTorch's numbers, for as long as `moment` holds."""
+    """What this thread adds to PyTorch's numbers, for as long as `home_position` holds."""
     numbered_until = 0
 
 
@@ -94,8 +97,8 @@ def _new_run() -> int:
 
 
 def _base() -> int:
-    if _state.moment != (_home_next, backward_passes):
-        _state.moment, _state.base = (_home_next, backward_passes), _new_run()
+    if _state.home_position != (_home_next, backward_passes):
+        _state.home_position, _state.base = (_home_next, backward_passes), _new_run()
     return _state.base
 
 
@@ -162,7 +165,7 @@ def record_backward(results: Any, older: set[Node], name: str, site: CallSite) -
 def maker_of(number: int) -> tuple[str, CallSite] | None:
     """The call that made the node with this number, if it is recent."""
     is_at_home = not number % (1 << _HOME_BITS)
-    calls = (call for page in reversed(list(_history)) for call in reversed(list(page)))
+    calls = (call for between_passes in reversed(list(_history)) for call in reversed(list(between_passes)))
     matches = (
         call for call in calls if call[0] <= number < call[1] and is_at_home != bool(call[0] % (1 << _HOME_BITS))
     )

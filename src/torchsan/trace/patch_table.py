@@ -49,11 +49,13 @@ def _optimizer_patches() -> Iterator[Patch]:
     for name, module in list(sys.modules.items()):
         function = name.rpartition(".")[2].lstrip("_")
         if name.startswith("torch.optim.") and hasattr(module, function):
-            yield Patch(f"{name}:{function}", training.updating, "not to trace a step while no save is alive", slower)
+            yield Patch(
+                f"{name}:{function}", training.updating_weights, "not to trace a step while no save is alive", slower
+            )
     for kind in Optimizer.__subclasses__():
         if kind.__module__.startswith("torch.optim.") and hasattr(kind, "_init_group"):
             target = f"{kind.__module__}:{kind.__name__}._init_group"
-            yield Patch(target, training.gathering, "not to trace its questions to each parameter", slower)
+            yield Patch(target, training.gathering_parameters, "not to trace its questions to each parameter", slower)
 
 
 TABLE = (
@@ -72,7 +74,10 @@ TABLE = (
         )
     ),
     Patch(
-        "torch.autograd:_engine_run_backward", training.backward, "to know when backward runs, and for whom", REQUIRED
+        "torch.autograd:_engine_run_backward",
+        training.running_backward,
+        "to know when backward runs, and for whom",
+        REQUIRED,
     ),
     # Saved tensors
     Patch(
@@ -132,24 +137,27 @@ TABLE = (
     ),
     Patch(
         "torch.autograd.function:FunctionCtx.mark_dirty",
-        storage_patches.marking,
+        storage_patches.marking_dirty,
         "it moves a version without a write",
         _falls_back("protect refuses a save that a custom Function has marked dirty"),
     ),
     Patch(
         "torch.utils.checkpoint:_current_user_saved_tensors_hooks",
-        transparency.asking_for_hooks,
+        transparency.hiding_hooks,
         "selective checkpointing must not take our hooks for the user's",
         _falls_back("nothing is lost: this PyTorch does not ask"),
     ),
     # Writes that bypass the dispatcher
     Patch(
-        "torch:Tensor.data", storage_patches.rebinding, "`.data =` swaps memory", _unprotected("assignments to `.data`")
+        "torch:Tensor.data",
+        storage_patches.assigning_data,
+        "`.data =` swaps memory",
+        _unprotected("assignments to `.data`"),
     ),
     *(
         Patch(
             f"torch:Tensor.{name}",
-            storage_patches.mapping,
+            storage_patches.mapping_elements,
             "it writes from Python",
             _unprotected(f"writes by `{name}`"),
         )
@@ -157,7 +165,7 @@ TABLE = (
     ),
     Patch(
         "torch._C:_increment_version",
-        storage_patches.incrementing,
+        storage_patches.incrementing_version,
         "compiled code declares its writes here",
         _unwatched("writes by compiled code get no line, and protect refuses them"),
     ),
@@ -229,7 +237,7 @@ TABLE = (
     # Calls that no function mode sees
     Patch(
         "torch:Tensor.__init__",
-        storage_patches.constructing,
+        storage_patches.constructing_tensor,
         "to see `Tensor(...)` and `Parameter(...)`",
         _unwatched("bugs in `Tensor(...)` and `Parameter(...)` are not found"),
     ),
@@ -274,7 +282,7 @@ TABLE = (
     ),
     Patch(
         "torch.optim:Optimizer.zero_grad",
-        training.clearing,
+        training.clearing_gradients,
         "not to trace its look at each gradient",
         _falls_back("a step is a little slower"),
     ),
@@ -282,14 +290,14 @@ TABLE = (
     # The fast way of tracing
     Patch(
         "torch._ops:_get_packet",
-        storage_patches.looking_up,
+        storage_patches.looking_up_operator,
         "to give a kernel to an operator that is defined inside the block",
         _unprotected("writes by operators that are defined inside the block"),
         when=_uses_kernels,
     ),
     Patch(
         "torch._ops:_compute_keyset",
-        transparency.dispatching,
+        transparency.hiding_dispatch_key,
         "operators that are dispatched in Python do not fall through our key",
         _unwatched(f"`torch.cond` and its like may raise unless {tracer.VARIABLE}=portable is set"),
         when=_uses_kernels,
@@ -324,13 +332,13 @@ TABLE = (
     ),
     Patch(
         "torch.overrides:has_torch_function",
-        transparency.asking,
+        transparency.hiding_call_mode,
         "attention layers leave their fast paths under a function mode",
         _unwatched("attention layers may give other numbers in evaluation"),
     ),
     Patch(
         "warnings:_showwarnmsg",
-        transparency.warning,
+        transparency.relocating_warnings,
         "a warning would name our frame as its place",
         _falls_back("PyTorch's warnings name a line of torchsan"),
     ),

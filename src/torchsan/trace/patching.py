@@ -20,6 +20,8 @@ _INHERITED = object()
 
 
 class Change(Protocol):
+    """What a `Patch` does to PyTorch, and how that is undone."""
+
     def apply(self) -> None: ...
     def revert(self) -> None: ...
 
@@ -67,6 +69,8 @@ class Patch:
 
 
 class _Replacement:
+    """The usual `Change`: one attribute is replaced by its wrapper."""
+
     def __init__(self, owner: Any, name: str, patch: Patch) -> None:
         self.owner, self.name, self.patch = owner, name, patch
         self.own: Any = None

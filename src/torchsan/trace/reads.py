@@ -34,6 +34,8 @@ _PICKS = frozenset({"gather", "index_select", "take", "take_along_dim"})
 
 
 class Operand(NamedTuple):
+    """A plain tensor that a call gets, with the record of its storage."""
+
     tensor: Tensor
     record: StorageRecord
     writes: int
@@ -113,7 +115,10 @@ def _plain_parts(tensor: Tensor) -> list[Tensor]:
 
 
 class Reader:
-    """Override what you need. Its own calls are not traced."""
+    """Is asked about every call of one thread, between `add` and `remove`. Its own calls are not traced.
+
+    It is part of the call and no listener on the bus: it may replace an operand, and its fault may fail the call.
+    """
 
     protects = False
 
@@ -131,6 +136,8 @@ class Reader:
 
 
 class _ThreadState(threading.local):
+    """This thread's readers, outermost first, and the call that they are being asked about."""
+
     readers: tuple[Reader, ...] = ()
     reading: Reading | None = None
 

@@ -15,7 +15,10 @@ aten: Any = torch.ops.aten
 
 
 class Selection(NamedTuple):
-    """`read(view, *where)` gives the picked elements, and `write(view, *where, values)` sets them."""
+    """The elements that an index picks, as functions that work on any tensor of the target's shape.
+
+    `read(view, *where)` gives the picked elements, and `write(view, *where, values)` sets them.
+    """
 
     read: Callable[..., Tensor]
     write: Callable[..., object]

@@ -15,7 +15,7 @@ import torch
 from torchsan.source.ownership import is_user_code
 from torchsan.trace import threads
 
-USER, LIBRARY, CONDUIT = range(3)
+USER, LIBRARY, PASS_THROUGH = range(3)
 
 OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -23,7 +23,7 @@ OPERATOR_CALLS = TORCH_FOLDER + "_ops.py"
 _THREADING = threading.Thread.run.__code__.co_filename
 
 # These only pass a call on, so `F.relu(x)` counts as made by whoever called it.
-_CONDUITS = frozenset(
+_PASS_THROUGH_FILES = frozenset(
     TORCH_FOLDER + os.path.normpath(name)
     for name in (
         "_jit_internal.py",
@@ -42,7 +42,7 @@ _CONDUITS = frozenset(
 
 
 class Instruction(NamedTuple):
-    """One instruction."""
+    """One bytecode instruction: a code object, and an offset into it."""
 
     code: CodeType
     lasti: int
@@ -76,9 +76,11 @@ class CallSite(NamedTuple):
 
 
 class _Owners(dict[str, int]):
+    """Says whose code a file holds: `USER`, `LIBRARY` or `PASS_THROUGH`. Each file is looked at once."""
+
     def __missing__(self, filename: str) -> int:
-        if filename in _CONDUITS or filename.startswith(OUR_FOLDER):
-            owner = CONDUIT
+        if filename in _PASS_THROUGH_FILES or filename.startswith(OUR_FOLDER):
+            owner = PASS_THROUGH
         else:
             owner = USER if is_user_code(filename) else LIBRARY
         self[filename] = owner
@@ -90,6 +92,7 @@ _new = tuple.__new__  # twice as fast as the constructors, and this runs for eve
 
 
 def here(start: FrameType | None = None) -> CallSite:
+    """The site of what this thread is doing now, from the frame `start` outwards."""
     frame: FrameType | None = start or sys._getframe(1)
     library = None
     while frame is not None:

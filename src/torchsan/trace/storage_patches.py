@@ -196,7 +196,7 @@ def _end_writes(writes: list[Write]) -> None:
             emit_after_write(write, version_moves_later=False)
 
 
-def mapping(original: Function) -> Function:
+def mapping_elements(original: Function) -> Function:
     def map_elements(self: Tensor, *args: Any) -> Any:
         if is_dynamo_compiling():
             return original(self, *args)
@@ -208,7 +208,7 @@ def mapping(original: Function) -> Function:
     return map_elements
 
 
-def incrementing(original: Function) -> Function:
+def incrementing_version(original: Function) -> Function:
     """Compiled code moves the versions of the inputs that it will write, just before it runs."""
 
     @never_compiled
@@ -227,7 +227,7 @@ def incrementing(original: Function) -> Function:
     return increment_version
 
 
-def marking(original: Function) -> Function:
+def marking_dirty(original: Function) -> Function:
     def mark_dirty(self: Any, *tensors: Tensor) -> None:
         original(self, *tensors)
         if not is_dynamo_compiling():
@@ -264,7 +264,7 @@ class _Data(property):
     __name__ = "data"
 
 
-def rebinding(original: Any) -> property:
+def assigning_data(original: Any) -> property:
     @never_compiled
     def rebind(self: Tensor, value: Tensor) -> None:
         if not is_dynamo_compiling() and isinstance(value, Tensor):
@@ -321,7 +321,7 @@ def slicing(original: Function) -> Function:
     return reach
 
 
-def constructing(_: Function) -> Function:
+def constructing_tensor(_: Function) -> Function:
     @never_compiled
     def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
         if type(self) not in (Tensor, torch.nn.Parameter):
@@ -335,7 +335,7 @@ def constructing(_: Function) -> Function:
     return __init__
 
 
-def looking_up(original: Function) -> Function:
+def looking_up_operator(original: Function) -> Function:
     """An operator defined after we began is looked up here before its first call."""
 
     kernels = cast(KernelTracer, tracer.current())

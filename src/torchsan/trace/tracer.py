@@ -95,7 +95,7 @@ def _first_that_works(candidates: list[Callable[[], WriteTracer]]) -> WriteTrace
     return None
 
 
-class _Probe(Listener):
+class _SelfTestListener(Listener):
     """Notes what a tensor holds when its `before_write` event comes, and whether autograd has made its node by then."""
 
     def __init__(self) -> None:
@@ -111,9 +111,9 @@ def _self_test(tracer: WriteTracer) -> None:
     """It saves nothing, draws no random number and runs no backward, after which a process could not fork."""
     with unobserved(), torch.enable_grad():
         target, weight = torch.zeros(1, device="cpu"), torch.ones(1, device="cpu", requires_grad=True)
-        probe, record = _Probe(), record_of(target)
+        listener, record = _SelfTestListener(), record_of(target)
         assert record is not None
-        record.write_listeners[probe] = None
+        record.write_listeners[listener] = None
         tracer.start()
         try:
             target.add_(target.cos())
@@ -122,6 +122,6 @@ def _self_test(tracer: WriteTracer) -> None:
         finally:
             tracer.stop()
         target.add_(1)
-        outcome = probe.seen, target.tolist(), version_of(target)
+        outcome = listener.seen, target.tolist(), version_of(target)
     if outcome != ([([0], False), ([1], False), ([2], True)], [4], 4):
         raise UnsupportedTorch(f"{tracer.method} failed the self-test, with {outcome}")

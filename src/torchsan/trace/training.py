@@ -1,4 +1,4 @@
-"""Traces backward passes and optimizer steps, and keeps out of the way of a step that can harm nothing."""
+"""Traces backward passes and optimizer steps, but not the writes of a step that can overwrite no saved tensor."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ SWITCHED_OFF = "a mode that began before the block ended inside it, which switch
 
 
 class LiveSaveToken:
-    """Held by each live save. While there is none, an optimizer's many writes need not be traced one by one."""
+    """Held by each live save. While there is none, an optimizer's many writes need not be traced one by one.
+
+    PyTorch itself keeps some graphs whose backward has failed: until the next backward, or for good if a tensor leads
+    back to the node that saved it, as after `h += layer(h)`. Their saves count as alive, which only costs time.
+    """
 
 
 _live_save_token: Callable[[], LiveSaveToken | None] = weakref.ref(LiveSaveToken())
@@ -44,7 +48,7 @@ def live_save_token() -> LiveSaveToken:
     return held
 
 
-def backward(original: Function) -> Function:
+def running_backward(original: Function) -> Function:
     def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(roots, *args, **kwargs)
@@ -143,7 +147,9 @@ def _is_switched_off() -> bool:
     return not tracer.current().own_modes and not tracer.current().is_on() and not torch.compiler.is_compiling()
 
 
-def updating(original: Function) -> Function:
+def updating_weights(original: Function) -> Function:
+    """Wraps an optimizer's arithmetic, which runs untraced while no save is alive and nothing is frozen."""
+
     def update(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or _live_save_token() is not None or listeners.BEFORE_ANY_WRITE.audience:
             return original(*args, **kwargs)
@@ -155,7 +161,7 @@ def updating(original: Function) -> Function:
     return update
 
 
-def gathering(original: Function) -> Function:
+def gathering_parameters(original: Function) -> Function:
     def gather(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or this_thread.call_mode is None:
             return original(*args, **kwargs)
@@ -165,11 +171,11 @@ def gathering(original: Function) -> Function:
     return gather
 
 
-def clearing(original: Function) -> Function:
+def clearing_gradients(original: Function) -> Function:
     """Wraps `zero_grad`. Unless it is told to fill the gradients, it only drops them, with two calls for each."""
 
     def zero_grad(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        only_drops = (*args, kwargs.get("set_to_none", True))[0]
+        only_drops = args[0] if args else kwargs.get("set_to_none", True)
         if is_dynamo_compiling() or this_thread.call_mode is None or bus.records_with_read_listeners or not only_drops:
             return original(self, *args, **kwargs)
         with calls.paused():
@@ -205,14 +211,14 @@ def stepping(original: Function) -> Function:
     def step_code(self: Optimizer) -> None:
         original(self)
         if not is_dynamo_compiling():
-            _stepped(self)
+            _emit_step(self)
 
     return step_code
 
 
 @never_compiled
 @faults.contained
-def _stepped(optimizer: Optimizer) -> None:
+def _emit_step(optimizer: Optimizer) -> None:
     if not listeners.AFTER_STEP.audience or not threads.scopes():
         return
     step = Step(here(), type(optimizer).__name__)

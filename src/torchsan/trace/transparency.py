@@ -26,10 +26,10 @@ Function = Callable[..., Any]
 _OPERATORS, _TRACER = re.escape(OPERATOR_CALLS), re.escape(OUR_FOLDER + "trace")
 _QUOTED_FROM_US = re.compile(rf"(?s)(\nRuntimeError: )\w+: (.*?)\n\nAt:\n(  {_OPERATORS}.*?)?  {_TRACER}.*")
 _LAYERS = "torch.nn.modules."
-_handing_over = torch.overrides.handle_torch_function.__code__
+_HANDLE_TORCH_FUNCTION = torch.overrides.handle_torch_function.__code__
 
 
-def asking(original: Function) -> Function:
+def hiding_call_mode(original: Function) -> Function:
     """Attention layers leave their fast paths, and give other numbers, if they see a function mode."""
 
     @never_compiled
@@ -62,12 +62,12 @@ def popping(original: Function) -> Function:
 def disabling(original: Function) -> Function:
     @never_compiled
     def disable(*args: Any, **kwargs: Any) -> None:
-        hooks.lift()
+        hooks.suspend()
         try:
             original(*args, **kwargs)
         finally:
             if hook_stack.is_enabled():
-                hooks.lower()
+                hooks.resume()
 
     return disable
 
@@ -76,7 +76,7 @@ def enabling(original: Function) -> Function:
     @never_compiled
     def enable() -> None:
         original()
-        hooks.lower()
+        hooks.resume()
 
     return enable
 
@@ -89,7 +89,7 @@ def unpacking(original: Any) -> property:
     return property(saved_tensors)
 
 
-def warning(original: Function) -> Function:
+def relocating_warnings(original: Function) -> Function:
     """A warning names the caller of an operation, which is now our own frame. Give it back to the real caller."""
 
     def show(message: warnings.WarningMessage) -> None:
@@ -116,15 +116,16 @@ def _real_caller(filename: str, start: FrameType) -> FrameType | None:
     if at is None or not any(is_scaffolding(frame.f_code.co_filename) for frame in stack[at : at + 2]):
         return None
     stack[at].f_globals.get("__warningregistry__", {}).clear()
-    at += filename == OPERATOR_CALLS  # where our dispatch mode has passed an operator on
+    if filename == OPERATOR_CALLS:  # where our dispatch mode has passed an operator on
+        at += 1
     while at + 1 < len(stack) and is_scaffolding(stack[at].f_code.co_filename):
         at += 1
-        if stack[at].f_code is _handing_over:
+        if stack[at].f_code is _HANDLE_TORCH_FUNCTION:
             at = min(at + 2, len(stack) - 1)  # the function that handed over has been entered twice
     return None if is_scaffolding(stack[at].f_code.co_filename) else stack[at]
 
 
-def dispatching(original: Function) -> Function:
+def hiding_dispatch_key(original: Function) -> Function:
     """Operators such as `torch.cond` are dispatched in Python, which knows nothing of falling through our key."""
 
     keys = cast(KernelTracer, tracer.current()).keys
@@ -172,7 +173,7 @@ def running_script(original: Function) -> Function:
     return __call__
 
 
-def asking_for_hooks(original: Function) -> Function:
+def hiding_hooks(original: Function) -> Function:
     """Selective checkpointing treats the user's hooks specially, and ours are not the user's."""
 
     @never_compiled

@@ -1,0 +1,124 @@
+"""Events reach those who subscribed to them, in each scope of the bus, and in the promised order."""
+
+import weakref
+from contextlib import ExitStack
+
+import pytest
+import torch
+
+import torchsan
+from torchsan.checks.session import CHECKS
+from torchsan.trace.events import ANY_WRITING_CALL
+from torchsan.trace.listeners import Listener
+from torchsan.trace.scope import Scope
+from torchsan.trace.storage_records import record_of
+from torchsan.undo.conflicts import ConflictListener
+
+
+@pytest.fixture
+def subscribe():
+    """Traces calls and writes, and unsubscribes each listener at the end."""
+    with ExitStack() as stack:
+        scope = Scope(traces_calls=True)
+        scope.open()
+        stack.callback(scope.close)
+
+        def subscribe(listener):
+            listener.subscribe()
+            stack.callback(listener.unsubscribe)
+            return listener
+
+        yield subscribe
+
+
+class Log(Listener):
+    def __init__(self):
+        self.entries = []
+
+
+def test_calls_come_by_name(subscribe):
+    class Calls(Log):
+        before_call_names = frozenset({"exp", ANY_WRITING_CALL})
+        after_call_names = frozenset({"sin"})
+
+        def before_call(self, call):
+            self.entries.append(f"before {call.name}")
+
+        def after_call(self, call):
+            self.entries.append(f"after {call.name}")
+
+    log = subscribe(Calls())
+    torch.ones(1).exp().cos().sin().zero_()
+    assert log.entries == ["before exp", "after sin", "before zero_"]
+
+
+def test_reads_and_writes_come_from_the_chosen_storage_only(subscribe):
+    class Storage(Log):
+        def on_read(self, call, tensor, record):
+            self.entries.append(f"read by {call.name}")
+
+        def before_write(self, write):
+            self.entries.append(f"written by {write.operation}")
+
+    log, read, written = subscribe(Storage()), torch.ones(1), torch.ones(1)
+    record_of(written).write_listeners[log] = None
+    log.subscribe_to_reads(record_of(read))
+    written.add_(read)
+    torch.ones(1).mul_(written)
+    log.unsubscribe()
+    read.exp()
+    assert log.entries == ["read by add_", "written by add_"]
+
+
+def test_the_guard_comes_between_listeners_to_every_write_and_those_of_its_storage(subscribe):
+    class Writes(Log):
+        def before_any_write(self, write):
+            self.entries.append("any")
+
+        def before_write(self, write):
+            self.entries.append("storage")
+
+    class Guard:
+        def before_write(self, write):
+            log.entries.append(f"guard sees {write.target.item()}")
+
+        def after_write(self, write, version_moves):
+            log.entries.append(f"guard sees {write.target.item()}, {version_moves} version later")
+
+    tensor, guard = torch.tensor(1), Guard()
+    log, record = subscribe(Writes()), record_of(tensor)
+    record.guard, record.write_listeners[log] = weakref.ref(guard), None
+    tensor.add_(1)
+    assert log.entries == ["any", "guard sees 1", "storage", "guard sees 2, 1 version later"]
+
+
+def test_a_fault_goes_to_its_own_subscriber_and_the_event_to_the_next(subscribe):
+    class Faulty(Log):
+        def after_backward(self, backward):
+            raise LookupError
+
+        def on_fault(self, error):
+            self.entries.append(type(error))
+            self.unsubscribe()
+
+    first, second = subscribe(Faulty()), subscribe(Faulty())
+    for _ in range(2):
+        torch.ones((), requires_grad=True).backward()
+    assert first.entries == second.entries == [LookupError]
+
+
+def test_a_higher_layer_has_events_of_its_own(subscribe):
+    class Conflicts(Log, ConflictListener):
+        def on_conflict(self, conflict):
+            self.entries.append(conflict.saver)
+
+    log = subscribe(Conflicts())
+    with torchsan.watch(), pytest.raises(RuntimeError):
+        torch.ones(1, requires_grad=True).exp().add_(1).backward()
+    assert log.entries == ["exp"]
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_a_check_handles_exactly_the_calls_that_it_asks_for(check):
+    assert bool(check.before_call_names) == (check.before_call is not Listener.before_call)
+    assert bool(check.after_call_names) == (check.after_call is not Listener.after_call)
