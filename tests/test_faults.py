@@ -23,6 +23,7 @@ exhaustive = pytest.mark.exhaustive
     ("host", "choice"),
     [
         ("watch", "20"),
+        ("watch", "Call.target"),
         ("protect", "15"),
         ("pytest", "pytest_hooks"),
         pytest.param("watch", "all", marks=exhaustive),

@@ -290,7 +290,7 @@ def test_a_thread_that_outlives_the_watch_computes_as_before():
 
 
 def test_a_fault_in_a_check_is_told_once_and_hides_nothing(monkeypatch):
-    monkeypatch.setattr(lost.LostWrite, "called", lambda *_: 1 / 0)
+    monkeypatch.setattr(lost.LostWrite, "after_call", lambda *_: 1 / 0)
     with pytest.warns(RuntimeWarning, match="torchsan itself"), torchsan.watch() as report:
         assert [torch.arange(3)[[at]].item() for at in range(3)] == [0, 1, 2]
         with pytest.raises(RuntimeError, match="inplace"):

@@ -113,7 +113,7 @@ class CallMode(TorchFunctionMode):
                 with self._untraced():
                     result = call.result = func(*args, **kwargs)
         except Exception as error:
-            if name in _BACKWARDS or not racing_saves.may_repeat(error, call.target, first):
+            if not _may_repeat(call, error, first):
                 CALL_FAILED.emit(call, error)
                 raise
             result = call.result = racing_saves.call_again(func, args, kwargs, call.target)
@@ -146,6 +146,11 @@ def _call_of(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     if _is_tracing():  # looking at a shape would leave a mark in the trace
         return None
     return Call(name, args, kwargs, here(caller))
+
+
+@faults.contained
+def _may_repeat(call: Call, error: Exception, first_node: int) -> bool:
+    return call.name not in _BACKWARDS and bool(racing_saves.may_repeat(error, call.target, first_node))
 
 
 def _emit_before_call(call: Call, writes: bool) -> None:
