@@ -1,34 +1,39 @@
-"""What a `protect()` block, and those that overlap it, have in their care."""
+"""The state of an open `protect()` block."""
 
 from __future__ import annotations
 
 import threading
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from torchsan.trace import faults
 from torchsan.trace.locking import lock
 from torchsan.trace.sites import CallSite, Instruction
 
-if TYPE_CHECKING:
-    from torchsan.undo.listening_journal import ListeningJournal
-
-
 open_blocks: list[ProtectedBlock] = []
-"""Those that a block is open for, in any thread, oldest first."""
+"""Those that are open in any thread, oldest first."""
+
+
+class BlockMember(Protocol):
+    """A journal with saves that were made in a block, as that block sees it."""
+
+    def give_up(self, block: ProtectedBlock, reason: str) -> None: ...
+    def block_ended(self, block: ProtectedBlock) -> None: ...
 
 
 class ProtectedBlock:
+    """One `with protect()`, together with those that nest in it or overlap it. It is open until the last has ended."""
+
     def __init__(self) -> None:
         self.is_open = True
         self.has_given_up = False
-        """Then each new save is copied at once."""
+        """Whether writes may go untraced. Then each new save is copied at once."""
         self._first_thread = threading.get_ident()
         self._depths: Counter[int] = Counter()
-        self.guards: set[weakref.ref[ListeningJournal]] = set()
+        self.journals: set[weakref.ref[BlockMember]] = set()
         self.costs: dict[Instruction, tuple[int, int]] = {}
-        """For each line that would have spoilt a save: how often, and how many bytes were kept."""
+        """For each line that would have overwritten a save: how often, and how many bytes were kept."""
 
     def charge(self, site: CallSite, nbytes: int) -> None:
         writes, total = self.costs.get(site.instruction, (0, 0))
@@ -45,13 +50,13 @@ class ProtectedBlock:
     def give_up(self, reason: str = "a fault in torchsan may have hidden a write to it") -> None:
         """A write may have gone untraced, so refuse the live saves that have no copy yet."""
         self.has_given_up = True
-        for guard in filter(None, [reference() for reference in list(self.guards)]):
-            guard.give_up(self, reason)
+        for journal in filter(None, [reference() for reference in list(self.journals)]):
+            journal.give_up(self, reason)
 
     def leave(self) -> None:
         """A thread's writes are not traced after its last block, so move the live saves out of their reach.
 
-        Other threads than the first have come here with its hooks, and stay traced.
+        That holds only for the first thread. The others have inherited its hooks, and stay traced.
         """
         with lock:
             own = threading.get_ident()
@@ -63,7 +68,7 @@ class ProtectedBlock:
                 faults.precautions.remove(self.give_up)
             elif ident != self._first_thread or ident in self._depths:
                 return
-            guards = [reference() for reference in list(self.guards)]
-            self.guards.clear()
-            for guard in filter(None, guards):
-                guard.end_of(self)
+            journals = [reference() for reference in list(self.journals)]
+            self.journals.clear()
+            for journal in filter(None, journals):
+                journal.block_ended(self)

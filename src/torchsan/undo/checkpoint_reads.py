@@ -21,18 +21,8 @@ from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_rec
 from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import are_identical
-from torchsan.undo.read_tracking import (
-    Change,
-    ReadTracker,
-    can_restore,
-    changed_elements,
-    contained,
-    is_disturbed,
-    remember,
-    stand_in_for,
-)
+from torchsan.undo.read_tracking import Change, ReadTracker, changed_elements, contained, remember, stand_in_for
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, may_differ, old_values, old_values_are_zero
 
 SHARED = "checkpointing computes its results again from this tensor, which is not one of its positional inputs"
 
@@ -42,6 +32,8 @@ View = tuple[StorageRecord | None, ViewSpec]
 
 
 class FirstReads(ReadTracker):
+    """Tracks the first run of a checkpointed function, and makes a save of each tensor from outside that it reads."""
+
     def __init__(self, block: ProtectedBlock | None) -> None:
         super().__init__(protects=block is not None)
         self._block = block
@@ -54,12 +46,8 @@ class FirstReads(ReadTracker):
     @contained
     def called(self, reading: Reading) -> None:
         self._made.update(reading.results)
-        self.written.update(each.record for each in reading.targets if each.record not in self._made)
-        self.written.update(
-            each.record
-            for each in reading.operands
-            if each.record.writes != each.writes and each.record not in self._made
-        )
+        written = [*reading.targets, *(each for each in reading.operands if each.record.writes != each.writes)]
+        self.written.update(each.record for each in written if each.record not in self._made)
         for tensor, record, writes in reading.reads:
             if record not in self._made:
                 saves = self.saves.setdefault((record, ViewSpec.of(tensor)), [])
@@ -70,17 +58,14 @@ class FirstReads(ReadTracker):
         super().stop()
         self._made.clear()
 
-    def release(self) -> None:
-        """No second run will follow, so an optimizer's step need not keep the old weights."""
-        self.saves.clear()
-
 
 class SecondReads(ReadTracker):
-    """`saved` are the first run's own saves, which also show what compiled or scripted code has used."""
+    """Tracks the second run of a checkpointed function, and compares what it reads with what the first run read.
 
-    def __init__(
-        self, first: FirstReads, saved: Iterable[Save] = (), *, protects: bool, is_reentrant: bool = False
-    ) -> None:
+    `saved` are the first run's own saves, which also show what compiled or scripted code has used.
+    """
+
+    def __init__(self, first: FirstReads, saved: Iterable[Save], *, protects: bool, is_reentrant: bool = False) -> None:
         super().__init__(protects=protects)
         self._is_reentrant = is_reentrant
         """Then backward uses this run's nodes. Otherwise it uses the first run's, with this run's saved tensors."""
@@ -94,19 +79,15 @@ class SecondReads(ReadTracker):
         """For the objects that `.data =` has moved to other memory."""
         with no_torch_function():
             for save in (save for saves in first.saves.values() for save in saves):
-                if (holder := save.holder()) is not None and existing_record(holder) is not save.record:
-                    self._rebound.setdefault(id(holder), []).append(save)
+                if (tensor := save.program_tensor()) is not None and existing_record(tensor) is not save.record:
+                    self._rebound.setdefault(id(tensor), []).append(save)
         self._records = {record for record, _ in self._saves}
         self._reached: weakref.WeakKeyDictionary[StorageRecord, dict[Save, Change]] = weakref.WeakKeyDictionary()
         """The changes that have gone into each storage of this run."""
         self._numbers: list[tuple[float, dict[Save, Change]]] = []
         """The same for results of `item()`, which a later call gets as the very same object."""
-        self._used: list[tuple[weakref.ref[object], dict[Save, Change]]] = []
+        self.used_changes: list[tuple[weakref.ref[object], dict[Save, Change]]] = []
         """The changes that have reached a save. Judged when the run ends, since the function might catch an error."""
-
-    @property
-    def has_met_a_change(self) -> bool:
-        return bool(self._used)
 
     def ignore(self, inputs: tuple[object, ...]) -> None:
         for tensor in inputs:
@@ -114,16 +95,16 @@ class SecondReads(ReadTracker):
                 self._saves.pop((record, ViewSpec.of(tensor)), None)
 
     def start(self) -> None:
-        if self._written or any(is_disturbed(save) for each in self._saves.values() for save in each):
+        if self._written or any(save.may_have_changed() for each in self._saves.values() for save in each):
             super().start()
 
     def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
-        """Not for what the function writes itself. On a device it is given without asking whether it differs."""
+        """The old values, unless the function writes the tensor itself. On a device they are not compared first."""
         tensor, record, _ = operand
         saves = self._saves_of(tensor, record)
-        if len(saves) != 1 or not can_restore(saves[0]) or saves[0].record in self._written:
+        if len(saves) != 1 or not (saves[0].is_protected and saves[0].may_differ()) or saves[0].record in self._written:
             return None
-        with old_values(saves[0]) as values:
+        with saves[0].old_values() as values:
             is_alike = (values.shape, values.dtype, values.device) == (tensor.shape, tensor.dtype, tensor.device)
             if not is_alike or (tensor.is_cpu and are_identical(values, tensor)):
                 return None
@@ -132,7 +113,7 @@ class SecondReads(ReadTracker):
     def stop(self) -> None:
         super().stop()
         with no_torch_function():
-            self._judge()
+            self._conclude_run()
 
     @contained
     def called(self, reading: Reading) -> None:
@@ -143,7 +124,7 @@ class SecondReads(ReadTracker):
         by_number = self._changes_in_numbers(reading)
         is_factor = self._is_reentrant and reading.call.name not in _SUMS
         if by_number and is_factor and isinstance(result, Tensor) and result.requires_grad:
-            self._note(by_number)  # autograd keeps a number without any hook
+            self._mark_used(by_number)  # autograd keeps a number without any hook
         if changes := changes | by_number:
             # A changed index gives another view, as in `table[step]`.
             for record in (*reading.results, *reading.viewed, *(each.record for each in reading.targets)):
@@ -154,22 +135,21 @@ class SecondReads(ReadTracker):
     @contained
     def saving(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
         if reading is None:
-            self._note(self._changes_in(None, [tensor]), save)
+            self._mark_used(self._changes_in(None, [tensor]), save)
             return
         given, record = [*reading.operands, *reading.targets], existing_record(tensor)
         sources = [each for each in reading.operands if each.record is record] or given  # else it is made of them all
-        self._note(self._changes_in(reading, [each.tensor for each in sources]), save)
+        self._mark_used(self._changes_in(reading, [each.tensor for each in sources]), save)
 
     @contained
     def keeping(self, tensor: Tensor) -> None:
         if self._is_reentrant:
-            self._note(self._changes_in(None, [tensor]))
+            self._mark_used(self._changes_in(None, [tensor]))
 
     def _changes_in(self, reading: Reading | None, tensors: list[Tensor]) -> dict[Save, Change]:
         changes: dict[Save, Change] = {}
         for tensor in tensors:
-            record = existing_record(tensor)
-            if record is None:
+            if (record := existing_record(tensor)) is None:
                 continue
             if change := self._change_of(tensor, record, reading):
                 changes[change.save] = change
@@ -182,15 +162,15 @@ class SecondReads(ReadTracker):
         return {save: change for changes in used for save, change in changes.items()}
 
     def _saves_of(self, tensor: Tensor, record: StorageRecord) -> list[Save]:
-        saves = [save for save in self._rebound.get(id(tensor), ()) if save.holder() is tensor]
+        saves = [save for save in self._rebound.get(id(tensor), ()) if save.program_tensor() is tensor]
         if not saves and record in self._records:
             saves = self._saves.get((record, ViewSpec.of(tensor)), [])
         return saves
 
     def _change_of(self, tensor: Tensor, record: StorageRecord, reading: Reading | None) -> Change | None:
-        """Unless it is in one of the states that the first run read."""
+        """How the tensor has changed. None if it is in one of the states that the first run read."""
         saves = self._saves_of(tensor, record)
-        if not saves or not all(map(is_disturbed, saves)):
+        if not saves or not all(save.may_have_changed() for save in saves):
             return None
         masks = [mask for save in saves if (mask := changed_elements(save, tensor)) is not None]
         if len(masks) < len(saves):
@@ -199,20 +179,20 @@ class SecondReads(ReadTracker):
             is_used = torch.stack([(reading.picked(tensor, each) if reading else each).any() for each in masks]).all()
             if tensor.is_cpu and not is_used:
                 return None
-        return Change(saves[0], is_used, None if saves[0].block else masks[0])
+        return Change(saves[0], is_used, None if saves[0].is_protected else masks[0])
 
-    def _note(self, changes: dict[Save, Change], save: object = None) -> None:
+    def _mark_used(self, changes: dict[Save, Change], save: object = None) -> None:
         if changes:
-            self._used.append((weakref.ref(self if save is None else save), changes))
+            self.used_changes.append((weakref.ref(self if save is None else save), changes))
 
     @contained
-    def _judge(self) -> None:
+    def _conclude_run(self) -> None:
         """A graph that has died meanwhile, as that of a logged statistic does, gives no gradient."""
-        used, self._used = self._used, []
+        used, self.used_changes = self.used_changes, []
         changes = {save: change for user, each in used if user() is not None for save, change in each.items()}
         for change in changes.values():
-            if change.save.block or not self._is_meant(change):
-                change.object_to(CHECKPOINT, SHARED)
+            if change.save.is_protected or not self._is_meant(change):
+                change.refuse_or_report(CHECKPOINT, SHARED)
 
     def _is_meant(self, change: Change) -> bool:
         """Whether it is state that the function writes itself, and that is no bug to read later.
@@ -220,11 +200,11 @@ class SecondReads(ReadTracker):
         PyTorch's own layers keep such state, as spectral norm does. So does a cache whose empty places are masked.
         """
         save = change.save
-        if save.record not in self._written or change.changed is None or not may_differ(save):
+        if save.record not in self._written or change.changed is None or not save.may_differ():
             return False
-        cause = cause_of(save)
+        cause = save.first_write()
         library = cause.site.library if cause else None
         if library is not None and library.code.co_filename.startswith(TORCH_FOLDER):
             return True
         is_partial = cause is not None and cause.view_spec is not None
-        return is_partial and old_values_are_zero(save, change.changed)
+        return is_partial and save.held_only_zeros(change.changed)

@@ -17,9 +17,9 @@ from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
 from torchsan.undo.conflicts import CHECKPOINT
 from torchsan.undo.copies import differs_from, fingerprint_of
-from torchsan.undo.save import Save
-from torchsan.undo.saving import refusal, save_of
-from torchsan.undo.verify import raise_if
+from torchsan.undo.refusals import raise_if, refusal
+from torchsan.undo.save import ProtectedSave, Save
+from torchsan.undo.saving import save_of
 
 DIFFERENT = (
     "checkpointing computed it again and got other values, so a tensor that the function uses has changed since, "
@@ -39,15 +39,17 @@ class FirstRun:
         self.is_whole = is_whole
         """False if our block began in the middle of the function."""
         self.saves: list[weakref.ref[Save]] = []
-        self.again: dict[int, Save] = {}
+        self.second_saves: dict[int, Save] = {}
         """While watching, the second run's saves that backward has yet to ask for."""
+        self.fingerprints: weakref.WeakKeyDictionary[Save, Tensor] = weakref.WeakKeyDictionary()
+        """Under `protect`, those of the saves that the second run must repeat to the bit."""
 
     def add(self, tensor: Tensor, block: ProtectedBlock | None) -> Save:
         save = save_of(tensor, block, is_kept_by_others=True)
         self.saves.append(weakref.ref(save))
         if block and self.is_whole and _is_repeatable(tensor):
             with unobserved():
-                save.fingerprint = fingerprint_of(tensor)
+                self.fingerprints[save] = fingerprint_of(tensor)
         return save
 
 
@@ -58,21 +60,23 @@ def _is_repeatable(tensor: Tensor) -> bool:
 
 
 class SecondRun:
+    """Pairs each save of a non-reentrant checkpoint's second run with that of the first, and compares the two."""
+
     def __init__(self, first: FirstRun, *, protects: bool) -> None:
         self._first, self._count = first, 0
-        saves = (reference() for reference in first.saves)
-        self.reads = SecondReads(first.reads, [save for save in saves if save is not None], protects=protects)
+        self.reads = SecondReads(first.reads, filter(None, (each() for each in first.saves)), protects=protects)
 
     def add(self, tensor: Tensor, *, is_protected: bool) -> None:
         index, self._count = self._count, self._count + 1
         earlier = self._first.saves[index]() if index < len(self._first.saves) else None
-        if earlier is not None:
-            reads.saving(tensor, earlier)
-        if earlier is not None and not is_protected:
-            self._first.again[index] = save_of(tensor, None, is_kept_by_others=True)
-        elif earlier is not None and earlier.fingerprint is not None and earlier.region.shape == tensor.shape:
-            has_changed = partial(differs_from, earlier.fingerprint, tensor)
-            if not (self.reads.has_met_a_change if tensor.is_cpu else _is_surely_unchanged(earlier, tensor)):
+        if earlier is None:
+            return
+        reads.saving(tensor, earlier)
+        if not is_protected:
+            self._first.second_saves[index] = save_of(tensor, None, is_kept_by_others=True)
+        elif earlier in self._first.fingerprints and earlier.region.shape == tensor.shape:
+            has_changed = partial(differs_from, self._first.fingerprints[earlier], tensor)
+            if not (self.reads.used_changes if tensor.is_cpu else _is_surely_unchanged(earlier, tensor)):
                 raise_if(has_changed, tensor, partial(refusal, earlier, DIFFERENT, CHECKPOINT))
 
 
@@ -84,13 +88,16 @@ def _is_surely_unchanged(save: Save, tensor: Tensor) -> bool:
     record = existing_record(tensor)
     if record is not None and record.is_restored and not record.writes:
         return True
-    is_traced = save.journal is not None and save.block is not None and save.block.is_open
+    is_traced = save.history is not None and isinstance(save, ProtectedSave) and save.block.is_open
     is_same = save.record is record and save.view_spec == ViewSpec.of(tensor)
     return is_traced and is_same and save.is_unmodified and save.version == version_of(tensor)
 
 
-def leaving_inputs_alone(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Reentrant checkpointing saves its inputs after the first run, so the second starts from what the first left."""
+def refusing_changed_inputs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a reentrant checkpoint's function, to raise if it changes an input.
+
+    The inputs are saved after the first run, so the second would start from what the first left.
+    """
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         with unobserved():

@@ -10,23 +10,28 @@ from torchsan.trace import events
 from torchsan.trace.bus import Broadcast, Subscriber
 from torchsan.trace.private import operation_of, running_node
 from torchsan.trace.sites import CallSite, here
-from torchsan.undo.save import Cause, Save
+from torchsan.undo.log import Cause
+from torchsan.undo.save import Save, WatchedSave
 
 CHECKPOINT = "checkpoint"
 
 
 @dataclass(slots=True)
 class Conflict:
-    """A saved tensor that changed before backward used it, with the write to blame and what follows from it."""
+    """A saved tensor that changed before backward used it, with the write to blame and what follows from it.
+
+    With `error`, backward is about to raise. With `changed`, it uses wrong values. With neither, they were restored.
+    """
 
     save: Save
     cause: Cause | None
-    """The first write to the saved elements, if one was seen. With neither `error` nor `changed`, it was restored."""
+    """The first write to the saved elements, if one was seen."""
     error: Exception | None = None
     """What is about to be raised."""
     changed: Tensor | None = None
     """Which elements differ, where backward is about to use them regardless."""
     is_recomputed: bool = False
+    """Whether a checkpoint's second run saved it."""
     kept_in: str | None = None
     """Where backward finds a tensor that autograd never saved: `CHECKPOINT`, or an expression such as `ctx.x`."""
 
@@ -40,7 +45,8 @@ class Conflict:
     @property
     def is_result(self) -> bool:
         """Whether the saving operation made the tensor, rather than got it."""
-        return self.save.output is not None and (self.save.operation is not None or self.save.is_newest)
+        is_newest = isinstance(self.save, WatchedSave) and self.save.is_newest
+        return self.save.output is not None and (self.save.operation is not None or is_newest)
 
     @property
     def needed_at(self) -> CallSite:

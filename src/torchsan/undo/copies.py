@@ -36,9 +36,19 @@ def laid_out(values: Tensor, region: Region, *, at_any_price: bool = False) -> T
     if values.nbytes >= end - first or not (at_any_price or end - first <= 2 * values.nbytes):
         return copy_of(values)
     copy = torch.empty_strided(region.shape, region.strides, dtype=values.dtype, device=values.device)
-    once = tuple(slice(None) if stride else slice(1) for stride in region.strides)
+    once = without_repeats(region)
     copy[once] = values[once]
     return copy
+
+
+def without_repeats(region: Region) -> tuple[slice, ...]:
+    """An index that takes the expanded dimensions once."""
+    return tuple(slice(None) if stride else slice(1) for stride in region.strides)
+
+
+def mark_as_restored(tensor: Tensor) -> None:
+    if (record := record_of(tensor)) is not None:
+        record.is_restored = True
 
 
 def _bits(tensor: Tensor) -> Tensor:

@@ -23,29 +23,21 @@ from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import here
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, record_of
 from torchsan.undo.blocks import ProtectedBlock
-from torchsan.undo.copies import are_identical
+from torchsan.undo.copies import are_identical, without_repeats
 from torchsan.undo.journal import MISSED
-from torchsan.undo.read_tracking import (
-    Change,
-    ReadTracker,
-    can_restore,
-    changed_elements,
-    contained,
-    is_disturbed,
-    remember,
-    stand_in_for,
-)
-from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, old_values
+from torchsan.undo.read_tracking import Change, ReadTracker, changed_elements, contained, remember, stand_in_for
+from torchsan.undo.save import ProtectedSave, Save
 
 UNSAVED = "backward reads it from the Function's ctx, where autograd does not keep it"
 _DEEPEST = 4
 
 _keep_nothing: weakref.WeakSet[type] = weakref.WeakSet()
-"""Functions whose last call left no tensor on its ctx. Their forward is not followed."""
+"""Functions whose last call left no tensor on its ctx. Their forward is not tracked."""
 
 
-class _Kept(NamedTuple):
+class _Attribute(NamedTuple):
+    """A tensor that forward has left on the ctx, with the expression that gives it."""
+
     name: str
     save: Save
     is_buffer: bool
@@ -53,16 +45,14 @@ class _Kept(NamedTuple):
 
 
 class ForwardReads(ReadTracker):
+    """Tracks the forward of a custom Function, to learn which of the tensors on its ctx it has used."""
+
     def __init__(self, function: type, block: ProtectedBlock | None) -> None:
         super().__init__(protects=block is not None)
         self._function, self._block = function, block
-        self._is_followed = function not in _keep_nothing and not functions.wraps_custom_operator(function)
+        self.is_needed = function not in _keep_nothing and not functions.wraps_custom_operator(function)
         self._used: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
         self._made: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
-
-    def start(self) -> None:
-        if self._is_followed:
-            super().start()
 
     @contained
     def called(self, reading: Reading) -> None:
@@ -70,23 +60,22 @@ class ForwardReads(ReadTracker):
         self._made.update(reading.results)
 
     @contained
-    def guard(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
-        """Remember what forward has left on the ctx."""
+    def save_attributes(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
+        """Make a save of each tensor that forward has used and left on the ctx, and wrap backward to check them."""
         found = list(_tensors_on(ctx))
         if not found:
             _keep_nothing.add(self._function)
             return
         _keep_nothing.discard(self._function)
-        inputs = [each for each in tensors_in(args) if each.requires_grad or not self._is_followed]
+        inputs = [each for each in tensors_in(args) if each.requires_grad or not self.is_needed]
         used = {*self._used, *map(record_of, (*inputs, *tensors_in(result)))} - {None}
         found = [(name, tensor) for name, tensor in found if record_of(tensor) in used and not tensor.is_inference()]
         own = {*self._made, *map(record_of, tensors_in(result))}
         own |= {record_of(each) for each in tensors_in(args) if each.requires_grad}
-        if kept := [_Kept(name, remember(each, self._block), record_of(each) not in own) for name, each in found]:
+        if kept := [_Attribute(name, remember(each, self._block), record_of(each) not in own) for name, each in found]:
             dirty = [*map(existing_record, tensors_in(ctx.dirty_tensors))]
             for _, save, _ in kept:
-                save.operation = self._function.__name__
-                save.version += dirty.count(save.record)
+                save.assign_to_function(self._function.__name__, dirty.count(save.record))
             functions.wrap_backward(ctx, _Backward(kept, protects=self.protects).run)
         reads.keeping([tensor for _, tensor in found])
 
@@ -118,7 +107,9 @@ def _tensors_in(value: Any, name: str, depth: int) -> Iterator[tuple[str, Tensor
 
 
 class _Backward:
-    def __init__(self, kept: list[_Kept], *, protects: bool) -> None:
+    """Wraps the backward of one ctx. It tracks that backward's reads only if an attribute may have changed."""
+
+    def __init__(self, kept: list[_Attribute], *, protects: bool) -> None:
         self._kept, self.protects = kept, protects
         self._made_in = backward_id()
         """Checkpointing runs forward inside a backward pass."""
@@ -126,17 +117,20 @@ class _Backward:
     @uncompiled_wrapper
     def run(self, ctx: Any, backward: Callable[[], Any]) -> Any:
         tracker = _BackwardReads(protects=self.protects)
-        self._find_disturbed(ctx, tracker)
-        if not tracker.disturbed:
+        self._find_changed(ctx, tracker)
+        if not tracker.attributes:
             return backward()
-        with tracker:
+        tracker.start()
+        try:
             gradients = backward()
             _report_returned(gradients)
+        finally:
+            tracker.stop()
         return gradients
 
     @never_compiled
     @contained
-    def _find_disturbed(self, ctx: Any, tracker: _BackwardReads) -> None:
+    def _find_changed(self, ctx: Any, tracker: _BackwardReads) -> None:
         kept = self._kept
         if not functions.keeps_graph():  # the ctx lives on, and an optimizer's step need not keep the old weights
             self._kept = []
@@ -144,19 +138,23 @@ class _Backward:
             now = dict(_tensors_on(ctx))
             for name, save, is_buffer in kept:
                 tensor = now.get(name)
-                if tensor is None or save.holder() is not tensor or (record := record_of(tensor)) is None:
+                if tensor is None or save.program_tensor() is not tensor or (record := record_of(tensor)) is None:
                     continue  # the program has put another there, on purpose
                 is_missed = version_of(tensor) > save.version and record.writes == save.writes_before
-                if save.block and save.journal and is_missed and save.view_spec.region == Region.of(tensor):
-                    save.lost = MISSED
-                if is_disturbed(save) and not self._was_written_by_backward(save):
-                    tracker.disturbed.setdefault(record, []).append(_Disturbed(name, save, tensor))
-                    if is_buffer and save.block and not save.block.is_open and cause_of(save) is None:
+                if save.is_protected and save.history and is_missed and save.view_spec.region == Region.of(tensor):
+                    save.mark_lost(MISSED)
+                if save.may_have_changed() and not self._was_written_by_backward(save):
+                    tracker.attributes.setdefault(record, []).append(_ChangedAttribute(name, save, tensor))
+                    if (
+                        is_buffer
+                        and isinstance(save, ProtectedSave)
+                        and not save.block.is_open
+                        and not save.first_write()
+                    ):
                         tracker.not_restored.add(record)  # after the block, nothing tells whether a backward wrote it
 
     def _was_written_by_backward(self, save: Save) -> bool:
-        cause = cause_of(save)
-        return cause is not None and cause.backward not in (-1, self._made_in)
+        return (cause := save.first_write()) is not None and cause.backward not in (-1, self._made_in)
 
 
 @never_compiled
@@ -165,7 +163,9 @@ def _report_returned(gradients: Any) -> None:
 
 
 @dataclasses.dataclass(slots=True)
-class _Disturbed:
+class _ChangedAttribute:
+    """A tensor on the ctx that may have changed since forward. `changed` flags the elements that did."""
+
     name: str
     save: Save
     tensor: Tensor
@@ -173,14 +173,13 @@ class _Disturbed:
     is_compared: bool = False
 
     def compare(self) -> None:
-        """Once, before backward itself can write to it."""
+        """Find the changed elements. This is done once, before backward itself can write to the tensor."""
         if not self.is_compared:
             tensor, save = self.tensor, self.save
             with unobserved():
                 is_reshaped = existing_record(tensor) is save.record and Region.of(tensor) != save.region
-                storage = tensor.untyped_storage()
-                if is_reshaped and save.region.span[1] <= storage.nbytes():
-                    self.tensor = save.view_spec.on(bytes_of(storage))
+                if is_reshaped and save.region.span[1] <= tensor.untyped_storage().nbytes():
+                    self.tensor = save.view_spec.on(bytes_of(tensor.untyped_storage()))
             self.changed, self.is_compared = changed_elements(save, self.tensor), True
 
     def changes_in(self, view: Tensor) -> Tensor | None:
@@ -203,7 +202,7 @@ class _Disturbed:
 def _in_one_storage(flags: Tensor, own: Region, other: Region) -> tuple[Tensor, Tensor]:
     """A copy of the flags of one region's elements, and a view of it with those of another region."""
     storage = flags.new_zeros(max(own.span[1], other.span[1]) // own.itemsize)
-    copy, once = storage.as_strided(own.shape, own.strides, own.offset), _without_repeats(own)
+    copy, once = storage.as_strided(own.shape, own.strides, own.offset), without_repeats(own)
     copy[once] = flags[once]
     return copy, storage.as_strided(other.shape, other.strides, other.offset)
 
@@ -222,31 +221,26 @@ def _old_values_of(view: Tensor, saves: list[Save]) -> Tensor | None:
         return view_spec._replace(region=view_spec.region._replace(offset=offset)).on(copy)
 
     for save in saves:
-        with old_values(save) as values:
-            moved(save.view_spec)[_without_repeats(save.region)] = values[_without_repeats(save.region)]
+        with save.old_values() as values:
+            moved(save.view_spec)[without_repeats(save.region)] = values[without_repeats(save.region)]
     return moved(view_spec)
 
 
-def _without_repeats(region: Region) -> tuple[slice, ...]:
-    """An index that takes the expanded dimensions once."""
-    return tuple(slice(None) if stride else slice(1) for stride in region.strides)
-
-
 class _BackwardReads(ReadTracker):
+    """Tracks a custom backward, and restores, refuses or reports each read of a changed attribute."""
+
     def __init__(self, *, protects: bool) -> None:
         super().__init__(protects=protects)
-        self.disturbed: dict[StorageRecord, list[_Disturbed]] = {}
+        self.attributes: dict[StorageRecord, list[_ChangedAttribute]] = {}
+        """Those that may have changed, by storage."""
         self.not_restored: set[StorageRecord] = set()
         """The storages whose new values may be meant. A call that reads one is refused."""
 
     def stand_in(self, operand: Operand, reading: Reading) -> Tensor | None:
         tensor, record, _ = operand
-        saves = [each.save for each in self.disturbed.get(record, ())]
-        if (
-            not saves
-            or record in self.not_restored
-            or not all(can_restore(each) and each.record is record for each in saves)
-        ):
+        saves = [each.save for each in self.attributes.get(record, ())]
+        can_restore = all(each.is_protected and each.may_differ() and each.record is record for each in saves)
+        if not saves or record in self.not_restored or not can_restore:
             return None
         with unobserved():
             values = _old_values_of(tensor, saves)
@@ -258,13 +252,13 @@ class _BackwardReads(ReadTracker):
     def calling(self, reading: Reading) -> None:
         self.not_restored.update(each.record for each in reading.targets)
         for _, record, _ in (*reading.operands, *reading.targets):
-            for each in self.disturbed.get(record, ()):
+            for each in self.attributes.get(record, ()):
                 each.compare()
 
     @contained
     def called(self, reading: Reading) -> None:
         for tensor, record, _ in reading.reads:
-            for each in self.disturbed.get(record, ()):
+            for each in self.attributes.get(record, ()):
                 each.compare()
                 with unobserved():
                     flags = each.changes_in(tensor)
@@ -274,10 +268,10 @@ class _BackwardReads(ReadTracker):
                 changed = each.changed
                 if tensor.is_cpu:  # one finding is enough
                     each.changed = None
-                Change(each.save, is_used, changed).object_to(each.name, each.save.lost or UNSAVED)
+                Change(each.save, is_used, changed).refuse_or_report(each.name, each.save.why_lost or UNSAVED)
         if reading.targets and reading.overwrites:
             index = reading.call.args[1] if reading.call.name == "__setitem__" else ...
             for tensor, record, _ in reading.targets:
-                for each in self.disturbed.get(record, ()):
+                for each in self.attributes.get(record, ()):
                     with unobserved():
                         each.forget(tensor, index)

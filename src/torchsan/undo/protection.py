@@ -1,4 +1,4 @@
-"""`protect()`."""
+"""The public `protect()`, as a context manager and as a decorator."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _OpenContexts(threading.local):
+    """The contexts that one `protect` object has open in this thread, innermost last."""
+
     def __init__(self) -> None:
         self.open: list[AbstractContextManager[None]] = []
 
@@ -75,9 +77,8 @@ class protect:
             return (yield from _stepwise(function(*args, **kwargs)))
 
         wrapper = protected_generator if inspect.isgeneratorfunction(function) else protected
-        return cast(
-            F, functools.update_wrapper(wrapper, function, updated=("__dict__",) * inspect.isfunction(function))
-        )
+        updated = ("__dict__",) if inspect.isfunction(function) else ()
+        return cast(F, functools.update_wrapper(wrapper, function, updated=updated))
 
 
 def _stepwise(generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:

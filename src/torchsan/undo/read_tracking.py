@@ -1,11 +1,14 @@
-"""What the readers of checkpoints and of `ctx` attributes have in common."""
+"""Tracks the tensors that backward reads although autograd never saved them.
+
+This is what `checkpoint_reads` and `ctx_attributes` have in common. Forward gives each such tensor a `Save`. During
+backward, each call that reads a changed one gets a stand-in with the old values, or is refused or reported.
+"""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,24 +17,29 @@ from torchsan.regions.region import Region
 from torchsan.trace import calls, faults, reads
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.private import unobserved
-from torchsan.undo import conflicts
 from torchsan.undo.blocks import ProtectedBlock
-from torchsan.undo.conflicts import Conflict
-from torchsan.undo.copies import differs_from, laid_out
+from torchsan.undo.conflicts import ON_CONFLICT, Conflict
+from torchsan.undo.copies import differs_from, laid_out, mark_as_restored
+from torchsan.undo.refusals import raise_if, refusal
 from torchsan.undo.save import Save
-from torchsan.undo.saving import cause_of, differences_in, mark_as_restored, may_differ, refusal, save_of
-from torchsan.undo.verify import raise_if
+from torchsan.undo.saving import save_of
 
 F = TypeVar("F", bound=Callable[..., None])
 
 
 class ReadTracker(reads.Reader):
-    """A reader that is on from `start` to `stop`, or inside `with`. Under `watch` the function mode is on already."""
+    """Is told which tensors each call reads, from `start` to `stop`.
+
+    Under `watch`, calls are traced already. Under `protect`, it has them traced for that long.
+    """
+
+    is_needed = True
+    """False where it is known beforehand that tracking would find nothing."""
+    _observer: calls.CallMode | None = None
+    _is_on = False
 
     def __init__(self, *, protects: bool) -> None:
         self.protects = protects
-        self._observer: calls.CallMode | None = None
-        self._is_on = False
 
     def start(self) -> None:
         reads.add(self)
@@ -44,13 +52,6 @@ class ReadTracker(reads.Reader):
             reads.remove(self)
             if self._observer is not None:
                 calls.stop(self._observer)
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
 
 def contained(method: F) -> F:
@@ -71,28 +72,20 @@ def contained(method: F) -> F:
 def remember(tensor: Tensor, block: ProtectedBlock | None) -> Save:
     """Keep the values of a tensor that backward will read from the program's own object."""
     save = save_of(tensor, block, is_kept_by_others=True)
-    save.holder = weakref.ref(tensor)
+    save.follow_object(tensor)
     return save
 
 
-def is_disturbed(save: Save) -> bool:
-    return may_differ(save) or save.rebound is not None or bool(save.block and save.lost)
-
-
 def changed_elements(save: Save, now: Tensor) -> Tensor | None:
-    """Which elements of `now` are not as they were saved. None if none can be, or nobody may look. It never waits."""
+    """Which elements of `now` are not as they were saved. None if none can differ, or a CUDA graph is captured."""
     if is_capturing(now.device):
         return None
     with unobserved():
-        if save.block and save.lost:
+        if save.is_protected and save.why_lost:
             return torch.ones((), dtype=torch.bool, device=now.device).expand(now.shape)
-        if save.rebound is not None and save.holder() is now:
-            return differs_from(save.rebound, now).expand(now.shape)
-    return differences_in(save, now) if may_differ(save) else None
-
-
-def can_restore(save: Save) -> bool:
-    return save.block is not None and may_differ(save)
+        if save.fingerprint is not None and save.program_tensor() is now:
+            return differs_from(save.fingerprint, now).expand(now.shape)
+    return save.differences_in(now) if save.may_differ() else None
 
 
 def stand_in_for(tensor: Tensor, saves: list[Save], values: Tensor) -> Tensor:
@@ -106,7 +99,7 @@ def stand_in_for(tensor: Tensor, saves: list[Save], values: Tensor) -> Tensor:
             copy = laid_out(values, Region.of(tensor))  # an expanded mask stays small
         mark_as_restored(copy)
     for save in saves:
-        conflicts.ON_CONFLICT.emit(Conflict(save, None))
+        ON_CONFLICT.emit(Conflict(save, None))
     return copy
 
 
@@ -119,13 +112,13 @@ class Change(NamedTuple):
     changed: Tensor | None
     """Which of the saved elements have. Only a report needs that."""
 
-    def object_to(self, kept_in: str, reason: str) -> None:
-        """Backward depends on that call. Refuse or report, if the change is real."""
+    def refuse_or_report(self, kept_in: str, reason: str) -> None:
+        """To be called once backward is known to depend on that call. It does nothing if no used element changed."""
         save = self.save
-        if save.block:
+        if save.is_protected:
             raise_if(lambda: self.is_used, self.is_used, partial(refusal, save, reason, kept_in))
             return
         with unobserved():
             is_used = bool(self.is_used)
         if is_used:
-            conflicts.ON_CONFLICT.emit(Conflict(save, cause_of(save), changed=self.changed, kept_in=kept_in))
+            ON_CONFLICT.emit(Conflict(save, save.first_write(), changed=self.changed, kept_in=kept_in))

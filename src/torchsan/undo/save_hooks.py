@@ -18,17 +18,17 @@ from torchsan.trace.scope import Scope
 from torchsan.trace.sites import here
 from torchsan.trace.storage_records import existing_record
 from torchsan.trace.training import SWITCHED_OFF
-from torchsan.undo import conflicts
 from torchsan.undo.blocks import ProtectedBlock, open_blocks
 from torchsan.undo.checkpoint_reads import FirstReads, SecondReads
-from torchsan.undo.checkpoints import FirstRun, SecondRun, leaving_inputs_alone
-from torchsan.undo.conflicts import Conflict
+from torchsan.undo.checkpoints import FirstRun, SecondRun, refusing_changed_inputs
+from torchsan.undo.conflicts import ON_CONFLICT, Conflict
 from torchsan.undo.ctx_attributes import ForwardReads
-from torchsan.undo.save import Save
-from torchsan.undo.saving import lend, report_changes, require_same_tangent, save_of, value_of
+from torchsan.undo.save import DelegatedSave, PackedByHooks, Save
+from torchsan.undo.saving import delegate, save_of
+from torchsan.undo.unpacking import report_changes, require_same_tangent, value_of
 
 
-class _Untracked(NamedTuple):
+class _PlainSave(NamedTuple):
     """A save as plain PyTorch keeps it, for when our own keeping has failed."""
 
     tensor: Tensor
@@ -43,7 +43,13 @@ class _Untracked(NamedTuple):
 
 
 class SaveHooks(Hooks):
-    """Protects while it has an open block, and else only watches."""
+    """The pack and unpack hooks that turn each saved tensor into a `Save` and back.
+
+    They protect while they have an open block, and else only watch.
+    """
+
+    _tracker: FirstReads | SecondReads | None = None
+    """Tracks the reads of a checkpointed function, for as long as the checkpoint's hooks are on the stack."""
 
     def __init__(self, block: ProtectedBlock | None) -> None:
         self._block = block
@@ -52,9 +58,8 @@ class SaveHooks(Hooks):
     @property
     def block(self) -> ProtectedBlock | None:
         """A thread that has outlived its block works for the newest one that is open now."""
-        block = self._block
-        if block is None or block.is_open:
-            return block
+        if self._block is None or self._block.is_open:
+            return self._block
         return next(iter(open_blocks[-1:]), None)
 
     @property
@@ -77,11 +82,11 @@ class SaveHooks(Hooks):
         except Exception as error:
             self._after_fault(error)
         with no_torch_function():
-            return _Untracked(tensor if tensor.is_leaf else tensor.detach(), version_of(tensor))
+            return _PlainSave(tensor if tensor.is_leaf else tensor.detach(), version_of(tensor))
 
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
-        if type(packed) is _Untracked:
+        if type(packed) is _PlainSave:
             return packed.unpack()
         try:
             with no_torch_function():
@@ -89,10 +94,10 @@ class SaveHooks(Hooks):
             if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
                 hooks.unpacked(self._block is not None)
         except Exception as error:
-            if packed.rehooked is not None or faults.is_the_programs(error):
+            if packed.packed_by_hooks is not None or faults.is_the_programs(error):
                 raise
             self._after_fault(error)
-            return _Untracked(packed.tensor, packed.version).unpack()
+            return _PlainSave(packed.tensor, packed.version).unpack()
         return tensor
 
     def _after_fault(self, error: Exception) -> None:
@@ -105,19 +110,19 @@ class SaveHooks(Hooks):
         return _Application(function, self.block)
 
     def pushed(self) -> None:
-        """Only checkpointing's hooks need to know."""
+        if self._tracker:
+            self._tracker.start()
 
     def popped(self) -> None:
-        """Only checkpointing's hooks need to know."""
+        if self._tracker:
+            self._tracker.stop()
 
     def rehook(self, packed: Any, pair: Pair) -> bool:
-        if not isinstance(packed, Save) or packed.rehooked is not None:
+        if not isinstance(packed, Save) or packed.packed_by_hooks is not None:
             return False
         with no_grad():
-            packed.rehooked = pair.pack(value_of(packed).clone() if packed.block else value_of(packed)), pair.unpack
-        packed.tensor = packed.original = None
-        if packed.journal is not None:
-            packed.journal.drop(packed)
+            theirs = pair.pack(value_of(packed).clone() if packed.is_protected else value_of(packed))
+        packed.hand_over(PackedByHooks(theirs, pair.unpack))
         return True
 
 
@@ -131,7 +136,7 @@ def hooks_over(top: Hooks | Pair | None, block: ProtectedBlock | None) -> Hooks:
 
 @contextmanager
 def protecting() -> Iterator[None]:
-    """Blocks that overlap in time share a block, which the last of them closes."""
+    """Protect this thread. Uses that overlap in time share one `ProtectedBlock`, which the last of them closes."""
     top = hooks.top()
     block = top._block if isinstance(top, SaveHooks) else None
     block = block if block and block.is_open else ProtectedBlock()
@@ -151,13 +156,13 @@ def protecting() -> Iterator[None]:
 
 
 class _Application(Application):
-    """One call of a custom Function, which may be that of a reentrant checkpoint."""
+    """Tracks one call of a custom Function's forward, which may be that of a reentrant checkpoint."""
 
     def __init__(self, function: type, block: ProtectedBlock | None) -> None:
         self._name = function.__name__
         self._attributes = None if functions.is_pytorchs(function) else ForwardReads(function, block)
         self._checkpoint = FirstReads(block) if functions.is_checkpoint(function) else None
-        self._trackers = [each for each in (self._attributes, self._checkpoint) if each is not None]
+        self._trackers = [each for each in (self._attributes, self._checkpoint) if each and each.is_needed]
         for tracker in self._trackers:
             tracker.start()
 
@@ -169,21 +174,18 @@ class _Application(Application):
     @never_compiled
     def finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
         with no_torch_function():
-            self._finish(ctx, args, result)
-
-    def _finish(self, ctx: Any, args: tuple[Any, ...], result: Any) -> None:
-        if readers:  # its forward may have used a kernel that no mode sees
-            call = Call(self._name, args, {}, here())
-            call.result = result
-            reads.report(call)
-        if self._attributes is not None:
-            self._attributes.guard(ctx, args, result)
-        if self._checkpoint is not None and node_names.is_reentrant_checkpoint(ctx):
-            ctx.run_function = _following_second_run(ctx.run_function, self._checkpoint)
-            reads.keeping(result)
+            if readers:  # its forward may have used a kernel that no mode sees
+                call = Call(self._name, args, {}, here())
+                call.result = result
+                reads.report(call)
+            if self._attributes is not None:
+                self._attributes.save_attributes(ctx, args, result)
+            if self._checkpoint is not None and node_names.is_reentrant_checkpoint(ctx):
+                ctx.run_function = _tracking_second_run(ctx.run_function, self._checkpoint)
+                reads.keeping(result)
 
 
-def _following_second_run(function: Callable[..., Any], first: FirstReads) -> Callable[..., Any]:
+def _tracking_second_run(function: Callable[..., Any], first: FirstReads) -> Callable[..., Any]:
     """Reentrant checkpointing runs its function again in backward, perhaps after the block."""
 
     @uncompiled_wrapper
@@ -199,22 +201,22 @@ def _following_second_run(function: Callable[..., Any], first: FirstReads) -> Ca
                 if second is not None:
                     second.stop()
 
-    return protecting()(leaving_inputs_alone(run_again)) if first.protects else run_again
+    return protecting()(refusing_changed_inputs(run_again)) if first.protects else run_again
 
 
 @never_compiled
 def _second_reads(first: FirstReads, inputs: tuple[Any, ...]) -> SecondReads:
-    second = SecondReads(first, protects=first.protects, is_reentrant=True)
+    second = SecondReads(first, (), protects=first.protects, is_reentrant=True)
     if first.protects:
         with no_torch_function():
-            second.ignore(inputs)  # which have been restored, and are checked by `leaving_inputs_alone`
+            second.ignore(inputs)  # which have been restored, and are checked by `refusing_changed_inputs`
     if not functions.keeps_graph():
-        first.release()
+        first.saves.clear()  # no other run will follow, so an optimizer's step need not keep the old weights
     return second
 
 
 class _Custom(SaveHooks):
-    """Hooks may keep the tensor, a copy or nothing, and PyTorch checks no version for them."""
+    """Runs the program's own hooks. They may keep the tensor, a copy or nothing, and PyTorch checks no version."""
 
     inner: Pair
 
@@ -232,7 +234,7 @@ class _Custom(SaveHooks):
     def _track(self, tensor: Tensor) -> tuple[Save | None, Tensor]:
         """Our save, and what the other hooks get."""
         with no_torch_function():
-            save, given = lend(tensor) if self.block else (save_of(tensor, None, is_kept_by_others=True), tensor)
+            save, given = delegate(tensor) if self.block else (save_of(tensor, None, is_kept_by_others=True), tensor)
         if readers:
             reads.saving(tensor, save)
         return save, given
@@ -240,7 +242,7 @@ class _Custom(SaveHooks):
     @never_compiled
     def unpack(self, packed: Any) -> Tensor:
         save, theirs = packed
-        if save is not None and save.tangent is not None:
+        if isinstance(save, DelegatedSave) and save.tangent is not None:
             require_same_tangent(save)
         tensor = self.inner.unpack(theirs)
         with faults.caught(self._after_fault):
@@ -252,22 +254,19 @@ class _Custom(SaveHooks):
 def _compare(save: Save | None, tensor: object, *, is_recomputed: bool = False) -> None:
     if save is not None and not save.is_unmodified and isinstance(tensor, Tensor):
         with no_torch_function():
-            if save.lent:
-                conflicts.ON_CONFLICT.emit(Conflict(save, None))
+            if isinstance(save, DelegatedSave):
+                ON_CONFLICT.emit(Conflict(save, None))
             elif save.record is not None and existing_record(tensor) is save.record:
                 report_changes(save, tensor, is_recomputed=is_recomputed)
 
 
 class _Checkpoint(_Custom):
+    """Runs the hooks of a non-reentrant checkpoint's first run. To unpack from those starts the second run."""
+
     def __init__(self, block: ProtectedBlock | None, inner: Pair, *, is_whole: bool) -> None:
         super().__init__(block, inner)
         self._run = FirstRun(self.block, is_whole=is_whole)
-
-    def pushed(self) -> None:
-        self._run.reads.start()
-
-    def popped(self) -> None:
-        self._run.reads.stop()
+        self._tracker = self._run.reads
 
     @never_compiled
     def pack(self, tensor: Tensor) -> Any:
@@ -282,17 +281,19 @@ class _Checkpoint(_Custom):
         save, index, theirs = packed
         outer, _repeating.run = _repeating.run, self._run
         try:
-            with protecting() if save and save.block and not hooks.is_protecting() else nullcontext():
+            with protecting() if save and save.is_protected and not hooks.is_protecting() else nullcontext():
                 tensor = self.inner.unpack(theirs)
         finally:
             _repeating.run = outer
         with faults.caught(self._after_fault):
-            _compare(self._run.again.pop(index, None), tensor, is_recomputed=True)
+            _compare(self._run.second_saves.pop(index, None), tensor, is_recomputed=True)
             hooks.unpacked(self._block is not None)
         return tensor
 
 
 class _Repeating(threading.local):
+    """Holds the first run of the checkpoint that this thread is computing again."""
+
     run: FirstRun | None = None
 
 
@@ -300,20 +301,15 @@ _repeating = _Repeating()
 
 
 class _Recomputation(_Custom):
+    """Runs the hooks that collect the saves of a non-reentrant checkpoint's second run."""
+
     def __init__(self, block: ProtectedBlock | None, inner: Pair) -> None:
         super().__init__(block, inner)
         self._run = SecondRun(_repeating.run, protects=self.protects) if _repeating.run else None
-
-    def pushed(self) -> None:
-        if self._run:
-            self._run.reads.start()
-
-    def popped(self) -> None:
-        if self._run:
-            self._run.reads.stop()
+        self._tracker = self._run.reads if self._run else None
 
     def _track(self, tensor: Tensor) -> tuple[Save | None, Tensor]:
         with no_torch_function():
             if self._run:
                 self._run.add(tensor, is_protected=self.block is not None)
-            return lend(tensor) if self.block else (None, tensor)
+            return delegate(tensor) if self.block else (None, tensor)

@@ -14,8 +14,9 @@ _LARGEST_MASK = 2**26
 
 
 class SavedRegions:
-    """Loops save a growing prefix, the same view again, or one row after another. Each of these stays one region.
+    """The union of the regions that were saved of one storage.
 
+    Loops save a growing prefix, the same view again, or one row after another. Each of these stays one region.
     Less orderly saves are marked in a mask, with a flag for each element of the storage.
     """
 

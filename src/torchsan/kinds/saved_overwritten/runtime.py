@@ -14,7 +14,7 @@ from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
 from torchsan.kinds.saved_overwritten.wording import COMPILED, facts_of, keep_copy, places_of, saved_label
 from torchsan.syntax.help import alternatives
 from torchsan.undo.conflicts import Conflict, cures
-from torchsan.undo.save import Cause
+from torchsan.undo.log import Cause
 
 
 class SavedOverwritten(ConflictCheck):

@@ -13,7 +13,7 @@ from torchsan.syntax.nodes import parent_of
 from torchsan.syntax.operands import holder_of, operands_of, written_by
 from torchsan.syntax.running import node_of
 from torchsan.undo.conflicts import CHECKPOINT, Conflict
-from torchsan.undo.save import Cause
+from torchsan.undo.log import Cause
 
 COMPILED = "the write is inside compiled code; to see its line, run once with TORCHDYNAMO_DISABLE=1"
 

@@ -25,7 +25,7 @@ from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import NUMPY, OTHER_LIBRARY, OTHER_PROCESS, record_of
 from torchsan.undo.conflicts import CHECKPOINT, Conflict, cures
-from torchsan.undo.save import Cause
+from torchsan.undo.log import Cause
 
 
 class UntrackedWrite(ConflictCheck):
