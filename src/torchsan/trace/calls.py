@@ -52,10 +52,8 @@ def _name(function: Any) -> str:
     name: str = getattr(function, "__name__", "call")
     if name in ("__get__", "__set__"):
         field = getattr(function.__self__, "__name__", "") or getattr(function.__self__.fget, "__name__", "")
-        if name == "__get__":
-            name = field if field in _ALIASING_PROPERTIES else ""
-        else:
-            name = f"{field}=" if field in _ALIASING_PROPERTIES else ""
+        spelling = field if name == "__get__" else f"{field}="
+        name = spelling if field in _ALIASING_PROPERTIES else ""
     if len(_names) > 10_000:  # something makes new functions as it goes
         _names.clear()
     name = name.partition(".")[0]

@@ -19,11 +19,9 @@ FIRST_ROUNDS = 3
 
 def is_capturing(device: torch.device) -> bool:
     """Whether work for this device is going into a CUDA graph. A host sync would abort that, and nothing has values."""
-    ask = (
-        None
-        if device.type == "cpu"
-        else getattr(getattr(torch, device.type, None), "is_current_stream_capturing", None)
-    )
+    if device.type == "cpu":
+        return False
+    ask = getattr(getattr(torch, device.type, None), "is_current_stream_capturing", None)
     return ask is not None and bool(ask())
 
 

@@ -19,9 +19,7 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torchsan.trace import faults, hooks, racing_saves
 from torchsan.trace.hooks import Application
 from torchsan.trace.introspection import in_func_transform
-from torchsan.trace.private import C, never_compiled, uncompiled_wrapper
-
-Function = Callable[..., Any]
+from torchsan.trace.private import C, Function, never_compiled, uncompiled_wrapper
 
 
 class _ThreadState(threading.local):

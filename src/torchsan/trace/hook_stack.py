@@ -6,15 +6,13 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from torch.autograd.graph import saved_tensors_hooks
 
 from torchsan.trace import faults, threads
-from torchsan.trace.private import C
+from torchsan.trace.private import C, Function
 from torchsan.trace.support import UnsupportedTorch
 
-Function = Callable[..., Any]
 Functions = tuple[Function, Function]
 
 _autograd = C._autograd

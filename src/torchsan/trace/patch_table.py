@@ -24,7 +24,10 @@ from torchsan.trace import (
 from torchsan.trace.patching import IfMissing, Patch, Patches
 
 REQUIRED = IfMissing("torchsan cannot run", is_required=True)
-_POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
+_POOL_METHODS = [
+    f"multiprocessing.pool:ThreadPool.{name}"
+    for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
+]
 
 
 def _falls_back(consequence: str) -> IfMissing:
@@ -61,18 +64,12 @@ def _optimizer_patches() -> Iterator[Patch]:
 TABLE = (
     # Threads and backward passes
     Patch("threading:Thread.start", threads.starting, "to trace the threads that a block starts", REQUIRED),
-    *(
-        Patch(
-            target,
-            thread_pools.submitting,
-            "to trace a task as the code that submits it is traced",
-            _unprotected("writes by the tasks of an older thread pool"),
-        )
-        for target in (
-            "concurrent.futures:ThreadPoolExecutor.submit",
-            *(f"multiprocessing.pool:ThreadPool.{name}" for name in _POOL_METHODS),
-        )
-    ),
+    *Patch(
+        "{}",
+        thread_pools.submitting,
+        "to trace a task as the code that submits it is traced",
+        _unprotected("writes by the tasks of an older thread pool"),
+    ).for_each("concurrent.futures:ThreadPoolExecutor.submit", *_POOL_METHODS),
     Patch(
         "torch.autograd:_engine_run_backward",
         training.running_backward,
@@ -175,23 +172,17 @@ TABLE = (
         "sharded training frees and refills storages",
         _unprotected("refills of a freed storage"),
     ),
-    *(
-        Patch(
-            f"torch:UntypedStorage.{name}",
-            storage_patches.slicing,
-            "it reaches the bytes directly",
-            _unprotected("some writes through a storage object"),
-        )
-        for name in ("__getitem__", "_byteswap")
-    ),
+    *Patch(
+        "torch:UntypedStorage.{}",
+        storage_patches.slicing,
+        "it reaches the bytes directly",
+        _unprotected("some writes through a storage object"),
+    ).for_each("__getitem__", "_byteswap"),
     # Memory that other libraries can write
     Patch("torch:Tensor.numpy", storage_patches.exporting, "NumPy gets the memory", _unprotected("writes by NumPy")),
-    *(
-        Patch(
-            target, storage_patches.exporting, "another library gets the memory", _unprotected("writes through DLPack")
-        )
-        for target in ("torch:Tensor.__dlpack__", "torch:to_dlpack", "torch.utils.dlpack:to_dlpack")
-    ),
+    *Patch(
+        "{}", storage_patches.exporting, "another library gets the memory", _unprotected("writes through DLPack")
+    ).for_each("torch:Tensor.__dlpack__", "torch:to_dlpack", "torch.utils.dlpack:to_dlpack"),
     Patch(
         "torch:Tensor.__cuda_array_interface__",
         storage_patches.exporting_cuda_array,
@@ -210,24 +201,18 @@ TABLE = (
         "the same, for the address of a storage",
         _unprotected("writes through the address of a storage"),
     ),
-    *(
-        Patch(
-            f"torch:UntypedStorage.{name}",
-            storage_patches.sharing,
-            "another process gets the memory",
-            _unprotected("writes by other processes"),
-        )
-        for name in ("_share_fd_cpu_", "_share_filename_cpu_", "_share_cuda_")
-    ),
-    *(
-        Patch(
-            target,
-            storage_patches.importing,
-            "another library keeps the memory",
-            _unwatched("some writes by the library that a tensor came from are not reported"),
-        )
-        for target in ("torch:from_numpy", "torch:from_dlpack", "torch.utils.dlpack:from_dlpack")
-    ),
+    *Patch(
+        "torch:UntypedStorage.{}",
+        storage_patches.sharing,
+        "another process gets the memory",
+        _unprotected("writes by other processes"),
+    ).for_each("_share_fd_cpu_", "_share_filename_cpu_", "_share_cuda_"),
+    *Patch(
+        "{}",
+        storage_patches.importing,
+        "another library keeps the memory",
+        _unwatched("some writes by the library that a tensor came from are not reported"),
+    ).for_each("torch:from_numpy", "torch:from_dlpack", "torch.utils.dlpack:from_dlpack"),
     Patch(
         "torch._C:_construct_storage_from_data_pointer",
         storage_patches.constructing_storage,
@@ -247,16 +232,13 @@ TABLE = (
         "to see `Variable(...)`",
         _unwatched("bugs in `Variable(...)` are not found"),
     ),
-    *(
-        Patch(
-            f"{module}:FloatTensor",
-            legacy.Lookups,
-            "to see `FloatTensor(...)` and the other typed constructors",
-            _unwatched("bugs in `FloatTensor(...)` and its like are not found"),
-            changes_owner=True,
-        )
-        for module in ("torch", "torch.cuda")
-    ),
+    *Patch(
+        "{}:FloatTensor",
+        legacy.Lookups,
+        "to see `FloatTensor(...)` and the other typed constructors",
+        _unwatched("bugs in `FloatTensor(...)` and its like are not found"),
+        changes_owner=True,
+    ).for_each("torch", "torch.cuda"),
     Patch(
         "torch.nn:Module.__init__",
         training.constructing_module,
@@ -271,15 +253,12 @@ TABLE = (
         "PyTorch calls it at the end of every step",
         _unwatched("optimizer steps are not seen, so stale-weights, detached-copy and aliased-snapshot miss bugs"),
     ),
-    *(
-        Patch(
-            f"torch.optim:Optimizer.{name}",
-            training.copying_state,
-            "it shares the optimizer's own tensors",
-            _unwatched("aliased-snapshot is not found in an optimizer's state"),
-        )
-        for name in ("state_dict", "load_state_dict")
-    ),
+    *Patch(
+        "torch.optim:Optimizer.{}",
+        training.copying_state,
+        "it shares the optimizer's own tensors",
+        _unwatched("aliased-snapshot is not found in an optimizer's state"),
+    ).for_each("state_dict", "load_state_dict"),
     Patch(
         "torch.optim:Optimizer.zero_grad",
         training.clearing_gradients,
@@ -302,17 +281,14 @@ TABLE = (
         _unwatched(f"`torch.cond` and its like may raise unless {tracer.VARIABLE}=portable is set"),
         when=_uses_kernels,
     ),
-    *(
-        Patch(
-            f"{base}.__torch_dispatch__",
-            dispatch_handlers.Handlers,
-            "PyTorch switches our key off inside the handlers of its subclasses",
-            _unprotected("writes that a `__torch_dispatch__` makes of its own accord"),
-            when=lambda: getattr(tracer.current(), "is_off_in_handlers", False),
-            changes_owner=True,
-        )
-        for base in ("torch:Tensor", "torch.utils._python_dispatch:TorchDispatchMode")
-    ),
+    *Patch(
+        "{}.__torch_dispatch__",
+        dispatch_handlers.Handlers,
+        "PyTorch switches our key off inside the handlers of its subclasses",
+        _unprotected("writes that a `__torch_dispatch__` makes of its own accord"),
+        when=lambda: getattr(tracer.current(), "is_off_in_handlers", False),
+        changes_owner=True,
+    ).for_each("torch:Tensor", "torch.utils._python_dispatch:TorchDispatchMode"),
     # So that the program notices nothing
     Patch(
         "torch:Tensor.__new__",
@@ -321,15 +297,12 @@ TABLE = (
         _unwatched("the constructors of tensor subclasses may raise"),
         when=lambda: not _uses_kernels(),
     ),
-    *(
-        Patch(
-            f"torch._C:{name}.__call__",
-            transparency.running_script,
-            "an error in TorchScript would quote our frames",
-            _falls_back("an error in TorchScript, if there is any, quotes torchsan's frames"),
-        )
-        for name in ("ScriptFunction", "ScriptMethod")
-    ),
+    *Patch(
+        "torch._C:{}.__call__",
+        transparency.running_script,
+        "an error in TorchScript would quote our frames",
+        _falls_back("an error in TorchScript, if there is any, quotes torchsan's frames"),
+    ).for_each("ScriptFunction", "ScriptMethod"),
     Patch(
         "torch.overrides:has_torch_function",
         transparency.hiding_call_mode,

@@ -10,7 +10,7 @@ import inspect
 import pkgutil
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from torchsan.trace.private import uncompiled_wrapper
@@ -58,6 +58,10 @@ class Patch:
     @property
     def name(self) -> str:
         return self.target.replace(":", ".")
+
+    def for_each(self, *names: str) -> list[Patch]:
+        """This patch once for each name, which takes the place of `{}` in the target."""
+        return [replace(self, target=self.target.format(name)) for name in names]
 
     def change(self) -> Change:
         """Raises if the target is missing."""

@@ -19,7 +19,8 @@ from torchsan.trace.support import find, require_support
 require_support()
 
 C: Any = torch._C
-F = TypeVar("F", bound=Callable[..., Any])
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 no_torch_function: Callable[[], Any] = C.DisableTorchFunction
 sequence_number: Callable[[], int] = C._autograd._get_sequence_nr

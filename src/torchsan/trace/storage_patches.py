@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import sys
-from collections.abc import Callable
 from functools import lru_cache, wraps
 from itertools import islice
 from types import FrameType
@@ -16,35 +15,14 @@ from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, faults, functions, listeners, tracer
+from torchsan.trace import calls, faults, functions, listeners, private, storage_records, tracer
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.kernels import KernelTracer
-from torchsan.trace.private import (
-    CALLER,
-    is_untouched,
-    never_compiled,
-    no_torch_function,
-    uncompiled_wrapper,
-    unobserved,
-)
+from torchsan.trace.private import CALLER, Function, is_untouched, never_compiled, no_torch_function, unobserved
 from torchsan.trace.sites import OUR_FOLDER, TORCH_FOLDER, USER, Instruction, frames, here, owners
-from torchsan.trace.storage_records import (
-    NUMPY,
-    OTHER_LIBRARY,
-    StorageRecord,
-    ViewSpec,
-    bytes_of,
-    existing_record,
-    is_weight,
-    link_versions,
-    mark_as_pytorchs,
-    record_of,
-    record_of_storage,
-)
+from torchsan.trace.storage_records import NUMPY, OTHER_LIBRARY, StorageRecord, ViewSpec, existing_record, record_of
 from torchsan.trace.write_events import emit_after_write, emit_before_write, watched_parts
 from torchsan.trace.writes import Write
-
-Function = Callable[..., Any]
 
 _INDUCTOR = os.path.join(TORCH_FOLDER, "_inductor", "")
 
@@ -86,7 +64,7 @@ def _exported(tensor: object, result: Any) -> Any:
 
 def exporting_cuda_array(original: property) -> property:
     assert original.fget is not None
-    return property(uncompiled_wrapper(wraps(original.fget)(exporting(original.fget))), doc=original.__doc__)
+    return property(private.uncompiled_wrapper(wraps(original.fget)(exporting(original.fget))), doc=original.__doc__)
 
 
 def importing(original: Function) -> Function:
@@ -123,7 +101,7 @@ def _pointer_taken(tensor: Tensor, caller: FrameType) -> None:
     if is_user and _is_only_compared(Instruction(caller.f_code, caller.f_lasti)):
         return
     with no_torch_function():
-        may_keep = is_user and not is_weight(tensor)
+        may_keep = is_user and not storage_records.is_weight(tensor)
         if not may_keep and is_untouched(tensor):
             return
         record = record_of(tensor) if may_keep else existing_record(tensor)
@@ -143,7 +121,7 @@ def taking_storage_pointer(original: Function) -> Function:
 
 @faults.contained
 def _storage_pointer_taken(storage: UntypedStorage, caller: FrameType) -> None:
-    record = record_of_storage(storage)
+    record = storage_records.record_of_storage(storage)
     if record is not None and record.guard() is not None:
         is_ours = caller.f_code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER))
         if not is_ours and not _is_only_compared(Instruction(caller.f_code, caller.f_lasti)):
@@ -171,7 +149,7 @@ def constructing_storage(original: Function) -> Function:
     @never_compiled
     def construct(*args: Any) -> Any:
         storage = original(*args)
-        mark_as_pytorchs(storage)
+        storage_records.mark_as_pytorchs(storage)
         return storage
 
     return construct
@@ -255,7 +233,7 @@ def _before_data_assignment(tensor: Tensor, value: Tensor) -> None:
             return  # as when a module is moved to where it is
         listeners.BEFORE_DATA_ASSIGNMENT.emit(tensor)
         listeners.GUARD_BEFORE_REBINDING.emit(old, tensor, value)
-        link_versions(old, new)
+        storage_records.link_versions(old, new)
 
 
 class _Data(property):
@@ -279,8 +257,7 @@ def resizing(original: Function) -> Function:
     def resize_(self: UntypedStorage, size: int) -> Any:
         if not is_dynamo_compiling():
             with faults.caught():
-                record = record_of_storage(self)
-                if record is not None and size < self.nbytes():
+                if (record := storage_records.record_of_storage(self)) is not None and size < self.nbytes():
                     listeners.GUARD_BEFORE_RELEASE.emit(record)
         return original(self, size)
 
@@ -302,7 +279,7 @@ def sharing(original: Function) -> Function:
 @faults.contained
 def _shared(storage: UntypedStorage) -> None:
     with unobserved():
-        record = record_of(bytes_of(storage))
+        record = record_of(storage_records.bytes_of(storage))
     if record is not None and record.shared_at is None:
         record.shared_at = here()
         listeners.GUARD_BEFORE_EXPORT.emit(record)
@@ -315,7 +292,7 @@ def slicing(original: Function) -> Function:
     def reach(self: UntypedStorage, how: Any) -> Any:
         if not is_dynamo_compiling() and (isinstance(how, slice) or original.__name__ == "_byteswap"):
             with faults.caught(), unobserved():
-                _export(bytes_of(self))
+                _export(storage_records.bytes_of(self))
         return original(self, how)
 
     return reach

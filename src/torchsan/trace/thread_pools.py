@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from torchsan.trace import faults, threads
+from torchsan.trace.private import Function
 from torchsan.trace.threads import InheritableScope, this_thread
-
-Function = Callable[..., Any]
 
 
 class _Task:

@@ -15,12 +15,10 @@ from torch.optim import Optimizer
 from torchsan.trace import bus, calls, events, faults, hook_stack, listeners, node_names, nodes, threads, tracer
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.locking import lock
-from torchsan.trace.private import is_in_backward, never_compiled, no_torch_function
+from torchsan.trace.private import Function, is_in_backward, never_compiled, no_torch_function
 from torchsan.trace.sites import CallSite, here
 from torchsan.trace.storage_records import existing_record
 from torchsan.trace.threads import this_thread
-
-Function = Callable[..., Any]
 
 SWITCHED_OFF = "a mode that began before the block ended inside it, which switched the tracing of writes off"
 
@@ -101,14 +99,13 @@ class _BackwardPass:
         if bus.subscribers and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
             first_new_node = nodes.begin_backward(is_outermost=caller.is_outermost)
-            self._backward = Backward(
-                self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), first_new_node
-            )
+            backward = Backward(self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), first_new_node)
+            self._backward = backward
             if creates_graph:
                 caller.older_nodes = self._graph_on_devices()
-            listeners.BEFORE_BACKWARD.emit(self._backward)
+            listeners.BEFORE_BACKWARD.emit(backward)
             thread.call = None
-            events.backwards.append(self._backward)
+            events.backwards.append(backward)
             # Handing this call to the function mode has taken the mode off.
             self._call_mode = calls.start() if any(scope.traces_calls for scope in caller.scopes) else None
 

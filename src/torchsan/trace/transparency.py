@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 import warnings
-from collections.abc import Callable
 from contextlib import nullcontext
 from types import FrameType
 from typing import Any, cast
@@ -17,11 +16,9 @@ from torch.jit._builtins import _register_builtin
 from torchsan.trace import calls, faults, hook_stack, hooks, tracer
 from torchsan.trace.dispatch_mode import last_error
 from torchsan.trace.kernels import KernelTracer
-from torchsan.trace.private import CALLER, never_compiled, uncompiled_wrapper
+from torchsan.trace.private import CALLER, Function, never_compiled, uncompiled_wrapper
 from torchsan.trace.sites import OPERATOR_CALLS, OUR_FOLDER, frames
 from torchsan.trace.tracebacks import is_scaffolding
-
-Function = Callable[..., Any]
 
 _OPERATORS, _TRACER = re.escape(OPERATOR_CALLS), re.escape(OUR_FOLDER + "trace")
 _QUOTED_FROM_US = re.compile(rf"(?s)(\nRuntimeError: )\w+: (.*?)\n\nAt:\n(  {_OPERATORS}.*?)?  {_TRACER}.*")
