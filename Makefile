@@ -6,8 +6,8 @@ BIN := $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest -n auto
 PORTABLE := TORCHSAN_TRACER=portable
 # The tests that depend most on how writes are traced.
-TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_programs.py \
-	tests/checks/test_watch.py tests/undo/test_protect.py tests/undo/test_state_machine.py
+TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_watch.py \
+	tests/kinds/test_run.py tests/undo/test_protect.py tests/undo/test_state_machine.py
 
 .PHONY: demo test test-all test-versions test-newest lint
 

@@ -5,6 +5,7 @@ import pytest
 import simcuda
 from hypothesis import HealthCheck, settings
 from simcuda.compiler import BuildError, Unavailable
+from support.global_state import changes, forget_live_saves, global_state, has_live_saves
 
 # The tests run side by side, so each keeps to one thread.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -21,6 +22,7 @@ FAKE_KEY_OWNER = pytest.StashKey[object]()
 def pytest_addoption(parser):
     parser.addoption("--simcuda", action="store_true", help="run only the CUDA tests, on a stand-in device")
     parser.addoption("--fake-key-taken", action="store_true", help="trace as under a PyTorch that uses the Fake key")
+    parser.addoption("--update-reports", action="store_true", help="write the expected reports of tests/kinds anew")
 
 
 def pytest_configure(config):
@@ -71,11 +73,13 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def leaves_no_global_state():
+def leaves_no_global_state(request):
+    """So that a test passes alone as it does after others."""
+    before = global_state()
     yield
-    if "torchsan.trace.scope" in sys.modules:
-        from torchsan.trace import bus, calls, hooks, patch_table, threads, tracer
-
-        state = [bus.subscribers, threads.this_thread.scopes, threads.in_backward, calls.stack(), hooks.top()]
-        state += [tracer.current().is_on(), patch_table.patches.users]
-        assert not any(state), "this test left PyTorch watched or patched"
+    has_failed = hasattr(sys, "last_traceback")  # which keeps the test's variables alive
+    may_leak = has_failed or request.node.get_closest_marker("leaks_a_graph")
+    leaks_a_graph = not may_leak and has_live_saves()
+    forget_live_saves()
+    assert not leaks_a_graph, "a graph that this test made under watch or protect is still alive"
+    assert changes(before, global_state()) == {}, "this test changed the state of the process"

@@ -1,56 +1,112 @@
-"""Runs the tiny programs of tests/kinds, plainly and under watch.
-
-A program in `KIND/bad` marks each line that must get a finding with `# blamed`, or `# blamed: OTHER-KIND`. A program
-in `good` is correct, and must get none. Where `NAME.txt` lies beside `NAME.py`, it holds the whole report. To write
-those anew, or to fill one that was made empty: `python tests/support/programs.py`.
-"""
+"""Puts a small program through plain Python, `watch` and `check`, all in this process."""
 
 import contextlib
+import functools
 import io
 import re
-import runpy
+import sys
+import tempfile
+import types
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from support.corpus import HOME as HOME
+from support.corpus import Verdict
+from support.global_state import forget_live_saves
+from support.results import Result, tensors_in
 
 import torchsan
 from torchsan.findings.report import Report
+from torchsan.findings.settings import Settings
+from torchsan.lint.command import check
 from torchsan.source.paths import shown
 
-HOME = Path(__file__).resolve().parents[1] / "kinds"
-MARK = re.compile(r"# blamed(?:: ([a-z-]+))?")
-_DEVICE = "torch.ones(0).device"
-_FOR_ANY_DEVICE = (
-    (r"\.numpy\(\)", ".cpu().numpy()"),
-    (r"torch\.from_numpy\([^()]*\)", rf"\g<0>.to({_DEVICE})"),
-    (r"np\.empty\(", "np.zeros("),  # it may be copied before it is filled
-    (r"torch\.FloatTensor\(", "torch.Tensor("),
-    (r'device="cpu"', f"device={_DEVICE}"),
-    (r"(skip_init\([^()]*)\)", rf"\1, device={_DEVICE})"),
-    (r"(optim\.SGD\(.*lr=[\d.]+)", r"\1, foreach=True"),
-)
+_SCRATCH = tempfile.TemporaryDirectory()
+_MAY_HOLD_GARBAGE = re.compile(r"empty|Tensor\(|\.new\(|resize_|skip_init")
 
 
 @dataclass
-class Outcome:
-    output: str
-    error: tuple[type, str] | None
-    values: dict[str, object]
+class Outcome(Result):
+    """One run of a program. If it was watched, `text` is its report as printed."""
+
+    random_state: list[int]
     report: Report | None
     text: str
 
 
-def blamed(path):
-    """The kind and line of each finding that the program's marks ask for."""
-    kind = path.parents[1].name.replace("_", "-")
-    lines = enumerate(path.read_text().splitlines(), 1)
-    return sorted((mark[1] or kind, number) for number, line in lines for mark in MARK.finditer(line))
+@functools.cache
+def file_with(source, name="program.py"):
+    """A file that holds this source, alone in its folder."""
+    path = Path(tempfile.mkdtemp(dir=_SCRATCH.name)) / name
+    path.write_text(source)
+    return path
 
 
-def found(report):
-    return sorted((each.kind, each.location.line) for each in report.findings)
+@functools.cache
+def plain(source):
+    """What the source gives without torchsan. Memory that it never writes holds NaN, so that results repeat."""
+    with _empty_holds_nan() if may_hold_garbage(source) else contextlib.nullcontext():
+        return run(file_with(source), watched=False)
+
+
+@functools.cache
+def watched(source):
+    return run(file_with(source), watched=True)
+
+
+@functools.cache
+def checked(source):
+    return check([str(file_with(source))], Settings())
+
+
+def report_of(command, source):
+    """The report of "run" or "check", which has met no fault of its own."""
+    report = watched(source).report if command == "run" else checked(source)
+    assert report.faults + report.problems == []
+    return report
+
+
+def entries(report):
+    """Each finding and hint, with its verdict."""
+    levels = {"blamed": report.findings, "hinted": getattr(report, "hints", [])}
+    return [(Verdict(each.location.line, level, each.kind), each) for level in levels for each in levels[level]]
+
+
+def verdicts(report):
+    return sorted(verdict for verdict, _ in entries(report))
+
+
+def may_hold_garbage(source):
+    return _MAY_HOLD_GARBAGE.search(source) is not None
+
+
+def run(path, *, watched, device="cpu"):
+    torch.manual_seed(0)
+    output, error, report = io.StringIO(), None, None
+    with (
+        _main_module(path) as names,
+        contextlib.chdir(path.parent),
+        contextlib.redirect_stdout(output),
+        warnings.catch_warnings(action="ignore"),
+        torch.enable_grad(),
+    ):
+        try:
+            with default_device(device), torchsan.watch() if watched else contextlib.nullcontext() as report:
+                exec(compile(path.read_text(), str(path), "exec"), names)
+        except Exception as raised:
+            error = f"{type(raised).__name__}: {raised}"
+        text = f"{report}\n".replace(shown(str(path)), path.name)
+        return Outcome(output.getvalue(), error, tensors_in(names), torch.get_rng_state().tolist(), report, text)
+
+
+def assert_watching_changed_nothing(source, unwatched, watched):
+    assert watched.report.faults == []
+    assert (watched.output, watched.error) == (unwatched.output, unwatched.error)
+    assert watched.random_state == unwatched.random_state
+    if not may_hold_garbage(source):
+        assert repr(watched.tensors) == repr(unwatched.tensors)  # as text, in which NaN equals NaN
 
 
 @contextlib.contextmanager
@@ -66,42 +122,24 @@ def default_device(device):
         torch.set_default_tensor_type("torch.FloatTensor")
 
 
-def for_any_device(path, folder):
-    """A copy of a program that is written for the CPU, changed as its author would to run it on the default device."""
-    source = path.read_text()
-    for old, new in _FOR_ANY_DEVICE:
-        source = re.sub(old, new, source)
-    copy = folder / path.parent.name / path.name
-    copy.parent.mkdir()
-    copy.write_text(source)
-    return copy
+@contextlib.contextmanager
+def _main_module(path):
+    """The globals of a new `__main__`. They are emptied afterwards, so that no graph of the program outlives it."""
+    module, outer = types.ModuleType("__main__"), sys.modules["__main__"]
+    module.__file__ = str(path)
+    sys.modules["__main__"] = module
+    try:
+        yield vars(module)
+    finally:
+        sys.modules["__main__"] = outer
+        vars(module).clear()
+        forget_live_saves()  # a graph that has saved its own output is a cycle that Python cannot collect
 
 
-def run(path, *, watched, device="cpu"):
-    torch.manual_seed(0)
-    output, error, names, report = io.StringIO(), None, {}, None
-    with contextlib.chdir(path.parent), contextlib.redirect_stdout(output), warnings.catch_warnings(action="ignore"):
-        try:
-            with default_device(device), torchsan.watch() if watched else contextlib.nullcontext() as report:
-                names = runpy.run_path(str(path), run_name="__main__")
-        except Exception as raised:
-            error = type(raised), str(raised)
-        text = f"{report}\n".replace(shown(str(path)), path.name)
-    # What was never written differs from run to run.
-    has_garbage = re.search(r"empty|Tensor\(|\.new\(|resize_|skip_init", path.read_text())
-    values = {"random state": torch.get_rng_state().tolist()} | ({} if has_garbage else _tensors(names))
-    return Outcome(output.getvalue(), error, values, report, text)
-
-
-def _tensors(names):
-    tensors = {name: each for name, each in names.items() if isinstance(each, torch.Tensor)}
-    for name, each in names.items():
-        if isinstance(each, torch.nn.Module):
-            tensors |= each.state_dict(prefix=f"{name}.")
-    plain = {name: each for name, each in tensors.items() if isinstance(each, torch.Tensor) and not each.is_meta}
-    return {name: repr(each.to_dense().tolist()) for name, each in plain.items() if not each.is_quantized}
-
-
-if __name__ == "__main__":
-    for expected in HOME.glob("*/bad/*.txt"):
-        expected.write_text(run(expected.with_suffix(".py"), watched=True).text)
+@contextlib.contextmanager
+def _empty_holds_nan():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -93,6 +93,7 @@ def test_saved_regions_hold_exactly_what_was_added(layouts):
 
 @pytest.mark.parametrize("context", [torchsan.protect, torchsan.watch])
 @pytest.mark.parametrize("order", [torch.arange, lambda count: torch.arange(count).flip(0), torch.randperm])
+@pytest.mark.leaks_a_graph
 def test_work_grows_in_step_with_the_rows_of_a_buffer(order, context):
     def calls(count):
         torch.manual_seed(0)

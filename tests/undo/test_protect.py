@@ -657,6 +657,7 @@ def test_recomputation_from_a_weight_with_new_data_is_refused():
         loss.backward()
 
 
+@pytest.mark.leaks_a_graph
 def test_a_vectorised_forward_over_reverse_hessian():
     def hessian():
         options = {"vectorize": True, "outer_jacobian_strategy": "forward-mode"}

@@ -6,7 +6,8 @@ class Robot:
         self.position = torch.zeros(2)
 
     def step(self, action):
-        self.last_position = self.position  # blamed
+        self.last_position = self.position  # blamed by run
+        #> self.last_position = self.position.clone()
         self.position += action
 
     def speed(self):

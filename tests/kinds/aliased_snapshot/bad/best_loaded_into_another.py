@@ -1,4 +1,5 @@
 import math
+#+ import copy
 
 import torch
 from torch import nn
@@ -10,5 +11,6 @@ for score in (3.0, 1.0, 2.0, 4.0):
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     if score < lowest:
-        lowest, best = score, model.state_dict()  # blamed
+        lowest, best = score, model.state_dict()  # blamed by run
+        #> lowest, best = score, copy.deepcopy(model.state_dict())
 final.load_state_dict(best)

@@ -8,7 +8,8 @@ for _ in range(4):
     optimizer.zero_grad()
     loss = x.square().sum()
     if loss.item() < lowest:
-        lowest, best_x = loss.item(), x.detach()  # blamed
+        lowest, best_x = loss.item(), x.detach()  # blamed by run
+        #> lowest, best_x = loss.item(), x.detach().clone()
     loss.backward()
     optimizer.step()
 print(best_x.tolist())

@@ -1,11 +1,13 @@
 import io
+#+ import copy
 
 import torch
 from torch import nn
 
 model = nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-best = {"epoch": 0, "weights": model.state_dict()}  # blamed
+best = {"epoch": 0, "weights": model.state_dict()}  # blamed by run
+#> best = {"epoch": 0, "weights": copy.deepcopy(model.state_dict())}
 for _ in range(3):
     model(torch.ones(2)).sum().backward()
     optimizer.step()

@@ -9,7 +9,8 @@ def fit(model):
         model(torch.ones(2)).sum().backward()
         optimizer.step()
         if epoch == 0:
-            kept = {name: p.detach() for name, p in model.named_parameters()}  # blamed
+            kept = {name: p.detach() for name, p in model.named_parameters()}  # blamed by run
+            #> kept = {name: p.detach().clone() for name, p in model.named_parameters()}
     return kept
 
 

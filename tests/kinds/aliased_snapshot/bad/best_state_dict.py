@@ -1,4 +1,5 @@
 import torch
+#+ import copy
 import torch.nn as nn
 import torch.nn.functional as F
 
@@ -15,6 +16,7 @@ for _epoch in range(25):
         val_loss = F.mse_loss(model(x_val), y_val).item()
     if val_loss < best_loss:
         best_loss = val_loss
-        best_state = model.state_dict()  # blamed
+        best_state = model.state_dict()  # blamed by run and check
+        #> best_state = copy.deepcopy(model.state_dict())
 model.load_state_dict(best_state)
 print([best_loss, F.mse_loss(model(x_val), y_val).item()])

@@ -9,5 +9,6 @@ class Environment:
 
 
 environment = Environment()
-path = [environment.step() for _ in range(5)]  # blamed
+path = [environment.step() for _ in range(5)]  # blamed by run
+#> path = [environment.step().clone() for _ in range(5)]
 print(torch.stack(path))

@@ -13,6 +13,7 @@ class Environment:
 environment, transitions = Environment(), []
 for _ in range(5):
     observation, reward = environment.step()
-    transitions.append((observation, reward))  # blamed
+    transitions.append((observation, reward))  # blamed by run
+    #> transitions.append((observation.clone(), reward))
 observations, rewards = zip(*transitions, strict=False)
 print(torch.stack(observations))

@@ -1,4 +1,5 @@
 import torch
+#+ import copy
 from torch import nn
 
 model = nn.Linear(2, 1)
@@ -7,5 +8,6 @@ clients = []
 for batch in torch.randn(2, 4, 2):
     model(batch).sum().backward()
     optimizer.step()
-    clients.append(model.state_dict())  # blamed
+    clients.append(model.state_dict())  # blamed by run and check
+    #> clients.append(copy.deepcopy(model.state_dict()))
 model.load_state_dict({name: sum(each[name] for each in clients) / 2 for name in clients[0]})

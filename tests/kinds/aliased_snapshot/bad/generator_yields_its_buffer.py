@@ -5,7 +5,9 @@ def windows():
     buffer = torch.zeros(2)
     for at in range(4):
         buffer.fill_(at)
-        yield buffer  # blamed
+        yield buffer  # blamed by run
+        #> yield buffer.clone()
 
 
 print(torch.stack(list(windows())))
+#: fix leaves it

@@ -3,7 +3,8 @@ from torch import nn
 
 
 def gradients_of(model):
-    return [p.grad.detach() for p in model.parameters()]  # blamed
+    return [p.grad.detach() for p in model.parameters()]  # blamed by run
+    #> return [p.grad.clone() for p in model.parameters()]
 
 
 model, kept = nn.Linear(2, 1), []

@@ -4,7 +4,8 @@ import torch
 class Environment:
     def __init__(self):
         self.state = torch.zeros(2)
-        self.initial_state = self.state  # blamed
+        self.initial_state = self.state  # blamed by run
+        #> self.initial_state = self.state.clone()
 
     def step(self):
         self.state += 1

@@ -3,7 +3,8 @@ from torch import nn
 
 model = nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-slow = [p.data for p in model.parameters()]  # blamed
+slow = [p.data for p in model.parameters()]  # blamed by run and check
+#> slow = [p.data.clone() for p in model.parameters()]
 for _ in range(3):
     model(torch.ones(2)).sum().backward()
     optimizer.step()

@@ -3,7 +3,8 @@ from torch import nn
 
 model = nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-shadow = [p.detach() for p in model.parameters()]  # blamed
+shadow = [p.detach() for p in model.parameters()]  # blamed by run
+#> shadow = [p.detach().clone() for p in model.parameters()]
 for _ in range(3):
     model(torch.ones(2)).sum().backward()
     optimizer.step()

@@ -20,7 +20,8 @@ with torch.no_grad():
     for _ in range(5):
         obs = env.observe()
         action = policy(obs).tanh_()
-        seen.append(obs)  # blamed
+        seen.append(obs)  # blamed by run and check
+        #> seen.append(obs.clone())
         rewards.append(env.step(action))
 states = torch.stack(seen)
 print([*states.mean((1, 2)).tolist(), torch.stack(rewards).mean().item()])

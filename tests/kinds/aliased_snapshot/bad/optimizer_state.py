@@ -1,4 +1,5 @@
 import torch
+#+ import copy
 from torch import nn
 
 model = nn.Linear(2, 1)
@@ -7,5 +8,6 @@ for step in range(3):
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     if step == 0:
-        kept = optimizer.state_dict()  # blamed
+        kept = optimizer.state_dict()  # blamed by run
+        #> kept = copy.deepcopy(optimizer.state_dict())
 optimizer.load_state_dict(kept)

@@ -1,4 +1,5 @@
 import io
+#+ import copy
 
 import torch
 from torch import nn
@@ -9,5 +10,6 @@ for step in range(3):
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     if step == 0:
-        kept = optimizer.state_dict()  # blamed
+        kept = optimizer.state_dict()  # blamed by run
+        #> kept = copy.deepcopy(optimizer.state_dict())
 torch.save(kept, io.BytesIO())

@@ -5,7 +5,8 @@ from torch import nn
 class Consolidation:
     def __init__(self, model):
         self.model = model
-        self.anchor = {name: p for name, p in model.named_parameters() if p.requires_grad}  # blamed
+        self.anchor = {name: p for name, p in model.named_parameters() if p.requires_grad}  # blamed by run
+        #> self.anchor = {name: p.detach().clone() for name, p in model.named_parameters() if p.requires_grad}
 
     def penalty(self):
         return sum((p - self.anchor[name]).square().sum() for name, p in self.model.named_parameters())
@@ -16,3 +17,4 @@ optimizer, consolidation = torch.optim.SGD(model.parameters(), lr=0.1), Consolid
 for _ in range(3):
     (model(torch.ones(2)).sum() + consolidation.penalty()).backward()
     optimizer.step()
+#: fix leaves it

@@ -4,7 +4,8 @@ import torch.nn.functional as F
 
 
 def local_round(model, batches, mu):
-    anchor = [p.detach() for p in model.parameters()]  # blamed
+    anchor = [p.detach() for p in model.parameters()]  # blamed by run and check
+    #> anchor = [p.detach().clone() for p in model.parameters()]
     opt = torch.optim.SGD(model.parameters(), lr=0.1)
     for x, y in batches:
         opt.zero_grad()

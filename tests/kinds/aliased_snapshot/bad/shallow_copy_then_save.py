@@ -1,4 +1,5 @@
 import io
+#+ import copy
 
 import torch
 import torch.nn as nn
@@ -13,7 +14,8 @@ class EarlyStop:
         self.waited += 1
         if score < self.best:
             self.best, self.waited = score, 0
-            self.weights = model.state_dict().copy()  # blamed
+            self.weights = model.state_dict().copy()  # blamed by run and check
+            #> self.weights = copy.deepcopy(model.state_dict())
         return self.waited >= self.patience
 
 

@@ -6,5 +6,6 @@ path = []
 for _ in range(5):
     point.square().sum().backward()
     optimizer.step()
-    path.append(point)  # blamed
+    path.append(point)  # blamed by run and check
+    #> path.append(point.detach().clone())
 print(torch.stack(path))

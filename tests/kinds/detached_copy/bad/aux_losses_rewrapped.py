@@ -21,7 +21,8 @@ x, y = torch.randn(16, 4), torch.randn(16, 4)
 for _ in range(4):
     opt.zero_grad()
     loss = F.mse_loss(net(x), y)
-    balance = torch.tensor([layer.balance for layer in net]).mean()  # blamed
+    balance = torch.tensor([layer.balance for layer in net]).mean()  # blamed by run and check
+    #> balance = torch.stack([layer.balance for layer in net]).mean()
     loss += 2.0 * balance
     loss.backward()
     opt.step()

@@ -14,7 +14,9 @@ class Responses(nn.Module):
             for c, plane in enumerate(image):
                 buffer[n][c] = torch.exp(-((plane - self.centres[c]) ** 2))
         with torch.no_grad():
-            self.planes.copy_(buffer)  # blamed
+            self.planes.copy_(buffer)  # blamed by run and check
+            #> del self.planes
+            #+ self.planes = buffer
         return self.planes
 
 

@@ -15,7 +15,9 @@ class Responses(nn.Module):
         for n, image in enumerate(images):
             for c, plane in enumerate(image):
                 buffer[n][c] = torch.exp(-((plane - self.centres[c]) ** 2))
-        self.planes.data = copy.deepcopy(buffer.detach())  # blamed
+        self.planes.data = copy.deepcopy(buffer.detach())  # blamed by run and check
+        #> del self.planes
+        #+ self.planes = buffer
         return self.planes
 
 

@@ -6,6 +6,6 @@ optimizer = torch.optim.SGD([scale, *layer.parameters()], lr=0.1)
 for x in torch.randn(3, 2):
     gate = scale.sigmoid()
     with torch.no_grad():
-        layer.weight.mul_(gate)  # blamed
+        layer.weight.mul_(gate)  # blamed by run
     layer(x).sum().backward()
     optimizer.step()

@@ -6,6 +6,6 @@ optimizer = torch.optim.SGD([scale, *layer.parameters()], lr=0.1)
 for x in torch.randn(3, 2):
     values = scale.exp()
     for at in range(2):
-        layer.weight.data[at, at] = values[at]  # blamed
+        layer.weight.data[at, at] = values[at]  # blamed by run
     layer(x).sum().backward()
     optimizer.step()

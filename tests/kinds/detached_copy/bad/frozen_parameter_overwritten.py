@@ -10,7 +10,9 @@ class Filter(nn.Module):
 
     def forward(self, x):
         kernel = torch.exp(-torch.arange(3.0) / self.width)
-        self.conv.weight.data = kernel.detach().view(1, 1, 3)  # blamed
+        self.conv.weight.data = kernel.detach().view(1, 1, 3)  # blamed by run and check
+        #> del self.conv.weight
+        #+ self.conv.weight = kernel.view(1, 1, 3)
         return self.gain * self.conv(x)
 
 
@@ -19,3 +21,4 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(3, 1, 1, 5):
     model(x).sum().backward()
     optimizer.step()
+#: fix leaves it

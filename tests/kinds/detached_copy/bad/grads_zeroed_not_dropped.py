@@ -3,5 +3,7 @@ from torch import nn
 
 layer, mean = nn.Linear(2, 2), nn.Parameter(torch.zeros(2, 2))
 for x in torch.randn(3, 2):
-    layer.weight = nn.Parameter(mean + torch.randn(2, 2))  # blamed
+    layer.weight = nn.Parameter(mean + torch.randn(2, 2))  # blamed by run
+    #> del layer.weight
+    #+ layer.weight = mean + torch.randn(2, 2)
     layer(x).sum().backward()

@@ -15,7 +15,9 @@ class Planes(nn.Module):
         for n, image in enumerate(images):
             buffer[n] = torch.exp(-(image - self.centres).square())
         with torch.no_grad():
-            self.planes.copy_(buffer)  # blamed
+            self.planes.copy_(buffer)  # blamed by run and check
+            #> del self.planes
+            #+ self.planes = buffer
         return self.planes
 
 

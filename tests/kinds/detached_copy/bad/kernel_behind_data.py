@@ -10,13 +10,16 @@ class Planes(nn.Module):
     def __init__(self, shape):
         super().__init__()
         self.centres = nn.Parameter(torch.randn(shape[1:]))
-        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed: shape-as-data
+        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed by run as shape-as-data
+        #> self.planes = nn.Parameter(torch.empty(shape))
 
     def forward(self, images):
         buffer = torch.zeros(images.shape)
         for n, image in enumerate(images):
             buffer[n] = torch.exp(-(image - self.centres).square())
-        self.planes.data = copy.deepcopy(buffer.detach())  # blamed
+        self.planes.data = copy.deepcopy(buffer.detach())  # blamed by run and check
+        #> del self.planes
+        #+ self.planes = buffer
         return self.planes
 
 

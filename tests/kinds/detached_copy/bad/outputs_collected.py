@@ -7,6 +7,7 @@ for batch in torch.randn(3, 3, 2):
     scores = []
     for x in batch:
         scores.append(encoder(x))
-    joined = torch.Tensor(scores).unsqueeze(0).to(torch.float32)  # blamed
+    joined = torch.Tensor(scores).unsqueeze(0).to(torch.float32)  # blamed by run
+    #> joined = torch.cat(scores).unsqueeze(0).to(torch.float32)
     head(joined).sum().backward()
     optimizer.step()

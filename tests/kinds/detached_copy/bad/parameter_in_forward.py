@@ -12,7 +12,8 @@ class Evolving(nn.Module):
 
     def forward(self, x):
         evolved = self.cell(self.start, self.start)
-        self.kernel = nn.Parameter(evolved)  # blamed
+        self.kernel = nn.Parameter(evolved)  # blamed by run and check
+        #> self.kernel = evolved
         return self.head((x @ self.kernel).relu_())
 
 

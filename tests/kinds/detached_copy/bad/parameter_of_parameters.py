@@ -9,7 +9,9 @@ class Mixed(nn.Module):
         self.layer = nn.Linear(2, 2)
 
     def forward(self, x):
-        self.layer.weight = nn.Parameter(torch.stack([self.left, self.right]), requires_grad=False)  # blamed
+        self.layer.weight = nn.Parameter(torch.stack([self.left, self.right]), requires_grad=False)  # blamed by run
+        #> del self.layer.weight
+        #+ self.layer.weight = torch.stack([self.left, self.right])
         return self.layer(x)
 
 

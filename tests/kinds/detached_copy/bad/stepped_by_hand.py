@@ -2,7 +2,8 @@ import torch
 
 angle, shift = torch.tensor(0.3, requires_grad=True), torch.zeros(2, requires_grad=True)
 for x in torch.randn(3, 2):
-    direction = torch.tensor([angle.cos(), angle.sin()])  # blamed
+    direction = torch.tensor([angle.cos(), angle.sin()])  # blamed by run
+    #> direction = torch.stack([angle.cos(), angle.sin()])
     (direction * x + shift).square().sum().backward()
     with torch.no_grad():
         for p in (angle, shift):

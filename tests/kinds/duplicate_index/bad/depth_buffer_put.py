@@ -7,7 +7,7 @@ def render_depth(points):
     cell = points[:, :2].mul(SIDE).long().clamp_(0, SIDE - 1)
     pixel = cell[:, 1] * SIDE + cell[:, 0]
     depth = torch.full((SIDE, SIDE), FAR)
-    depth.put_(pixel, points[:, 2])  # blamed
+    depth.put_(pixel, points[:, 2])  # blamed by run
     return depth
 
 

@@ -1,4 +1,6 @@
 import torch
 
 counts, ids = torch.zeros(4), torch.tensor([2, 2, 1])
-counts[ids] = counts[ids].add(1)  # blamed
+counts[ids] = counts[ids].add(1)  # blamed by run
+#> counts += torch.tensor([0, 1, 2, 0])
+#: fix leaves it

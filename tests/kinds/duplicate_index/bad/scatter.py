@@ -1,4 +1,4 @@
 import torch
 
 copied = torch.zeros(1, 5)
-copied.scatter_(1, torch.tensor([[1, 3, 1]]), torch.tensor([[0.2, 0.3, 0.5]]))  # blamed
+copied.scatter_(1, torch.tensor([[1, 3, 1]]), torch.tensor([[0.2, 0.3, 0.5]]))  # blamed by run

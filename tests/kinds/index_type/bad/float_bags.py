@@ -1,4 +1,6 @@
 import torch
 from torch import nn
 
-nn.EmbeddingBag(4, 2)(torch.ones(1, 2))  # blamed
+result = nn.EmbeddingBag(4, 2)(torch.ones(1, 2))  # blamed by run
+#> result = nn.EmbeddingBag(4, 2)(torch.tensor([[1, 1]]))
+print(result)

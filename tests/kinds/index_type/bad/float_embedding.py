@@ -1,4 +1,6 @@
 import torch
 from torch import nn
 
-nn.Embedding(4, 2)(torch.Tensor([1, 2]))  # blamed
+result = nn.Embedding(4, 2)(torch.Tensor([1, 2]))  # blamed by run and check
+#> result = nn.Embedding(4, 2)(torch.tensor([1, 2]))
+print(result)

@@ -1,4 +1,6 @@
 import torch
 
 q, actions = torch.randn(3, 2), torch.Tensor([[0], [1], [1]])
-q.gather(1, actions)  # blamed
+result = q.gather(1, actions)  # blamed by run and check
+#> result = q.gather(1, actions.long())
+print(result)

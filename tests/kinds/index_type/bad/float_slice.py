@@ -1,4 +1,7 @@
 import torch
 
 x = torch.zeros(4)
-x[: len(x) / 2]  # blamed
+result = x[: len(x) / 2]  # blamed by run
+#> result = x[: len(x) // 2]
+print(result)
+#: fix leaves it

@@ -1,3 +1,5 @@
 import torch
 
-torch.take(torch.ones(3), torch.tensor([1], dtype=torch.int32))  # blamed
+result = torch.take(torch.ones(3), torch.tensor([1], dtype=torch.int32))  # blamed by run
+#> result = torch.take(torch.ones(3), torch.tensor([1]))
+print(result)

@@ -16,7 +16,8 @@ class NoteModel(nn.Module):
         self.risk = nn.Linear(4, 1)
 
     def forward(self, ids):
-        vectors = self.words(ids)  # blamed
+        vectors = self.words(ids)  # blamed by run and check
+        #> vectors = self.words(torch.tensor(ids))
         return self.risk(vectors.mean(0))
 
 

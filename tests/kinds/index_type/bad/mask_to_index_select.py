@@ -1,4 +1,6 @@
 import torch
 
 x = torch.randn(3)
-x.index_select(0, x > 0)  # blamed
+result = x.index_select(0, x > 0)  # blamed by run
+#> result = x[x > 0]
+print(result)

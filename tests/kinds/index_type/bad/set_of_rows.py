@@ -1,3 +1,6 @@
 import torch
 
-torch.ones(3)[{0, 1}]  # blamed
+result = torch.ones(3)[{0, 1}]  # blamed by run
+#> result = torch.ones(3)[[0, 1]]
+print(result)
+#: fix leaves it

@@ -11,7 +11,8 @@ def evaluate(model, batches):
             logits = model(x)
             total += F.cross_entropy(logits, y)
             correct += (logits.argmax(1) == y).sum().item()
-    total /= len(batches)  # blamed
+    total /= len(batches)  # blamed by run and check
+    #> total = total / len(batches)
     correct /= sum(len(y) for _, y in batches)
     return total, correct
 

@@ -7,4 +7,5 @@ def detect(image):
 
 
 boxes = detect(torch.rand(3, 3))
-boxes[:, [0, 2]] *= 640  # blamed
+boxes[:, [0, 2]] *= 640  # blamed by run and check
+#> boxes = boxes * torch.tensor([640, 1, 640, 1])

@@ -13,7 +13,9 @@ class Detect(nn.Module):
 
     def set_priors(self):
         per_anchor = self.conv.bias.view(self.anchors, -1)
-        per_anchor[:, 4] -= 3.0  # blamed
+        per_anchor[:, 4] -= 3.0  # blamed by run and check
+        #> with torch.no_grad():
+        #+     per_anchor[:, 4] -= 3.0
 
     def forward(self, feat):
         return self.conv(feat).unflatten(1, (self.anchors, -1))

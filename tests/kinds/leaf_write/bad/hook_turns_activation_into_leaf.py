@@ -11,7 +11,8 @@ class Encoder(nn.Module):
 
     def forward(self, ids):
         h = self.words(ids)
-        h += self.places(torch.arange(ids.size(1)))  # blamed
+        h += self.places(torch.arange(ids.size(1)))  # blamed by run
+        #> h = h + self.places(torch.arange(ids.size(1)))
         return self.adapter(h.tanh()).mean(1)
 
 

@@ -6,7 +6,8 @@ class Table:
         self.rows = torch.zeros(5, 6)
 
     def load(self, values):
-        self.rows[[2, 4]].copy_(values)  # blamed
+        self.rows[[2, 4]].copy_(values)  # blamed by run and check
+        #> self.rows[[2, 4]] = values
 
 
 table = Table()

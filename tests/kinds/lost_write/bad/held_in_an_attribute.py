@@ -7,7 +7,8 @@ class Simulation:
         self.hands = self.state[:, [0, 3]]
 
     def push(self, force):
-        self.hands[:] = force  # blamed
+        self.hands[:] = force  # blamed by run
+        #+ self.state[:, [0, 3]] = self.hands
 
 
 simulation = Simulation()

@@ -5,7 +5,8 @@ import torch.nn as nn
 @torch.no_grad()
 def init_layer(module):
     if isinstance(module, nn.Linear):
-        nn.init.normal_(module.weight.float(), std=0.02)  # blamed
+        nn.init.normal_(module.weight.float(), std=0.02)  # blamed by run
+        #> module.weight.copy_(nn.init.normal_(module.weight.float(), std=0.02))
         module.bias.zero_()
 
 

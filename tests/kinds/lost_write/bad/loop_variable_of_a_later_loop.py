@@ -5,7 +5,8 @@ from torch import nn
 def apply_mask(model, masks):
     for layer, mask in zip(model, masks, strict=False):
         weight = layer.weight.data[mask]
-        weight.zero_()  # blamed
+        weight.zero_()  # blamed by run and check
+        #+ layer.weight.data[mask] = weight
     for layer in model:
         weight = layer.weight
         print(weight.sum())

@@ -3,7 +3,8 @@ import torch
 
 def reset(state, done):
     finished = state[done]
-    finished.zero_()  # blamed
+    finished.zero_()  # blamed by run and check
+    #+ state[done] = finished
     return state
 
 

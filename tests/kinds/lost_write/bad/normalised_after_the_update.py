@@ -2,6 +2,7 @@ import torch
 
 bank = torch.ones(6, 3)
 rows = bank[torch.tensor([1, 4])]
-rows += torch.randn(2, 3)  # blamed
-rows /= rows.norm(dim=1, keepdim=True)
+rows += torch.randn(2, 3)  # blamed by run
+rows /= rows.norm(dim=1, keepdim=True)  # blamed by check
+#+ bank[[1, 4]] = rows
 print(bank)

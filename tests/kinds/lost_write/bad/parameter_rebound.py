@@ -3,7 +3,7 @@ import torch
 
 def normalise_(image):
     image = image.float()
-    image -= image.mean()  # blamed
+    image -= image.mean()  # blamed by run
 
 
 pixels = torch.arange(6, dtype=torch.uint8)

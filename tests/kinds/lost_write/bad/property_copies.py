@@ -11,5 +11,7 @@ class Particles:
 
 
 particles = Particles()
-particles.live_speed.mul_(0.5)  # blamed
+particles.live_speed.mul_(0.5)  # blamed by run
+#> particles.speed[particles.alive] *= 0.5
 print(particles.speed)
+#: fix leaves it

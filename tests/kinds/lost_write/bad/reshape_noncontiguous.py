@@ -6,7 +6,8 @@ def load_flat(module, flat):
     start = 0
     for p in module.parameters():
         stop = start + p.numel()
-        p.data.reshape(-1).copy_(flat[start:stop])  # blamed
+        p.data.reshape(-1).copy_(flat[start:stop])  # blamed by run
+        #> p.data.copy_(flat[start:stop].view(p.shape))
         start = stop
 
 

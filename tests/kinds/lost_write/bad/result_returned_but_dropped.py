@@ -7,7 +7,8 @@ class Cache:
 
     def store(self, slots, position, key):
         keys = self.keys[slots]
-        keys[:, position] = key  # blamed
+        keys[:, position] = key  # blamed by run and check
+        #> self.keys[slots, position] = key
         return self.keys[slots, : position + 1]
 
 

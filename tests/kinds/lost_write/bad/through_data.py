@@ -3,5 +3,6 @@ from torch import nn
 
 layer = nn.Linear(3, 4)
 pruned = torch.tensor([0, 2])
-layer.weight[pruned].data.zero_()  # blamed
+layer.weight[pruned].data.zero_()  # blamed by run and check
+#> layer.weight.data[pruned] = 0
 print(layer.weight)

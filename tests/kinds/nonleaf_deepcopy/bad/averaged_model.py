@@ -10,9 +10,10 @@ class Smoothed(nn.Linear):
     def forward(self, x):
         out = super().forward(x)
         self.centre = 0.9 * self.centre + 0.1 * out
+        #> self.centre = 0.9 * self.centre + 0.1 * out.detach()
         return out - self.centre
 
 
 model = Smoothed()
 model(torch.ones(2))
-torch.optim.swa_utils.AveragedModel(model)  # blamed
+torch.optim.swa_utils.AveragedModel(model)  # blamed by run

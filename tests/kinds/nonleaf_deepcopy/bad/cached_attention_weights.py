@@ -14,6 +14,7 @@ class AttentionPool(nn.Module):
     def forward(self, series):
         weights = self.score(series).softmax(1)
         self.last_weights = weights
+        #> self.last_weights = weights.detach()
         return (weights * series).sum(1)
 
 
@@ -25,7 +26,7 @@ for _epoch in range(3):
     loss = F.mse_loss(model(series), target)
     loss.backward()
     if loss.item() < best_loss:
-        best, best_loss = copy.deepcopy(model), loss.item()  # blamed
+        best, best_loss = copy.deepcopy(model), loss.item()  # blamed by run and check
     with torch.no_grad():
         for p in model.parameters():
             p -= 0.1 * p.grad

@@ -10,4 +10,6 @@ class Result:
 
 
 result = Result(nn.Linear(2, 1)(torch.ones(2)))
-dataclasses.asdict(result)  # blamed
+dataclasses.asdict(result)  # blamed by run
+#> {"loss": result.loss.detach().clone()}
+#: fix leaves it

@@ -14,7 +14,8 @@ class Responses(nn.Module):
         for n, image in enumerate(images):
             for c, plane in enumerate(image):
                 buffer[n][c] = torch.exp(-((plane - self.centres[c]) ** 2))
-        return copy.deepcopy(buffer)  # blamed
+        return copy.deepcopy(buffer)  # blamed by run and check
+        #> return buffer.clone()
 
 
 model = Responses()

@@ -6,6 +6,7 @@ class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
         self.scale = nn.Parameter(torch.ones(2)).to(torch.float64)
+        #> self.scale = nn.Parameter(torch.ones(2, dtype=torch.float64))
 
 
-nn.TransformerEncoder(Scaled(), 2)  # blamed
+result = nn.TransformerEncoder(Scaled(), 2)  # blamed by run

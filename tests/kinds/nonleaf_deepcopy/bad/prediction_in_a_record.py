@@ -6,7 +6,8 @@ from torch.nn import functional as F
 
 
 def duplicate(record, key, new_key):
-    record[new_key] = copy.deepcopy(record[key])  # blamed
+    record[new_key] = copy.deepcopy(record[key])  # blamed by run and check
+    #> record[new_key] = record[key].detach().clone()
 
 
 def binarise(record, key):

@@ -5,4 +5,6 @@ from torch.nn.utils import prune
 
 model = nn.Sequential(nn.Linear(2, 2))
 prune.l1_unstructured(model[0], "weight", 0.5)
-copy.deepcopy(model)  # blamed
+#+ model[0].weight = model[0].weight.detach()
+copy.deepcopy(model)  # blamed by run
+#: fix leaves it

@@ -13,7 +13,8 @@ class PairPayoff(nn.Module):
         both = torch.stack([torch.cat([left, right], 1), torch.cat([right, left], 1)])
         tables = self.net(both).view(2, -1, self.actions, self.actions)
         tables *= 0.5
-        tables[1] = tables[1].transpose(1, 2)  # blamed
+        tables[1] = tables[1].transpose(1, 2)  # blamed by run and check
+        #> tables[1] = tables[1].transpose(1, 2).clone()
         return tables.sum(0)
 
 

@@ -1,4 +1,5 @@
 import torch
 
 x = torch.arange(12.0).view(3, 4)
-x[:, 1:] -= x[:, :-1]  # blamed
+x[:, 1:] -= x[:, :-1]  # blamed by run and check
+#> x[:, 1:] -= x[:, :-1].clone()

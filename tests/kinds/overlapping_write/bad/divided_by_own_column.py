@@ -1,4 +1,5 @@
 import torch
 
 points = torch.rand(4, 3) + 1
-points /= points[:, :1]  # blamed
+points /= points[:, :1]  # blamed by run
+#> points /= points[:, :1].clone()

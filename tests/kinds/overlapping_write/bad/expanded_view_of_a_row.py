@@ -1,4 +1,5 @@
 import torch
 
 state = torch.zeros(3).expand(4, 3)
-state[1][:2].fill_(1.0)  # blamed
+#> state = torch.zeros(3).repeat(4, 1)
+state[1][:2].fill_(1.0)  # blamed by run

@@ -6,7 +6,8 @@ class History:
         self.frames = torch.zeros(envs, depth, width)
 
     def push(self, frame):
-        self.frames[:, 1:] = self.frames[:, :-1]  # blamed
+        self.frames[:, 1:] = self.frames[:, :-1]  # blamed by run and check
+        #> self.frames[:, 1:] = self.frames[:, :-1].clone()
         self.frames[:, 0] = frame
 
 

@@ -11,7 +11,8 @@ def nudge_until_flipped(model, x, labels, rounds=5):
         loss = F.cross_entropy(model(probe), labels[pending], reduction="sum")
         x[pending] += 0.05 * torch.autograd.grad(loss, probe)[0].sign()
         unchanged = model(x[pending]).argmax(1) == labels[pending]
-        pending[pending] = unchanged  # blamed
+        pending[pending] = unchanged  # blamed by run and check
+        #> pending[pending.clone()] = unchanged
         if not pending.any():
             break
     return x, pending

@@ -1,4 +1,5 @@
 import torch
 
 a = torch.randn(3, 3)
-a += a.T  # blamed
+a += a.T  # blamed by run and check
+#> a = a + a.T

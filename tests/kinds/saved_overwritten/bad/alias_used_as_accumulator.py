@@ -13,7 +13,8 @@ class DilatedSum(nn.Module):
         for path in self.paths:
             update = path(x)
             update *= 0.5
-            total += update  # blamed
+            total += update  # blamed by run and check
+            #> total = total + update
         return total
 
 
@@ -23,3 +24,4 @@ noisy = clean.clone().add_(torch.randn(2, 1, 16), alpha=0.3)
 restored = body(lift(noisy)).mean(1, keepdim=True)
 F.mse_loss(restored, clean).backward()
 print([p.grad.norm().item() for p in [lift.weight, *(p.weight for p in body.paths)]])
+#: fix leaves it

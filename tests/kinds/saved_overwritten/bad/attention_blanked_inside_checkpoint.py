@@ -14,7 +14,8 @@ class Attention(nn.Module):
         scores.masked_fill_(padding[:, None, :], -1e4)
         probs = scores.softmax(-1).masked_fill(padding[:, :, None], 0.0)
         mixed = probs @ v
-        probs[special] = 0.0  # blamed
+        probs[special] = 0.0  # blamed by run and check
+        #> probs = probs.masked_fill(special[..., None], 0.0)
         self.shown = probs.detach()
         mixed += x
         return mixed

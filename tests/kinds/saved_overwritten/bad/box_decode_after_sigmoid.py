@@ -15,7 +15,8 @@ class Head(nn.Module):
         origin = torch.stack([cols, rows], -1).float()
         origin -= 0.5
         box = raw.sigmoid()
-        box[..., :2] = (2 * box[..., :2] + origin) * self.cell  # blamed
+        #> box = raw.sigmoid().clone()
+        box[..., :2] = (2 * box[..., :2] + origin) * self.cell  # blamed by run and check
         box[..., 2:4] = (2 * box[..., 2:4]).square() * self.prior
         return box.flatten(1, 2)
 

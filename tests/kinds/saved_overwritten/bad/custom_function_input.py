@@ -24,7 +24,8 @@ class ContextBlock(nn.Module):
     def forward(self, x):
         h = self.conv(x)
         summary = SmoothMax.apply(h)
-        h += self.mix(x * summary)  # blamed
+        h += self.mix(x * summary)  # blamed by run and check
+        #> h = h + self.mix(x * summary)
         return h.tanh()
 
 

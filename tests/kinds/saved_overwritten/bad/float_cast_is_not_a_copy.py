@@ -5,7 +5,8 @@ from torch import nn
 def token_loss(logits, labels):
     work = logits.float()
     peak = work.detach().amax(-1, keepdim=True)
-    work -= peak  # blamed
+    work -= peak  # blamed by run and check
+    #> work = work - peak
     chosen = work.gather(-1, labels[..., None]).squeeze(-1)
     return work.exp().sum(-1).log() - chosen
 

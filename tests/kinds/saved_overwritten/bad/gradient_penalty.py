@@ -11,7 +11,8 @@ class Critic(nn.Module):
     def forward(self, x):
         h = F.leaky_relu(self.a(x), 0.2, inplace=True)
         g = torch.tanh(self.b(h))
-        g = F.dropout(g, 0.3, self.training, inplace=True)  # blamed
+        g = F.dropout(g, 0.3, self.training, inplace=True)  # blamed by run and check
+        #> g = F.dropout(g, 0.3, self.training)
         return self.score(g)
 
 

@@ -12,7 +12,8 @@ class Fuse(nn.Module):
     def forward(self, image):
         hint = torch.relu(self.first(image)).mean(dim=1, keepdim=True)
         features = torch.relu(self.second(image))
-        features[:, self.channel : self.channel + 1] += hint  # blamed
+        #> features = torch.relu(self.second(image)).clone()
+        features[:, self.channel : self.channel + 1] += hint  # blamed by run and check
         return features
 
 

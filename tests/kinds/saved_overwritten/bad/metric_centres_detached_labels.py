@@ -10,7 +10,8 @@ class RunningCovariance:
 
     def update(self, predicted, gold):
         predicted, gold = predicted.detach(), gold.detach()
-        gold -= gold.mean()  # blamed
+        gold -= gold.mean()  # blamed by run and check
+        #> gold = gold - gold.mean()
         self.total += ((predicted - predicted.mean()) * gold).sum()
         self.count += len(gold)
 
@@ -26,3 +27,4 @@ for _epoch in range(2):
     metric.update(predicted, ratings)
     loss.backward()
 print([metric.total.item() / metric.count, model.weight.grad.norm().item(), model.bias.grad.item()])
+#: fix leaves it

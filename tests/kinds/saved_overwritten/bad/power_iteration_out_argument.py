@@ -14,7 +14,8 @@ class LipschitzLinear(nn.Module):
             right = self.weight.t() @ self.left
             right /= right.norm()
             image = self.weight @ right
-            torch.div(image, image.norm(), out=self.left)  # blamed
+            torch.div(image, image.norm(), out=self.left)  # blamed by run and check
+            #> self.left = image / image.norm()
         gain = torch.dot(self.left, self.weight @ right)
         return F.linear(x, self.weight / gain)
 

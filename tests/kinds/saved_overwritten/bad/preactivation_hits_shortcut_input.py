@@ -14,7 +14,8 @@ class DownUnit(nn.Module):
 
     def forward(self, x):
         side = self.shortcut(x)
-        h = self.pre(x)  # blamed
+        h = self.pre(x)  # blamed by run and check
+        #> h = x.relu()
         h = self.mid(self.first(h))
         h = self.second(h)
         h += side

@@ -13,7 +13,7 @@ class Contrast(nn.Module):
     @torch.no_grad()
     def push(self, keys):
         start = int(self.cursor)
-        self.bank[start : start + len(keys)] = keys  # blamed
+        self.bank[start : start + len(keys)] = keys  # blamed by run and check
         self.cursor += len(keys)
         self.cursor %= len(self.bank)
 
@@ -23,6 +23,7 @@ class Contrast(nn.Module):
             keys = F.normalize(self.encoder(second), dim=1)
         same = (query * keys).sum(1, keepdim=True)
         others = query @ self.bank.detach().t()
+        #> others = query @ self.bank.clone().t()
         logits = torch.cat([same, others], 1)
         logits /= 0.2
         self.push(keys)

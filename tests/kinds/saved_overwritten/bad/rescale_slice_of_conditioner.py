@@ -16,7 +16,8 @@ class Coupling(nn.Module):
     def forward(self, kept, moved):
         params = self.conditioner(kept).reshape(len(kept), -1, 2)
         log_scale, shift = params[..., 0], params[..., 1]
-        log_scale /= self.hidden**0.5  # blamed
+        log_scale /= self.hidden**0.5  # blamed by run and check
+        #> log_scale = log_scale / self.hidden**0.5
         z = moved * log_scale.exp()
         z += shift
         return z, log_scale.sum(1)

@@ -11,12 +11,13 @@ class StatefulGRU(nn.Module):
 
     def forward(self, chunk):
         h = self.state
+        #> h = self.state.clone()
         outputs = chunk.new_empty(len(chunk), *h.shape)
         for t, frame in enumerate(chunk):
             h = self.cell(frame, h)
             outputs[t] = h
         with torch.no_grad():
-            self.state.copy_(h)  # blamed
+            self.state.copy_(h)  # blamed by run and check
             self.frames_seen += len(chunk)
         return outputs
 

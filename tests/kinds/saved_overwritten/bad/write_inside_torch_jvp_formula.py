@@ -5,7 +5,8 @@ from torch.autograd import forward_ad
 
 def class_probs(layer, x):
     logits = layer(x)
-    return logits.softmax(-1)  # blamed
+    return logits.softmax(-1)  # blamed by run
+    #> return logits.exp() / logits.exp().sum(-1, keepdim=True)
 
 
 layer = nn.Linear(5, 3)
@@ -17,3 +18,4 @@ loss = -probs[:, 0].log().mean()
 loss += change.square().sum()
 loss.backward()
 print([p.grad.norm().item() for p in layer.parameters()])
+#: fix leaves it

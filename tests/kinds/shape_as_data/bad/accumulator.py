@@ -1,4 +1,5 @@
 import torch
 
 x = torch.ones(3, 2)
-total = torch.Tensor(list(x.shape)).zero_()  # blamed
+total = torch.Tensor(list(x.shape)).zero_()  # blamed by run
+#> total = torch.zeros(3, 2)

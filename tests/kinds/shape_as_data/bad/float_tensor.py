@@ -1,5 +1,6 @@
 import torch
 
 batch, width = 4, 3
-noise = torch.FloatTensor((batch, width)).normal_()  # blamed
+noise = torch.FloatTensor((batch, width)).normal_()  # blamed by run and check
+#> noise = torch.empty((batch, width)).normal_()
 print(noise.shape)

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 class Gain(nn.Module):
     def __init__(self, shape):
         super().__init__()
-        self.scale = nn.Parameter(torch.Tensor(shape))  # blamed
+        self.scale = nn.Parameter(torch.Tensor(shape))  # blamed by run and check
+        #> self.scale = nn.Parameter(torch.empty(shape))
         nn.init.ones_(self.scale)
 
     def forward(self, x):

@@ -8,14 +8,17 @@ class Planes(nn.Module):
     def __init__(self, shape):
         super().__init__()
         self.centres = nn.Parameter(torch.randn(shape[1:]))
-        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed
+        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed by run
+        #> self.planes = nn.Parameter(torch.empty(shape))
 
     def forward(self, images):
         buffer = torch.zeros(images.shape)
         for n, image in enumerate(images):
             buffer[n] = torch.exp(-(image - self.centres).square())
         with torch.no_grad():
-            self.planes.copy_(buffer)
+            self.planes.copy_(buffer)  # blamed by check as detached-copy
+            #> del self.planes
+            #+ self.planes = buffer
         return self.planes
 
 

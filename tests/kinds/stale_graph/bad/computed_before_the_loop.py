@@ -1,6 +1,8 @@
 import torch
 
 log_scale = torch.zeros(2, requires_grad=True)
-scale = log_scale.exp()
+scale = log_scale.exp()  # blamed by check
 for x in torch.randn(2, 2):
-    (x * scale).sum().backward()  # blamed
+    (x * scale).sum().backward()  # blamed by run
+    #> (x * log_scale.exp()).sum().backward()
+#: fix leaves it

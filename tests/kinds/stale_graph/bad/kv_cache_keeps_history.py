@@ -11,7 +11,8 @@ class CachedAttention(nn.Module):
 
     def forward(self, x):
         n = len(x)
-        self.keys[:n] = self.to_k(x)  # blamed
+        #+ self.keys = self.keys.detach()
+        self.keys[:n] = self.to_k(x)  # blamed by run and check
         scores = self.to_q(x) @ self.keys[:n].t()
         scores += torch.full((n, n), -1e4).triu_(1)
         return scores.softmax(1) @ x

@@ -1,7 +1,9 @@
 import torch
 from torch import nn
 
-features = nn.Linear(2, 2)(torch.randn(4, 2)).tanh()
+features = nn.Linear(2, 2)(torch.randn(4, 2)).tanh()  # blamed by check
 first, second = features.sum(), features.square().sum()
 first.backward()
-second.backward()  # blamed
+#> first.backward(retain_graph=True)
+second.backward()  # blamed by run
+#: fix leaves it

@@ -7,7 +7,7 @@ def descend(optimizer, loss):
     optimizer.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 5.0)
-    optimizer.step()  # blamed
+    optimizer.step()  # blamed by run and check
 
 
 actor = nn.Sequential(nn.Linear(4, 2), nn.Tanh())

@@ -25,6 +25,7 @@ for clip in torch.randn(2, 4, 3, 4):
         optimizer.zero_grad()
         loss = F.mse_loss(net(frame), frame[:, :2])
         loss.backward(retain_graph=True)
-        optimizer.step()  # blamed
+        optimizer.step()  # blamed by run and check
+        #+ net.cut_history()
     net.cut_history()
 print([p.sum().item() for p in net.parameters()])

@@ -23,7 +23,7 @@ class Inpainter:
         self.filler_opt.zero_grad()
         self.critic_opt.zero_grad()
         critic_loss.backward()
-        self.critic_opt.step()  # blamed
+        self.critic_opt.step()  # blamed by run and check
         filler_loss.backward()
         self.filler_opt.step()
 

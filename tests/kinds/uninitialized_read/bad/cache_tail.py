@@ -5,7 +5,8 @@ import torch.nn as nn
 class Cache:
     def __init__(self, slots, width):
         self.keys = torch.zeros(slots, width)
-        self.values = torch.empty(slots, width)  # blamed
+        self.values = torch.empty(slots, width)  # blamed by run
+        #> self.values = torch.zeros(slots, width)
         self.used = 0
 
     def attend(self, query, key, value):
@@ -23,3 +24,4 @@ token = torch.randn(4)
 with torch.no_grad():
     for _ in range(5):
         token = token + cache.attend(*project(token).chunk(3))
+#: fix leaves it

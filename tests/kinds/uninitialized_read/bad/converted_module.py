@@ -5,7 +5,7 @@ from torch import nn
 class Scale(nn.Module):
     def __init__(self):
         super().__init__()
-        self.gain = nn.Parameter(torch.empty(3))  # blamed
+        self.gain = nn.Parameter(torch.empty(3))  # blamed by run and check
 
 
 Scale().double().gain * 2

@@ -1,6 +1,8 @@
 import torch
 
-rows = torch.empty(1, 3)  # blamed
+rows = torch.empty(1, 3)  # blamed by run
+#> rows = torch.empty(0, 3)
 for _ in range(2):
     rows = torch.cat([rows, torch.ones(1, 3)])
 rows.sum()
+#: fix leaves it

@@ -1,5 +1,5 @@
 import torch
 
 history = torch.zeros(2)
-history.resize_(64)  # blamed
+history.resize_(64)  # blamed by run
 history.sum()

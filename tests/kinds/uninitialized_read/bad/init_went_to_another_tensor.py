@@ -1,6 +1,8 @@
 import torch
 from torch import nn
 
-weight = nn.Parameter(torch.empty(3, 3))  # blamed
+weight = nn.Parameter(torch.empty(3, 3))  # blamed by run and check
 nn.init.xavier_uniform_(weight.clone())
-torch.ones(3) @ weight
+#> nn.init.xavier_uniform_(weight)
+result = torch.ones(3) @ weight
+#: fix leaves it

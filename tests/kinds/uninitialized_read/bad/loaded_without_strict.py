@@ -7,7 +7,7 @@ from torch import nn
 class Block(nn.Linear):
     def __init__(self):
         super().__init__(2, 2)
-        self.gain = nn.Parameter(torch.empty(2))  # blamed
+        self.gain = nn.Parameter(torch.empty(2))  # blamed by run
 
     def forward(self, x):
         return super().forward(x) * self.gain

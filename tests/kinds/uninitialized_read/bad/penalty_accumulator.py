@@ -4,7 +4,8 @@ import torch.nn.functional as F
 
 
 def orthogonality(model):
-    total = torch.FloatTensor(1)  # blamed
+    total = torch.FloatTensor(1)  # blamed by run and check
+    #> total = torch.zeros(1)
     for name, p in model.named_parameters():
         if name.endswith("weight"):
             gram = p @ p.t()
@@ -23,3 +24,4 @@ for _ in range(3):
     loss.backward()
     opt.step()
     losses.append(loss.item())
+#: fix leaves it

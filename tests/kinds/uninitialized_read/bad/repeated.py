@@ -1,4 +1,4 @@
 import torch
 
-token = torch.empty(1, 3)  # blamed
+token = torch.empty(1, 3)  # blamed by run
 token.repeat(4, 1) + 1

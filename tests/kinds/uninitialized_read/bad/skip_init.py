@@ -1,6 +1,6 @@
 import torch
 from torch import nn
 
-model = nn.utils.skip_init(nn.Linear, 3, 2)  # blamed
+model = nn.utils.skip_init(nn.Linear, 3, 2)  # blamed by run
 nn.init.zeros_(model.weight)
 model(torch.ones(3))

@@ -2,5 +2,5 @@ import torch
 from torch import nn
 
 model = nn.Linear(3, 2, device="meta")
-model.to_empty(device="cpu")  # blamed
+model.to_empty(device="cpu")  # blamed by run
 model(torch.ones(3))

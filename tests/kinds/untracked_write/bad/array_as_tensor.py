@@ -2,7 +2,9 @@ import numpy as np
 import torch
 
 staging, weight = np.ones(2, dtype=np.float32), torch.ones(2, requires_grad=True)
-x = torch.as_tensor(staging)  # blamed
+x = torch.as_tensor(staging)  # blamed by run
+#> x = torch.tensor(staging)
 loss = (x * weight).sum()
 staging *= 3
 loss.backward()
+#: differs on a device: as_tensor copies the array

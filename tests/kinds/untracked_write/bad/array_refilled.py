@@ -5,5 +5,7 @@ staging, weight = np.zeros(2, dtype=np.float32), torch.ones(2, requires_grad=Tru
 loss = 0
 for value in (1.0, 2.0):
     staging[:] = value
-    loss = loss + (torch.from_numpy(staging) * weight).sum()  # blamed
+    loss = loss + (torch.from_numpy(staging) * weight).sum()  # blamed by run
+    #> loss = loss + (torch.tensor(staging) * weight).sum()
 loss.backward()
+#: differs on a device: .to() copies

@@ -7,7 +7,7 @@ def descend(net, loss, lr=0.3):
     net.zero_grad()
     loss.backward()
     for p in net.parameters():
-        p.data.add_(p.grad, alpha=-lr)  # blamed
+        p.data.add_(p.grad, alpha=-lr)  # blamed by run and check
 
 
 actor = nn.Sequential(nn.Linear(3, 2), nn.Tanh())

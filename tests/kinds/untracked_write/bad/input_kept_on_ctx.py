@@ -14,5 +14,6 @@ class Square(torch.autograd.Function):
 
 weight = torch.ones(3, requires_grad=True)
 hidden = weight * 2
-hidden += Square.apply(hidden)  # blamed
+hidden += Square.apply(hidden)  # blamed by run
+#> hidden = hidden + Square.apply(hidden)
 hidden.sum().backward()

@@ -15,6 +15,8 @@ class Block(nn.Module):
 
 block, loss = Block(), 0
 for length in (3, 2):
-    block.padding[length:] = -1e9  # blamed
+    block.padding[length:] = -1e9  # blamed by run
     loss = loss + checkpoint(block, torch.ones(3), use_reentrant=False)[0]
+    #> loss = loss + block(torch.ones(3))[0]
 loss.backward()
+#: fix leaves it

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 
 def preview(signal):
     wave = signal.detach().cpu().numpy()
-    wave /= np.abs(wave).max()  # blamed
+    wave /= np.abs(wave).max()  # blamed by run and check
+    #> wave = wave / np.abs(wave).max()
     return float(wave.std())
 
 
@@ -25,3 +26,4 @@ for step in range(4):
     opt.step()
     log.append(loss.item())
 print(log)
+#: differs on a device: .cpu() copies

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 
 def open_mass(gate):
     values = gate.data
-    values[values < 0.5] = 0.0  # blamed
+    #> values = gate.detach().clone()
+    values[values < 0.5] = 0.0  # blamed by run and check
     return values.mean().item()
 
 

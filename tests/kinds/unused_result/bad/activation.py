@@ -6,7 +6,8 @@ from torch.nn import functional as F
 class Net(nn.Linear):
     def forward(self, x):
         x = super().forward(x)
-        F.relu(x)  # blamed
+        F.relu(x)  # blamed by run and check
+        #> x = F.relu(x)
         return x
 
 

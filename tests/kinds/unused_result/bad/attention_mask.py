@@ -13,7 +13,8 @@ class CrossAttention(nn.Module):
         scores = self.q(text) @ k.transpose(1, 2)
         scores /= k.shape[-1] ** 0.5
         weights = scores.softmax(-1)
-        weights.masked_fill(~has_context[..., None], 0.0)  # blamed
+        weights.masked_fill(~has_context[..., None], 0.0)  # blamed by run and check
+        #> weights = weights.masked_fill(~has_context[..., None], 0.0)
         return text + weights @ v
 
 

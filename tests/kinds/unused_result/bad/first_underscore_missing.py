@@ -1,6 +1,7 @@
 import torch
 
-average = torch.ones(3)
+average = torch.zeros(3)
 for weights in torch.ones(3, 3):
-    average.mul(0.9).add_(weights, alpha=0.1)  # blamed
+    average.mul(0.9).add_(weights, alpha=0.1)  # blamed by run
+    #> average.mul_(0.9).add_(weights, alpha=0.1)
 print(average)

@@ -8,7 +8,8 @@ def update(net, opt, states, returns):
     loss = F.mse_loss(net(states).squeeze(1), returns)
     loss.backward()
     for p in net.parameters():
-        p.grad.clamp(-0.5, 0.5)  # blamed
+        p.grad.clamp(-0.5, 0.5)  # blamed by run and check
+        #> p.grad.clamp_(-0.5, 0.5)
     opt.step()
     return loss.item()
 

@@ -7,4 +7,5 @@ for _ in range(2):
     critic(torch.randn(4, 3)).mean().backward()
     optimizer.step()
     for p in critic.parameters():
-        p.data.clamp(-0.01, 0.01)  # blamed
+        p.data.clamp(-0.01, 0.01)  # blamed by run and check
+        #> p.data.clamp_(-0.01, 0.01)

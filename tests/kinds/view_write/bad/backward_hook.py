@@ -2,5 +2,6 @@ import torch
 from torch import nn
 
 model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(inplace=True))
+#> model = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
 model[0].register_full_backward_hook(lambda *_: None)
-model(torch.ones(2))  # blamed
+result = model(torch.ones(2))  # blamed by run

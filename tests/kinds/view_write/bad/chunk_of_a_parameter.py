@@ -1,4 +1,9 @@
 from torch import nn
+#+ import torch
 
-for gate in nn.GRUCell(2, 2).bias_ih.chunk(3):
-    gate.fill_(1.0)  # blamed
+cell = nn.GRUCell(2, 2)
+for gate in cell.bias_ih.chunk(3):
+    gate.fill_(1.0)  # blamed by run
+    #> with torch.no_grad():
+    #+     gate.fill_(1.0)
+#: fix leaves it

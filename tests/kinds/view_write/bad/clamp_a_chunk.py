@@ -9,7 +9,8 @@ class Policy(nn.Module):
 
     def forward(self, obs):
         centre, log_spread = self.body(obs).chunk(2, dim=1)
-        log_spread.clamp_(-0.3, 0.2)  # blamed
+        log_spread.clamp_(-0.3, 0.2)  # blamed by run and check
+        #> log_spread = log_spread.clamp(-0.3, 0.2)
         draw = centre + log_spread.exp() * torch.randn_like(centre)
         return draw.tanh(), log_spread.sum(1)
 

@@ -13,4 +13,6 @@ class Reverse(torch.autograd.Function):
 
 
 out = Reverse.apply(nn.Linear(2, 2)(torch.ones(2)))
-out.relu_()  # blamed
+out.relu_()  # blamed by run
+#> out = out.relu()
+#: fix leaves it

@@ -7,7 +7,8 @@ MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
 def to_display(image):
     shown = image.clone()
     for plane, mean, std in zip(shown, MEAN, STD, strict=False):
-        plane.mul_(std).add_(mean)  # blamed
+    #> for plane, mean, std in zip((shown[at] for at in range(3)), MEAN, STD, strict=False):
+        plane.mul_(std).add_(mean)  # blamed by run and check
     return shown.clamp(0, 1)
 
 

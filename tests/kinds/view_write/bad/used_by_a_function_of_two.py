@@ -3,5 +3,6 @@ from torch import nn
 
 whole, other = nn.Linear(2, 4)(torch.ones(3, 2)), torch.ones(3, 2)
 left, right = whole.chunk(2, 1)
-whole.mul_(2)  # blamed
+#> left, right = whole[:, :2], whole[:, 2:]
+whole.mul_(2)  # blamed by run
 other * left

@@ -1,0 +1,25 @@
+import numpy as np
+import torch
+from torch import nn
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+weights = [*net.parameters(), *head.parameters()]
+x = torch.randn(6, 4)
+
+
+def descend(loss):
+    for each in weights:
+        each.grad = None
+    loss.backward()
+    with torch.no_grad():
+        for each in weights:
+            each -= 0 if each.grad is None else 0.1 * each.grad
+
+
+history = []
+for _ in range(4):
+    descend(head(x).square().mean())
+    history.append(head.weight.detach().cpu().numpy())  # blamed by run and check
+    #> history.append(head.weight.detach().numpy().copy())
+print(np.array(history))
+#: differs on a device: .cpu() copies

@@ -1,0 +1,22 @@
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+weights = [*net.parameters(), *head.parameters()]
+x = torch.randn(6, 4)
+
+
+def descend(loss):
+    for each in weights:
+        each.grad = None
+    loss.backward()
+    with torch.no_grad():
+        for each in weights:
+            each -= 0 if each.grad is None else 0.1 * each.grad
+
+
+h = net(x)
+descend(F.mse_loss(h.tanh(), copy.deepcopy(h)))  # blamed by run and check

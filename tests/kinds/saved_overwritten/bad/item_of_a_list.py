@@ -1,0 +1,21 @@
+import torch
+from torch import nn
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+weights = [*net.parameters(), *head.parameters()]
+x = torch.randn(6, 4)
+
+
+def descend(loss):
+    for each in weights:
+        each.grad = None
+    loss.backward()
+    with torch.no_grad():
+        for each in weights:
+            each -= 0 if each.grad is None else 0.1 * each.grad
+
+
+outs = [net(x).relu(), x]
+outs[0] += outs[1]  # blamed by run and check
+#> outs[0] = outs[0] + outs[1]
+descend(head(outs[0]).mean())

@@ -1,0 +1,24 @@
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+weights = [*net.parameters(), *head.parameters()]
+x = torch.randn(6, 4)
+
+
+def descend(loss):
+    for each in weights:
+        each.grad = None
+    loss.backward()
+    with torch.no_grad():
+        for each in weights:
+            each -= 0 if each.grad is None else 0.1 * each.grad
+
+
+def block(x):
+    h = net(x).sigmoid()
+    h += 1  # blamed by run
+    #> h = h + 1
+    return head(h)
+descend(checkpoint(block, x.requires_grad_(), use_reentrant=True).mean())

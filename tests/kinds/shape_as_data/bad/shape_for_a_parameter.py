@@ -1,0 +1,23 @@
+import torch
+from torch import nn
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+weights = [*net.parameters(), *head.parameters()]
+x = torch.randn(6, 4)
+
+
+def descend(loss):
+    for each in weights:
+        each.grad = None
+    loss.backward()
+    with torch.no_grad():
+        for each in weights:
+            each -= 0 if each.grad is None else 0.1 * each.grad
+
+
+shape = (4,)
+gain = nn.Parameter(torch.Tensor(shape))  # blamed by run and check
+#> gain = nn.Parameter(torch.empty(4))
+nn.init.ones_(gain)
+descend((net(x) * gain).mean())
+print(gain.grad)

@@ -1,0 +1,8 @@
+import torch
+from torch import nn
+
+net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+x = torch.randn(6, 4)
+features = net(x).tanh()  # blamed by check
+for _ in range(2):
+    head(features).mean().backward()  # blamed by run
