@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchsan.checks.tensor_methods import TENSOR_METHODS, TWINS
+from torchsan.checks.tensor_methods import IN_PLACE_FUNCTIONS, TENSOR_METHODS, TWINS
 from torchsan.source.edits import apply_edits
 from torchsan.source.files import Source
 from torchsan.source.sites import locate
@@ -23,7 +23,7 @@ def out_of_place(code, node):
 
 
 def in_place(code, node):
-    return rewrites.in_place(code, node, TENSOR_METHODS)
+    return rewrites.in_place(code, node, TENSOR_METHODS, IN_PLACE_FUNCTIONS)
 
 
 def to_a_copy(code, node):
@@ -77,6 +77,7 @@ def pasted(code, node, line):
         (out_of_place, "if «x.relu_()».any():\n  f()", "replace `x.relu_` with `x.relu` on line 1"),
         (to_a_copy, "def f(x):\n  «x[0] = 1»\n  return x", "add `x = x.clone()` before line 2"),
         (in_place, "import torch as th\n«th.clamp(x, max=1)»", "`x.clamp_(max=1)`"),
+        (in_place, "«F.elu(x)»", "`F.elu_(x)`"),
         (rewrites.keep_result, "import torch as th\n«th.clamp(x, max=1)»\nf(x)", "`x = th.clamp(x, max=1)`"),
         (rewrites.under_no_grad, "import torch as th\n«w -= g»", "`with th.no_grad(): w -= g`"),
         (
@@ -105,6 +106,8 @@ def test_the_help_line_says_what_the_changes_do(rewrite, text, expected):
         "for w in weights:\n  «w.mul_(2)»",
         "x = 1\ndef f():\n  «x.add_(1)»\n  return x",
         "«x += 1»\nx = 2\nf(x)",
+        "«x.mul_(2)».view(-1).zero_()\nf(x)",
+        "«x.mul_(2)»[0] = 1\nf(x)",
         "«x[0] += 1»\nf(x)",
         "«x.add_(1)».normal_()\nf(x)",
         "from torch.nn import init\n«init.eye_(x)»\nf(x)",
@@ -113,6 +116,10 @@ def test_the_help_line_says_what_the_changes_do(rewrite, text, expected):
 def test_no_new_tensor_is_made_where_the_write_would_be_lost(text):
     code, node = parsed(text)
     assert help_line("do this", out_of_place(code, node), code, node) == "do this"
+
+
+def test_no_in_place_function_is_made_up():
+    assert in_place(*parsed("«F.gelu(x)»")) == []
 
 
 def test_a_statement_joins_the_block_above_but_its_help_stands_alone():

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import callee_of, is_within, keyword_of, parent_of, scope_of, sign_of, statement_of
+from torchsan.syntax.nodes import (
+    ancestors,
+    callee_of,
+    is_within,
+    keyword_of,
+    parent_of,
+    scope_of,
+    sign_of,
+    statement_of,
+)
 from torchsan.syntax.operands import (
     holders_of,
     is_in_place_call,
@@ -87,7 +96,8 @@ def out_of_place(code: Code, write: Any, twins: Container[str], *, items: bool =
     if not changes or target is None:
         return []
     if not isinstance(parent_of(last), ast.Expr):
-        return [] if has_out else changes
+        is_written_again = any(is_within(last, each) for each in map(target_of, ancestors(last)) if each)
+        return [] if has_out or is_written_again else changes
     return code.wrap(last, f"{code.text(target)} = ", "") + changes if is_assignable(target) else []
 
 
@@ -143,8 +153,11 @@ def writes_to_a_copy(code: Code, write: Any, copy: str = ".clone()") -> Iterator
             yield Rewrite(f"write to a copy of `{name}`", code.before(write, f"{name} = {name}{copy}"))
 
 
-def in_place(code: Code, call: Any, tensor_methods: Container[str]) -> list[Change]:
-    """Let a dropped call or operation change its first operand: `x.add_(1)` for `x.add(1)` and `torch.add(x, 1)`."""
+def in_place(code: Code, call: Any, tensor_methods: Container[str], functions: Container[str]) -> list[Change]:
+    """Let a dropped call or operation change its first operand: `x.add_(1)` for `x.add(1)` and `torch.add(x, 1)`.
+
+    `functions` holds the qualified names of those that work in place, such as `torch.nn.functional.elu_`.
+    """
     if isinstance(call, ast.BinOp):
         return code.replace(call, f"{code.text(call.left)} {sign_of(call.op)}= {code.text(call.right)}")
     name = f"{callee_of(call)}_"
@@ -154,7 +167,8 @@ def in_place(code: Code, call: Any, tensor_methods: Container[str]) -> list[Chan
         return code.rename(call, name) if name in tensor_methods else []
     if name in tensor_methods:
         return code.replace(call, f"{code.tight(call.args[0])}.{name}({code.arguments(call, skip=1)})")
-    return code.rename(call, name)
+    has_twin = isinstance(call.func, ast.Attribute) and f"{qualified_name(call.func)}_" in functions
+    return code.rename(call, name) if has_twin else []
 
 
 def keep_result(code: Code, call: Any) -> list[Change]:
