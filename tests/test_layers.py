@@ -92,7 +92,7 @@ def test_the_search_for_circles(tmp_path, closing, is_circle):
 
 
 def test_no_imports_go_in_a_circle():
-    assert {name for name in modules_in_circles(import_graph(ROOT)) if not name.startswith("torchsan.undo.")} == set()
+    assert modules_in_circles(import_graph(ROOT)) == set()
 
 
 def kinds_named_in(path):

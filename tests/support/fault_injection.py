@@ -39,8 +39,8 @@ MARK = "injected fault"
 # Each of these is an entry point, or a part of one. What they call is broken instead.
 _NOT_BROKEN = {
     "they make the program's own call": """
-        WritingOperator.run _Kernel._call call_under _moving_versions follow _run _run_forward with_originals
-        push_foreign pop_foreign _Custom.pack _Checkpoint.pack relocating_warnings.<locals>.show
+        WritingOperator.run _Kernel._call call_under _moving_versions call_with_readers _run _run_forward
+        with_originals push_foreign pop_foreign _Custom.pack _Checkpoint.pack relocating_warnings.<locals>.show
         constructing_ctx.<locals>.__init__
         never_compiled.<locals>.with_compiler_off
     """,

@@ -144,7 +144,7 @@ class _Freezer(Listener):
 
     def _error(self, each: _Frozen, what: str) -> RuntimeError:
         text = f"{what} {each.name} ({each.view_spec}), which was frozen at {_place(self._site)}"
-        return faults.meant(RuntimeError(text))
+        return faults.mark_intended(RuntimeError(text))
 
 
 def _keeps_values(write: Write) -> bool:

@@ -99,7 +99,7 @@ class CallMode(TorchFunctionMode):
             return func(*args, **kwargs)
 
         if readers:
-            func = partial(reads.follow, call, func)
+            func = partial(reads.call_with_readers, call, func)
         outer, thread.call = thread.call, call
         first = thread.first_sequence_number = sequence_number()
         if given:

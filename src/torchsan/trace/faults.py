@@ -18,12 +18,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Handler = Callable[[Exception], object]
 
-_IS_MEANT = "_torchsan_is_meant"
+_IS_INTENDED = "_torchsan_is_intended"
 _warned_of: set[str] = set()
 
 handlers: list[Handler] = []
 """One for each open watch."""
-precautions: list[Callable[..., object]] = []
+missed_write_handlers: list[Callable[..., object]] = []
 """One for each open `protect`, which can no longer count on being told of every write. It may be told why."""
 
 
@@ -38,14 +38,14 @@ def report(error: Exception) -> None:
 def report_untraced(error: Exception) -> None:
     """For a fault that may have hidden a write, or a way to write later."""
     report(error)
-    for precaution in tuple(precautions):
-        precaution()
+    for handler in tuple(missed_write_handlers):
+        handler()
 
 
 def report_or_raise(error: Exception) -> None:
     """For a fault after which `protect` could not even refuse. Under it, this is the program's error."""
     report(error)
-    if precautions:
+    if missed_write_handlers:
         raise error
 
 
@@ -64,15 +64,15 @@ def contained(function: Callable[P, R], handler: Handler = report_untraced) -> C
     return containing
 
 
-def meant(error: RuntimeError) -> RuntimeError:
+def mark_intended(error: RuntimeError) -> RuntimeError:
     """Mark an error that torchsan raises for the program on purpose, as `frozen` does."""
-    vars(error)[_IS_MEANT] = True
+    vars(error)[_IS_INTENDED] = True
     return error
 
 
 def is_the_programs(error: Exception) -> bool:
-    """Whether it is `meant`, or from a signal handler, as a timeout's, which raises in any running code."""
-    if _IS_MEANT in vars(error):
+    """Whether it is marked as intended, or from a signal handler, as a timeout's, which raises in any running code."""
+    if _IS_INTENDED in vars(error):
         return True
     functions = [signal.getsignal(number) for number in signal.valid_signals()]
     functions = [getattr(each, "func", each) for each in functions if callable(each)]  # it may be a `partial`

@@ -244,7 +244,7 @@ def is_input(tensor: Tensor) -> bool:
     return node in thread.given_nodes
 
 
-def unpacked(is_protected: bool) -> None:
+def after_unpack(is_protected: bool) -> None:
     """To be called after each unpack."""
     if torch.is_grad_enabled() and thread.call is None:
         thread.first_sequence_number = sequence_number()  # what backward now saves of older nodes is an input
@@ -252,7 +252,7 @@ def unpacked(is_protected: bool) -> None:
         leave_sensitive_node()
 
 
-def hand_over(original: Tensor | TensorTypeAndAttributes | None) -> None:
+def note_original(original: Tensor | TensorTypeAndAttributes | None) -> None:
     """Say which object the tensor being unpacked would be without hooks, or its class and attributes."""
     if _state.originals is not None:
         _state.originals.append(original)

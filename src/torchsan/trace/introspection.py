@@ -4,7 +4,8 @@ They work where watching is unsupported, so this imports nothing else from torch
 that they call on the way, so those must cause no graph break.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -92,9 +93,8 @@ def root_of(tensor: Tensor) -> Tensor:
     return tensor if base is None else base
 
 
-def version_counter(tensor: Tensor) -> int:
-    """How many writes autograd has counted. It raises for an inference tensor."""
-    return tensor._version
+version_counter: Callable[[Tensor], int] = attrgetter("_version")
+"""How many writes autograd has counted. It raises for an inference tensor, and is not for compiled code."""
 
 
 def negated(tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cache, reduce, wraps
-from operator import attrgetter, or_
+from operator import or_
 from typing import Any, TypeVar, cast
 
 import torch
@@ -25,8 +25,6 @@ F = TypeVar("F", bound=Function)
 no_torch_function: Callable[[], Any] = C.DisableTorchFunction
 sequence_number: Callable[[], int] = C._autograd._get_sequence_nr
 """The number that this thread's next autograd node will get."""
-own_version: Callable[[Tensor], int] = attrgetter("_version")
-"""A faster `version_of`, which raises for an inference tensor."""
 running_node: Callable[[], Any] = C._current_autograd_node
 backward_id: Callable[[], int] = C._current_graph_task_id
 """Tells the running backward pass from all others."""

@@ -126,12 +126,12 @@ class Reader:
         """A tensor that the call is to read in place of this one. Asked only of a reader that protects."""
         return None
 
-    def calling(self, reading: Reading) -> None: ...
-    def called(self, reading: Reading) -> None: ...
-    def saving(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
+    def before_call(self, reading: Reading) -> None: ...
+    def after_call(self, reading: Reading) -> None: ...
+    def on_save(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
         """Backward may use this tensor for as long as `save` lives. `reading` is the saving call, if one was seen."""
 
-    def keeping(self, tensor: Tensor) -> None:
+    def on_unhooked_save(self, tensor: Tensor) -> None:
         """A node keeps this tensor, or what it was computed from, where no hook sees it."""
 
 
@@ -157,7 +157,7 @@ def remove(reader: Reader) -> None:
     readers.remove(reader)
 
 
-def follow(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_with_readers(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Make the call, and tell this thread's readers of it before and after."""
     reading = _begin(call)
     if reading is None:
@@ -165,7 +165,7 @@ def follow(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: An
     stand_ins: dict[int, Tensor] = {}
     with faults.caught(after_fault), no_torch_function():
         for reader in _state.readers:
-            reader.calling(reading)
+            reader.before_call(reading)
         is_protected = _state.readers[-1].protects
         stand_ins = _stand_ins(reading) if is_protected and _takes_stand_ins(call, function) else {}
     if stand_ins:
@@ -252,16 +252,16 @@ def _conclude(reading: Reading) -> None:
     with faults.caught(after_fault), no_torch_function():
         reading.finish()
         for reader in _state.readers:
-            reader.called(reading)
+            reader.after_call(reading)
 
 
-def saving(tensor: Tensor, save: object) -> None:
+def report_save(tensor: Tensor, save: object) -> None:
     with faults.caught(after_fault), no_torch_function():
         for reader in _state.readers:
-            reader.saving(tensor, save, _state.reading)
+            reader.on_save(tensor, save, _state.reading)
 
 
-def keeping(tensors: Any) -> None:
+def report_unhooked_saves(tensors: Any) -> None:
     for reader in _state.readers:
         for tensor in tensors_in(tensors):
-            reader.keeping(tensor)
+            reader.on_unhooked_save(tensor)

@@ -93,9 +93,9 @@ class _BackwardPass:
     def _begin(self) -> None:
         caller = threads.Caller(self._frame, threads.scopes(), not is_in_backward(), hooks=hook_stack.listed())
         self._caller = caller
-        if caller.is_outermost and this_thread.scopes and faults.precautions and _is_switched_off():
-            for precaution in tuple(faults.precautions):
-                precaution(SWITCHED_OFF)
+        if caller.is_outermost and this_thread.scopes and faults.missed_write_handlers and _is_switched_off():
+            for handler in tuple(faults.missed_write_handlers):
+                handler(SWITCHED_OFF)
         if bus.subscribers and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
             first_new_node = nodes.begin_backward(is_outermost=caller.is_outermost)

@@ -43,7 +43,7 @@ class ProtectedBlock:
         with lock:
             if self not in open_blocks:
                 open_blocks.append(self)
-                faults.precautions.append(self.give_up)
+                faults.missed_write_handlers.append(self.give_up)
             self._depths[threading.get_ident()] += 1
             self.is_open = True  # another thread may have closed it since this one chose it
 
@@ -65,7 +65,7 @@ class ProtectedBlock:
             if not self._depths:
                 self.is_open = False
                 open_blocks.remove(self)
-                faults.precautions.remove(self.give_up)
+                faults.missed_write_handlers.remove(self.give_up)
             elif ident != self._first_thread or ident in self._depths:
                 return
             journals = [reference() for reference in list(self.journals)]

@@ -44,7 +44,7 @@ class FirstReads(ReadTracker):
         """The storages from outside that the function itself writes to."""
 
     @contained
-    def called(self, reading: Reading) -> None:
+    def after_call(self, reading: Reading) -> None:
         self._made.update(reading.results)
         written = [*reading.targets, *(each for each in reading.operands if each.record.writes != each.writes)]
         self.written.update(each.record for each in written if each.record not in self._made)
@@ -116,7 +116,7 @@ class SecondReads(ReadTracker):
             self._conclude_run()
 
     @contained
-    def called(self, reading: Reading) -> None:
+    def after_call(self, reading: Reading) -> None:
         if not (reading.reads or reading.targets or reading.results):
             return
         changes = self._changes_in(reading, [each.tensor for each in reading.reads])
@@ -133,7 +133,7 @@ class SecondReads(ReadTracker):
                 self._numbers.append((result, changes))
 
     @contained
-    def saving(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
+    def on_save(self, tensor: Tensor, save: object, reading: Reading | None) -> None:
         if reading is None:
             self._mark_used(self._changes_in(None, [tensor]), save)
             return
@@ -142,7 +142,7 @@ class SecondReads(ReadTracker):
         self._mark_used(self._changes_in(reading, [each.tensor for each in sources]), save)
 
     @contained
-    def keeping(self, tensor: Tensor) -> None:
+    def on_unhooked_save(self, tensor: Tensor) -> None:
         if self._is_reentrant:
             self._mark_used(self._changes_in(None, [tensor]))
 

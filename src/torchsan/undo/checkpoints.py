@@ -71,7 +71,7 @@ class SecondRun:
         earlier = self._first.saves[index]() if index < len(self._first.saves) else None
         if earlier is None:
             return
-        reads.saving(tensor, earlier)
+        reads.report_save(tensor, earlier)
         if not is_protected:
             self._first.second_saves[index] = save_of(tensor, None, is_kept_by_others=True)
         elif earlier in self._first.fingerprints and earlier.region.shape == tensor.shape:

@@ -55,7 +55,7 @@ class ForwardReads(ReadTracker):
         self._made: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
 
     @contained
-    def called(self, reading: Reading) -> None:
+    def after_call(self, reading: Reading) -> None:
         self._used.update(each.record for each in reading.reads)
         self._made.update(reading.results)
 
@@ -77,7 +77,7 @@ class ForwardReads(ReadTracker):
             for _, save, _ in kept:
                 save.assign_to_function(self._function.__name__, dirty.count(save.record))
             functions.wrap_backward(ctx, _Backward(kept, protects=self.protects).run)
-        reads.keeping([tensor for _, tensor in found])
+        reads.report_unhooked_saves([tensor for _, tensor in found])
 
 
 def _tensors_on(ctx: Any) -> Iterator[tuple[str, Tensor]]:
@@ -249,14 +249,14 @@ class _BackwardReads(ReadTracker):
         return stand_in_for(tensor, saves, values)
 
     @contained
-    def calling(self, reading: Reading) -> None:
+    def before_call(self, reading: Reading) -> None:
         self.not_restored.update(each.record for each in reading.targets)
         for _, record, _ in (*reading.operands, *reading.targets):
             for each in self.attributes.get(record, ()):
                 each.compare()
 
     @contained
-    def called(self, reading: Reading) -> None:
+    def after_call(self, reading: Reading) -> None:
         for tensor, record, _ in reading.reads:
             for each in self.attributes.get(record, ()):
                 each.compare()

@@ -26,7 +26,7 @@ def refusal(save: Save, reason: str, kept_in: str | None = None) -> RuntimeError
         f"modified by an inplace operation{where}: {reason}. {advice[0].upper()}{advice[1:]}."
     )
     ON_CONFLICT.emit(Conflict(save, cause, error=error, kept_in=kept_in))
-    return faults.meant(error)
+    return faults.mark_intended(error)
 
 
 class _Comparisons(list[tuple[PendingFlag, Callable[[], Exception]]]):

@@ -77,7 +77,7 @@ class SaveHooks(Hooks):
             with no_torch_function():
                 save = save_of(tensor, self.block)
             if readers:
-                reads.saving(tensor, save)
+                reads.report_save(tensor, save)
             return save
         except Exception as error:
             self._after_fault(error)
@@ -92,7 +92,7 @@ class SaveHooks(Hooks):
             with no_torch_function():
                 tensor = value_of(packed)
             if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
-                hooks.unpacked(self._block is not None)
+                hooks.after_unpack(self._block is not None)
         except Exception as error:
             if packed.packed_by_hooks is not None or faults.is_the_programs(error):
                 raise
@@ -182,7 +182,7 @@ class _Application(Application):
                 self._attributes.save_attributes(ctx, args, result)
             if self._checkpoint is not None and node_names.is_reentrant_checkpoint(ctx):
                 ctx.run_function = _tracking_second_run(ctx.run_function, self._checkpoint)
-                reads.keeping(result)
+                reads.report_unhooked_saves(result)
 
 
 def _tracking_second_run(function: Callable[..., Any], first: FirstReads) -> Callable[..., Any]:
@@ -236,7 +236,7 @@ class _Custom(SaveHooks):
         with no_torch_function():
             save, given = delegate(tensor) if self.block else (save_of(tensor, None, is_kept_by_others=True), tensor)
         if readers:
-            reads.saving(tensor, save)
+            reads.report_save(tensor, save)
         return save, given
 
     @never_compiled
@@ -247,7 +247,7 @@ class _Custom(SaveHooks):
         tensor = self.inner.unpack(theirs)
         with faults.caught(self._after_fault):
             _compare(save, tensor)
-            hooks.unpacked(self._block is not None)
+            hooks.after_unpack(self._block is not None)
         return tensor
 
 
@@ -273,7 +273,7 @@ class _Checkpoint(_Custom):
         save = None
         with faults.caught(self._after_fault), no_torch_function():
             save = self._run.add(tensor, self.block)
-            reads.saving(tensor, save)
+            reads.report_save(tensor, save)
         return save, len(self._run.saves) - 1, self.inner.pack(tensor)
 
     @uncompiled_wrapper
@@ -287,7 +287,7 @@ class _Checkpoint(_Custom):
             _repeating.run = outer
         with faults.caught(self._after_fault):
             _compare(self._run.second_saves.pop(index, None), tensor, is_recomputed=True)
-            hooks.unpacked(self._block is not None)
+            hooks.after_unpack(self._block is not None)
         return tensor
 
 

@@ -8,8 +8,9 @@ from torch.nn import Parameter
 from torchsan.regions.region import Region
 from torchsan.trace import faults
 from torchsan.trace.devices import journal_syncs
+from torchsan.trace.introspection import version_counter
 from torchsan.trace.locking import lock
-from torchsan.trace.private import as_parameter, own_version, unobserved, version_of
+from torchsan.trace.private import as_parameter, unobserved, version_of
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, is_exposed, is_weight, record_of, sparse_parts_of
 from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.conflicts import ON_CONFLICT
@@ -24,7 +25,7 @@ LARGEST_WATCHED_SNAPSHOT = 2**26
 def save_of(tensor: Tensor, block: ProtectedBlock | None, *, is_kept_by_others: bool = False) -> Save:
     """Start to track a tensor. With `is_kept_by_others`, backward will get it from elsewhere, so it is not held."""
     # Autograd saves no inference tensor, but a checkpointed function may read one.
-    version = version_of(tensor) if is_kept_by_others else own_version(tensor)
+    version = version_of(tensor) if is_kept_by_others else version_counter(tensor)
     save = ProtectedSave(version, block) if block else WatchedSave(version)
     try:
         record = record_of(tensor)

@@ -7,8 +7,9 @@ from torch import Tensor
 from torchsan.regions.region import Region
 from torchsan.trace import faults, hooks, node_names
 from torchsan.trace.devices import is_capturing
+from torchsan.trace.introspection import version_counter
 from torchsan.trace.locking import lock
-from torchsan.trace.private import is_custom, is_in_forward_mode, own_version, running_node, unobserved, version_of
+from torchsan.trace.private import is_custom, is_in_forward_mode, running_node, unobserved, version_of
 from torchsan.undo.conflicts import ON_CONFLICT, Conflict
 from torchsan.undo.copies import differs_from, laid_out, mark_as_restored
 from torchsan.undo.journal import MISSED
@@ -26,13 +27,13 @@ def value_of(save: Save) -> Tensor:
             require_same_tangent(save)
         needs_copy = not save.block.is_open and is_custom(running_node())  # whose writes to it would go untraced
     if save.packed_by_hooks is not None:
-        hooks.hand_over(None)
+        hooks.note_original(None)
         return save.packed_by_hooks.unpack(save.packed_by_hooks.packed)
-    if tensor is not None and save.is_unmodified and own_version(tensor) == save.version and not needs_copy:
-        hooks.hand_over(save.type_and_attributes if save.original is None else save.original)
+    if tensor is not None and save.is_unmodified and version_counter(tensor) == save.version and not needs_copy:
+        hooks.note_original(save.type_and_attributes if save.original is None else save.original)
         return tensor
     tensor = _restored(save) if isinstance(save, ProtectedSave) else _as_plain(save)
-    hooks.hand_over(save.type_and_attributes if save.is_protected or save.original is None else save.original)
+    hooks.note_original(save.type_and_attributes if save.is_protected or save.original is None else save.original)
     return tensor
 
 
@@ -46,7 +47,7 @@ def _as_plain(save: Save) -> Tensor:
     tensor = save.tensor
     assert tensor is not None
     if version_of(tensor) != save.version:
-        error = faults.meant(hooks.version_error(tensor, save.version, save.output, save.operation))
+        error = faults.mark_intended(hooks.version_error(tensor, save.version, save.output, save.operation))
         cause = save.first_write()
         ON_CONFLICT.emit(Conflict(save, cause if cause and cause.moves_version else None, error=error))
         try:
