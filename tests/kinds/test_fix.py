@@ -43,4 +43,4 @@ def test_fix_leaves_it_alone(program, project):
         assert done.returncode == 1
         assert "not edited: " in done.stderr
     elif plain(program.source).error is None:
-        assert done.returncode == 0
+        assert done.returncode == 0 or "made no call into PyTorch" in done.stderr

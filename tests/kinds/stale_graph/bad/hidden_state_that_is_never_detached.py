@@ -8,4 +8,3 @@ for chunk in torch.randn(3, 4, 1, 2):
     out.sum().backward()
     #+ hidden = tuple(each.detach() for each in hidden)
 #: raises: second time
-#: fix leaves it

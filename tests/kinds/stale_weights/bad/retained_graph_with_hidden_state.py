@@ -29,3 +29,4 @@ for clip in torch.randn(2, 4, 3, 4):
         #+ net.cut_history()
     net.cut_history()
 print([p.sum().item() for p in net.parameters()])
+#: fix leaves it

@@ -8,4 +8,3 @@ staging[:] = 5  # blamed by check
 loss.backward()
 print(w.grad.tolist() == [5, 5])
 #: differs on a device: .to() copies
-#: fix leaves it

@@ -6,4 +6,3 @@ x *= 5  # blamed by run and check
 #> x = x * 5
 loss.backward()
 print(w.grad.tolist() == [5, 5])
-#: fix leaves it

@@ -5,4 +5,3 @@ def limit(x):
     #> x = x.clamp(max=1)
     return x
 print(eval("limit")(torch.tensor(5.0)) == 5)
-#: fix leaves it

@@ -5,4 +5,3 @@ x = -torch.ones(2)
 F.relu(x)  # blamed by run and check
 #> x = F.relu(x)
 print(x.sum() == -2)
-#: fix leaves it

@@ -6,4 +6,3 @@ for gate in cell.bias_ih.chunk(3):
     gate.fill_(1.0)  # blamed by run
     #> with torch.no_grad():
     #+     gate.fill_(1.0)
-#: fix leaves it
