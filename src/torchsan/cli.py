@@ -140,7 +140,7 @@ def _check(options: argparse.Namespace) -> int:
         for fault in report.faults:
             print(render_fault(fault), file=sys.stderr)
     output.write(report)
-    return WRONG_CALL if missing else int(bool(report.findings or report.problems))
+    return WRONG_CALL if missing else int(bool(report.failures or report.problems))
 
 
 def _explain(name: str | None) -> int:
@@ -169,7 +169,7 @@ def _settings(options: argparse.Namespace, paths: list[str]) -> Settings:
     settings = Settings.load(Path(common))
     if settings == Settings():
         settings = Settings.load(Path())
-    return settings.overridden(options.select, options.ignore)
+    return settings.overridden(options.select, options.ignore, strict=options.strict)
 
 
 def _fail(reason: object) -> int:
@@ -240,11 +240,13 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run.add_argument("--protect", action="store_true", help="let backward see saved tensors as they were when saved")
     run.add_argument("--fail-fast", action="store_true", help="stop at the first finding")
     fix.add_argument("--write", action="store_true", help="change the files; without it, only show the diff")
+    fix.set_defaults(strict=False)  # it edits no hint
     check.add_argument("paths", nargs="*", metavar="PATH", help="files, notebooks and folders (default: .)")
     explain.add_argument("kind", nargs="?", metavar="KIND", help="leave it out to list the kinds")
     for each in (run, fix):
         each.add_argument("--steps", type=_positive, metavar="N", help="stop after N backward passes")
     for each in (run, check):
+        each.add_argument("--strict", action="store_true", help="count hints as findings")
         each.add_argument("--format", choices=FORMATS, default="text", help="of the report (default: text)")
         each.add_argument("--output", metavar="FILE", help="write the report here; - is standard output")
     for each in (run, fix, check):

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -167,3 +168,11 @@ def test_the_tutorial_runs_and_shows_what_it_has_stored(tmp_path):
         "lost-write",
     ]
     assert not re.findall(r"site-packages|ipykernel_\d|(?<![<\w])/\w+/\w+/", json.dumps(stored))
+
+
+def test_a_hint_is_shown_when_its_cell_has_ended(tmp_path):
+    install = f"import sys, torch; sys.path.append({str(Path(__file__).parents[1])!r}); from support import hinting"
+    cell = "flipped = [torch.ones(2).flip(0) for _ in 'ab']; print('cell ends', file=sys.stderr)"
+    shown = ipython(tmp_path, install, "hinting.install()", "%load_ext torchsan", cell, "1", "").stderr
+    assert shown.count("hint[") == 1 and "(seen 2 times)" in shown
+    assert "cell ends\nhint[lost-write]: this flips" in shown

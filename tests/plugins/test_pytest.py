@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+TESTS = os.path.dirname(os.path.dirname(__file__))
 MODEL = """\
 import torch
 
@@ -364,3 +365,39 @@ def test_an_old_pytest_works_or_is_told_what_it_lacks(packages, complaint, tmp_p
         assert (run.status, complaint in run.output) == (pytest.ExitCode.USAGE_ERROR, True), run.output
     else:
         assert run.outcomes == {"it": "failure"} and "warning[lost-write]" in run.texts["it"], run.output
+
+
+HINTS = """\
+import pytest, torch
+
+def flip():
+    return torch.ones(2).flip(0)
+
+def test_first(): flip()
+def test_second(): flip()
+
+@pytest.mark.torchsan(ignore="lost-write")
+def test_ignored(): flip()
+
+@pytest.mark.torchsan(expect="lost-write")
+def test_expected(): flip()
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [(["--torchsan", "-n", "1"], "passed"), (["--torchsan-strict"], "failure")],
+    ids=["xdist", "strict"],
+)
+def test_a_hint_is_shown_at_the_end_and_fails_a_test_only_under_strict(tmp_path, words, outcome):
+    files = {"test_it.py": HINTS, "conftest.py": "from support import hinting\nhinting.install()"}
+    run = Run(tmp_path, files, *words, PYTHONPATH=TESTS)
+    assert run.outcomes == {"first": outcome, "second": outcome, "ignored": "passed", "expected": "passed"}, run.output
+    assert run.output.count("test_it.py:4:12, in flip (seen 2 times)") == 1
+    assert "torchsan: no findings, 1 hint" in run.output
+    assert ("hint[lost-write]: this flips" in run.texts["first"]) == (outcome == "failure")
+
+
+def test_no_torchsan_undoes_the_strict_flag(tmp_path):
+    run = Run(tmp_path, {"test_it.py": "def test_it(): pass"}, "--torchsan-strict", "--no-torchsan")
+    assert run.outcomes == {"it": "passed"} and "torchsan:" not in run.output

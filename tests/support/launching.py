@@ -21,11 +21,12 @@ PTH = Path(__file__).parents[2] / "src" / "torchsan.pth"
 # `find(n)` files a finding on line n as a check would. It spares the seconds that importing torch takes.
 FIND = """\
 import os, subprocess, sys, time
-def find(line):
+def find(line, is_hint=False):
     from torchsan.findings.finding import Finding
     from torchsan.run.worker import watcher
     from torchsan.source.location import Location
-    watcher().report.add(Finding("lost-write", "made up", Location(os.path.abspath("made_up.py"), line, 1, line, 2)))
+    location = Location(os.path.abspath("made_up.py"), line, 1, line, 2)
+    watcher().report.add(Finding("lost-write", "made up", location, is_hint=is_hint))
 """
 LOST_LINE = 4
 TORCH = """\
@@ -101,10 +102,10 @@ def wait_for(is_done, seconds=200):
         time.sleep(0.05)
 
 
-def lines(report):
-    """The line of each finding, with its count."""
+def lines(report, part="findings"):
+    """The line of each finding or hint, with its count."""
     assert report["faults"] == []
-    return {found["location"]["line"]: found["count"] for found in report["findings"]}
+    return {found["location"]["line"]: found["count"] for found in report[part]}
 
 
 def make_python(path, *, with_torchsan):

@@ -35,21 +35,13 @@ class Reporter:
 
     def __init__(self, report: Report, *, brief_notes: bool = False, on_error: OnError | None = None) -> None:
         self.report, self._brief_notes, self._on_error = report, brief_notes, on_error or self._add_note
-        self._filed: set[tuple[str, Location]] = set()
 
-    def counts_repeat(self, kind: str, place: Locatable) -> bool:
+    def counts_repeat(self, kind: str, place: Locatable, *, is_hint: bool = False) -> bool:
         """If this was filed before, count it, and spare the caller the work of describing it again."""
-        location = location_of(place)
-        if (kind, location) not in self._filed:
-            return False
-        if any((each.kind, each.location) == (kind, location) for each in self.report.findings):
-            self.report.add(Finding(kind, "", location))
-            return True
-        return not self.report.wants(kind, location)
+        return self.report.counts_repeat(Finding(kind, "", location_of(place), is_hint=is_hint))
 
     def file(self, finding: Finding, error: BaseException | None = None) -> None:
-        self._filed.add((finding.kind, finding.location))
-        if error is not None:
+        if error is not None and not finding.is_hint:  # a hint is too unsure to be called an error's cause
             self._explained(error).add(self)
             if self.report.wants(finding.kind, finding.location):
                 self._on_error(finding, error)
@@ -117,10 +109,10 @@ class Check(Listener):
                 report.uncovered.append(f"a check for {check.kind.name} was switched off by a fault")
             check.stop()
 
-    def counts_repeat(self, place: Locatable) -> bool:
+    def counts_repeat(self, place: Locatable, *, is_hint: bool = False) -> bool:
         """If this place was reported before, count it, and spare the caller the work of describing it again."""
         assert self.kind
-        return self.reporter.counts_repeat(self.kind.name, place)
+        return self.reporter.counts_repeat(self.kind.name, place, is_hint=is_hint)
 
     def found(
         self,
@@ -130,13 +122,18 @@ class Check(Listener):
         *,
         also: Iterable[Related] = (),
         error: BaseException | None = None,
+        is_hint: bool = False,
         **details: Any,
     ) -> None:
-        """File a finding of this check's kind. `also` are related places, and `error` is the one that it explains."""
+        """File a finding of this check's kind. `also` are related places, and `error` is the one that it explains.
+
+        With `is_hint` it is a hint, which is attached to no error, and which a finding at the same place supersedes.
+        """
         if not self.is_active:  # a long-lived storage keeps its write listeners after a session
             return
         assert self.kind
         places = list(also)
         if isinstance(place, CallSite) and place.library:
             places += related("library", "it happens in this line of a library", place.library)
-        self.reporter.file(Finding(self.kind.name, message, location_of(place), label, places, **details), error)
+        finding = Finding(self.kind.name, message, location_of(place), label, places, is_hint=is_hint, **details)
+        self.reporter.file(finding, error)

@@ -41,3 +41,5 @@ class Finding:
     """The processes of a distributed job that met it."""
     facts: dict[str, str | int | bool] = field(default_factory=dict)
     """What `fix` needs to know beyond the locations."""
+    is_hint: bool = False
+    """Whether a correct program might do the same on purpose. The first help then states that intent in code."""

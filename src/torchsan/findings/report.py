@@ -17,6 +17,8 @@ from torchsan.findings.formats.text import totals
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
 
+Callback = Callable[[Finding], object]
+
 _MOST_FAULTS = 10
 _FRAME = re.compile(r'(?m)^  File ".*", line \d+, in .*$')
 
@@ -41,33 +43,56 @@ class Report(ReportContents):
         for finding in report.findings:
             print(finding.kind, finding.location.line)
 
-    `print(report)` shows each finding with its source; a notebook shows the same as HTML.
+    `hints` holds what a correct program might do on purpose, and `failures` what should fail a test. `print(report)`
+    shows each finding with its source, and each hint briefly; a notebook shows the same as HTML.
     """
 
-    def __init__(self, settings: Settings | None = None, on_finding: Callable[[Finding], object] | None = None) -> None:
-        super().__init__()
-        self.settings = settings or Settings()
-        self.on_finding = on_finding
-        self._seen: dict[tuple[str, Location], Finding | None] = {}
+    def __init__(
+        self, settings: Settings | None = None, on_finding: Callback | None = None, on_hint: Callback | None = None
+    ) -> None:
+        super().__init__(settings or Settings())
+        self.on_finding, self.on_hint = on_finding, on_hint
+        self._seen: dict[tuple[str, Location], Finding | None] = {}  # None where it is silenced
         self._fault_origins: set[tuple[str, int]] = set()
 
     def add(self, finding: Finding) -> bool:
-        """Record a finding, and say whether it is new: neither a repeat, which is counted, nor silenced."""
-        key = finding.kind, finding.location
+        """Record a finding or a hint, and say whether it is new: neither a repeat, which is counted, nor silenced.
+
+        A finding supersedes a hint of the same kind at the same place, whichever comes first.
+        """
         with _lock:
-            if key in self._seen:
-                if first := self._seen[key]:
-                    _count_repeat(first, finding)
+            if self.counts_repeat(finding):
                 return False
-            if not self.wants(*key):
-                self._seen[key] = None
+            if not self.wants(finding.kind, finding.location):
+                self._seen[finding.kind, finding.location] = None
                 return False
             finding.notes += [note for note in ignores.mistakes(finding.location) if note not in finding.notes]
-            self._seen[key] = finding
-            self.findings.append(finding)
-        if self.on_finding:
-            self.on_finding(finding)
+            self._insert(finding)
+        if callback := self.on_hint if finding.is_hint else self.on_finding:
+            callback(finding)
         return True
+
+    def counts_repeat(self, repeat: Finding) -> bool:
+        """Whether the report has no use for this one's text: it is known to be silenced or superseded, or is a repeat.
+
+        A repeat is counted.
+        """
+        key = repeat.kind, repeat.location
+        with _lock:
+            if (first := self._seen.get(key)) is None:
+                return key in self._seen
+            if first.is_hint != repeat.is_hint:
+                return repeat.is_hint
+            first.count += repeat.count
+            if repeat.ranks:
+                first.ranks = sorted({*first.ranks, *repeat.ranks})
+            return True
+
+    def _insert(self, finding: Finding) -> None:
+        if superseded := self._seen.get((finding.kind, finding.location)):
+            self.hints.remove(superseded)
+        self._seen[finding.kind, finding.location] = finding
+        (self.hints if finding.is_hint else self.findings).append(finding)
 
     def add_fault(self, error: BaseException) -> None:
         """Record an error of torchsan's own, once for each line that raises, also after `clear`."""
@@ -88,21 +113,18 @@ class Report(ReportContents):
 
     def clear(self) -> None:
         with _lock:
-            for record in (self.findings, self.faults, self.problems, self._seen):
+            for record in (self.findings, self.hints, self.faults, self.problems, self._seen):
                 record.clear()
 
     @classmethod
-    def merged(cls, reports: Iterable[Report]) -> Report:
-        """A new report with what several processes found. Each has applied the settings already."""
-        whole = cls()
+    def merged(cls, reports: Iterable[Report], settings: Settings | None = None) -> Report:
+        """A new report with what several processes found. Each has filtered its own; `settings` is for `strict`."""
+        whole = cls(settings)
         protected: dict[Location, tuple[int, int]] = {}
         for report in reports:
-            for finding in list(report.findings):
-                if first := whole._seen.get((finding.kind, finding.location)):
-                    _count_repeat(first, finding)
-                else:
-                    whole._seen[finding.kind, finding.location] = copy = replace(finding)
-                    whole.findings.append(copy)
+            for finding in report.findings_and_hints:
+                if not whole.counts_repeat(finding):
+                    whole._insert(replace(finding))
             whole.faults = _one_for_each_origin(whole.faults + report.faults)
             whole.uncovered = list(dict.fromkeys(whole.uncovered + report.uncovered))
             whole.problems += report.problems
@@ -128,9 +150,3 @@ def _one_for_each_origin(faults: list[str]) -> list[str]:
     for fault in faults:
         first.setdefault([fault, *_FRAME.findall(fault)][-1], fault)
     return list(first.values())
-
-
-def _count_repeat(first: Finding, repeat: Finding) -> None:
-    first.count += repeat.count
-    if repeat.ranks:
-        first.ranks = sorted({*first.ranks, *repeat.ranks})

@@ -17,7 +17,7 @@ from torchsan.source.paths import START, absolute, is_pseudo, shown
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_KEYS = ("select", "ignore", "exclude", "per-file-ignores")
+_KEYS = ("select", "ignore", "exclude", "per-file-ignores", "strict")
 
 
 class SettingsError(ValueError):
@@ -34,6 +34,8 @@ class Settings:
     exclude: tuple[str, ...] = ()
     per_file_ignores: Mapping[str, frozenset[str]] = field(default_factory=dict, hash=False)
     root: str = START
+    strict: bool = False
+    """Whether hints count as findings: for the exit status, `--fail-fast`, and failing a test."""
 
     @classmethod
     def load(cls, start: Path) -> Settings:
@@ -48,10 +50,12 @@ class Settings:
                     raise SettingsError(f"{shown(path)}: [tool.torchsan]: {error}") from None
         return cls()
 
-    def overridden(self, select: Iterable[str] | None = None, ignore: Iterable[str] | None = None) -> Settings:
+    def overridden(
+        self, select: Iterable[str] | None = None, ignore: Iterable[str] | None = None, *, strict: bool = False
+    ) -> Settings:
         """With the command line's flags: `select` replaces the file's choice of kinds, and `ignore` adds to it."""
         chosen = self if select is None else replace(self, select=_kinds(select), ignore=frozenset())
-        return replace(chosen, ignore=chosen.ignore | _kinds(ignore or ()))
+        return replace(chosen, ignore=chosen.ignore | _kinds(ignore or ()), strict=self.strict or strict)
 
     def wants(self, kind: str, path: str | None = None) -> bool:
         """Whether this kind is reported: anywhere, or in the given file."""
@@ -84,12 +88,16 @@ class Settings:
         per_file = table.get("per-file-ignores", {})
         if not isinstance(per_file, dict):
             raise SettingsError('per-file-ignores must be a table, such as {"tests/" = ["lost-write"]}')
+        strict = table.get("strict", False)
+        if not isinstance(strict, bool):
+            raise SettingsError(f"strict must be true or false, not {strict!r}")
         return cls(
             select=_kinds(_strings(table, "select")) if "select" in table else None,
             ignore=_kinds(_strings(table, "ignore")),
             exclude=tuple(map(_pattern, _strings(table, "exclude"))),
             per_file_ignores={_pattern(pattern): _kinds(_strings(per_file, pattern)) for pattern in per_file},
             root=root,
+            strict=strict,
         )
 
 

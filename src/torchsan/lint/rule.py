@@ -46,13 +46,18 @@ class Rule(Listener):
     def found(
         self, place: ProgramPoint, message: str, label: str = "", *, also: Iterable[Related] = (), **details: Any
     ) -> None:
-        """File a finding, once for each place. `details` are fields of `Finding`, such as `help` and `facts`."""
+        """File a finding, once for each place. `details` are fields of `Finding`, such as `help` and `facts`.
+
+        With `is_hint=True` it is a hint, which a finding at the same place supersedes.
+        """
         if self.state.mode.expects_error:
             return
         at = _location_of(place)
         others = [other for other in also if other.location != at or other.role == "saved"]
         finding = Finding(self.kind.name, message, at, label, others, **details)
-        self.state.file.findings.setdefault((at.cell or 0, at.line, at.column, finding.kind), finding)
+        filed, key = self.state.file.findings, (at.cell or 0, at.line, at.column, finding.kind)
+        if key not in filed or (filed[key].is_hint and not finding.is_hint):
+            filed[key] = finding
 
 
 def related(role: Role, message: str, place: ProgramPoint | None) -> list[Related]:

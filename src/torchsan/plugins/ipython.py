@@ -118,6 +118,8 @@ class Extension:
         with faults.caught(self._report.add_fault):
             self._host.flush()
             self._show_counts()
+            for hint in list(self._report.hints):
+                self._display(hint)
         for message in caveats(self._report):
             _print_error(message)
         self._report.uncovered.clear()  # once is enough
@@ -133,13 +135,15 @@ class Extension:
 
     def _show(self, finding: Finding) -> None:
         """At once, since a cell may train for hours."""
-        handle = None
+        self._shown.append((finding, self._display(finding)))
+
+    def _display(self, finding: Finding) -> Any:
+        """Gives the handle of the output, if that can be updated."""
         # From a forked DataLoader worker, only text finds its way to the notebook.
         if getattr(self._shell, "kernel", None) is not None and os.getpid() == self._pid:
-            handle = display(_bundle(finding), raw=True, display_id=True)  # type: ignore[no-untyped-call]
-        else:
-            _print_error(render_text(finding, wants_color(sys.stderr)))
-        self._shown.append((finding, handle))
+            return display(_bundle(finding), raw=True, display_id=True)  # type: ignore[no-untyped-call]
+        _print_error(render_text(finding, wants_color(sys.stderr)))
+        return None
 
 
 def _point_at(finding: Finding, error: BaseException) -> None:

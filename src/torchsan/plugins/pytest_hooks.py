@@ -37,7 +37,7 @@ class Hooks:
 
     def __init__(self, config: pytest.Config) -> None:
         try:
-            self._settings = Settings.load(config.rootpath)
+            self._settings = Settings.load(config.rootpath).overridden(strict=config.getoption("torchsan_strict"))
         except SettingsError as error:
             raise pytest.UsageError(f"torchsan: {error}") from None
         self._host = SessionHost(lambda reason: pytest.exit(reason, pytest.ExitCode.USAGE_ERROR), self._mark)
@@ -48,7 +48,7 @@ class Hooks:
         self._phase_report: Report | None = None  # what counts against the phase that has just ended
         self._is_shown = False  # those findings, as the failure's own text
         self._coverage = ""  # of that phase, if it was a test's call
-        self._own = Report()  # for the faults of this class
+        self._own = Report(self._settings)  # for the faults of this class
         config.pluginmanager.register(Summary(self._own), "torchsan-summary")
         patch = pytest.MonkeyPatch()
         on_expected_error(self._on_expected_error, patch)
@@ -104,15 +104,16 @@ class Hooks:
         # A doctest that passes has shown each of its errors.
         expected = self._raised if isinstance(item, pytest.DoctestItem) and error is None else self._expected
         report = self._next_report()
-        remaining = self._phase_report = Report()
+        remaining = self._phase_report = Report(self._settings)
         remaining.faults, remaining.uncovered = report.faults, report.uncovered
         for finding in report.findings:
             count = finding.count - expected[finding.kind, finding.location]
             if count > 0 and finding.kind not in self._options.expect:
                 remaining.findings.append(replace(finding, count=count))
-        complaints = [render_text(finding) for finding in remaining.findings]
+        remaining.hints = [hint for hint in report.hints if hint.kind not in self._options.expect]
+        complaints = [render_text(finding) for finding in remaining.failures]
         if call.when == "call" and error is None:
-            missing = self._options.expect - {finding.kind for finding in report.findings}
+            missing = self._options.expect - {finding.kind for finding in report.findings_and_hints}
             complaints += [f"torchsan found no {kind}, which the marker expects" for kind in sorted(missing)]
         if complaints and (error is None or isinstance(error, pytest.skip.Exception)):
             try:
@@ -133,8 +134,10 @@ class Hooks:
     def _attach(self, remaining: Report, result: Any) -> None:
         if not result.failed:  # marked xfail
             remaining.findings = []
-        if remaining.findings and not self._is_shown:
-            text = "\n\n".join(map(render_text, remaining.findings))
+            if self._settings.strict:
+                remaining.hints = []
+        if remaining.failures and not self._is_shown:
+            text = "\n\n".join(map(render_text, remaining.failures))
             if hasattr(result.longrepr, "addsection"):
                 result.longrepr.addsection("torchsan", text)
             else:

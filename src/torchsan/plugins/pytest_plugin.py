@@ -7,8 +7,9 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("torchsan", "in-place, view and copy bugs in PyTorch code")
-    group.addoption("--torchsan", action="store_true", default=False, help="fail each test that causes a finding")
-    group.addoption("--no-torchsan", action="store_false", dest="torchsan", help="undo a --torchsan in addopts")
+    group.addoption("--torchsan", action="store_true", default=None, help="fail each test that causes a finding")
+    group.addoption("--torchsan-strict", action="store_true", help="as --torchsan, and a hint fails its test too")
+    group.addoption("--no-torchsan", action="store_false", dest="torchsan", default=None, help="undo either in addopts")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -17,7 +18,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "torchsan(expect=KINDS, ignore=KINDS, watch=True): under --torchsan, require findings of these kinds, "
         "allow findings of these kinds, or with watch=False leave the test unwatched",
     )
-    if config.getoption("torchsan"):
+    is_on = config.getoption("torchsan")
+    if is_on or (is_on is None and config.getoption("torchsan_strict")):
         _require_recent_pytest()
         from torchsan.plugins.pytest_hooks import Hooks
 

@@ -16,7 +16,7 @@ WATCHED, UNWATCHED, NO_TORCH = "watched", "unwatched", "no torch"
 
 
 class Summary:
-    """The pytest plugin that adds up the reports of all tests. `own` holds the faults of the hooks in this process."""
+    """The pytest plugin that adds up the reports of all tests. `own` has the settings and the faults of our hooks."""
 
     def __init__(self, own: Report) -> None:
         self._own = own
@@ -44,7 +44,7 @@ class Summary:
     def _text(self) -> str:
         of_workers = Report()
         of_workers.faults += self._faults
-        report = Report.merged([*map(report_from_json, self._documents), of_workers, self._own])
+        report = Report.merged([*map(report_from_json, self._documents), of_workers, self._own], self._own.settings)
         if self._tests[UNWATCHED]:
             remark = f"{self._tests[UNWATCHED]} of {counted(self._tests.total(), 'test')} went unwatched"
         else:

@@ -144,7 +144,7 @@ class MainWatcher(Watcher):
             with self.guarded():
                 self.job.close(wait=remark != "terminated")
             report, self._has_watched = self.gathered(), self.has_watched()
-            self._status = status or int(bool(report.findings))
+            self._status = status or int(bool(report.failures))
             with self.guarded():
                 self._status = self._write_results(report, status, remark or self._remark(report))
                 return self._status
@@ -187,7 +187,7 @@ class MainWatcher(Watcher):
         """What the count of findings alone would not say."""
         if self.stopper.request.is_granted and self.stopper.reason() != FAILED_FAST:
             return self.stopper.reason()
-        if self.has_watched() or report.findings or report.faults:
+        if self.has_watched() or report.findings_and_hints or report.faults:
             return ""
         return "nothing was watched" if report.uncovered else "the program did not import torch"
 
@@ -207,17 +207,19 @@ class MainWatcher(Watcher):
                 # So the last to finish reports for all, and carries the status.
                 return status or trouble or int(self.stopper.stopped == FAILED_FAST)
             if not rank.spool.claim("summary"):
-                return status or trouble or int(bool(report.findings))
+                return status or trouble or int(bool(report.failures))
             rank = None
-        if report.findings or report.faults or report.uncovered or rank is None or rank.number == 0:
-            self._summarize(report, remark, rank.number if rank else None, gap=bool(report.findings or status))
-        return status or trouble or int(bool(report.findings))
+        reported = report.findings_and_hints
+        if reported or report.faults or report.uncovered or rank is None or rank.number == 0:
+            self._summarize(report, remark, rank.number if rank else None, gap=bool(reported or status))
+        return status or trouble or int(bool(report.failures))
 
     def _summarize(self, report: Report, remark: str, rank: int | None, *, gap: bool = False) -> None:
         """With the faults that have come since the report was gathered, and in plain words after one in this."""
         with self.guarded():
             report.faults = Report.merged([report, self.report]).faults
-            self.console.write(("\n" if gap else "") + summarize(report, remark=remark, rank=rank))
+            summary = summarize(report, remark=remark, rank=rank, color=self.console.stream.color)
+            self.console.write("\n" + summary if gap else summary)
             return
         faults = dict.fromkeys(report.faults + self.report.faults)
         lines = [f"torchsan: a fault in torchsan itself, not in your program:\n{fault.rstrip()}" for fault in faults]
@@ -229,7 +231,7 @@ class MainWatcher(Watcher):
         reports, written = spool.reports(), -1
         # If a rank finished while we wrote, our older file may have replaced its own.
         while len(reports) > written:
-            merged, written = Report.merged(reports.values()), len(reports)
+            merged, written = Report.merged(reports.values(), self.plan.settings), len(reports)
             if output and output.is_file:
                 self._write(output, merged)
             reports = spool.reports()

@@ -79,7 +79,7 @@ class Stopper:
 
     def reason(self) -> str:
         """Why the job ends, if it does."""
-        has_found = self._watcher.report.findings or self._plan.workers.is_claimed(_HAS_FOUND)
+        has_found = self._watcher.report.failures or self._plan.workers.is_claimed(_HAS_FOUND)
         if self._plan.steps is None or (self._plan.fail_fast and has_found):
             return FAILED_FAST
         return f"stopped after {counted(self._plan.steps, 'step')}"

@@ -1,10 +1,10 @@
-"""The last lines of a run. The findings themselves were shown as they came."""
+"""The last lines of a run. The findings themselves were shown as they came, and the hints are shown here."""
 
 from collections.abc import Iterator
 
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.layout import place, sightings
-from torchsan.findings.formats.text import caveats, counted, shortened, totals
+from torchsan.findings.formats.text import caveats, counted, render_text, shortened, totals
 from torchsan.findings.report import Report
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
@@ -13,15 +13,16 @@ MAX_ROWS = 10
 MAX_QUOTE = 60
 
 
-def summarize(report: Report, *, remark: str = "", rank: int | None = None) -> str:
+def summarize(report: Report, *, remark: str = "", rank: int | None = None, color: bool = False) -> str:
     who = "torchsan:" if rank is None else f"torchsan: rank {rank}:"
-    lines = caveats(report)
+    lines = [render_text(hint, color) + "\n" for hint in report.hints]
+    lines += caveats(report)
     if report.protected is not None:
         lines += _protected(who, report.protected)
     lines.append(f"{who} {totals(report)}" + (f" ({remark})" if remark else ""))
     lines += _table([(place(found.location), inert(found.kind), sightings(found)) for found in report.findings])
-    if report.findings:
-        lines.append(f"`torchsan explain {inert(report.findings[0].kind)}` gives the cause and the cures")
+    if reported := report.findings_and_hints:
+        lines.append(f"`torchsan explain {inert(reported[0].kind)}` gives the cause and the cures")
     return "\n".join(lines)
 
 

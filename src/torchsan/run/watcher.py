@@ -47,7 +47,7 @@ class Watcher:
     def __init__(self, plan: Plan, console: Console | None = None) -> None:
         self.plan = plan
         self.console = console or Console()
-        self.report = Report(plan.settings, self._on_finding)
+        self.report = Report(plan.settings, on_finding=self._on_finding, on_hint=self._on_finding)
         self.stopper = Stopper(self)
         self.job = Job(plan.workers, self.guarded, self.on_workers_finding, self.stopper.main_state)
         self.outer_run: str | None = None
@@ -87,7 +87,7 @@ class Watcher:
     def gathered(self) -> Report:
         """In the main process: its findings and its workers'."""
         with self.guarded():
-            return Report.merged([self.report, self.job.report()])
+            return Report.merged([self.report, self.job.report()], self.plan.settings)
         return self.report
 
     def explain(self, error: BaseException) -> None:
@@ -116,7 +116,7 @@ class Watcher:
                 self.plan.workers.publish(self._name, self.report)
 
     def after_finding(self) -> None:
-        """A finding is new to this process, and has been shown."""
+        """A finding or a hint is new to this process."""
         self.publish()
 
     def stop_program(self) -> None:
@@ -206,11 +206,12 @@ class Watcher:
             self.refuse("--protect could not start:\n" + "".join(self.report.faults[-1:]))
 
     def _on_finding(self, finding: Finding) -> None:
+        """Show a finding at once, and pass it on. A hint is only passed on, since the summary shows it."""
         text = ""
         with self.guarded():
             if not finding.ranks and (rank := current_rank()) is not None:
                 finding.ranks = [rank]
-            if self.plan.shown.claim((finding.kind, finding.location)):
+            if not finding.is_hint and self.plan.shown.claim((finding.kind, finding.location)):
                 # The line break first, since a progress bar may have left the line open.
                 text = "\n" + render_text(finding, self.console.stream.color)
                 text = "" if self.console.write(text) else text
@@ -218,10 +219,11 @@ class Watcher:
             self.after_finding()
             if not self.in_main and not registry.post(self._folder, registry.FINDING, text) and text:
                 self.console.write(text, insist=True)
-        self.stopper.on_finding()
+        if self.plan.settings.strict or not finding.is_hint:
+            self.stopper.on_finding()
 
     def on_workers_finding(self, text: str) -> None:
-        """In the main process. The text is empty if the worker could show it by itself."""
+        """In the main process. The text is empty for a hint, and if the worker could show it by itself."""
         if text:
             self.console.write(text)
 

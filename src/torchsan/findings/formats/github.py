@@ -12,8 +12,8 @@ _PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
 
 def render_report(report: ReportContents) -> str:
-    root = repository_root(finding.location.path for finding in report.findings)
-    lines = [_annotation(finding, root) for finding in report.findings]
+    root = repository_root(finding.location.path for finding in report.findings_and_hints)
+    lines = [_annotation(finding, root) for finding in report.findings_and_hints]
     lines += [_command("error", {"title": "torchsan: not checked"}, problem) for problem in report.problems]
     lines += [_command("warning", {"title": "a fault in torchsan itself"}, fault) for fault in report.faults]
     lines += [_command("warning", {"title": "torchsan: not covered"}, gap) for gap in report.uncovered]
@@ -30,7 +30,8 @@ def _annotation(finding: Finding, root: str) -> str:
     lines = [f"{place(at, root=root)}: {finding.message}", finding.label]
     lines += [f"{place(other.location, root=root)}: {other.message}" for other in finding.related]
     lines += [f"{title}: {text}" for title, text in remarks(finding)]
-    return _command(severity_of(finding.kind), properties, "\n".join(filter(None, lines)))
+    level = "notice" if finding.is_hint else severity_of(finding.kind)
+    return _command(level, properties, "\n".join(filter(None, lines)))
 
 
 def _command(name: str, properties: dict[str, object], message: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from torchsan.findings.finding import Finding, Related
@@ -27,6 +27,7 @@ def report_to_json(report: Report, show: Callable[[str], str] = shown) -> Json:
     document = {
         "version": VERSION,
         "findings": [finding_to_json(finding, show) for finding in report.findings],
+        "hints": [finding_to_json(hint, show) for hint in report.hints],
         "faults": report.faults,
         "problems": report.problems,
     }
@@ -46,6 +47,7 @@ def report_from_json(document: Json) -> Report:
         raise ValueError(f"not a torchsan report of version {VERSION}")
     report = Report()
     report.findings = [finding_from_json(finding) for finding in document["findings"]]
+    report.hints = [replace(finding_from_json(hint), is_hint=True) for hint in document.get("hints", [])]
     report.faults, report.problems = document.get("faults", []), document.get("problems", [])
     report.uncovered = document.get("uncovered", [])
     if "protected" in document:

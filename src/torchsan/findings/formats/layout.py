@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +15,7 @@ from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
 from torchsan.source.paths import shown
 
-Style = Literal["plain", "strong", "frame", "error", "warning", "related"]
+Style = Literal["plain", "strong", "frame", "error", "warning", "hint", "related"]
 Row = list[tuple[Style, str]]
 
 NEARBY = 2  # at most this many unmarked lines lie between two marks of one snippet
@@ -44,15 +44,14 @@ class Layout:
 
     def __init__(self, finding: Finding) -> None:
         self._finding = finding
-        self._severity = severity_of(finding.kind)
+        self._severity = level_of(finding)
         self._marks = [_Mark(finding.location, finding.label, self._severity)]
         self._marks += dict.fromkeys(_Mark(other.location, other.message, "related") for other in finding.related)
         self._margin = " " * max(len(str(mark.lines[-1])) for mark in self._marks)
 
     def head(self) -> Iterator[Row]:
         """The headline and the marked source."""
-        finding = self._finding
-        yield [(self._severity, f"{self._severity}[{inert(finding.kind)}]"), ("strong", f": {_one(finding.message)}")]
+        yield self._headline()
         for number, marks in enumerate(_snippets(self._marks)):
             if number:
                 yield self.gutter()
@@ -64,7 +63,24 @@ class Layout:
 
     def foot(self) -> Iterator[Row]:
         """The notes and the advice."""
-        for title, text in remarks(self._finding):
+        return self._remark_rows(remarks(self._finding))
+
+    def brief(self) -> Iterator[Row]:
+        """How a hint is shown: the headline, the place and the first help, without the source."""
+        finding = self._finding
+        yield self._headline()
+        where = place(finding.location, function=True)
+        if seen := sightings(finding):
+            where += f" (seen {seen})"
+        yield [("frame", f"{self._margin}--> "), ("plain", where)]
+        yield from self._remark_rows(("help", advice) for advice in finding.help[:1])
+
+    def _headline(self) -> Row:
+        title = f"{self._severity}[{inert(self._finding.kind)}]"
+        return [(self._severity, title), ("strong", f": {_one(self._finding.message)}")]
+
+    def _remark_rows(self, titled: Iterable[tuple[str, str]]) -> Iterator[Row]:
+        for title, text in titled:
             first, *rest = _several(text)
             yield [("frame", f"{self._margin} = "), ("strong", f"{title}: "), ("plain", first)]
             for line in rest:
@@ -112,6 +128,11 @@ class Layout:
             length = max(1, width("".join(cells[start : max(0, end - left)])))
             rule = ("-" if mark.style == "related" else "^") * length
             yield self.gutter(("plain", " " * width("".join(cells[:start]))), (mark.style, f"{rule} {label}".rstrip()))
+
+
+def level_of(finding: Finding) -> Literal["error", "warning", "hint"]:
+    """The word before its headline."""
+    return "hint" if finding.is_hint else severity_of(finding.kind)
 
 
 def place(location: Location, *, function: bool = False, root: str | None = None) -> str:

@@ -22,8 +22,8 @@ _LITERAL_IN_LINK = str.maketrans({"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{
 
 
 def render_report(report: ReportContents) -> str:
-    kinds = sorted({finding.kind for finding in report.findings} & KINDS.keys())
-    root = repository_root(finding.location.path for finding in report.findings)
+    kinds = sorted({finding.kind for finding in report.findings_and_hints} & KINDS.keys())
+    root = repository_root(finding.location.path for finding in report.findings_and_hints)
     notices = [{"level": "error", "message": _message(text)} for text in (*report.problems, *report.faults)]
     gaps = [{"level": "warning", "message": _message(f"not covered: {gap}")} for gap in report.uncovered]
     run = {
@@ -31,7 +31,7 @@ def render_report(report: ReportContents) -> str:
         "originalUriBaseIds": {_ROOT: {"uri": Path(root).as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "invocations": [{"executionSuccessful": not notices, "toolExecutionNotifications": notices + gaps}],
-        "results": [_result(finding, root) for finding in report.findings],
+        "results": [_result(finding, root) for finding in report.findings_and_hints],
     }
     return dumps({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 
@@ -58,7 +58,7 @@ def _result(finding: Finding, root: str) -> Json:
     lines += [_literal(f"{title}: {text}") for title, text in remarks(finding)]
     return {
         "ruleId": finding.kind,
-        "level": severity_of(finding.kind),
+        "level": "note" if finding.is_hint else severity_of(finding.kind),
         "message": {"text": "\n".join(lines)},
         "locations": [_location(finding.location, root)],
         "relatedLocations": others,

@@ -9,12 +9,21 @@ from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.layout import Layout, Row
 
-_COLORS = {"strong": "bold", "frame": "bold blue", "error": "bold red", "warning": "bold yellow", "related": "cyan"}
+_COLORS = {
+    "strong": "bold",
+    "frame": "bold blue",
+    "error": "bold red",
+    "warning": "bold yellow",
+    "hint": "bold green",
+    "related": "cyan",
+}
 
 
 def render_text(finding: Finding, color: bool = False) -> str:
-    """One finding in the style of a compiler, with no line end after it."""
+    """One finding in the style of a compiler, or a hint in brief, with no line end after it."""
     layout = Layout(finding)
+    if finding.is_hint:
+        return paint(layout.brief(), color)
     rows = list(layout.head())
     if finding.picture is not None:
         rows += [layout.gutter(("plain", inert(line).rstrip())) for line in ["", *finding.picture.text(), ""]]
@@ -22,7 +31,7 @@ def render_text(finding: Finding, color: bool = False) -> str:
 
 
 def render_report(report: ReportContents, color: bool = False) -> str:
-    parts = [render_text(finding, color) for finding in report.findings]
+    parts = [render_text(finding, color) for finding in report.findings_and_hints]
     return "\n\n".join([*parts, *caveats(report), f"torchsan: {totals(report)}"])
 
 
@@ -41,7 +50,13 @@ def render_uncovered(gap: str) -> str:
 
 
 def totals(report: ReportContents) -> str:
-    return counted(len(report.findings), "finding") if report.findings else "no findings"
+    """Such as `no findings, 2 hints`."""
+    text = counted(len(report.findings), "finding") if report.findings else "no findings"
+    if report.hints:
+        text += f", {counted(len(report.hints), 'hint')}"
+        if report.settings.strict:
+            text += "; under strict, hints count as findings"
+    return text
 
 
 def counted(number: int, noun: str) -> str:
