@@ -9,6 +9,7 @@ import pytest
 from support.launching import LOST_LINE, TORCH, lines, run
 
 JOB = Path(__file__).parents[1] / "support" / "distributed_job.py"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
 
 
 def torchrun(folder, variant, *flags):
@@ -16,8 +17,7 @@ def torchrun(folder, variant, *flags):
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     tool = ["-m", "torchsan", "run", "--format=json", "--output=report.json", *flags[1:]] if flags else []
     command = [*launcher, *rendezvous, *tool, str(JOB), str(folder), variant]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    return subprocess.run(command, cwd=folder, env=os.environ | loopback, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, cwd=folder, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=300)
 
 
 def results(folder):
@@ -115,3 +115,17 @@ def test_accelerate_launch(tmp_path):
     command = ["--", "python", "-m", "accelerate.commands.launch", "--cpu", "train.py"]
     done, report = run(SimpleNamespace(path=tmp_path), "--steps=3", *command)
     assert (done.returncode, lines(report), "Traceback" in done.stderr) == (1, {LOST_LINE: 1}, False), done.stderr
+
+
+def test_a_group_can_be_destroyed_right_after_a_collective():
+    """Without our patch, a release that destroys groups while holding the GIL hangs within some tens of rounds."""
+    program = """if True:
+        import torch.distributed as dist, torchsan
+        with torchsan.watch() as report:
+            for _ in range(150):
+                dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+                dist.barrier()
+                dist.destroy_process_group()
+        assert report.faults == [], report
+    """
+    subprocess.run([sys.executable, "-c", program], env=os.environ | LOOPBACK, check=True, timeout=200)

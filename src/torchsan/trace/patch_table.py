@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
+import torch.distributed
 from torch.optim import Optimizer
 
 from torchsan.trace import (
@@ -14,6 +15,7 @@ from torchsan.trace import (
     hooks,
     legacy,
     listeners,
+    process_groups,
     storage_patches,
     thread_pools,
     threads,
@@ -308,6 +310,13 @@ TABLE = (
         transparency.hiding_call_mode,
         "attention layers leave their fast paths under a function mode",
         _unwatched("attention layers may give other numbers in evaluation"),
+    ),
+    Patch(
+        "torch.distributed:destroy_process_group",
+        process_groups.outliving_groups,
+        "with saved-tensor hooks on, it can hang with gloo",
+        _falls_back("a job that uses gloo may hang at its end"),
+        when=torch.distributed.is_available,
     ),
     Patch(
         "warnings:_showwarnmsg",
