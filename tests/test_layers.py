@@ -16,7 +16,6 @@ from torchsan.findings.registry import KINDS
 ROOT = Path(torchsan.__file__).parent
 LAYERS = ["regions", "source", "syntax", "operators", "findings", "lint", "trace", "undo", "checks", "runner", "run"]
 LAYERS += ["fix", "kinds", "ops", "nn", "profiling", "plugins", "doctor", "cli", "__init__", "__main__"]
-LAYERS = [layer for layer in LAYERS if layer not in ("syntax", "operators") or (ROOT / layer).exists()]
 INTROSPECTION = "torchsan.trace.introspection"
 
 

@@ -146,7 +146,7 @@ def test_a_new_rule_brings_its_own_triggers(tmp_path, monkeypatch):
         kind = Kind("any-step", "warning", "a step", "steps", "the step")
 
         def after_step(self, optimizer, point):
-            self.found(point, "this steps", facts={"fused": optimizer.fused})
+            self.found(point, message="this steps", facts={"fused": optimizer.fused})
 
     monkeypatch.setattr(analysis, "RULES", [*analysis.RULES, AnyStep])
     plant(tmp_path, {"a.py": "import torch\ndef train(weights):\n    torch.optim.SGD(weights).step()\n"})

@@ -14,11 +14,11 @@ class Flips(Check):
         is_hint = call.args[1] != 1
         if not self.counts_repeat(call.site, is_hint=is_hint):
             Flips.described += 1
-            self.found(call.site, "this flips", help=["say so", "or else"], is_hint=is_hint)
+            self.found(call.site, message="this flips", help=["say so", "or else"], is_hint=is_hint)
 
     def call_failed(self, call, error):
         if call.name == "flip":
-            self.found(call.site, "this flips", error=error, is_hint=True)
+            self.found(call.site, message="this flips", error=error, is_hint=True)
 
 
 def install():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from torchsan.findings.finding import Finding, Related, Role
@@ -78,7 +78,7 @@ class _Reporters(set[Reporter]):
 class Check(Listener):
     """Listens to a running program, and files the findings of one kind. If it raises, it is switched off."""
 
-    kind: ClassVar[Kind | None] = None
+    kind: ClassVar[Kind[Any] | None] = None
     """None for one that only keeps records for other checks."""
     needs: ClassVar[tuple[type[Check], ...]] = ()
     """Such record keepers. A session makes one of each, and passes them to `__init__` after the reporter."""
@@ -117,9 +117,10 @@ class Check(Listener):
     def found(
         self,
         place: Locatable,
-        message: str,
         label: str = "",
         *,
+        message: str = "",
+        facts: Mapping[str, Any] | None = None,
         also: Iterable[Related] = (),
         error: BaseException | None = None,
         is_hint: bool = False,
@@ -135,5 +136,9 @@ class Check(Listener):
         places = list(also)
         if isinstance(place, CallSite) and place.library:
             places += related("library", "it happens in this line of a library", place.library)
-        finding = Finding(self.kind.name, message, location_of(place), label, places, is_hint=is_hint, **details)
+        facts = dict(facts or {})
+        headline = message or self.kind.headline_for(facts)
+        finding = Finding(
+            self.kind.name, headline, location_of(place), label, places, facts=facts, is_hint=is_hint, **details
+        )
         self.reporter.file(finding, error)

@@ -1,17 +1,21 @@
 """What all commands know about one kind of finding."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
+from typing import Generic, Literal, TypeVar, cast
+
+from torchsan.findings.finding import Finding
 
 Severity = Literal["error", "warning"]
+Facts = TypeVar("Facts", bound=Mapping[str, object])
 FOLDER = Path(__file__).parents[1] / "kinds"
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
+@dataclass(frozen=True)
+class Kind(Generic[Facts]):
     """One kind of bug. It is the `KIND` in the `__init__.py` of its folder, `kinds/NAME/`, which also holds:
 
     - `runtime.py`, with the `CHECKS` that `run` and `watch` start;
@@ -19,6 +23,8 @@ class Kind:
     - `fix.py`, whose `propose` gives the edits that `fix` tries;
     - `probes.py`, with the `PROBES` that gather evidence for those edits in the runs of `fix`;
     - `page.md`, which `explain` prints.
+
+    `Facts` is the TypedDict beside it, which lists the keys of its findings' `facts`.
     """
 
     name: str
@@ -29,6 +35,8 @@ class Kind:
     """What plain PyTorch does about such a bug."""
     reported_at: str
     """Which line the finding points at."""
+    headline: str | Callable[[Facts], str] = ""
+    """A finding's `message`. It may use only the facts that `run` and `check` both know, so that they agree."""
     overwrites_saved_tensor: bool = False
     """Whether backward needs a tensor that has changed. `fix` then gets past such a bug by running under `protect`."""
     is_cured_by_protect: bool = False
@@ -41,6 +49,13 @@ class Kind:
     @property
     def folder(self) -> Path:
         return FOLDER / self.name.replace("-", "_")
+
+    def headline_for(self, facts: Facts) -> str:
+        return self.headline if isinstance(self.headline, str) else self.headline(facts)
+
+    def facts_of(self, finding: Finding) -> Facts:
+        """The facts of a finding of this kind, with their types."""
+        return cast(Facts, finding.facts)
 
     def load(self, part: Literal["runtime", "static", "fix", "probes"]) -> ModuleType | None:
         """That module of its folder, if it has one. Each loads only when needed, so `check` never imports torch."""

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from torchsan.findings.kind import FOLDER, Kind, Severity
 
 
-def _discover(folder: Path) -> dict[str, Kind]:
+def _discover(folder: Path) -> dict[str, Kind[Any]]:
     kinds = [import_module(f"torchsan.kinds.{each.parent.name}").KIND for each in folder.glob("*/__init__.py")]
     return {kind.name: kind for kind in sorted(kinds, key=lambda kind: (kind.severity, kind.name))}
 
@@ -20,7 +21,7 @@ class UnknownKind(ValueError):
     """No kind has this name."""
 
 
-def lookup(name: str) -> Kind:
+def lookup(name: str) -> Kind[Any]:
     """The kind of this name, or UnknownKind with the nearest right one."""
     if name in KINDS:
         return KINDS[name]

@@ -1,7 +1,7 @@
 """What all static rules share: which functions they look at, and how a finding is filed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from torchsan.findings.finding import Finding, Related, Role
@@ -31,7 +31,7 @@ class Rule(Listener):
     A new one is made for the top level of each file, and for each function that is checked alone.
     """
 
-    kind: ClassVar[Kind]
+    kind: ClassVar[Kind[Any]]
     triggers: ClassVar[tuple[str, ...]] = ()
     """Pieces of source that make a function worth interpreting, even if it writes nothing in place."""
 
@@ -44,9 +44,16 @@ class Rule(Listener):
         return function.may_write or any(map(function.text.__contains__, cls.triggers))
 
     def found(
-        self, place: ProgramPoint, message: str, label: str = "", *, also: Iterable[Related] = (), **details: Any
+        self,
+        place: ProgramPoint,
+        label: str = "",
+        *,
+        message: str = "",
+        facts: Mapping[str, Any] | None = None,
+        also: Iterable[Related] = (),
+        **details: Any,
     ) -> None:
-        """File a finding, once for each place. `details` are fields of `Finding`, such as `help` and `facts`.
+        """File a finding, once for each place. `details` are fields of `Finding`, such as `help`.
 
         With `is_hint=True` it is a hint, which a finding at the same place supersedes.
         """
@@ -54,7 +61,10 @@ class Rule(Listener):
             return
         at = _location_of(place)
         others = [other for other in also if other.location != at or other.role == "saved"]
-        finding = Finding(self.kind.name, message, at, label, others, **details)
+        facts = dict(facts or {})
+        finding = Finding(
+            self.kind.name, message or self.kind.headline_for(facts), at, label, others, facts=facts, **details
+        )
         filed, key = self.state.file.findings, (at.cell or 0, at.line, at.column, finding.kind)
         if key not in filed or (filed[key].is_hint and not finding.is_hint):
             filed[key] = finding

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from torchsan import __version__
@@ -36,7 +37,7 @@ def render_report(report: ReportContents) -> str:
     return dumps({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 
 
-def _rule(kind: Kind) -> Json:
+def _rule(kind: Kind[Any]) -> Json:
     return {
         "id": kind.name,
         "shortDescription": {"text": kind.summary},

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "aliased-snapshot",
     "warning",
     summary="what was kept as a snapshot is an alias, and went on changing",

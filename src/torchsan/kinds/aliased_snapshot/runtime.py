@@ -245,7 +245,7 @@ class AliasedSnapshot(AliasTracker):
         if not self.counts_repeat(place):
             write = next(iter(self.aliases_of(record).last_write), None)
             also = related("written", "the original is written in place here", write) + also
-            self.found(place, MESSAGE, label, also=also, help=[advice], facts={"operation": name})
+            self.found(place, label, message=MESSAGE, also=also, help=[advice], facts={"operation": name})
 
 
 def _are_same(a: object, b: object) -> bool:

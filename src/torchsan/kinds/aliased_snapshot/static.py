@@ -61,7 +61,9 @@ class AliasedSnapshot(Rule):
         calls = (ast.unparse(node.func) for node in ast.walk(function.node) if isinstance(node, ast.Call))
         if not any(call.endswith(("save", "deepcopy", "clone")) for call in calls):
             label = f"{_SHARES}, so training changes it too"
-            self.found(value.taken, _MESSAGE, label, help=[f"take a real copy: `copy.deepcopy({value.taken.quote()})`"])
+            self.found(
+                value.taken, label, message=_MESSAGE, help=[f"take a real copy: `copy.deepcopy({value.taken.quote()})`"]
+            )
 
     def on_comparison(self, a: Value, b: Value, node: AstNode) -> None:
         self._judge_pair(a, b, node, "so this compares the tensor with itself")
@@ -91,7 +93,7 @@ class AliasedSnapshot(Rule):
             also = related("written", "this changes both" if written else "training changes both", written or trained)
             also += related("read", effect, self.state.point(use))
             help = [f"take a real copy: `copy.deepcopy({kept.taken.quote()})`"]
-            self.found(kept.taken, _MESSAGE, _SHARES, also=also, help=help)
+            self.found(kept.taken, _SHARES, message=_MESSAGE, also=also, help=help)
 
     def _judge_pair(self, a: Value, b: Value, use: AstNode, effect: str) -> None:
         """Judge a difference, a comparison or a copy, which is pointless between two aliases."""
@@ -111,7 +113,7 @@ class AliasedSnapshot(Rule):
         also = related("written", "this changes its memory", _last_write(alias))
         also += related("read", effect, self.state.point(use))
         help = [f"take a real copy: `{taken.code.quote_operand(taken.node)}.{'copy' if alias.is_array else 'clone'}()`"]
-        self.found(taken, _MESSAGE, "this copies nothing", also=also, help=help)
+        self.found(taken, "this copies nothing", message=_MESSAGE, also=also, help=help)
 
 
 def _last_write(tensor: Tensor) -> ProgramPoint:

@@ -58,8 +58,8 @@ class RefilledArray(Check):
         if len(kept) == 2 and not self.counts_repeat(site):
             self.found(
                 site,
-                "this is kept like a copy, but it shares memory with an array that goes on changing",
                 "each of the 3 made here so far shows the latest values",
+                message="this is kept like a copy, but it shares memory with an array that goes on changing",
                 help=[offer("keep a real copy", followed_by(node_of(site)))],
                 facts={"operation": call.name},
             )
@@ -127,8 +127,8 @@ class KeptOptimizerState(Check):
             source = f"copy.deepcopy({quote(node)})" if isinstance(node, ast.expr) else None
             self.found(
                 taken.site,
-                MESSAGE,
                 CHANGED,
+                message=MESSAGE,
                 also=related("written", "the original is written in place here", taken.stepped_at)
                 + related("read", use, site),
                 help=[offer("keep a real copy", source)],

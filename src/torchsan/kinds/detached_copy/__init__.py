@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "detached-copy",
     "warning",
     summary="a copy cut the graph, so its source never gets a gradient",

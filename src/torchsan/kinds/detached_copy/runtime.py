@@ -231,8 +231,8 @@ class DetachedCopy(Check):
             made_at = None
         self.found(
             suspect.site,
-            "this keeps a result's values but drops its graph, so what computed them is not trained",
             f"in {suspect.fed} backward passes, {effect if starving else 'it was a constant term of the loss'}",
+            message="this keeps a result's values but drops its graph, so what computed them is not trained",
             also=related("created", "the original, whose backward never runs, was computed here", made_at)
             + related("needed", "the copy feeds this backward", suspect.needed_at),
             help=_help(suspect),

@@ -59,7 +59,7 @@ class DetachedCopy(Rule):
             also = related("created", "no gradient comes back to this", cut.originals[0].point)
             also += related("needed", "only the copy reaches the loss", needed)
             message = "this copy cuts the graph, so what it was computed from is not trained"
-            self.found(cut.point, message, "keeps the values and drops their history", also=also, help=[advice])
+            self.found(cut.point, "keeps the values and drops their history", message=message, also=also, help=[advice])
 
 
 def _summands(roots: Sequence[Tensor]) -> set[GraphNode]:

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "duplicate-index",
     "warning",
     summary="an indexed write hit one element twice, and only one write counted",

@@ -214,7 +214,7 @@ class Duplicates(Check):
         label = f"1 write is lost in {view_spec}, at [{first}]"
         if lost > 1:
             label = f"{lost:,} writes are lost in {view_spec}, the first at [{first}]"
-        self.found(site, message, label, help=helps, picture=picture, facts={"is_update": is_update})
+        self.found(site, label, message=message, help=helps, picture=picture, facts={"is_update": is_update})
 
 
 def _edge_of(collision: Collision) -> tuple[int, int] | None:

@@ -50,7 +50,7 @@ class DuplicateIndex(Rule):
                 advice = f"count every repeat: `{name}.index_put_(({indices}), {amount}, accumulate=True)`"
         message = "where an index repeats, only one of its writes counts"
         also = related("created", "these indices can repeat", cause)
-        self.found(point, message, "repeats do not add up", also=also, help=[advice])
+        self.found(point, "repeats do not add up", message=message, also=also, help=[advice])
 
 
 def _adds_to_itself(statement: ast.AST) -> bool:

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "index-type",
     "error",
     summary="an index of a type that the operation refuses",

@@ -46,8 +46,8 @@ class IndexType(ErrorCheck):
             helps.append("or use `torchsan.index_select`, which takes lists, arrays, masks and negative indices")
         self.found(
             failure.site,
-            "this index is of a type that the operation refuses",
             label,
+            message="this index is of a type that the operation refuses",
             help=helps,
             module=failure.module,
             facts={"operation": operation, "given": given},

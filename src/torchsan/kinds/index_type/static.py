@@ -24,14 +24,16 @@ class IndexType(Rule):
                 help.append("or use `torchsan.index_select`, which takes lists, arrays, negative indices and masks")
             also = related("created", f"this is {given}", value.made if isinstance(value, ListValue) else None)
             message = f"{operation} needs a tensor of indices, and gets {given}"
-            self.found(point, message, "this call raises TypeError", also=also, help=help)
+            self.found(point, "this call raises TypeError", message=message, also=also, help=help)
         elif value:
             self.on_index([value], call.node)
 
     def on_index(self, index: Sequence[Value], node: AstNode) -> None:
         if any(map(_holds_floats, index)):
             help = ["make the index with `dtype=torch.long`, or convert it with `.long()`"]
-            self.found(self.state.point(node), "an index must hold integers", "this index holds floats", help=help)
+            self.found(
+                self.state.point(node), "this index holds floats", message="an index must hold integers", help=help
+            )
 
 
 def _holds_floats(item: Value) -> bool:

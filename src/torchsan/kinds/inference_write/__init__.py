@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "inference-write",
     "error",
     summary="a write to an inference tensor outside inference mode",

@@ -21,8 +21,8 @@ class InferenceWrite(ErrorCheck):
         target = failure.target
         self.found(
             failure.site,
-            "this writes to a tensor from inference mode, outside that mode",
             f"{described(target)} was made under torch.inference_mode()" if target is not None else "",
+            message="this writes to a tensor from inference mode, outside that mode",
             help=alternatives(
                 out_of_place_help(failure.site, failure.module)
                 or (copy_first_help(failure.site) if failure.site.is_direct else None),

@@ -17,7 +17,7 @@ class InferenceWrite(Rule):
             help = [new_tensor_advice(write.point), "or move the write inside the `torch.inference_mode()` block"]
             also = related("created", "made in inference mode", write.target.storage.inference)
             message = "this writes to an inference tensor outside inference mode"
-            self.found(write.point, message, "written here", also=also, help=help)
+            self.found(write.point, "written here", message=message, also=also, help=help)
 
 
 RULES = [InferenceWrite]

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "leaf-write",
     "error",
     summary="a write to a leaf that requires grad, or to its view",

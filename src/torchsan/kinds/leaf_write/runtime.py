@@ -49,8 +49,8 @@ class LeafWrite(ErrorCheck):
             helps = [f"to compute with it, {rewritten}", unrecorded]
         self.found(
             failure.site,
-            f"this writes to {'a view of ' * is_view}{what} while autograd is recording",
             f"writes to {described(target)}" if target is not None else "",
+            message=f"this writes to {'a view of ' * is_view}{what} while autograd is recording",
             also=related("created", "it became a leaf that requires grad here", site),
             help=helps,
             module=failure.module,

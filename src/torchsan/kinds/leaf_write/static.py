@@ -19,7 +19,7 @@ class LeafWrite(Rule):
                 help.append(f"or, to differentiate through the change, {new_tensor_advice(write.point)}")
             also = related("created", "the leaf was made here", write.target.history.leaf)
             message = "this writes to a leaf that requires grad, or to a view of one"
-            self.found(write.point, message, "autograd cannot record this", also=also, help=help)
+            self.found(write.point, "autograd cannot record this", message=message, also=also, help=help)
 
 
 RULES = [LeafWrite]

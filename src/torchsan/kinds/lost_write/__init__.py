@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "lost-write",
     "warning",
     summary="a write went to a temporary copy that nothing reads",

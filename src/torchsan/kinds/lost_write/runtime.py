@@ -121,8 +121,8 @@ class LostWrite(Check):
             return
         self.found(
             written_at,
-            "this writes to a temporary copy, so the original does not change",
             f"nothing reads this {copy.described} afterwards",
+            message="this writes to a temporary copy, so the original does not change",
             also=related("created", _why(copy.operation), copy.site),
             help=_help(copy, written_at),
             facts={"operation": copy.operation},

@@ -47,7 +47,7 @@ class LostWrite(Rule):
                 point = point.frame.caller
             also = related("created", f"this is a copy: {why}", copy)
             message = "this write goes to a temporary copy, and is lost"
-            self.found(point, message, "nothing reads the copy afterwards", also=also, help=help)
+            self.found(point, "nothing reads the copy afterwards", message=message, also=also, help=help)
 
 
 def _may_be_read(names: list[tuple[Frame, str, AstNode]], copy: ProgramPoint, writes: Sequence[InPlaceOp]) -> bool:

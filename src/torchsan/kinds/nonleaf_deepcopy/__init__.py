@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "nonleaf-deepcopy",
     "error",
     summary="deepcopy met a tensor that has a graph",

@@ -57,8 +57,8 @@ class NonleafDeepcopy(ErrorCheck):
             helps = ["pruning and the old `spectral_norm` store this: copy the model before them, or after `remove`"]
         self.found(
             CallSite(site.code, site.lasti) if copied else site,
-            "deepcopy cannot copy a tensor that is part of a graph",
             f"`{path}` is the result of an operation, not a leaf",
+            message="deepcopy cannot copy a tensor that is part of a graph",
             also=also,
             help=[*helps, "or use `torchsan.snapshot`, which copies such tensors too"],
             facts={"path": path, "is_whole": not steps},

@@ -30,7 +30,7 @@ class NonleafDeepcopy(Rule):
                 else:
                     help = [f"keep the graph with `{name}.clone()`, or only the values with `{name}.detach().clone()`"]
                 message = "deepcopy cannot copy a tensor that has a graph"
-                self.found(point, message, f"`{path}` is not a leaf", also=also, help=help)
+                self.found(point, f"`{path}` is not a leaf", message=message, also=also, help=help)
                 return
 
 

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "overlapping-write",
     "error",
     summary="the target of a write overlaps itself or the source",

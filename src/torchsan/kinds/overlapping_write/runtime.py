@@ -76,10 +76,10 @@ class Overlapping(ErrorCheck):
         is_expanded = overlap.is_expanded
         self.found(
             failure.site,
-            "this writes to a tensor whose elements share memory"
+            "`expand` repeats elements without copying them" if is_expanded else "the target overlaps an argument",
+            message="this writes to a tensor whose elements share memory"
             if is_expanded
             else "this write reads elements that it also changes",
-            "`expand` repeats elements without copying them" if is_expanded else "the target overlaps an argument",
             help=[_OWN_MEMORY if is_expanded else _copy_the_source(failure.site, failure.call)],
             module=failure.module,
             facts={"is_expanded": is_expanded},
@@ -89,7 +89,7 @@ class Overlapping(ErrorCheck):
 
     def _report(self, call: Call, message: str, label: str, **details: Any) -> None:
         if self._counted != id(call) and not self.counts_repeat(call.site):
-            self.found(call.site, message, label, **details)
+            self.found(call.site, label, message=message, **details)
         self._counted = id(call)
 
     def _report_part(self, call: Call, part: Part) -> None:

@@ -23,7 +23,9 @@ class OverlappingWrite(Rule):
             also = related("created", "expand repeats the memory, not the values", target.expanded[0])
             help = [f"give each element its own memory: `{target.expanded[0].quote()}.clone()`"]
             message = "this writes to an expanded tensor, whose elements share memory"
-            self.found(point, message, "a write to one of them changes the others, or raises", also=also, help=help)
+            self.found(
+                point, "a write to one of them changes the others, or raises", message=message, also=also, help=help
+            )
         for source in write.sources:
             if not isinstance(source, Tensor) or source.storage is not target.storage:
                 continue
@@ -32,13 +34,13 @@ class OverlappingWrite(Rule):
                 clone = f"`{point.code.quote_operand(value)}.clone()`" if value else "add `.clone()` to the source"
                 message = "this write reads elements that it also overwrites"
                 label = "source and target share memory, at other positions"
-                self.found(point, message, label, help=[f"read from a copy: {clone}"])
+                self.found(point, label, message=message, help=[f"read from a copy: {clone}"])
 
     def before_indexed_write(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
         if operation in ("copy", "add", "sub") and target in index and isinstance(value, Tensor) and value.has_axes:
             point = self.state.point(self.state.statement)
             message = "this write changes the tensor that is also its index"
-            self.found(point, message, "target and index share memory", help=["index with a `.clone()` of it"])
+            self.found(point, "target and index share memory", message=message, help=["index with a `.clone()` of it"])
 
 
 def _is_same(a: Tensor, b: Tensor) -> bool:

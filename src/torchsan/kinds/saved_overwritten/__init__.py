@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "saved-overwritten",
     "error",
     summary="a write changed a tensor that backward still needed",

@@ -36,7 +36,7 @@ class SavedOverwritten(ConflictCheck):
             also = related("saved", label, save.site) + related("needed", "needed here", conflict.needed_at)
             helps = cures(conflict.kept_in) if conflict.kept_in else [keep_copy(conflict)]
             details: dict[str, Any] = {"notes": notes, "help": helps, "error": conflict.error}
-            self.found(save.site, message, label, also=also, **details)
+            self.found(save.site, label, message=message, also=also, **details)
             return
         elements = _elements(conflict, cause)
         message, label, notes = "this write changes a tensor that backward still needs", f"overwrites {elements}", []
@@ -58,8 +58,8 @@ class SavedOverwritten(ConflictCheck):
         helps = alternatives(keep_copy(conflict), out_of_place, None if save.is_protected else PROTECT)
         self.found(
             cause.site,
-            message,
             label,
+            message=message,
             also=places_of(conflict),
             notes=notes + [COMPILED] * cause.is_compiled,
             help=cures(conflict.kept_in) if conflict.kept_in else helps,

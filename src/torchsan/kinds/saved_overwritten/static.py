@@ -32,7 +32,7 @@ class SavedOverwritten(Rule):
         help[1:] = [f"or {line}" for line in help[1:]]
         help.append("or keep the line as it is, inside `with torchsan.protect():`")
         message = "this write changes a tensor that backward still needs"
-        self.found(write.point, message, "overwrites it in place", also=also, help=help)
+        self.found(write.point, "overwrites it in place", message=message, also=also, help=help)
 
 
 RULES = [SavedOverwritten]

@@ -26,8 +26,8 @@ class UnseenSave(ErrorCheck):
         if error_texts.is_from_compiler(failure.error) and error_texts.is_saved_overwritten(failure.error):
             self.found(
                 CallSite(failure.site.code, failure.site.lasti),
-                "this compiled code changes a tensor that backward still needs",
                 "the save and the write are both in here",
+                message="this compiled code changes a tensor that backward still needs",
                 notes=[COMPILED, "protect() cannot reach inside one compiled graph"],
                 error=failure.error,
             )
@@ -41,8 +41,8 @@ class UnseenSave(ErrorCheck):
             site = writes[-1].site
             self.found(
                 site,
-                "this write changes a tensor that backward still needs",
                 "the last write to a tensor of that size and version",
+                message="this write changes a tensor that backward still needs",
                 also=related("needed", "needed here", failure.site),
                 notes=["the save was not seen: it was made inside a torch.func transform, or before the watch began"],
                 help=[out_of_place_help(site) or copy_first_help(site)],

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "shape-as-data",
     "warning",
     summary="torch.Tensor took a shape for its data",

@@ -96,8 +96,8 @@ class ShapeAsData(ErrorCheck):
         source = f"{maker}({quote(node.args[0])})"
         self.found(
             site,
-            f"`{quote(node.func)}` takes this shape as the tensor's data",
             f"this has shape [{len(numbers)}] and holds {list(numbers)}",
+            message=f"`{quote(node.func)}` takes this shape as the tensor's data",
             also=related("written" if error is None else "read", use, used_at),
             help=[offer(f"for a tensor of shape {list(numbers)}, yet to be filled", source)],
             error=error,

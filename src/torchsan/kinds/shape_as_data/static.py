@@ -39,7 +39,7 @@ class ShapeAsData(Rule):
             also = related("written", "they are overwritten here, unread", write.point)
             help = [f"make a tensor of that shape: `torch.empty({made.quote(made.node.args[0])})`"]
             message = "torch.Tensor takes a tuple or a list as the data, not as the shape"
-            self.found(made, message, "this has one axis, and holds these very numbers", also=also, help=help)
+            self.found(made, "this has one axis, and holds these very numbers", message=message, also=also, help=help)
 
 
 RULES = [ShapeAsData]

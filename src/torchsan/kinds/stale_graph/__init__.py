@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "stale-graph",
     "error",
     summary="backward entered a graph that an earlier backward had freed",

@@ -69,8 +69,8 @@ class StaleGraph(Check):
         made = maker(shared)
         self.found(
             backward.site,
-            "this backward enters a graph that an earlier one has freed",
             "the second backward through these operations",
+            message="this backward enters a graph that an earlier one has freed",
             also=related("needed", "this backward freed them", self._freed_by(root))
             + (related("created", f"both need what {made[0]} saved here", made[1]) if made else []),
             help=[
@@ -104,8 +104,8 @@ class StaleGraph(Check):
             helps = [cut, "or, if gradients should reach what made it, compute it again for each backward"]
         self.found(
             CallSite(site.code, site.lasti),
-            "this carries a tensor over from a graph that backward has already freed",
             "the new graph joins the old one here",
+            message="this carries a tensor over from a graph that backward has already freed",
             also=also,
             help=helps,
             facts={"is_carried": True},

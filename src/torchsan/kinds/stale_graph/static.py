@@ -24,7 +24,7 @@ class StaleGraph(Rule):
             also = related("read", "this frees that graph", freed)
             also += related("needed", "and this enters it again", needed)
         message = "this tensor carries a graph that an earlier backward has freed"
-        self.found(entry.origin or entry.point, message, "its graph is used twice", also=also, help=[advice])
+        self.found(entry.origin or entry.point, "its graph is used twice", message=message, also=also, help=[advice])
 
 
 RULES = [StaleGraph]

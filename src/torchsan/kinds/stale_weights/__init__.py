@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "stale-weights",
     "error",
     summary="an optimizer step changed weights that backward still needed",

@@ -30,8 +30,8 @@ class StaleWeights(ConflictCheck):
         weights = (cause and cause.view_spec) or conflict.save.view_spec
         self.found(
             update.site,
-            "this step changes weights that a later backward still needs",
             f"{update.optimizer or 'this step'} updates {weights} in place",
+            message="this step changes weights that a later backward still needs",
             also=places_of(conflict, "the weights"),
             notes=notes if conflict.error is None else [],
             help=REORDER,

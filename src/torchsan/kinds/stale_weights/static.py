@@ -17,7 +17,7 @@ class StaleWeights(Rule):
         if (step := change.counted) and step.operation == "step":
             message = "this step changes weights that backward still needs"
             also = saved_and_needed(change)
-            self.found(step.point, message, "updates the weights in place", also=also, help=[_ADVICE])
+            self.found(step.point, "updates the weights in place", message=message, also=also, help=[_ADVICE])
 
 
 RULES = [StaleWeights]

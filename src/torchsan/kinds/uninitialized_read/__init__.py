@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "uninitialized-read",
     "warning",
     summary="arithmetic read memory that was never written",

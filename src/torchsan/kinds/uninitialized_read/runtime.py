@@ -272,8 +272,8 @@ class Uninitialized(Check):
         is_partly_filled = read.elements.amount != read.elements.whole.region.numel
         self.found(
             CallSite(site.code, site.lasti),
-            "this tensor holds whatever was in memory, and is used before it is filled",
             "its elements get no value here",
+            message="this tensor holds whatever was in memory, and is used before it is filled",
             also=related("read", f"{read.operation} reads what was never written: {read.elements}", read.site),
             help=[first] + ["or read only the part that is filled"] * is_partly_filled,
             picture=read.elements.picture,

@@ -35,7 +35,7 @@ class UninitializedRead(Rule):
                 advice = f"start from zeros: `{name.replace('empty', 'zeros')}{made.quote().removeprefix(name)}`"
             also = related("read", "read here", self.state.point(node))
             message = "arithmetic reads this tensor before anything is written to it"
-            self.found(made, message, "holds whatever was in that memory", also=also, help=[advice])
+            self.found(made, "holds whatever was in that memory", message=message, also=also, help=[advice])
 
 
 RULES = [UninitializedRead]

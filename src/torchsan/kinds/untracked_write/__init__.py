@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "untracked-write",
     "error",
     summary="a saved tensor changed where PyTorch's check cannot see it",

@@ -81,8 +81,8 @@ class UntrackedWrite(ConflictCheck):
             helps = cures(conflict.kept_in)
         self.found(
             place,
-            "this silently changes a tensor that backward still needs, so the gradient can be wrong",
             label,
+            message="this silently changes a tensor that backward still needs, so the gradient can be wrong",
             also=also,
             notes=[f"PyTorch raises nothing: {why}"] + [COMPILED] * bool(cause and cause.is_compiled),
             help=helps,

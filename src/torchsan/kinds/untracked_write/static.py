@@ -27,7 +27,7 @@ class UntrackedWrite(Rule):
             advice += f", or let them share nothing: `{alias.quote()}.{copy}()`"
         also = saved_and_needed(change) + related("created", "this shares the saved tensor's memory", alias)
         message = "this write changes a saved tensor unnoticed, so backward computes a wrong gradient"
-        self.found(write.point, message, f"{way} hides it from autograd's check", also=also, help=[advice])
+        self.found(write.point, f"{way} hides it from autograd's check", message=message, also=also, help=[advice])
 
 
 RULES = [UntrackedWrite]

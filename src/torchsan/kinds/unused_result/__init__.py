@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "unused-result",
     "warning",
     summary="the result of an out-of-place call was dropped",

@@ -87,8 +87,8 @@ class UnusedResult(Check):
         if not self.counts_repeat(site):
             self.found(
                 CallSite(site.code, site.lasti),
-                f"`{name}` returns a new tensor, and this line drops it",
                 "this changes nothing",
+                message=f"`{name}` returns a new tensor, and this line drops it",
                 also=related("read", "the unchanged tensor is used here", read_at),
                 help=_help(name, site, is_parameter),
                 facts={"operation": name},

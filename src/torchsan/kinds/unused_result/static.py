@@ -48,7 +48,7 @@ class UnusedResult(Rule):
         read = later[0] if later and receiver is root and not point.source.cell else None
         also = related("read", "used here, unchanged", point._replace(node=read) if read else None)
         message = f"{operation} returns its result, and this statement drops it"
-        self.found(point, message, f"`{name}` stays as it was", also=also, help=help)
+        self.found(point, f"`{name}` stays as it was", message=message, also=also, help=help)
 
 
 def _only_measures(state: ProgramState) -> bool:

@@ -1,6 +1,6 @@
 from torchsan.findings.kind import Kind
 
-KIND = Kind(
+KIND = Kind[dict[str, object]](
     "view-write",
     "error",
     summary="a write to a view that autograd cannot follow",

@@ -79,8 +79,8 @@ class ViewWrite(ErrorCheck):
             helps.append("or let the Function return a `.clone()`")
         self.found(
             site,
-            f"this writes to {'the base of ' * write.is_base_written}{what}",
             "autograd cannot follow this write",
+            message=f"this writes to {'the base of ' * write.is_base_written}{what}",
             also=also,
             help=alternatives(*helps),
             module=module,

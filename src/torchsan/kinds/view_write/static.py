@@ -18,7 +18,7 @@ class ViewWrite(Rule):
             other = "outside no_grad" if "no_grad" in how else "by indexing, which gives one view at a time"
             help = [new_tensor_advice(write.point), f"or take the view {other}"]
             message = "this writes to a view that autograd cannot follow"
-            self.found(write.point, message, "written here", also=related("created", how, view), help=help)
+            self.found(write.point, "written here", message=message, also=related("created", how, view), help=help)
 
 
 RULES = [ViewWrite]
