@@ -16,12 +16,15 @@ from torchsan.operators import (
     Operator,
     Result,
     Write,
+    families,
     in_place_names,
     is_in_place,
+    is_tensor_method,
     layer,
     layers,
     operator,
     out_of_place_names,
+    plain_name,
 )
 
 FOLDER = Path(torchsan.operators.__file__).parent
@@ -120,3 +123,14 @@ def test_a_function_claims_no_save_of_the_input_that_its_layer_lacks():
 
     rows = [row for row in layers() if row.function]
     assert [row.name for row in rows if of_the_input(operator(row.function).saves) - of_the_input(row.saves)] == []
+
+
+def test_the_families_name_real_methods():
+    listed = families.RESHAPES | families.MATRIX_PRODUCTS
+    assert all(is_tensor_method(name) and hasattr(torch.Tensor, name) for name in listed)
+    assert all(operator(name).result is Result.VIEW_OR_COPY for name in families.RESHAPES)
+    assert is_tensor_method("zero_") and not is_tensor_method("gelu") and not is_tensor_method("softmax_")
+
+
+def test_plain_names():
+    assert [plain_name(name) for name in ("add_", "__itruediv__", "copy_")] == ["add", "div", "copy"]

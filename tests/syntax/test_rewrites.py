@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchsan.checks.tensor_methods import IN_PLACE_FUNCTIONS, TENSOR_METHODS, TWINS
+from torchsan.kinds.unused_result.cures import in_place, keep_result
+from torchsan.operators.families import TWINS
 from torchsan.source.edits import apply_edits
 from torchsan.source.files import Source
 from torchsan.source.sites import locate
@@ -20,10 +21,6 @@ from torchsan.syntax.running import node_of
 
 def out_of_place(code, node):
     return rewrites.out_of_place(code, node, TWINS)
-
-
-def in_place(code, node):
-    return rewrites.in_place(code, node, TENSOR_METHODS, IN_PLACE_FUNCTIONS)
 
 
 def to_a_copy(code, node):
@@ -78,7 +75,7 @@ def pasted(code, node, line):
         (to_a_copy, "def f(x):\n  «x[0] = 1»\n  return x", "add `x = x.clone()` before line 2"),
         (in_place, "import torch as th\n«th.clamp(x, max=1)»", "`x.clamp_(max=1)`"),
         (in_place, "«F.elu(x)»", "`F.elu_(x)`"),
-        (rewrites.keep_result, "import torch as th\n«th.clamp(x, max=1)»\nf(x)", "`x = th.clamp(x, max=1)`"),
+        (keep_result, "import torch as th\n«th.clamp(x, max=1)»\nf(x)", "`x = th.clamp(x, max=1)`"),
         (rewrites.under_no_grad, "import torch as th\n«w -= g»", "`with th.no_grad(): w -= g`"),
         (
             rewrites.under_no_grad,

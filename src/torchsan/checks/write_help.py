@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchsan.checks.tensor_methods import TWINS
+from torchsan.operators.families import TWINS
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from torchsan.checks.tensor_methods import TWINS
 from torchsan.fix.draft import line_at
 from torchsan.fix.plan import FixContext, Proposal
+from torchsan.operators.families import TWINS
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import Code
 from torchsan.syntax.nodes import callee_of

@@ -7,11 +7,22 @@
     >>> layer("ReLU").saves
     (Save(what='result', when=0),)
 
-rows.py explains the columns. The tables are measured from PyTorch by tests/support/operator_table.
+rows.py explains the columns, and families.py has the sets of names that several kinds share.
+The tables are measured from PyTorch by tests/support/operator_table.
 """
 
 from torchsan.operators.rows import Elements, Layer, Operand, Operator, Option, Result, Save, Write
-from torchsan.operators.table import in_place_names, is_in_place, layer, layers, operator, operators, out_of_place_names
+from torchsan.operators.table import (
+    in_place_names,
+    is_in_place,
+    is_tensor_method,
+    layer,
+    layers,
+    operator,
+    operators,
+    out_of_place_names,
+    plain_name,
+)
 
 __all__ = [
     "Elements",
@@ -24,9 +35,11 @@ __all__ = [
     "Write",
     "in_place_names",
     "is_in_place",
+    "is_tensor_method",
     "layer",
     "layers",
     "operator",
     "operators",
     "out_of_place_names",
+    "plain_name",
 ]

@@ -23,6 +23,17 @@ def operator(name: str) -> Operator:
     return Operator(name)
 
 
+def plain_name(name: str) -> str:
+    """An operator's name for a message: "add" for "add_", "__iadd__" and "__radd__", and "zero" for "zero_"."""
+    return operator(name).name.strip("_")
+
+
+def is_tensor_method(name: str) -> bool:
+    """Whether tensors have a method or property of this name, in some release."""
+    row = operator(name)
+    return "Tensor" in (row.in_place_namespaces if is_in_place(name) else row.namespaces)
+
+
 def layer(name: str) -> Layer | None:
     """The row of `torch.nn.<name>`, or None if no such layer is known."""
     return _layer(name) if name in _lines("layers.txt") else None

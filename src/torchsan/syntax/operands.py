@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container
 from typing import Any
 
+from torchsan.operators import is_tensor_method
 from torchsan.syntax.imports import is_namespace
 from torchsan.syntax.nodes import (
     callee_of,
@@ -85,20 +85,20 @@ def without_data(node: Any) -> Any:
     return node.value if isinstance(node, ast.Attribute) and node.attr == "data" else node
 
 
-def holder_of(node: Any, tensor_methods: Container[str]) -> ast.AST | None:
+def holder_of(node: Any) -> ast.AST | None:
     """`self.x` in `self.x[0].view(-1).data`: the expression that holds the tensor, without the views of it."""
     while True:
         if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in _VIEW_PROPERTIES):
             node = node.value
-        elif callee_of(node) in tensor_methods and is_method_call(node):
+        elif is_tensor_method(callee_of(node) or "") and is_method_call(node):
             node = node.func.value
         else:
             return node if isinstance(node, ast.AST) else None
 
 
-def root_name(node: ast.AST | None, tensor_methods: Container[str]) -> ast.Name | None:
+def root_name(node: ast.AST | None) -> ast.Name | None:
     """The holder, if that is a plain variable."""
-    holder = holder_of(node, tensor_methods)
+    holder = holder_of(node)
     return holder if isinstance(holder, ast.Name) else None
 
 

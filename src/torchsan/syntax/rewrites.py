@@ -30,7 +30,6 @@ from torchsan.syntax.operands import (
     possible_tensors,
     target_of,
     whole_chain,
-    without_data,
 )
 from torchsan.syntax.scopes import variable_of
 
@@ -151,35 +150,6 @@ def writes_to_a_copy(code: Code, write: Any, copy: str = ".clone()") -> Iterator
     elif (holders := holders_of(target)) and can_rebind(holders[0], write):
         for name in map(code.text, holders[:3]):
             yield Rewrite(f"write to a copy of `{name}`", code.before(write, f"{name} = {name}{copy}"))
-
-
-def in_place(code: Code, call: Any, tensor_methods: Container[str], functions: Container[str]) -> list[Change]:
-    """Let a dropped call or operation change its first operand: `x.add_(1)` for `x.add(1)` and `torch.add(x, 1)`.
-
-    `functions` holds the qualified names of those that work in place, such as `torch.nn.functional.elu_`.
-    """
-    if isinstance(call, ast.BinOp):
-        return code.replace(call, f"{code.text(call.left)} {sign_of(call.op)}= {code.text(call.right)}")
-    name = f"{callee_of(call)}_"
-    if is_in_place_call(call) or not operands_of(call):
-        return []
-    if is_method_call(call):
-        return code.rename(call, name) if name in tensor_methods else []
-    if name in tensor_methods:
-        return code.replace(call, f"{code.tight(call.args[0])}.{name}({code.arguments(call, skip=1)})")
-    has_twin = isinstance(call.func, ast.Attribute) and f"{qualified_name(call.func)}_" in functions
-    return code.rename(call, name) if has_twin else []
-
-
-def keep_result(code: Code, call: Any) -> list[Change]:
-    """Assign a dropped result to its first operand: `x = x.add(1)`."""
-    receiver = next(iter(operands_of(call)), None)
-    holders = holders_of(receiver)
-    if not holders or not (isinstance(receiver, ast.Subscript) or without_data(receiver) in holders):
-        return []
-    if receiver is holders[0] and not can_rebind(holders[0], call):
-        return []
-    return code.wrap(call, f"{code.text(receiver)} = ", "")
 
 
 def under_no_grad(code: Code, node: ast.AST) -> list[Change]:

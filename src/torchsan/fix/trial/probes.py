@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from torchsan.checks.operators import plain_name
 from torchsan.findings.registry import KINDS
 from torchsan.fix.trial.recorder import Probe, ResultRecorder, reads_nothing
 from torchsan.fix.trial.uninitialized import UninitializedMemoryFiller
+from torchsan.operators import plain_name
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.trace.context import running_module

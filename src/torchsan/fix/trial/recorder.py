@@ -13,10 +13,11 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+from torchsan.checks.calls import only_takes_the_shape
 from torchsan.checks.graphs import leaf_of
-from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape
 from torchsan.fix.trial.digests import digest_of
 from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RecordedCall, RunRecord, TrialSpec
+from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.sites import locate

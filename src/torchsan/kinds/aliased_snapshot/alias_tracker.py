@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from torchsan.checks.base import Check, Reporter
-from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_makes_a_view
+from torchsan.checks.calls import only_makes_a_view
 from torchsan.kinds.aliased_snapshot import intent
 from torchsan.kinds.aliased_snapshot.aliases import DETACHING, Alias, Aliases, Taking
+from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.regions.region import Region
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from torchsan.checks.tensor_methods import TENSOR_METHODS
 from torchsan.kinds.aliased_snapshot.intent import PAST, is_storing, speak_of
 from torchsan.syntax.nodes import (
     LOOPS,
@@ -95,7 +94,7 @@ def _stores_in(scope: ast.AST) -> list[ast.Call]:
 
 def where_stored(write: tuple[Instruction, ...]) -> Store | None:
     """The call that keeps the written variable, in the very loop that writes it."""
-    name = _last_name(holder_of(written_by(node_of(write[0])), TENSOR_METHODS)) if write else None
+    name = _last_name(holder_of(written_by(node_of(write[0])))) if write else None
     for instruction in write:
         node = node_of(instruction)
         for loop in loops_around(node)[:1] if node and name else ():
@@ -208,8 +207,8 @@ def _collection_of(operand: ast.expr) -> ast.AST | None:
                 parts = loop.iter.args if callee_of(loop.iter) == "zip" else [loop.iter]
                 for target, part in zip(getattr(loop.target, "elts", [loop.target]), parts, strict=False):
                     if getattr(target, "id", None) == operand.id:
-                        return holder_of(part, TENSOR_METHODS)
-    return holder_of(operand, TENSOR_METHODS)
+                        return holder_of(part)
+    return holder_of(operand)
 
 
 def _assignments(holder: ast.AST | None, near: ast.AST) -> list[ast.Assign]:
@@ -219,7 +218,7 @@ def _assignments(holder: ast.AST | None, near: ast.AST) -> list[ast.Assign]:
     found = [
         each
         for each in ast.walk(scope)
-        if isinstance(each, ast.Assign) and name and _last_name(holder_of(each.targets[0], TENSOR_METHODS)) == name
+        if isinstance(each, ast.Assign) and name and _last_name(holder_of(each.targets[0])) == name
         if not _makes_new(each.value)
     ]
     return sorted(found, key=lambda each: (start_of(each) > start_of(near), -each.lineno))

@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from torchsan.checks.base import Check, Reporter, related
+from torchsan.checks.calls import only_takes_the_shape
 from torchsan.checks.graphs import leaf_of
-from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_takes_the_shape, plain_name
 from torchsan.kinds.detached_copy import KIND
 from torchsan.kinds.detached_copy.origins import Origin, tensors_listed
 from torchsan.kinds.detached_copy.suspects import Suspect
+from torchsan.operators import plain_name
+from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.syntax.help import offer, quote
 from torchsan.syntax.nodes import ancestors, callee_of, keyword_of
 from torchsan.syntax.running import node_of

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter
+from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
-from torchsan.checks.operators import FILLS, only_makes_a_view, only_takes_the_shape
 from torchsan.kinds.duplicate_index import KIND
 from torchsan.kinds.duplicate_index.collisions import Collision, IndexedWrite, index_needs_sync, index_of
+from torchsan.operators.families import FILLS
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.syntax.help import as_receiver, offer, quote

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torchsan.checks.graphs import leaf_of
-from torchsan.checks.operators import plain_name
 from torchsan.fix.trial.probes import innermost_module
 from torchsan.fix.trial.record import Line
 from torchsan.fix.trial.recorder import Probe
+from torchsan.operators import plain_name
 from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
 from torchsan.trace.nodes import walk
 from torchsan.trace.private import root_of

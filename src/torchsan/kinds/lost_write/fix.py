@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.checks.operators import RESHAPES
-from torchsan.checks.tensor_methods import TWINS
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.kinds.duplicate_index.fix import accumulations
+from torchsan.operators.families import RESHAPES, TWINS
 from torchsan.syntax.code import Change, Code
 from torchsan.syntax.nodes import ancestors, block_of, callee_of, is_within, names_in, parent_of, sign_of, statement_of
 from torchsan.syntax.operands import is_method_call, operands_of, target_of, without_data

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from torchsan.checks.tensor_methods import TENSOR_METHODS
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
     COMPREHENSIONS,
@@ -44,7 +43,7 @@ def is_abandoned(made: Instruction, stack: tuple[Instruction, ...]) -> bool:
         return False
     if is_within(copy, statement_of(write)):
         return True
-    target, destination = holder_of(written_by(write), TENSOR_METHODS), _destination(copy)
+    target, destination = holder_of(written_by(write)), _destination(copy)
     if isinstance(target, ast.Attribute) and isinstance(destination, ast.Attribute):
         return target.attr == destination.attr and scope_of(copy) is not scope_of(write) and _is_write_only(target)
     if not isinstance(target, ast.Name):
@@ -65,7 +64,7 @@ def feeds_itself(read: Instruction, write: Instruction) -> bool:
     reading, writing = node_of(read), node_of(write)
     if reading is None or writing is None or scope_of(reading) is not scope_of(writing):
         return False
-    name = root_name(written_by(writing), TENSOR_METHODS)
+    name = root_name(written_by(writing))
     return name is not None and _written_in(statement_of(reading)) == name.id
 
 
@@ -114,9 +113,7 @@ def _returns_to_nobody(statement: ast.AST, running: Sequence[ast.AST]) -> bool:
 def _is_write_only(attribute: ast.Attribute) -> bool:
     uses = (each for each in ast.walk(module_of(attribute)) if getattr(each, "attr", None) == attribute.attr)
     loads = (each for each in uses if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
-    return all(
-        asks_for_metadata(each) or holder_of(_target_of(statement_of(each)), TENSOR_METHODS) is each for each in loads
-    )
+    return all(asks_for_metadata(each) or holder_of(_target_of(statement_of(each))) is each for each in loads)
 
 
 def _is_parameter(name: ast.Name) -> bool:
@@ -128,7 +125,7 @@ def _target_of(statement: ast.stmt) -> ast.expr | None:
 
 
 def _written_in(statement: ast.stmt) -> str | None:
-    name = root_name(_target_of(statement), TENSOR_METHODS)
+    name = root_name(_target_of(statement))
     return name.id if name else None
 
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from torch import Tensor, UntypedStorage
 
 from torchsan.checks.base import Check, Reporter, location_of, related
+from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape, writes_to
 from torchsan.checks.elements import described
-from torchsan.checks.operators import CONVERSIONS, RESHAPES, only_makes_a_view, only_takes_the_shape, writes_to
 from torchsan.kinds.lost_write import KIND
 from torchsan.kinds.lost_write.liveness import feeds_itself, is_abandoned
+from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.syntax.help import as_receiver, offer, quote
 from torchsan.syntax.nodes import callee_of, is_within, parent_of, statement_of
 from torchsan.syntax.operands import operands_of

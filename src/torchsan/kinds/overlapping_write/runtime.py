@@ -11,9 +11,10 @@ from torch import Tensor
 from torchsan.checks.base import Reporter, related
 from torchsan.checks.elements import Elements
 from torchsan.checks.errors import ErrorCheck, Failure
-from torchsan.checks.operators import MATRIX_PRODUCTS, is_pointwise, plain_name
 from torchsan.kinds.overlapping_write import KIND
 from torchsan.kinds.overlapping_write.expanded import Part, Parts, expanded_axes, picks_part, share_storage
+from torchsan.operators import operator, plain_name
+from torchsan.operators.families import MATRIX_PRODUCTS
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
 from torchsan.syntax.help import followed_by, offer
@@ -149,7 +150,7 @@ def _parts_of(index: object) -> tuple[object, ...]:
 
 
 def _goes_by_element(name: str) -> bool:
-    return name == "copy" or (is_pointwise(name) and name not in ("fill", "masked_fill"))
+    return name == "copy" or (operator(name).is_pointwise and name not in ("fill", "masked_fill"))
 
 
 def _is_hazard(name: str, target: Tensor, source: Tensor) -> bool:

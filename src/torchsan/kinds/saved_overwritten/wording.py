@@ -6,7 +6,6 @@ import ast
 
 from torchsan.checks.base import location_of, related
 from torchsan.checks.steps import Update
-from torchsan.checks.tensor_methods import TENSOR_METHODS
 from torchsan.findings.finding import Related
 from torchsan.syntax.help import as_receiver, offer
 from torchsan.syntax.nodes import parent_of
@@ -53,12 +52,8 @@ def _saved_argument(conflict: Conflict) -> ast.expr | None:
     node = node_of(save.site)
     is_module = isinstance(node, ast.Call) and not save.site.is_direct
     operands = [each for each in (node.args if is_module else operands_of(node)) if not isinstance(each, ast.Constant)]  # type: ignore[union-attr]
-    written = holder_of(written_by(node_of(cause.site)), TENSOR_METHODS) if cause else None
-    named = [
-        each
-        for each in operands
-        if written and ast.unparse(holder_of(each, TENSOR_METHODS) or each) == ast.unparse(written)
-    ]
+    written = holder_of(written_by(node_of(cause.site))) if cause else None
+    named = [each for each in operands if written and ast.unparse(holder_of(each) or each) == ast.unparse(written)]
     candidates = named or ([] if is_module else operands)
     return candidates[0] if len(candidates) == 1 else None
 

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from torchsan.checks.base import related
+from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.errors import ErrorCheck
-from torchsan.checks.operators import FILLS, only_makes_a_view, only_takes_the_shape
 from torchsan.kinds.shape_as_data import KIND
+from torchsan.operators.families import FILLS
 from torchsan.syntax.help import offer, quote
 from torchsan.syntax.nodes import callee_of, keyword_of, parent_of
 from torchsan.syntax.operands import operands_of

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter, related
+from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
-from torchsan.checks.operators import only_makes_a_view, only_takes_the_shape, plain_name
 from torchsan.kinds.uninitialized_read import KIND, uninitialized_state
 from torchsan.kinds.uninitialized_read.native_calls import was_given_to_native_code
+from torchsan.operators import plain_name
 from torchsan.regions.region import Region
 from torchsan.syntax.help import offer, quote
 from torchsan.syntax.nodes import callee_of

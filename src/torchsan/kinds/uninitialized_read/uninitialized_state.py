@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.checks.operators import CONVERSIONS, MATRIX_PRODUCTS, is_arithmetic, is_pointwise, plain_name
+from torchsan.operators import Elements, operator, plain_name
+from torchsan.operators.families import CONVERSIONS, MATRIX_PRODUCTS
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.selection import selection_of
 
@@ -58,7 +59,7 @@ def computed(call: Call, flags: Flags) -> Tensor | None:
     if name in ("matmul", "mm", "bmm") and len(operands) == 2:
         left, right = (flags(each).float() for each in operands)
         return (left @ torch.ones_like(right) + torch.ones_like(left) @ right) > 0
-    if is_pointwise(name) and len({each.device for each in operands}) == 1:
+    if operator(name).is_pointwise and len({each.device for each in operands}) == 1:
         return torch.stack(torch.broadcast_tensors(*map(flags, operands))).any(0)
     return None
 
@@ -82,6 +83,11 @@ def used(call: Call, tensor: Tensor, flags: Flags) -> Tensor | None:
         return None
     inputs = tensors_in((call.args, {name: value for name, value in call.kwargs.items() if name != "out"}))
     return flags(tensor) if any(each is tensor for each in inputs) else None
+
+
+def is_arithmetic(name: str) -> bool:
+    row = operator(name)
+    return row.elements is Elements.COMPUTED or row.name in MATRIX_PRODUCTS or row.name in ("addr", "einsum")
 
 
 def _accumulates(call: Call) -> bool:

@@ -10,7 +10,6 @@ from torchsan.checks.base import Locatable, related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.steps import Update
-from torchsan.checks.tensor_methods import TENSOR_METHODS
 from torchsan.checks.write_help import PROTECT, out_of_place_help
 from torchsan.kinds.saved_overwritten.wording import COMPILED, facts_of, keep_copy, places_of
 from torchsan.kinds.stale_weights.runtime import REORDER
@@ -119,7 +118,7 @@ def _numpy_write(exported: CallSite) -> Locatable | None:
     writes = [
         each
         for each in ast.walk(scope_of(statement))
-        if (name := root_name(written_by(each), TENSOR_METHODS)) and name.id == statement.targets[0].id
+        if (name := root_name(written_by(each))) and name.id == statement.targets[0].id
         if start_of(each) > start_of(statement)
     ]
     return code_of(writes[0]).location(writes[0]) if len(writes) == 1 else None

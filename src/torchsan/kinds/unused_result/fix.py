@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchsan.checks.tensor_methods import IN_PLACE_FUNCTIONS, TENSOR_METHODS
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
+from torchsan.kinds.unused_result import cures
 from torchsan.syntax import rewrites
 from torchsan.syntax.nodes import callee_of, scope_of
 from torchsan.syntax.operands import operands_of
@@ -23,11 +23,11 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     receiver = next(iter(operands_of(node)), None)
     if receiver is None:
         return
-    keeping = rewrites.keep_result(code, node)
+    keeping = cures.keep_result(code, node)
     kept = [Proposal("keep the result", keeping)] if keeping else []
     in_place = []
     if callee_of(node) not in _NO_VALUES:
-        in_place = rewrites.in_place(code, node, TENSOR_METHODS, IN_PLACE_FUNCTIONS)
+        in_place = cures.in_place(code, node)
     if in_place:
         changed = Proposal("change the tensor itself", in_place)
         ambiguity = "an alias sees the tensor too: these edits both run, and give different results"

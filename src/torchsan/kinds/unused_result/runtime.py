@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from torchsan.checks.base import Check, related
-from torchsan.checks.operators import CONVERSIONS, FILLS, RESHAPES, only_takes_the_shape, plain_name
+from torchsan.checks.calls import only_takes_the_shape
 from torchsan.kinds.unused_result import KIND
+from torchsan.operators import plain_name
+from torchsan.operators.families import CONVERSIONS, FILLS, RESHAPES
 from torchsan.syntax.help import as_receiver, offer, quote
 from torchsan.syntax.nodes import ancestors, callee_of, chain_end, is_within, module_of, parent_of, statement_of
 from torchsan.syntax.operands import is_method_call, operands_of, written_by
