@@ -8,19 +8,18 @@ from types import SimpleNamespace
 import pytest
 
 from torchsan.kinds.unused_result.cures import in_place, keep_result
-from torchsan.operators.families import TWINS
 from torchsan.source.edits import apply_edits
 from torchsan.source.files import Source
 from torchsan.source.sites import locate
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import Code, code_of
-from torchsan.syntax.help import help_line
+from torchsan.syntax.help import help_line, new_tensor_help
 from torchsan.syntax.nodes import statement_of
 from torchsan.syntax.running import node_of
 
 
 def out_of_place(code, node):
-    return rewrites.out_of_place(code, node, TWINS)
+    return rewrites.out_of_place(code, node)
 
 
 def to_a_copy(code, node):
@@ -72,6 +71,11 @@ def pasted(code, node, line):
         (out_of_place, "y = «F.relu(x, inplace=True)»", "`y = F.relu(x, inplace=False)`"),
         (out_of_place, "y = «nn.ReLU(True)(x)»", "`y = nn.ReLU(False)(x)`"),
         (out_of_place, "if «x.relu_()».any():\n  f()", "replace `x.relu_` with `x.relu` on line 1"),
+        (out_of_place, "t = torch.zeros(1, requires_grad=True)\nfor x in xs:\n  «t += x»", "`t = t + x`"),
+        (out_of_place, "for _ in epochs:\n  for x, y in data:\n    «x /= 2»\n    f(x, len(data))", "`x = x / 2`"),
+        (out_of_place, "def f(x):\n  x = g(x)\n  «x += 1»\n  h(x)", "`x = x + 1`"),
+        (out_of_place, "a, b = c, g(c)\n«b += 1»\nf(b, c)", "`b = b + 1`"),
+        (out_of_place, "y = «F.dropout(x, p, on, flag)»", "`y = F.dropout(x, p, on, False)`"),
         (to_a_copy, "def f(x):\n  «x[0] = 1»\n  return x", "add `x = x.clone()` before line 2"),
         (in_place, "import torch as th\n«th.clamp(x, max=1)»", "`x.clamp_(max=1)`"),
         (in_place, "«F.elu(x)»", "`F.elu_(x)`"),
@@ -102,6 +106,8 @@ def test_the_help_line_says_what_the_changes_do(rewrite, text, expected):
         "def step(w):\n  «w -= 1»",
         "for w in weights:\n  «w.mul_(2)»",
         "x = 1\ndef f():\n  «x.add_(1)»\n  return x",
+        "w = torch.ones(1)\nkept = [w]\n«w += 1»",
+        "«x.fill_(1)»\nf(x)",
         "«x += 1»\nx = 2\nf(x)",
         "«x.mul_(2)».view(-1).zero_()\nf(x)",
         "«x.mul_(2)»[0] = 1\nf(x)",
@@ -113,6 +119,23 @@ def test_the_help_line_says_what_the_changes_do(rewrite, text, expected):
 def test_no_new_tensor_is_made_where_the_write_would_be_lost(text):
     code, node = parsed(text)
     assert help_line("do this", out_of_place(code, node), code, node) == "do this"
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("def f(x):\n  «x += 1»\n  print(x)", "the caller"),
+        ("def f(x):\n  «x += 1»\n  return x * 2\nf(state)", "the caller"),
+        ("def f(xs):\n  for x in xs:\n    «x += 1»\n    print(x)", "the caller"),
+        ("def f(x):\n  x = x[0]\n  «x += 1»\n  print(x)", "the caller"),
+        ("for i, x in enumerate(rows):\n  «x += 1»\n  f(x)\nf(rows)", "`rows`"),
+        ("x = cache[0]\n«x[1] = 1»\nf(x, cache)", "`cache`"),
+        ("def f(self):\n  x = self.state\n  «x.add_(1)»\n  return x", "`self.state`"),
+    ],
+)
+def test_the_help_names_who_else_may_wait_for_the_write(text, other):
+    line = new_tensor_help(parsed(text)[1])
+    assert line == f"write to a `.clone()` of `x`, unless {other} is meant to see the change"
 
 
 def test_no_in_place_function_is_made_up():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from torchsan.operators.families import TWINS
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
@@ -18,7 +17,7 @@ def out_of_place_help(site: CallSite, module: str | None = None) -> str | None:
         path, _, described = module.rpartition(": ")
         where = f" at `{path}`" if path else ""
         return f"build the {described.partition('(')[0]}{where} with `inplace=False`; other in-place modules can stay"
-    if site.is_direct and (node := node_of(site)) and (changes := rewrites.out_of_place(code_of(node), node, TWINS)):
+    if site.is_direct and (node := node_of(site)) and (changes := rewrites.out_of_place(code_of(node), node)):
         return help_line("make a new tensor instead", changes, code_of(node), node)
     return None
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from torchsan.fix.draft import line_at
 from torchsan.fix.plan import FixContext, Proposal
-from torchsan.operators.families import TWINS
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import Code
 from torchsan.syntax.nodes import callee_of
@@ -21,12 +20,12 @@ def twins(context: FixContext, code: Code, node: Any) -> Iterator[Proposal]:
         built = context.at(context.run.built_at.get(context.finding.module))
         if built and (changes := rewrites.inplace_off(*built)):
             yield Proposal("build the module with `inplace=False`", changes)
-    elif changes := rewrites.out_of_place(code, node, TWINS, items=True):
+    elif changes := rewrites.out_of_place(code, node, is_verified=True):
         yield Proposal("compute a new tensor instead of writing", changes)
 
 
 def copies_first(code: Code, node: Any, copy: str = ".clone()") -> list[Proposal]:
-    return [Proposal(*each) for each in rewrites.writes_to_a_copy(code, node, copy)]
+    return [Proposal(*each) for each in rewrites.writes_to_a_copy(code, node, copy, is_verified=True)]
 
 
 def displacing(context: FixContext) -> list[Proposal]:

@@ -5,7 +5,7 @@ and `point.node`, and a proposer from `context.at(location)`. From there on all 
 the text, which `fix` applies and `help_line` words:
 
     code = code_of(node)
-    changes = rewrites.out_of_place(code, node, twins)
+    changes = rewrites.out_of_place(code, node)
     Proposal("make a new tensor", changes)
     help_line("make a new tensor", changes, code, marked=node)  # make a new tensor: `x = x.add(1)`
 

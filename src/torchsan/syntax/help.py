@@ -12,6 +12,9 @@ from torchsan.source.files import Source
 from torchsan.source.paths import shown
 from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.nodes import block_of, statement_of
+from torchsan.syntax.operands import holders_of, target_of
+from torchsan.syntax.rebinding import other_holder
+from torchsan.syntax.rewrites import inplace_off, instead_of_writing
 
 _LONGEST_QUOTE = 90
 
@@ -41,6 +44,31 @@ def alternatives(*lines: str | None) -> list[str]:
     """Help lines of which the reader needs one."""
     given = [line for line in lines if line]
     return [line if at == 0 or line.startswith("or ") else f"or {line}" for at, line in enumerate(given)]
+
+
+def new_tensor_help(write: ast.AST | None, module: str | None = None) -> str:
+    """How to leave the target of a write alone. It gives code only where no other holder may wait for the write.
+
+    `module` describes the layer that made the write, as `Finding.module` does.
+    """
+    if module and "inplace=True" in module:
+        path, _, described = module.rpartition(": ")
+        where = f" at `{path}`" if path else ""
+        return f"build the {described.partition('(')[0]}{where} with `inplace=False`; other in-place modules can stay"
+    holder = next(iter(holders_of(target_of(write))), None)
+    if write is not None and (target_of(write) is not None or _is_in_place_layer(write)):
+        for rewrite in instead_of_writing(code_of(write), write):
+            return help_line(*rewrite, code_of(write), write)
+        if holder is not None and (other := other_holder(holder, write)):
+            return f"write to a `.clone()` of `{quote(holder)}`, unless {other} is meant to see the change"
+    return "write to a `.clone()` of it"
+
+
+def _is_in_place_layer(call: ast.AST) -> bool:
+    """For any other call that writes unseen, the source does not show which argument to copy."""
+    return isinstance(call, ast.Call) and bool(
+        inplace_off(code_of(call), call) or inplace_off(code_of(call), call.func)
+    )
 
 
 class _Wording:

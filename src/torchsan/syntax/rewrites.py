@@ -6,19 +6,18 @@ The smallest ones are methods of `Code`: `code.append(node, ".clone()")`, and `c
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torchsan.syntax.code import Change, Code, code_of
+from torchsan.operators import layer, operator
+from torchsan.syntax.code import Change, Code
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
     ancestors,
     callee_of,
     is_within,
     keyword_of,
     parent_of,
-    scope_of,
     sign_of,
     statement_of,
 )
@@ -31,9 +30,10 @@ from torchsan.syntax.operands import (
     target_of,
     whole_chain,
 )
-from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.rebinding import can_rebind
 
 _IN_PLACE_OPERATORS = frozenset({"iadd", "isub", "imul", "itruediv"})
+_NAMESPACES = {"torch": "torch", "torch.nn.functional": "F"}
 
 
 class Rewrite(NamedTuple):
@@ -43,39 +43,17 @@ class Rewrite(NamedTuple):
     changes: list[Change]
 
 
-def can_rebind(holder: ast.expr, write: ast.AST) -> bool:
-    """Whether a new tensor put in the holder would ever be looked at. If not, the write is meant for an alias."""
-    if not isinstance(holder, ast.Name):
-        return True
-    statement, variable = statement_of(write), variable_of(holder.id, write)
-    if isinstance(variable.scope, ast.Module) and scope_of(write) is variable.scope:
-        if code_of(write).source.cell is not None and not _is_loop_variable(variable.bindings):
-            return True  # the cell that reads it may not be written yet
-    elif not any(is_within(each, scope_of(write)) for each in variable.bindings):
-        return False  # an assignment would make it local
-    reads = later_reads(holder.id, statement)
-    return any(not is_within(each, statement) and not _is_only_written(each) for each in reads)
-
-
-def _is_loop_variable(bindings: list[Any]) -> bool:
-    return any(isinstance(statement_of(each), ast.For) for each in bindings)
-
-
-def _is_only_written(use: ast.Name) -> bool:
-    statement = statement_of(use)
-    return holders_of(target_of(statement.value if isinstance(statement, ast.Expr) else statement))[:1] == [use]
-
-
-def out_of_place(code: Code, write: Any, twins: Container[str], *, items: bool = False) -> list[Change]:
+def out_of_place(code: Code, write: Any, *, is_verified: bool = False) -> list[Change]:
     """Compute a new tensor: for `x += y`, a whole chain `x.mul_(a).add_(b)`, `inplace=True` and `out=x`.
 
-    `twins` holds the methods, such as `add`, that do out of place what their namesakes with an underscore do.
-    With `items`, `a[i]` is assigned to as well. That cures a list but not a tensor, so only a run can judge it.
+    `is_verified` says that a run will judge the edit. Then a variable is assigned to even if another may wait for the
+    write, and so is `a[i]`, which cures a list but not a tensor.
     """
 
     def is_assignable(target: ast.expr) -> bool:
         holders = holders_of(target)
-        return target in (holders if items else holders[:1]) and can_rebind(holders[0], write)
+        is_holder = target in (holders if is_verified else holders[:1])
+        return is_holder and can_rebind(holders[0], write, is_verified=is_verified)
 
     if isinstance(write, ast.AugAssign):
         return _spelt_out(code, write) if is_assignable(write.target) else []
@@ -88,7 +66,7 @@ def out_of_place(code: Code, write: Any, twins: Container[str], *, items: bool =
     if has_out:
         changes = code.drop_keyword(write, "out")
     elif is_in_place_call(write) and target is not None:
-        changes = _without_underscores(code, last, target, twins)
+        changes = _without_underscores(code, last, target)
     else:
         changes = inplace_off(code, write) or inplace_off(code, write.func)  # as in `nn.ReLU(True)(x)`
         target = next(iter(write.args), None)
@@ -104,12 +82,12 @@ def inplace_off(code: Code, call: Any) -> list[Change]:
     """Turn the `inplace` flag of a function or of a layer's constructor off."""
     if not isinstance(call, ast.Call):
         return []
-    flag = keyword_of(call, "inplace") or next(filter(_is_flag, call.args[-1:]), None)
+    owner, _, name = (qualified_name(call.func) or "").rpartition(".")
+    row = layer(name) or operator(name)
+    flag = keyword_of(call, "inplace")
+    if flag is None and owner.startswith("torch.nn") and row.inplace_position is not None:
+        flag = next(iter(call.args[row.inplace_position :]), None)
     return code.replace(flag, "False") if flag else []
-
-
-def _is_flag(node: ast.expr) -> bool:
-    return getattr(node, "value", None) is True or "inplace" in ast.unparse(node).split("(")[0]
 
 
 def _spelt_out(code: Code, node: ast.AugAssign) -> list[Change]:
@@ -123,22 +101,21 @@ def _spelt_out(code: Code, node: ast.AugAssign) -> list[Change]:
     return changes + (code.wrap(node.value, "(", ")") if needs_brackets and not has_brackets else [])
 
 
-def _without_underscores(code: Code, call: Any, target: ast.expr, twins: Container[str]) -> list[Change]:
+def _without_underscores(code: Code, call: Any, target: ast.expr) -> list[Change]:
     changes = []
     while call is not target:
-        name = (callee_of(call) or "")[:-1]
-        # `torch.nn.init.normal` writes too, and a function that was imported by name would need another import.
-        module = qualified_name(getattr(call.func, "value", None))
-        if name not in twins and module != "torch.nn.functional" and not name.startswith("_foreach_"):
+        name = callee_of(call) or ""
+        # A function that was imported by name has no owner here, and its twin would need another import.
+        owner = qualified_name(getattr(call.func, "value", None)) or ""
+        namespace = "Tensor" if is_method_call(call) else _NAMESPACES.get(owner)
+        if not operator(name).has_twin or namespace not in operator(name).namespaces:
             return []
-        if not is_method_call(call) and module not in ("torch", "torch.nn.functional"):
-            return []
-        changes += code.rename(call, name)
+        changes += code.rename(call, name[:-1])
         call = operands_of(call)[0]
     return changes
 
 
-def writes_to_a_copy(code: Code, write: Any, copy: str = ".clone()") -> Iterator[Rewrite]:
+def writes_to_a_copy(code: Code, write: Any, copy: str = ".clone()", *, is_verified: bool = False) -> Iterator[Rewrite]:
     """The same write, to a copy that takes the target's place. The likeliest rewrite comes first."""
     target = target_of(write)
     is_statement = isinstance(write, ast.stmt) or isinstance(parent_of(whole_chain(write)), ast.Expr)
@@ -147,9 +124,16 @@ def writes_to_a_copy(code: Code, write: Any, copy: str = ".clone()") -> Iterator
             yield Rewrite(f"hand over a copy of `{code.text(argument)}`", code.append(argument, copy))
     elif not is_statement and keyword_of(write, "out") is None:
         yield Rewrite("write to a copy", code.append(target, copy))
-    elif (holders := holders_of(target)) and can_rebind(holders[0], write):
+    elif (holders := holders_of(target)) and can_rebind(holders[0], write, is_verified=is_verified):
         for name in map(code.text, holders[:3]):
             yield Rewrite(f"write to a copy of `{name}`", code.before(write, f"{name} = {name}{copy}"))
+
+
+def instead_of_writing(code: Code, write: Any, *, is_verified: bool = False) -> Iterator[Rewrite]:
+    """The ways to get the same values and leave the target alone, the neatest first."""
+    if changes := out_of_place(code, write, is_verified=is_verified):
+        yield Rewrite("make a new tensor", changes)
+    yield from writes_to_a_copy(code, write, is_verified=is_verified)
 
 
 def under_no_grad(code: Code, node: ast.AST) -> list[Change]:

@@ -14,7 +14,8 @@ from torchsan.kinds.leaf_write.probes import Refusals
 from torchsan.syntax.code import Code
 from torchsan.syntax.nodes import callee_of, keyword_of, scope_of, statement_of
 from torchsan.syntax.operands import definition_of, holders_of, target_of
-from torchsan.syntax.rewrites import can_rebind, under_no_grad
+from torchsan.syntax.rebinding import can_rebind
+from torchsan.syntax.rewrites import under_no_grad
 
 # Recording these or not makes no difference to the gradient of the elements that they keep.
 _NEUTRAL = frozenset({"add", "sub", "setitem", "copy", "fill", "zero", "normal", "uniform"})
@@ -33,7 +34,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         unrecorded = []  # its result is used, and would lose its graph
     # `h = self.start; h += x` in a helper computes a value, though it runs outside any module.
     holder = next(iter(holders_of(target_of(node))), None)
-    is_computing = isinstance(holder, ast.Name) and can_rebind(holder, node)
+    is_computing = isinstance(holder, ast.Name) and can_rebind(holder, node, is_verified=True)
     is_computing &= refusal.has_graph or not _SETUP.search(getattr(scope_of(node), "name", "init"))
     is_upkeep = not refusal.in_module and (
         (context.finding.facts["is_parameter"] and not is_computing)

@@ -14,7 +14,7 @@ from torchsan.operators.families import RESHAPES, TWINS
 from torchsan.syntax.code import Change, Code
 from torchsan.syntax.nodes import ancestors, block_of, callee_of, is_within, names_in, parent_of, sign_of, statement_of
 from torchsan.syntax.operands import is_method_call, operands_of, target_of, without_data
-from torchsan.syntax.rewrites import can_rebind
+from torchsan.syntax.rebinding import can_rebind
 from torchsan.syntax.scopes import variable_of
 
 _SUMMARY = "write to the original"

@@ -7,7 +7,7 @@ from torchsan.operators import is_tensor_method, operator
 from torchsan.syntax.code import Change, Code
 from torchsan.syntax.nodes import callee_of, sign_of
 from torchsan.syntax.operands import holders_of, is_in_place_call, is_method_call, operands_of, without_data
-from torchsan.syntax.rewrites import can_rebind
+from torchsan.syntax.rebinding import can_rebind
 
 
 def in_place(code: Code, call: Any) -> list[Change]:
