@@ -62,6 +62,8 @@ class Assigner(Evaluator):
 
     def _unpack(self, target: ast.Tuple | ast.List, value: Value) -> None:
         parts = target.elts
+        if not parts:
+            return
         if isinstance(value, ListValue) and value.exact and len(value.values) == len(parts):
             values = value.values
         elif isinstance(value, ListValue) and value.is_tuple and value.values and _is_piece(value.values[0]):
@@ -71,6 +73,8 @@ class Assigner(Evaluator):
             for each in values:
                 assert isinstance(each, Tensor)
                 each.has_axes = first.has_axes
+        elif isinstance(value, ListValue) and value.first and not isinstance(parts[0], ast.Starred):
+            values = [value.first, *(Tensor() for _ in parts[1:])]
         elif isinstance(value, Tensor) and value.is_tensor:
             values = [views.piece(self, value, "unpacking", target) for _ in parts]
         else:
@@ -139,7 +143,7 @@ class Assigner(Evaluator):
         write(self, target, how, [value], statement)
 
     def augment(self, node: ast.AugAssign) -> None:
-        target, operation = node.target, operators.OPERATIONS.get(type(node.op), "bitwise")
+        target, operation = node.target, operators.OPERATIONS[type(node.op)]
         owner = None if isinstance(target, ast.Name) else self.evaluate(target.value)
         if isinstance(target, ast.Subscript) and owner:
             index, owner = self.index(target.slice), _unwrapped(owner)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from torchsan.lint import tables
 from torchsan.lint.events import Listener, Refusal
+from torchsan.lint.saves import Operands, save_operands
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import (
@@ -14,10 +14,10 @@ from torchsan.lint.values import (
     InPlaceOp,
     Instance,
     ProgramPoint,
-    SavedTensor,
     Tensor,
     Value,
 )
+from torchsan.operators import Layer, Operator, operator
 
 
 def new_tensor(state: ProgramState, node: AstNode, dtype: str | None = None) -> Tensor:
@@ -36,20 +36,43 @@ def make_leaf(tensor: Tensor, point: ProgramPoint) -> Tensor:
     return tensor
 
 
-def compute(state: ProgramState, operation: str, operands: Sequence[Value], node: AstNode) -> Tensor:
-    """The result of an out-of-place operation."""
-    inputs = tensors_in(operands)
+def compute(
+    state: ProgramState,
+    operation: str,
+    arguments: Sequence[Value],
+    node: AstNode,
+    row: Operator | Layer | None = None,
+    operands: Operands | None = None,
+) -> Tensor:
+    """The result of an out-of-place operation. `row` and `operands` default to its row and its arguments in order."""
+    inputs, facts = tensors_in(arguments), operator(operation)
     result = new_tensor(state, node)
     state.emit(Listener.on_read, inputs, operation, node)
-    if operation in tables.ELEMENTWISE:
+    if facts.is_pointwise or operation in ("softmax", "log_softmax", "where"):
         result.has_axes = any(tensor.has_axes for tensor in inputs)
         result.contiguous = all(tensor.contiguous for tensor in inputs) or None
-    if operation in tables.MASKS:
-        result.dtype = "bool"
-    elif operation not in tables.INDICES:
+    if facts.dtype in ("bool", "int64"):
+        result.dtype = "bool" if facts.dtype == "bool" else "int"
+    elif not operation.startswith("bitwise"):
+        row = row or facts
+        operands = dict(enumerate(arguments)) if operands is None else operands
         _record(state, result.history, operation, inputs, node)
-        _save_for(state, operation, result, operands)
+        if result.history.grad and not _is_differentiable(row, inputs, operands):
+            result.history.grad = result.history.node = None
+        save_operands(state, row, result, operands, row.name if "weight" in operands else operation)
     return result
+
+
+def _is_differentiable(row: Operator | Layer, inputs: Sequence[Tensor], operands: Operands) -> bool:
+    """Whether a tensor that requires grad stands where the result is known to pass gradients back."""
+    if row.name in ("einsum", "clone", "sum"):  # the last two also stand for a custom Function and Python's `sum`
+        return True
+    if "weight" in operands:  # a recurrent layer's state is not in the table
+        return True
+    passing = tensors_in([value for operand, value in operands.items() if operand in row.differentiable])
+    placed = tensors_in(list(operands.values()))
+    by_keyword = [tensor for tensor in inputs if tensor not in placed and row.differentiable]
+    return any(tensor.history.grad for tensor in passing + by_keyword)
 
 
 def unknown_result(
@@ -74,50 +97,6 @@ def _record(state: ProgramState, history: History, operation: str, inputs: Seque
     if nodes := [tensor.history.node for tensor in inputs if tensor.history.node]:
         history.node = GraphNode(state.point(node), nodes)
         history.node.operation = operation
-
-
-def save(state: ProgramState, result: Tensor, tensor: Value, operation: str, what: str = "input") -> None:
-    node = result.history.node
-    if node and result.history.grad and isinstance(tensor, Tensor) and tensor.is_tensor and not state.mode.protected:
-        node.saves += (SavedTensor(tensor, len(tensor.storage.writes), operation, what),)
-        node.has_buffers = True
-        state.effects += 1
-
-
-def _save_for(state: ProgramState, operation: str, result: Tensor, operands: Sequence[Value]) -> None:
-    if not result.history.grad:
-        return
-    if result.history.node and operation in tables.HAS_BUFFERS:
-        result.history.node.has_buffers = True
-    if operation in tables.SAVES_RESULT:
-        save(state, result, result, operation, "result")
-    if (position := tables.SAVES_INDEX.get(operation, len(operands))) < len(operands):
-        index = operands[position]
-        if isinstance(index, Tensor) and index.dtype in ("int", "bool") and index.contiguous:
-            save(state, result, index, operation, "mask" if index.dtype == "bool" else "indices")
-    if state.mode.autocast:  # which saves converted copies
-        return
-    if operation in tables.SAVES_INPUT and requires_grad(operands[0]):
-        save(state, result, operands[0], operation)
-    elif operation in tables.SAVES_ALL:
-        for tensor in operands[:2]:
-            save(state, result, tensor, operation)
-    elif operation in tables.SAVES_OTHER and len(operands) >= 2:
-        for tensor, other in ((operands[0], operands[1]), (operands[1], operands[0])):
-            if requires_grad(other) and not (operation in ("matmul", "linear") and may_be_refolded(tensor)):
-                save(state, result, tensor, operation)
-
-
-def may_be_refolded(value: Value) -> bool:
-    """Whether matmul may have to copy it, to fold its leading axes into one."""
-    if not isinstance(value, Tensor):
-        return False
-    is_matrix = value.shape is not None and len(value.shape) <= 2
-    return not is_matrix and (value.contiguous is False or value.is_partial or value.expanded is not None)
-
-
-def requires_grad(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.history.grad is True
 
 
 def write(
@@ -145,15 +124,22 @@ def write(
         cut_graph(state, target.alias_of or target, sources, node, "parameter")
     if state.mode.grad is False or history.leaf or target.is_array:
         return target
-    before = history.node
+    before, had_grad = history.node, history.grad
     _record(state, history, operation, [target, *inputs], node)
     if history.node and history.node is not before:
         history.node.origin = (before.origin or before.point) if before and not event.is_partial else None
-        if operation in tables.SAVES_RESULT_IN_PLACE:
-            save(state, target, target, operation, "result")
-        elif operation in ("mul", "div") and inputs and before and inputs[0].storage is not target.storage:
-            save(state, target, inputs[0], operation)
+        row = operator(operation)
+        if row.saves_in_place:
+            old = Tensor()  # the target as it was, which is never saved itself
+            old.history.grad = had_grad
+            rest = [Tensor() if _shares_memory(source, target) else source for source in sources]
+            row = row._replace(saves=row.saves_in_place, saves_if_contiguous=(), may_save=())
+            save_operands(state, row, target, dict(enumerate([old, *rest])), operation)
     return target
+
+
+def _shares_memory(value: Value, tensor: Tensor) -> bool:
+    return isinstance(value, Tensor) and value.storage is tensor.storage
 
 
 def _refusal(state: ProgramState, target: Tensor) -> Refusal | None:

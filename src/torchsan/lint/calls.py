@@ -4,9 +4,10 @@ import ast
 import re
 from dataclasses import replace
 
-from torchsan.lint import factories, modules, tables, tensors
-from torchsan.lint.autograd import compute, save, unknown_result, write
+from torchsan.lint import factories, modules, tensors
+from torchsan.lint.autograd import compute, unknown_result, write
 from torchsan.lint.events import Listener
+from torchsan.lint.saves import save
 from torchsan.lint.state import PROGRAM_DEPTH, ProgramState
 from torchsan.lint.tracking import is_backpropagated, lose_track, tensors_in
 from torchsan.lint.values import (
@@ -28,9 +29,25 @@ from torchsan.lint.values import (
     integer,
 )
 from torchsan.lint.views import piece
+from torchsan.operators import operator
 
 _HAS_WEIGHTS = re.compile(r"nn\.(Linear|Conv\dd|Embedding|Parameter)\(")
 _MODULE_METHODS = frozenset({"parameters", "named_parameters", "state_dict", "load_state_dict"})
+_ARRAY_MAKERS = frozenset(
+    [
+        "arange",
+        "flatnonzero",
+        "argsort",
+        "linspace",
+        "zeros",
+        "ones",
+        "empty",
+        "random.permutation",
+        "unique",
+        "concatenate",
+        "setdiff1d",
+    ]
+)
 _INIT_FILLS = {"zeros": "zero", "ones": "fill", "constant": "fill"}
 
 
@@ -192,7 +209,11 @@ def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
             return Const(state.mode.grad)
         elif last == "compile" and first:
             return first
+        if module.removeprefix("torch.") in operator(last).reordered_in:
+            return _unknown(state, call)
         return tensors.function(state, last, call)
+    if module in ("torch.linalg", "torch.special", "torch.fft"):
+        return tensors.function(state, f"{module.removeprefix('torch.')}_{last}", call)
     if name in ("torch.nn.Parameter", "torch.nn.parameter.Parameter"):
         return factories.parameter(state, call)
     if module == "torch.nn":
@@ -218,7 +239,7 @@ def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
             return write(state, summands[0], "add", summands[1:], call.node)
     if module.startswith("numpy"):
         function = name.removeprefix("numpy.")
-        if function in tables.ARRAY_MAKERS or (function in ("array", "asarray") and isinstance(first, ListValue)):
+        if function in _ARRAY_MAKERS or (function in ("array", "asarray") and isinstance(first, ListValue)):
             unknown_result(state, call.values(), call.node)
             return Array()
     if module == "builtins" or name == "copy.copy":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from torchsan.lint import calls, operators, tables, views
+from torchsan.lint import calls, operators, views
 from torchsan.lint.autograd import unknown_result
 from torchsan.lint.events import Listener
 from torchsan.lint.state import Exit, ProgramState
@@ -27,6 +27,7 @@ from torchsan.lint.values import (
     integer,
     truth,
 )
+from torchsan.operators import Result, operator
 
 
 class Evaluator(ProgramState):
@@ -81,7 +82,7 @@ class Evaluator(ProgramState):
         if owner.is_tensor:
             if name == "data":
                 return views.alias(self, owner, name, node)
-            if name in tables.TRANSPOSES:
+            if operator(name).is_property and operator(name).result is Result.VIEW:
                 return views.method(self, name, owner, CallArgs(node, [owner])) or Tensor()
             if name == "requires_grad" and owner.history.grad is not None:
                 return Const(owner.history.grad)
@@ -135,6 +136,8 @@ class Evaluator(ProgramState):
             and -len(base.values) <= key < len(base.values)
         ):
             return base.values[key]
+        elif isinstance(base, ListValue) and base.first and type(key) is int and key == 0:
+            return base.first
         elif isinstance(base, ListValue) and base.is_tuple and not base.exact and base.values and type(key) is int:
             if (
                 isinstance(first := base.values[0], Tensor)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from torchsan.lint import tables
 from torchsan.lint.autograd import cut_graph, make_leaf, new_tensor
 from torchsan.lint.events import Listener
 from torchsan.lint.state import ProgramState
@@ -10,15 +9,26 @@ from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import KEYWORD_ONLY, Array, CallArgs, Const, ListValue, Number, Tensor, Value, integer
 from torchsan.lint.views import alias, dtype_of
 
+LEGACY_TYPES = {
+    "Tensor": "float32",
+    "FloatTensor": "float32",
+    "DoubleTensor": "float64",
+    "LongTensor": "int",
+    "IntTensor": "int",
+    "BoolTensor": "bool",
+}
+"""The constructors that take either sizes or data, with the dtype of each."""
+_FACTORIES = ("zeros", "ones", "full", "rand", "randn", "empty", "eye", "linspace", "arange", "randperm", "randint")
+
 
 def make(state: ProgramState, name: str, call: CallArgs) -> Tensor | None:
     """The result of `torch.<name>(...)` or `x.new_<...>(...)`, or None if that is no factory."""
     kind = name.removesuffix("_like").removeprefix("new_")
-    if name in tables.LEGACY_TYPES:
+    if name in LEGACY_TYPES:
         tensor = _legacy(state, name, call)
     elif name in ("tensor", "as_tensor", "from_numpy"):
         tensor = _from_data(state, name, call)
-    elif kind in tables.FACTORIES:
+    elif kind in _FACTORIES:
         tensor = _filled(state, kind, call) if kind == name else _like(state, name, call)
         device = call.kwargs.get("device")
         is_meta = isinstance(device, Const) and device.value == "meta"
@@ -33,7 +43,7 @@ def make(state: ProgramState, name: str, call: CallArgs) -> Tensor | None:
         make_leaf(tensor, state.point(call.node))
     elif wants_grad is None:
         tensor.history.grad = None
-    if name == "tensor" or name in tables.LEGACY_TYPES:
+    if name == "tensor" or name in LEGACY_TYPES:
         is_list = isinstance(call.get(0, "data"), ListValue)
         if is_list or wants_grad:
             cut_graph(state, tensor, call.args[:1], call.node, "list" if is_list and not wants_grad else "leaf")
@@ -128,5 +138,5 @@ def _legacy(state: ProgramState, name: str, call: CallArgs) -> Tensor:
             tensor.storage.unwritten = state.point(call.node)
     else:
         tensor = _from_data(state, "as_tensor", call)
-    tensor.dtype = tables.LEGACY_TYPES[name]
+    tensor.dtype = LEGACY_TYPES[name]
     return tensor

@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
-from torchsan.lint import tables, tensors
+from torchsan import operators
+from torchsan.lint import tensors, views
 from torchsan.lint.autograd import (
     compute,
     make_leaf,
-    may_be_refolded,
     record_write,
-    requires_grad,
-    save,
     unknown_result,
 )
 from torchsan.lint.events import Listener
+from torchsan.lint.saves import Operands, is_text, requires_grad, save
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import inside, lose_track, tensors_in
 from torchsan.lint.values import (
@@ -29,23 +28,27 @@ from torchsan.lint.values import (
     Value,
     truth,
 )
+from torchsan.operators import Layer, Option, Result
 
 _RETURNS_ITSELF = frozenset({"to", "cuda", "cpu", "float", "double", "half", "bfloat16", "train", "eval"})
+_RECURRENT = ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell")
+_DEFAULTS = {"affine": True, "elementwise_affine": True, "padding_mode": "zeros", "log_input": True, "beta": 1.0}
 
 
 def layer(state: ProgramState, name: str, call: CallArgs) -> Value:
     """The result of `torch.nn.<name>(...)`."""
     module = Instance()
     module.layer, module.is_module, module.made = name, True, state.point(call.node)
-    if name in tables.WEIGHTED_LAYERS:
-        if call.flag(KEYWORD_ONLY, "affine", True) and call.flag(KEYWORD_ONLY, "elementwise_affine", True):
+    row = operators.layer(name)
+    if row and row.result and (row := _with_options(row, call)):
+        module.row = row
+        if row.has_weights:
             module.attrs["weight"], module.attrs["bias"] = new_weight(module.made), new_weight(module.made)
-    elif name in tables.PLAIN_LAYERS:
-        position = tables.PLAIN_LAYERS[name][1]
-        module.inplace = position is not None and call.flag(position, "inplace")
-        may_be_off = name.startswith("Dropout") and not truth(call.get(0, "p") or Const(0.5))
-        if position is not None and (state.file.sets_inplace or (module.inplace and may_be_off)):
-            module.inplace = None
+        if row.inplace_position is not None:
+            module.inplace = call.flag(row.inplace_position, "inplace")
+            may_be_off = name.startswith("Dropout") and not truth(call.get(0, "p") or Const(0.5))
+            if state.file.sets_inplace or (module.inplace and may_be_off):
+                module.inplace = None
     elif name == "Sequential":
         module.children = call.spread or ListValue(list(call.args), exact=call.complete)
     elif name == "ModuleList":
@@ -53,9 +56,31 @@ def layer(state: ProgramState, name: str, call: CallArgs) -> Value:
         module.children = (
             replace(given, values=list(given.values)) if isinstance(given, ListValue) else ListValue([], False)
         )
-    elif name != "Identity":
+    else:
         return unknown_result(state, call.values(), call.node)
     return module
+
+
+def _with_options(row: Layer, call: CallArgs) -> Layer | None:
+    """What still holds of a layer that is made with these arguments, if anything does."""
+    changed = {option.name for option in row.unless if _is_changed(option, call)}
+    if not changed:
+        return row
+    if "return_indices" in changed:
+        return None
+    if changed <= {"padding", "padding_mode"}:  # the convolution gets a padded copy
+        return row._replace(saves=tuple(each for each in row.saves if each.what == "weight"))
+    has_weights = row.has_weights and not changed & {"affine", "elementwise_affine"}
+    return row._replace(has_weights=has_weights, saves=(), saves_if_contiguous=(), may_save=())
+
+
+def _is_changed(option: Option, call: CallArgs) -> bool:
+    given = call.get(KEYWORD_ONLY if option.position is None else option.position, option.name)
+    if option.name == "padding":
+        return is_text(given)
+    if given is None:
+        return not call.complete and option.name != "padding_mode"
+    return not (isinstance(given, Const) and (given.value or None) == _DEFAULTS.get(option.name))
 
 
 def new_weight(point: ProgramPoint) -> Tensor:
@@ -85,8 +110,6 @@ def forward(state: ProgramState, module: Instance, call: CallArgs) -> Value:
         return state.invoke(replace(function, bound=module), call)
     if module.is_hooked:
         return unknown_result(state, [module, *call.values()], call.node)
-    if name == "Identity" and source:
-        return source
     if name == "Sequential" and module.children and module.children.in_order and source:
         children = module.children.values
         for child in children:
@@ -95,44 +118,61 @@ def forward(state: ProgramState, module: Instance, call: CallArgs) -> Value:
             else:
                 source = unknown_result(state, [source], call.node)
         return source if children else unknown_result(state, [source], call.node)
-    if name in tables.PLAIN_LAYERS:
-        operation, position = tables.PLAIN_LAYERS[name]
-        if position is not None:
-            return tensors.activation(state, operation, call, module.inplace, is_active=state.training, layer=module)
-        if isinstance(source, Tensor):
-            state.mark_tensor(source)
-        if name == "Flatten":
-            call = CallArgs(call.node, [*call.args, Const(1)])
-        return tensors.apply(state, operation, call)
-    if name in tables.WEIGHTED_LAYERS and "weight" in module.attrs:
-        return _weighted(state, module, name, call)
+    if module.row and source:
+        if not module.row.has_weights:
+            return _weightless(state, module, module.row, source, call)
+        if "weight" in module.attrs:
+            return _weighted(state, module, module.row, source, call)
     return _unfollowed(state, module, call)
 
 
-def _weighted(state: ProgramState, module: Instance, name: str, call: CallArgs) -> Value:
-    source, weight = call.get(0, "input"), module.attrs["weight"]
+def _weightless(state: ProgramState, module: Instance, row: Layer, source: Value, call: CallArgs) -> Value:
+    if row.result is Result.INPUT:
+        return source
+    operation = "relu6" if row.name == "ReLU6" else row.function or row.name
+    if row.inplace_position is not None:
+        return tensors.activation(state, operation, call, module.inplace, is_active=state.training, layer=module)
+    if not isinstance(source, Tensor):
+        return unknown_result(state, call.values(), call.node)
+    state.mark_tensor(source)
+    if row.result is not Result.NEW:
+        return views.method(state, operation, source, CallArgs(call.node, [source, Const(1)])) or Tensor()
+    if operation in ("mse_loss", "l1_loss") and len(call.args) >= 2:
+        state.emit(Listener.on_comparison, call.args[0], call.args[1], call.node)
+    operands: Operands = {**dict(enumerate(call.args)), 0: source}
+    result = compute(state, operation, call.values(), call.node, row, operands)
+    if result.history.grad is False and state.mode.grad is not False and (row.function is None or row.unless):
+        result.history.grad = None  # an option may have given it weights
+    return result
+
+
+def _weighted(state: ProgramState, module: Instance, row: Layer, source: Value, call: CallArgs) -> Value:
+    name, weight = row.name, module.attrs["weight"]
     if name == "Embedding":
-        state.emit(Listener.on_index_argument, "Embedding", call, 0, "input")
-    elif isinstance(source, Tensor) and name not in tables.RECURRENT:  # those take a PackedSequence too
+        state.emit(Listener.on_index_argument, name, call, 0, "input")
+    elif isinstance(source, Tensor) and name not in ("RNN", "GRU", "LSTM"):  # those take a PackedSequence too
         state.mark_tensor(source)
         state.emit(Listener.on_read, [source], name, call.node)
-    operands = call.values()
-    result = compute(state, "embedding", [*operands, *module.attrs.values()], call.node)
+    operands: Operands = {**dict(enumerate(call.args)), 0: source, "weight": weight}
+    # To the listeners the weights are only looked up, as in an embedding: the layer may fill them first.
+    result = compute(state, "embedding", [*call.values(), *module.attrs.values()], call.node, row, operands)
     result.has_axes, result.contiguous = True, True if name in ("Linear", "Embedding") else None
-    if name == "Embedding" and source:
-        save(state, result, source, name, "indices")
-    if name == "Embedding" or state.mode.autocast:
-        return result
-    if name in tables.ALWAYS_SAVE_WEIGHT or any(map(requires_grad, tensors_in(operands))):
-        save(state, result, weight, name, "weight")
-    if name in tables.RECURRENT:
+    if name in _RECURRENT and not state.mode.autocast:
+        _save_hidden_state(state, name, result, weight, call)
+    if name in _RECURRENT and row.returns_tuple:
         hidden = [Tensor(True, history=result.history) for _ in range(2)]
         pair = ListValue([*hidden], is_tuple=True)
         return pair if name == "LSTMCell" else ListValue([result, pair if name == "LSTM" else hidden[0]], is_tuple=True)
-    for operand in operands:
-        if name in tables.ALWAYS_SAVE_WEIGHT or (requires_grad(weight) and not may_be_refolded(operand)):
-            save(state, result, operand, name)
-    return result
+    return ListValue([result, Tensor()], is_tuple=True) if row.returns_tuple else result
+
+
+def _save_hidden_state(state: ProgramState, name: str, result: Tensor, weight: Value, call: CallArgs) -> None:
+    """The table knows recurrent layers only as they are called without a state."""
+    hidden = call.get(1, "hx")
+    if hidden and any(map(requires_grad, tensors_in([hidden]))):
+        save(state, result, weight, name, "weight")
+    if hidden and name in ("RNNCell", "GRUCell") and requires_grad(weight):
+        save(state, result, hidden, name)
 
 
 def _unfollowed(state: ProgramState, module: Instance, call: CallArgs) -> Tensor:

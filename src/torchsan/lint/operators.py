@@ -5,11 +5,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from torchsan.lint import saves
 from torchsan.lint.autograd import compute, unknown_result
 from torchsan.lint.events import Listener
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
-from torchsan.lint.values import Array, AstNode, Const, Instance, ListValue, Number, Tensor, Value, is_none
+from torchsan.lint.values import Array, AstNode, CallArgs, Const, Instance, ListValue, Number, Tensor, Value, is_none
+from torchsan.operators import Save
+from torchsan.operators import operator as operator_row
 
 OPERATIONS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -20,6 +23,11 @@ OPERATIONS: dict[type[ast.AST], str] = {
     ast.Pow: "pow",
     ast.FloorDiv: "floor_divide",
     ast.Mod: "remainder",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+    ast.LShift: "bitwise_left_shift",
+    ast.RShift: "bitwise_right_shift",
 }
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
@@ -36,8 +44,12 @@ def binary(state: ProgramState, symbol: ast.operator, left: Value, right: Value,
     if sides and not isinstance(left, ListValue) and not (isinstance(left, Const) and isinstance(left.value, str)):
         if isinstance(symbol, ast.Sub):
             state.emit(Listener.on_comparison, left, right, node)
-        result = compute(state, OPERATIONS.get(type(symbol), "bitwise"), [left, right], node)
-        if type(symbol) not in OPERATIONS and all(side.dtype == "bool" for side in sides):
+        operation = OPERATIONS[type(symbol)]
+        row = saves.for_call(operator_row(operation), CallArgs(node, [left, right]))
+        if operation == "div" and left not in sides:  # `2 / x` is `x.reciprocal() * 2`, which does not save `x`
+            row = row._replace(saves=(Save(0, 1),), may_save=())
+        result = compute(state, operation, [left, right], node, row)
+        if operation.startswith("bitwise") and all(side.dtype == "bool" for side in sides):
             result.dtype = "bool"
         elif len(tensors_in([left, right])) == 1 or all(side.repeats for side in tensors_in([left, right])):
             result.repeats = sides[0].repeats

@@ -55,7 +55,8 @@ class Rule(Listener):
     ) -> None:
         """File a finding, once for each place. `details` are fields of `Finding`, such as `help`.
 
-        With `is_hint=True` it is a hint, which a finding at the same place supersedes.
+        With `is_hint=True` it is a hint, which a finding at the same place supersedes. It is one by itself where the
+        interpreter has a doubt: see `ProgramState.maybe`.
         """
         if self.state.mode.expects_error:
             return
@@ -65,6 +66,8 @@ class Rule(Listener):
         finding = Finding(
             self.kind.name, message or self.kind.headline_for(facts), at, label, others, facts=facts, **details
         )
+        if doubt := self.state.mode.doubt:
+            finding.is_hint, finding.notes = True, [*finding.notes, doubt]
         filed, key = self.state.file.findings, (at.cell or 0, at.line, at.column, finding.kind)
         if key not in filed or (filed[key].is_hint and not finding.is_hint):
             filed[key] = finding

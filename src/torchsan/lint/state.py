@@ -2,7 +2,8 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Concatenate, Literal, NamedTuple, ParamSpec
 
@@ -27,6 +28,7 @@ class Mode(NamedTuple):
     autocast: bool = False
     expects_error: bool = False  # as under pytest.raises
     probing: bool = False  # a call may be made only to see whether it raises
+    doubt: str = ""  # why what happens now only may happen; it makes each finding a hint
 
 
 @dataclass
@@ -72,6 +74,14 @@ class ProgramState(ABC):
             self._handlers[event] = [method for method in methods if method.__func__ is not event]
         for handler in self._handlers[event]:
             handler(*args, **kwargs)
+
+    @contextmanager
+    def maybe(self, doubt: str) -> Iterator[None]:
+        """Whatever a rule finds inside this block is a hint, with the doubt as its note. An empty doubt is none."""
+        before = self.mode.doubt
+        self.mode = self.mode._replace(doubt=doubt or before)
+        yield
+        self.mode = self.mode._replace(doubt=before)
 
     def point(self, node: AstNode) -> ProgramPoint:
         return ProgramPoint(

@@ -2,7 +2,7 @@
 
 import ast
 
-from torchsan.lint import factories, tables, views
+from torchsan.lint import factories, saves, views
 from torchsan.lint.autograd import compute, make_leaf, unknown_result, write
 from torchsan.lint.backward import propagate
 from torchsan.lint.events import Backward, Listener
@@ -21,10 +21,63 @@ from torchsan.lint.values import (
     Value,
     integer,
 )
+from torchsan.operators import Operator, Result, Write, operator
 
-_INPLACE_POSITION = {"leaky_relu": 2, "elu": 2, "hardtanh": 3, "dropout": 3}
-_HAS_TWIN = tables.TWINS | tables.ACTIVATIONS | {"dropout"}
-_TENSOR_METHODS = tables.TENSOR_ONLY | {f"{name}_" for name in tables.IN_PLACE}
+TENSOR_ONLY = frozenset(
+    [
+        "unsqueeze",
+        "permute",
+        "contiguous",
+        "masked_fill",
+        "masked_scatter",
+        "index_add",
+        "index_copy",
+        "index_fill",
+        "index_put",
+        "index_select",
+        "scatter_add",
+        "scatter_reduce",
+        "addcmul",
+        "addcdiv",
+        "clamp",
+        "clamp_min",
+        "clamp_max",
+        "view_as",
+        "expand_as",
+        "type_as",
+        "new_zeros",
+        "new_ones",
+        "new_empty",
+        "new_full",
+        "unbind",
+        "narrow",
+        "numel",
+        "detach_",
+    ]
+)
+"""Methods that lists, dicts, strings, NumPy, pandas and modules do not have, so that their receiver is a tensor."""
+# The first argument of these may be a number or a list.
+_TAKES_OTHER_FIRST = ("pow", "float_power", "normal", "remainder", "xlogy", "cat", "concat", "concatenate")
+_TUPLE_WITH_DIM = ("max", "min", "median", "nanmedian")
+
+
+def _writes(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_") and operator(name).write in (Write.FILL, Write.UPDATE)
+
+
+def _computes(row: Operator) -> bool:
+    """Whether it is known to return new tensors."""
+    return row.result is Result.NEW or row.name == "einsum"
+
+
+def _is_pointless_alone(name: str) -> bool:
+    """Whether it looks like a change to its tensor, and only returns one."""
+    row = operator(name)
+    if name.endswith("_"):
+        return False
+    if row.has_twin or row.inplace_position is not None:
+        return True
+    return row.result is Result.VIEW_OR_COPY or name in ("view", "permute", "softmax")
 
 
 def _is_tensor_call(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> bool:
@@ -35,7 +88,9 @@ def _is_tensor_call(state: ProgramState, receiver: Tensor, name: str, call: Call
         return not call.values() and not _is_statement(state, call)
     if name == "backward":
         return receiver.history.node is not None and not call.args
-    return name in _TENSOR_METHODS or (receiver.history.grad is True and name in tables.DIFFERENTIABLE)
+    if name in TENSOR_ONLY or (_writes(name) and "Tensor" in operator(name).in_place_namespaces):
+        return True
+    return receiver.history.grad is True and bool(operator(name).differentiable)
 
 
 def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> Value:
@@ -47,7 +102,7 @@ def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> 
         return _backward(state, tensors_in(call.args[:1]), call)
     call = CallArgs(call.node, [receiver, *call.args], call.kwargs, call.complete)
     if not receiver.is_tensor:
-        return unknown_result(state, call.values(), call.node, keeps_graph=name in tables.DIFFERENTIABLE)
+        return unknown_result(state, call.values(), call.node, keeps_graph=0 in operator(name).differentiable)
     if name.startswith("new_"):
         return factories.make(state, name, call) or Tensor()
     if name in ("size", "dim", "numel", "stride", "element_size"):
@@ -60,9 +115,11 @@ def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> 
     if name in ("requires_grad_", "detach_"):
         set_requires_grad(state, receiver, name != "detach_" and call.flag(1, "requires_grad", default=True), call)
         return receiver
-    if _is_statement(state, call) and (name in _HAS_TWIN or name in tables.LAYOUT_TWINS or name in tables.NO_TWIN):
+    if _is_statement(state, call) and _is_pointless_alone(name):
         assert isinstance(call.node, ast.Call)
         state.emit(Listener.on_dropped_result, call.node, name, is_method=True)
+    if name == "where" and len(call.args) >= 2:
+        call.args[:2] = call.args[1], receiver
     return apply(state, name, call)
 
 
@@ -85,13 +142,15 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
         return ListValue([_indices(state, call)], exact=False, is_tuple=True)
     if name == "embedding" and isinstance(call.get(0), ListValue | Array):  # torch's own takes the weight first
         state.emit(Listener.on_index_argument, name, call, 0, "input")
-    first = call.get(0)
-    if isinstance(first, Tensor) and name in tables.DIFFERENTIABLE and name not in ("where", "pow", "einsum"):
+    first, row = call.get(0), operator(name)
+    takes_tensor = name not in _TAKES_OTHER_FIRST and not name.endswith("stack") and not name.startswith("special_")
+    if isinstance(first, Tensor) and takes_tensor and (0 in row.differentiable or name == "embedding"):
         state.mark_tensor(first)
-    if name in tables.ACTIVATIONS or name == "dropout":
-        inplace = call.flag(_INPLACE_POSITION.get(name, 1), "inplace")
+    if row.inplace_position is not None and not name.endswith("_"):
+        inplace = call.flag(row.inplace_position, "inplace")
         return activation(state, name, call, inplace, is_active=call.flag(2, "training", default=True))
-    if _is_statement(state, call) and name in _HAS_TWIN and isinstance(call.node, ast.Call):
+    is_update = row.has_twin and row.write is Write.UPDATE and not name.endswith("_")
+    if _is_statement(state, call) and is_update and isinstance(call.node, ast.Call):
         state.emit(Listener.on_dropped_result, call.node, name, is_method=False)
     return apply(state, name, call)
 
@@ -112,7 +171,8 @@ def activation(
     state.mark_tensor(source)
     if inplace is False and _is_statement(state, call) and isinstance(call.node, ast.Call):
         state.emit(Listener.on_dropped_result, call.node, name, is_method=False)
-    if inplace is None or (name == "dropout" and not (inplace and is_active)):
+    drops_in_place = inplace and is_active and name.startswith("dropout")
+    if inplace is None or (operator(name).result is Result.VIEW_OR_COPY and not drops_in_place):
         return views.view_or_copy(state, source, call.node)
     if inplace:
         return write(state, source, name, [], call.node, layer=layer)
@@ -122,32 +182,46 @@ def activation(
 def apply(state: ProgramState, name: str, call: CallArgs) -> Value:
     """An operation whose first argument is the tensor."""
     first, node = call.get(0), call.node
-    plain = name.removesuffix("_")
-    if plain in tables.TAKES_INDEX and call.complete:
+    plain, row = name.removesuffix("_"), operator(name)
+    if row.index_position == 2 and "int64" in row.index_dtypes and call.complete:
         state.emit(Listener.on_index_argument, plain, call, 2, "index")
     if isinstance(first, Tensor):
         if name != plain:
-            if plain in tables.IN_PLACE:
+            if _writes(name):
                 state.mark_tensor(first)
                 return write(state, first, plain, call.values()[1:], node, is_partial=_is_scattered(plain))
             _forget_layout(first)
             return unknown_result(state, call.values(), node)
         if first.is_tensor and (shared := views.method(state, name, first, call)) is not None:
             return shared
-    if name in ("max", "min"):
-        if len(call.values()) == 2 and isinstance(call.get(1), Tensor) and tensors_in(call.args)[-1].is_tensor:
+    if name in _TUPLE_WITH_DIM:
+        if (
+            name in ("max", "min")
+            and len(call.values()) == 2
+            and isinstance(call.get(1), Tensor)
+            and tensors_in(call.args)[-1].is_tensor
+        ):
             name = f"{name}imum"
+            row = operator(name)
+        elif isinstance(call.get(1, "dim"), Const | Number):
+            row = row._replace(returns_tuple=True, saves=(), may_save=())
         elif len(call.values()) != 1:
             return unknown_result(state, call.values(), node)
     if name == "nonzero" and not call.kwargs:
         if call.args:
             lose_track(call.args[0])
         return _indices(state, call)
-    if not call.args or not (name in tables.DIFFERENTIABLE or name in tables.MASKS or name in tables.INDICES):
+    may_return_more = any(keyword.startswith("return_") for keyword in call.kwargs) or name.startswith("unique")
+    is_known = (
+        row.differentiable or row.dtype or name in ("einsum", "bincount", "bucketize", "searchsorted", "multinomial")
+    )
+    if not call.args or not _computes(row) or not is_known or may_return_more or name != plain:
         return unknown_result(state, call.values(), node)
     if name in ("sub", "mse_loss", "l1_loss") and len(call.args) >= 2:
         state.emit(Listener.on_comparison, call.args[0], call.args[1], node)
-    result = compute(state, name, call.values(), node)
+    result = compute(state, name, call.values(), node, saves.for_call(row, call), saves.operands_of(row, call))
+    if row.returns_tuple:
+        return ListValue([result], exact=False, is_tuple=True, first=result)
     if name == "clone" and isinstance(first, Tensor):
         result.dtype, result.shape = first.dtype, first.shape
         result.history.detached_from = first.history.detached_from

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from torchsan.operators import Layer
 from torchsan.source.files import Source
 from torchsan.syntax.code import Code, LazyCodes
 
@@ -108,6 +109,7 @@ class ListValue(Value):
     is_tuple: bool = False
     made: ProgramPoint | None = None
     in_order: bool = True  # no member was added under a condition
+    first: Tensor | None = None  # of the tuple that an operator such as `sort` returns
 
 
 @dataclass(eq=False)
@@ -159,6 +161,7 @@ class Instance(Value):
 
     cls: Class | None = None
     layer: str | None = None
+    row: Layer | None = None  # what holds for that layer, given its options
     is_module = False
     is_hooked = False
     inplace: bool | None = False
@@ -226,7 +229,8 @@ class SavedTensor(NamedTuple):
     tensor: Tensor
     version: int
     operation: str
-    what: str  # result, input or weight
+    what: str  # result, input, weight, mask or indices
+    is_sure: bool = True  # otherwise it depends on a layout, a device or a release
 
 
 class GraphNode:

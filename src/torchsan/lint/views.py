@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Sequence
 
-from torchsan.lint import tables
-from torchsan.lint.autograd import compute, new_tensor, save
+from torchsan.lint.autograd import compute, new_tensor
 from torchsan.lint.events import Listener
+from torchsan.lint.saves import save
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import (
@@ -21,8 +21,12 @@ from torchsan.lint.values import (
     Value,
     integer,
 )
+from torchsan.operators import Result, operator
 
 SLICE = Const(slice(None))  # stands for any slice in an index
+_TRANSPOSES = ("t", "T", "mT", "transpose", "permute", "swapaxes", "swapdims", "movedim", "moveaxis")
+_WHOLE_VIEWS = ("view", "view_as", "unsqueeze", "squeeze", "unflatten")
+_PARTIAL_VIEWS = ("narrow", "select", "diagonal")
 
 
 def view(state: ProgramState, base: Tensor, node: AstNode, *, is_partial: bool = False) -> Tensor:
@@ -80,13 +84,12 @@ def copying_item(index: Sequence[Value]) -> str | None:
 
 
 def is_masked(node: ast.Subscript) -> bool:
-    """Whether it reads `x[x > 0]` or `x[mask == 0]`, which no list or dict is indexed with."""
+    """Whether it reads `x[x > 0]`, which no list or dict is indexed with."""
     test = node.slice
-    if not isinstance(test, ast.Compare) or isinstance(test.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE):
         return False
-    left, base = ast.unparse(test.left), ast.unparse(node.value).removesuffix(".data")
-    is_ordering = not isinstance(test.ops[0], ast.Eq | ast.NotEq)
-    return left.endswith("mask") or (is_ordering and left.removesuffix(".abs()").removesuffix(".data") == base)
+    left = ast.unparse(test.left).removesuffix(".abs()").removesuffix(".data")
+    return left == ast.unparse(node.value).removesuffix(".data")
 
 
 def is_basic(index: Sequence[Value]) -> bool:
@@ -96,7 +99,8 @@ def is_basic(index: Sequence[Value]) -> bool:
 def subscript(state: ProgramState, base: Tensor, index: Sequence[Value], node: ast.Subscript) -> Tensor:
     for tensor in tensors_in(index):
         lose_track(tensor)
-    if item_kind := copying_item(index):
+    is_comparison = base.is_tensor and isinstance(node.slice, ast.Compare)  # even a Python bool copies
+    if item_kind := copying_item(index) or ("a mask" if is_comparison else None):
         result = copy(state, base, f"indexing with {item_kind} gathers the elements", node)
         result.has_axes = True
         for item in index:
@@ -137,23 +141,23 @@ def piece(state: ProgramState, base: Tensor, operation: str, node: AstNode) -> T
 
 def method(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Value | None:
     """The result of a method that may share memory, or None if it is no such method. `call.args[0]` is `base`."""
-    node, args = call.node, call.args[1:]
+    node, args, row = call.node, call.args[1:], operator(name)
     if name in ("detach", "numpy"):
         return alias(state, base, name, node)
-    if name in tables.SPLITS:
+    if row.result is Result.VIEW and row.returns_tuple and not name.startswith("unsafe"):
         count = integer(call.get(1, "chunks")) if name == "chunk" else None
         return ListValue(
             [piece(state, base, name, node) for _ in range(min(count or 1, 2))], exact=False, is_tuple=True
         )
-    if name in tables.TRANSPOSES:
+    if name in _TRANSPOSES:
         return _transposed(state, name, base, args, node)
-    if name in ("expand", "expand_as"):
+    if name in ("expand", "expand_as", "broadcast_to"):
         return _expanded(state, name, base, args, node)
-    if name in tables.PARTIAL_VIEWS:
+    if name in _PARTIAL_VIEWS:
         return view(state, base, node, is_partial=True)
     if name in ("reshape", "flatten", "ravel", "contiguous"):
         return _refolded(state, name, base, call)
-    if name in tables.VIEWS:
+    if name in _WHOLE_VIEWS:
         result = view(state, base, node)
         result.contiguous = base.contiguous
         result.has_axes = name == "unsqueeze" or (name == "view" and bool(args) and not isinstance(args[0], ListValue))
@@ -163,8 +167,15 @@ def method(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Valu
         elif args and isinstance(args[0], Imported):
             result.dtype = None
         return result
-    if name in tables.CASTS or name in ("to", "cpu", "cuda", "type", "type_as"):
+    if row.is_conversion:
         return _converted(state, name, base, call)
+    if row.result in (Result.VIEW, Result.VIEW_OR_COPY) and row.differentiable == (0,) and not row.returns_tuple:
+        if row.result is Result.VIEW and state.mode.grad:  # of a geometry that is not followed
+            result = view(state, base, node, is_partial=True)
+        else:
+            result = view_or_copy(state, base, node)
+        result.dtype = None
+        return result
     return None
 
 
@@ -219,21 +230,43 @@ def _refolded(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> T
 
 
 def dtype_of(value: Value | None) -> str | None:
-    return tables.DTYPES.get(value.name.removeprefix("torch.")) if isinstance(value, Imported) else None
+    """The dtype that `torch.float`, `torch.int64` and the like stand for."""
+    if not (isinstance(value, Imported) and value.name.startswith("torch.")):
+        return None
+    name = value.name.removeprefix("torch.")
+    return _dtype(operator(name).dtype if operator(name).is_conversion else name)
+
+
+def _dtype(name: str | None) -> str | None:
+    """PyTorch's name of a dtype, as `Tensor.dtype` has it."""
+    if name in ("int8", "int16", "int32", "int64"):
+        return "int"
+    return name if name in ("bool", "float16", "bfloat16", "float32", "float64") else None
+
+
+def _may_give_dtype(call: CallArgs) -> bool:
+    """Whether the one argument of `to` shows itself to be a dtype or a tensor. Otherwise it is taken for a device."""
+    given, node = call.values()[1], call.node
+    if "dtype" in call.kwargs or isinstance(given, Imported) or (isinstance(given, Tensor) and given.is_tensor):
+        return True
+    return isinstance(node, ast.Call) and any(getattr(each, "attr", "") == "dtype" for each in node.args)
 
 
 def _converted(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> Tensor:
-    wanted = tables.CASTS.get(name) or next(filter(None, map(dtype_of, call.values())), None)
+    cast = operator(name).dtype
+    wanted = _dtype(cast) or next(filter(None, map(dtype_of, call.values())), None)
     own = base.dtype or ("float32" if base.history.grad else None)
     if own == "float32" and not state.file.one_precision:
         own = None
-    is_plain = len(call.values()) == (1 if name in tables.CASTS or name == "cpu" else 2)
+    is_plain = len(call.values()) == (1 if cast or name == "cpu" else 2)
     if is_plain and ((name == "cpu" and state.file.one_device) or (wanted and wanted == own and wanted != "int")):
         return base
-    if wanted in ("int", "bool"):
+    if wanted in ("int", "bool") or cast == "uint8":
         lose_track(base)
         result = new_tensor(state, call.node)
         result.storage.inference = None
+        if wanted and base.dtype and base.dtype != wanted:
+            result.storage.copied = (state.point(call.node), f"{name} has to convert the elements")
     elif wanted and base.dtype and wanted != base.dtype and base.dtype != "float":
         result = copy(state, base, f"{name} has to convert the elements", call.node)
     else:
@@ -242,7 +275,7 @@ def _converted(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> 
             result.history.grad = None
     moves_only = name in ("cpu", "cuda") or any(isinstance(value, Const) for value in call.args[1:2])
     result.dtype = wanted or (base.dtype if moves_only and is_plain else None)
-    if name == "to" and base.dtype in ("bool", "int") and "device" in ast.unparse(call.node) and is_plain:
+    if name == "to" and base.dtype in ("bool", "int") and is_plain and not _may_give_dtype(call):
         result.dtype = result.dtype or base.dtype
     result.has_axes, result.repeats = base.has_axes, base.repeats
     return result

@@ -17,6 +17,6 @@ def descend(loss):
 
 states = torch.zeros(4, 6, 4)
 for t in range(3):
-    states[t + 1] = torch.tanh(net(states[t]) + x)  # blamed by run
+    states[t + 1] = torch.tanh(net(states[t]) + x)  # blamed by run  # hinted by check
     #> states[t + 1] = torch.tanh(net(states[t].clone()) + x)
 descend(states.square().mean())
