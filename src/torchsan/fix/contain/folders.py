@@ -24,15 +24,30 @@ class _Layout(NamedTuple):
 
     names: str
     """A regular expression for the entries whose names the tool chooses."""
-    marker: str | None = None
-    """A glob pattern for a file that the tool leaves in each of its other folders."""
+    markers: tuple[str, ...] = ()
+    """Glob patterns for the files that the tool leaves in its other folders. Each such folder has at least one."""
+
+    def includes(self, entry: Path) -> bool:
+        return bool(re.fullmatch(self.names, entry.name)) or any(any(entry.glob(each)) for each in self.markers)
 
 
-_HUB = _Layout(r"(models|datasets|spaces|kernels)--.+|\.locks|version\w*\.txt|CACHEDIR\.TAG")
-_DATASETS = _Layout(r".+\.lock|downloads", "*/*/*/dataset_info.json")
+_HUB = _Layout(
+    r"(models|datasets|spaces|kernels)--.+|\.locks|version\w*\.txt|CACHEDIR\.TAG", (".huggingface-shared-blobs",)
+)
+# A dataset is at NAME/CONFIG/VERSION, and at /HASH below that if it has one. An unfinished one has only its lock.
+_DATASETS = _Layout(
+    r".+\.lock|downloads",
+    ("*/*/dataset_info.json", "*/*/*/dataset_info.json", "*/*_builder.lock", "*/*/*_builder.lock"),
+)
 _MODULES = _Layout(r"__init__\.py|__pycache__|(transformers|datasets|diffusers|evaluate)_modules")
-_XET = _Layout(r"https?___.+", "xet_*.log")
+_XET = _Layout(r"https?___.+", ("xet_*.log",))
+_INDUCTOR = _Layout(
+    r"[a-z2-7]{2}|c[a-z2-7]{51}|tmp\w{8}(\.py)?|aotautograd|aoti_eager|autoheuristic|dynamo|fxgraph|locks"
+    r"|memoizer_cache\.(json|lock)|precompiled_headers|torch_cutlass|triton",
+    ("[0-9a-f]" * 64,),  # the results of autotuning, in `cache`
+)
 _TRITON = _Layout(r"[0-9a-f]{32,}|[\w-]{43}|[A-Z2-7]{52}")
+_LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
 # For each variable, the caches that it names, by their paths below its value.
 _CACHE_VARIABLES = {
     "HF_HOME": {"hub": _HUB, "datasets": _DATASETS, "modules": _MODULES, "xet": _XET, "assets": _Layout("")},
@@ -42,9 +57,9 @@ _CACHE_VARIABLES = {
     "HF_DATASETS_CACHE": {"": _DATASETS},
     "HF_MODULES_CACHE": {"": _MODULES},
     "HF_XET_CACHE": {"": _XET},
-    "TORCH_HOME": {"hub": _Layout("checkpoints|trusted_list", "hubconf.py")},
-    "TORCH_EXTENSIONS_DIR": {"": _Layout("", "build.ninja")},
-    "TORCHINDUCTOR_CACHE_DIR": {"": _Layout(r"[a-z2-7]{2}|aotautograd|fxgraph|locks|precompiled_headers|triton")},
+    "TORCH_HOME": {"hub": _Layout("checkpoints|trusted_list", ("hubconf.py",))},
+    "TORCH_EXTENSIONS_DIR": {"": _Layout("", ("build.ninja",))},
+    "TORCHINDUCTOR_CACHE_DIR": {"": _INDUCTOR},
     "TRITON_CACHE_DIR": {"": _TRITON},
     "TRITON_HOME": {".triton/cache": _TRITON},
     "CUDA_CACHE_PATH": {"": _Layout("[0-9a-f]|index")},
@@ -146,8 +161,7 @@ def _named_caches() -> Iterator[str]:
 
 def _holds_only(layout: _Layout, folder: Path) -> bool:
     try:
-        others = (entry for entry in folder.iterdir() if not re.fullmatch(layout.names, entry.name))
-        return all(layout.marker and any(entry.glob(layout.marker)) for entry in others)
+        return all(entry.name in _LEFT_BY_FILE_BROWSERS or layout.includes(entry) for entry in folder.iterdir())
     except OSError as error:
         return isinstance(error, FileNotFoundError)
 
