@@ -1,6 +1,7 @@
 """The IPython extension, in a real kernel and in a terminal."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -176,3 +177,12 @@ def test_a_hint_is_shown_when_its_cell_has_ended(tmp_path):
     shown = ipython(tmp_path, install, "hinting.install()", "%load_ext torchsan", cell, "1", "").stderr
     assert shown.count("hint[") == 1 and "(seen 2 times)" in shown
     assert "cell ends\nhint[lost-write]: this flips" in shown
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_shows_its_hint(tmp_path):
+    install = f"import sys, torch; sys.path.append({str(Path(__file__).parents[1])!r}); from support import hinting"
+    options = "num_workers=1, multiprocessing_context='fork', collate_fn=lambda _: torch.ones(2).flip(0)"
+    cell = f"batches = list(torch.utils.data.DataLoader(range(3), {options}))"
+    shown = ipython(tmp_path, install, "hinting.install()", "%load_ext torchsan", cell, "1", "").stderr
+    assert shown.count("hint[lost-write]: this flips") == 1

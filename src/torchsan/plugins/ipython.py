@@ -49,7 +49,7 @@ class Extension:
 
     def __init__(self, shell: Any, settings: Settings) -> None:
         self._shell, self._pid = shell, os.getpid()
-        self._report = Report(settings, self._show)
+        self._report = Report(settings, on_finding=self._show, on_hint=self._on_hint)
         self._shown: list[tuple[Finding, Any]] = []  # in this cell, each with the handle of its output
         self._host = SessionHost(on_refusal=_print_error, on_error=_point_at)
         self._undo = undo = ExitStack()
@@ -136,6 +136,11 @@ class Extension:
     def _show(self, finding: Finding) -> None:
         """At once, since a cell may train for hours."""
         self._shown.append((finding, self._display(finding)))
+
+    def _on_hint(self, hint: Finding) -> None:
+        """Hints wait for the end of the cell, except in a forked worker, which never gets there."""
+        if os.getpid() != self._pid:
+            self._display(hint)
 
     def _display(self, finding: Finding) -> Any:
         """Gives the handle of the output, if that can be updated."""
