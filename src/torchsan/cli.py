@@ -22,7 +22,7 @@ from torchsan.source.files import is_notebook
 if TYPE_CHECKING:
     from torchsan.runner import Target
 
-WRONG_CALL = 2
+USAGE_ERROR = 2
 
 _FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser, commands = _parsers()
     if not words:
         parser.print_help(sys.stderr)
-        return WRONG_CALL
+        return USAGE_ERROR
     if words[0] not in commands:
         if not words[0].startswith("-") or words[0] == "-m":
             advice = registry.did_you_mean(words[0], commands)
@@ -130,7 +130,7 @@ def _check(options: argparse.Namespace) -> int:
     for path in missing:
         _fail(f"no such file or folder: {path!r}")
     if not present:
-        return WRONG_CALL
+        return USAGE_ERROR
     settings = _settings(options, present)
     output = Output.prepare(options.format, "-" if options.output is None else options.output)
     report = check(present, settings)
@@ -140,7 +140,7 @@ def _check(options: argparse.Namespace) -> int:
         for fault in report.faults:
             print(render_fault(fault), file=sys.stderr)
     output.write(report)
-    return WRONG_CALL if missing else int(bool(report.failures or report.problems))
+    return USAGE_ERROR if missing else int(bool(report.failures or report.problems))
 
 
 def _explain(name: str | None) -> int:
@@ -174,7 +174,7 @@ def _settings(options: argparse.Namespace, paths: list[str]) -> Settings:
 
 def _fail(reason: object) -> int:
     print(f"torchsan: error: {inert(str(reason))}", file=sys.stderr)
-    return WRONG_CALL
+    return USAGE_ERROR
 
 
 def _split_at_program(words: list[str]) -> tuple[list[str], list[str]]:

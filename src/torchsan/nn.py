@@ -18,6 +18,7 @@ __all__ = ["IndexSelect", "KernelConv1d", "KernelConv2d", "KernelConv3d"]
 
 # Not class attributes: older releases of torch.compile cannot call an object that a module's class holds.
 _CONVOLUTIONS = {1: _conv.conv1d, 2: _conv.conv2d, 3: _conv.conv3d}
+_OPTIONS = ("stride", "padding", "dilation", "groups", "kernel_fn", "reduce", "padding_mode", "padding_value", "path")
 
 
 class IndexSelect(torch.nn.Module):
@@ -120,27 +121,18 @@ class _KernelConv(torch.nn.Module):
         return _CONVOLUTIONS[self._dims].explain(x, self.weight, self.bias, **self._options())
 
     def _options(self) -> dict[str, Any]:
-        names = (
-            "stride",
-            "padding",
-            "dilation",
-            "groups",
-            "kernel_fn",
-            "reduce",
-            "padding_mode",
-            "padding_value",
-            "path",
-        )
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in _OPTIONS}
 
     def extra_repr(self) -> str:
         ones, zeros = (1,) * self._dims, (0,) * self._dims
-        usual = (ones, zeros, ones, 1, torch.mul, "sum", "zeros", 0, "auto")
+        defaults = (ones, zeros, ones, 1, torch.mul, "sum", "zeros", 0, "auto")
         parts = [f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"]
-        for (name, value), default in zip(self._options().items(), usual, strict=True):
+        for (name, value), default in zip(self._options().items(), defaults, strict=True):
             if value != default and not isinstance(value, torch.nn.Module):
                 parts.append(f"{name}={getattr(value, '__name__', None) or repr(value)}")
-        return ", ".join(parts + ["bias=False"] * (self.bias is None))
+        if self.bias is None:
+            parts.append("bias=False")
+        return ", ".join(parts)
 
 
 class KernelConv1d(_KernelConv):

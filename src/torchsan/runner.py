@@ -32,6 +32,7 @@ from torchsan.trace.tracebacks import hide_scaffolding
 
 # What a shell sees of a Python that Ctrl-C has ended. On Windows it is STATUS_CONTROL_C_EXIT, as a signed number.
 INTERRUPTED = 0xC000013A - 2**32 if sys.platform == "win32" else 128 + signal.SIGINT
+USAGE_ERROR = 2
 
 _own_main = sys.modules.get("__main__")  # kept alive, since its code is still running when it is replaced
 
@@ -47,10 +48,6 @@ class Target:
     name: str
     args: tuple[str, ...] = ()
     is_module: bool = False
-
-    def command_line(self) -> list[str]:
-        """The words that follow `python`."""
-        return [*(["-m"] if self.is_module else []), self.name, *self.args]
 
     def check(self) -> None:
         """Raise TargetError if the script is plainly not there. A module is looked for only when it is run."""

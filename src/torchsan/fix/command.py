@@ -13,15 +13,13 @@ from torchsan.findings.formats.text import counted, render_fault, render_uncover
 from torchsan.findings.settings import Settings
 from torchsan.fix.draft import Draft
 from torchsan.fix.trial_runner import TrialRunner
-from torchsan.runner import Target, TargetError
+from torchsan.runner import USAGE_ERROR, Target, TargetError
 from torchsan.source.edits import check_writable, handling_signals, uninterrupted, write_source
 from torchsan.source.files import SourceError
 from torchsan.source.paths import shown
 
 if TYPE_CHECKING:
     from torchsan.fix.loop import FixResult
-
-WRONG_CALL = 2
 
 
 def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -> int:
@@ -48,7 +46,7 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
     _show_result(result, runner.containment.why_denied())
     draft, run = result.final
     if write and not _write(draft):
-        return WRONG_CALL
+        return USAGE_ERROR
     gaps = [*run.uncovered, *runner.inputs.gaps()]
     _to_stderr(f"torchsan: {_summary(result, write, has_gaps=bool(gaps))}")
     for gap in gaps:

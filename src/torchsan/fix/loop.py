@@ -66,9 +66,8 @@ class FixLoop:
                 left[_key(pending[0], trial.draft)] = verdict
         reason = f"fix stops after {_MOST_EDITS} edits; run it again"
         draft, findings = trial.draft, self._wanted_findings(trial)
-        return FixResult(
-            trial, edits, [left.get(_key(each, draft)) or Unfixed(each, draft, reason) for each in findings]
-        )
+        unfixed = [left.get(_key(each, draft)) or Unfixed(each, draft, reason) for each in findings]
+        return FixResult(trial, edits, unfixed)
 
     def _wanted_findings(self, trial: Trial) -> list[Finding]:
         """Those that stop the program come first: until they are gone, no run shows what another edit does."""
@@ -78,11 +77,9 @@ class FixLoop:
     def _verify(self, trial: Trial, finding: Finding) -> ProvedEdit | Unfixed:
         verdict = Verifier(self._runner, trial, finding).verdict()
         if isinstance(verdict, ProvedEdit):
-            excluded = [path for path in verdict.after.draft.texts if self._settings.excludes(path)]
-            if excluded:
-                return Unfixed(
-                    finding, trial.draft, f"the line to change is in {shown(excluded[0])}, which is excluded"
-                )
+            for path in verdict.after.draft.texts:
+                if self._settings.excludes(path):
+                    return Unfixed(finding, trial.draft, f"the line to change is in {shown(path)}, which is excluded")
         return verdict
 
     def _review(self, result: FixResult) -> Unfixed | None:

@@ -20,6 +20,7 @@ from torchsan.source.files import SourceError
 from torchsan.source.ownership import is_user_code
 
 _MOST_PROPOSALS = 12
+_OUR_FAULT = "a fault in torchsan itself, not in your program:\n"
 _Alternative = tuple[Proposal, Trial, str | None]
 """An alternative edit that runs, its trial, and where it first differs from the chosen edit."""
 
@@ -84,9 +85,7 @@ class Verifier:
         except SourceError as error:
             return Unfixed(finding, draft, str(error))
         except Exception:
-            return Unfixed(
-                finding, draft, f"a fault in torchsan itself, not in your program:\n{traceback.format_exc()}"
-            )
+            return Unfixed(finding, draft, _OUR_FAULT + traceback.format_exc())
         for plan in plans:
             if isinstance(plan, Choice):
                 return Unfixed(finding, draft, f"only you can say {plan.question}", tried=self._tried)
@@ -161,7 +160,7 @@ class Verifier:
     def _require_no_fault(self, run: RunRecord) -> None:
         """Raise _Unverifiable if a fault in torchsan has stopped the recording, or the checks of this kind."""
         if run.faults and (not run.is_recorded or self._finding.kind in run.unwatched):
-            raise _Unverifiable(f"a fault in torchsan itself, not in your program:\n{run.faults[0]}")
+            raise _Unverifiable(_OUR_FAULT + run.faults[0])
 
     def _run_edit(self, proposal: Proposal, *, protect: bool = False) -> Trial:
         base = self._base.draft

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.ops.eager import describe, is_plain, require_tensor
+from torchsan.ops.eager import can_cast, describe, is_plain, require_tensor
 from torchsan.ops.summation import Outline, RunningSum, accumulator_dtype, sum_by_stacking, sum_into
 from torchsan.trace.introspection import is_transformed, is_view, version_counter
 
@@ -77,13 +77,11 @@ def _check(outline: Outline, out: Tensor | None) -> None:
         return
     if list(out.shape) != outline.shape:
         raise ValueError(f"add_n: out has shape {list(out.shape)}, but the sum has shape {outline.shape}")
-    if not outline.fits(out.dtype):
+    if not can_cast(outline.dtype, out.dtype):
         raise TypeError(f"add_n: out is {describe(out)}, which cannot hold a sum of {outline.dtype}")
     if out.device != outline.device:
         raise ValueError(f"add_n: out is on {out.device}, but the sum is on {outline.device}")
-    if out.layout == torch.strided and any(
-        n > 1 and step == 0 for n, step in zip(out.shape, out.stride(), strict=True)
-    ):
+    if out.layout == torch.strided and any(out.shape[dim] > 1 and out.stride(dim) == 0 for dim in range(out.ndim)):
         raise ValueError(f"add_n: out, {describe(out)}, is expanded, so several of its elements share memory")
 
 

@@ -213,9 +213,8 @@ def _scatter_extreme(table: Tensor, rows: Tensor, values: Tensor, reduce: str) -
     # Other rows stay out of it, since its derivative would turn a NaN in one of them into a NaN gradient.
     named = _per_row(rows.new_zeros(table.shape[0]).scatter(0, rows, torch.ones_like(rows)) > 0, table)
     start = torch.where(named, table, table.new_zeros(()))
-    return torch.where(
-        named, start.scatter_reduce(0, _per_row(rows, table).expand(values.shape), values, reduce), table
-    )
+    reduced = start.scatter_reduce(0, _per_row(rows, table).expand(values.shape), values, reduce)
+    return torch.where(named, reduced, table)
 
 
 _SET = _Update("set", lambda old, values: values, _scatter_set)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from torchsan.ops.probe_step import Copy, Step, spelled
 
@@ -19,12 +20,12 @@ _SIZED_BY_VALUES = frozenset({"masked_select", "nonzero", "argwhere", "unique", 
 _NEW_TENSOR = "write to {name} itself or to a view of it"
 
 
-def attribute_step(meta: torch.Tensor, name: str, attribute: str) -> Step:
+def attribute_step(meta: Tensor, name: str, attribute: str) -> Step:
     return Step(f"{name}.{attribute}", getattr(meta, attribute), f".{attribute} never copies")
 
 
 def call_steps(
-    meta: torch.Tensor, device: torch.device, name: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    meta: Tensor, device: torch.device, name: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Step | list[Step]:
     """What `meta.method(...)` does to a tensor on `device`: a list where it returns several tensors."""
     arguments = [*map(spelled, args), *(f"{key}={spelled(value)}" for key, value in kwargs.items())]
@@ -36,7 +37,7 @@ def call_steps(
     if method != "tensor_split":  # which reads its cut points
         args, kwargs = tuple(map(_on_meta, args)), {key: _on_meta(value) for key, value in kwargs.items()}
     result = getattr(meta, method)(*args, **kwargs)
-    if isinstance(result, torch.Tensor):
+    if isinstance(result, Tensor):
         return _judged(meta, result, name, text, method)
     if isinstance(result, tuple) and not isinstance(result, torch.Size):
         return [_judged(meta, piece, name, f"{text}[{number}]", method) for number, piece in enumerate(result)]
@@ -44,11 +45,11 @@ def call_steps(
 
 
 def _on_meta(value: Any) -> Any:
-    is_data = isinstance(value, torch.Tensor) and value.dim() > 0  # a scalar may be read as a number
+    is_data = isinstance(value, Tensor) and value.dim() > 0  # a scalar may be read as a number
     return torch.empty_like(value, device="meta") if is_data else value
 
 
-def _judged(meta: torch.Tensor, result: torch.Tensor, name: str, text: str, method: str) -> Step:
+def _judged(meta: Tensor, result: Tensor, name: str, text: str, method: str) -> Step:
     before, after, strides = list(meta.shape), list(result.shape), meta.stride()
     if result.untyped_storage() is meta.untyped_storage():
         if method in _RESHAPES:
@@ -77,13 +78,7 @@ def _judged(meta: torch.Tensor, result: torch.Tensor, name: str, text: str, meth
 
 
 def _conversion(
-    meta: torch.Tensor,
-    device: torch.device,
-    name: str,
-    text: str,
-    method: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+    meta: Tensor, device: torch.device, name: str, text: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Step:
     """A meta tensor has no device to compare, so an empty tensor on the real one takes the call first."""
     layout = {key: value for key, value in kwargs.items() if key == "memory_format"}
@@ -93,7 +88,7 @@ def _conversion(
         moved, result = empty.cpu(), meta.detach().resolve_conj().resolve_neg()
     else:
         moved = getattr(empty, method)(*args, **{key: value for key, value in kwargs.items() if key not in layout})
-        if not isinstance(moved, torch.Tensor):
+        if not isinstance(moved, Tensor):
             raise TypeError(f"{text} gives {type(moved).__name__}, not a tensor, so it is neither a view nor a copy")
         result = meta.to(moved.dtype, **layout)
     dtype, wanted = (str(tensor.dtype).removeprefix("torch.") for tensor in (meta, moved))

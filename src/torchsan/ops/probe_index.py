@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from math import prod
@@ -105,9 +106,7 @@ class _Picks:
 
 
 def _count_within(run: range, band: range) -> int:
-    return len(range(run.start, min(run.stop, band.stop), run.step)) - len(
-        range(run.start, min(run.stop, band.start), run.step)
-    )
+    return bisect_left(run, band.stop) - bisect_left(run, band.start)
 
 
 def _as_tuple(index: Any) -> tuple[Any, ...]:
@@ -123,8 +122,7 @@ def _as_tuple(index: Any) -> tuple[Any, ...]:
 @cache
 def _lists_pass_for_tuples() -> bool:
     """Whether PyTorch still reads `x[[rows, columns]]` as `x[rows, columns]`, a rule that it has deprecated."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         return torch.empty(1, 1, device="cpu")[[[0], [0]]].dim() == 1
 
 

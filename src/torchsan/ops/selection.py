@@ -61,7 +61,8 @@ class Selection:
                 sizes = [1]
             elif isinstance(item, slice):
                 part, reverse = ascending(item, sizes[0])
-                self.reversed_axes += [axis] if reverse else []
+                if reverse:
+                    self.reversed_axes.append(axis)
             elif isinstance(item, int):
                 start = position(item, sizes[0], dim)
                 part = slice(start, start + 1)
@@ -113,9 +114,8 @@ class Selection:
         coordinates = self.coordinates()
         chosen = list(coordinates[0].shape)
         picked = self._arrays_first()[tuple([coordinate.reshape(-1) for coordinate in coordinates])]
-        return (
-            picked.reshape([picked.shape[0], *self.row_shape]).movedim(0, self.place).reshape(self.result_shape(chosen))
-        )
+        rows = picked.reshape([picked.shape[0], *self.row_shape])
+        return rows.movedim(0, self.place).reshape(self.result_shape(chosen))
 
     def as_rows(self, values: Tensor, chosen: list[int]) -> Tensor:
         """Values in the shape of the result, as one row for each chosen row."""
@@ -127,13 +127,12 @@ class Selection:
 
     def replaced(self, table: Tensor) -> Tensor:
         """A copy of `x` with `table` in place of the table."""
-        box = table.reshape(self._arrays_first().shape).movedim(
-            tuple(range(len(self.array_axes))), tuple(self.array_axes)
-        )
-        # Under vmap, the copy must be batched wherever what is written into it is.
-        copy = (
-            torch.where(box.new_ones((), dtype=torch.bool), self.x, self.x) if in_func_transform() else self.x.clone()
-        )
+        front = tuple(range(len(self.array_axes)))
+        box = table.reshape(self._arrays_first().shape).movedim(front, tuple(self.array_axes))
+        if in_func_transform():  # under vmap, the copy must be batched wherever what is written into it is
+            copy = torch.where(box.new_ones((), dtype=torch.bool), self.x, self.x)
+        else:
+            copy = self.x.clone()
         copy.view(self.sizes)[tuple(self.slices)].copy_(box.flip(self.reversed_axes) if self.reversed_axes else box)
         return copy
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchsan.ops import fused
-from torchsan.ops.eager import describe, is_plain
+from torchsan.ops.eager import can_cast, describe, is_plain
 
 _STACK_ELEMENTS = 28_000  # two copies of a stack fit in 1 MB in any dtype
 _BLOCK_BYTES = 320_000  # stays in the cache; a block and the casts of two more fit in 1 MB
@@ -30,10 +30,6 @@ _WIDER = {
 
 def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:
     return _WIDER.get(dtype, dtype)
-
-
-def _kind(dtype: torch.dtype) -> int:
-    return 3 if dtype.is_complex else 2 if dtype.is_floating_point else 0 if dtype == torch.bool else 1
 
 
 class Outline:
@@ -66,9 +62,6 @@ class Outline:
         self._promote(dtype or tensor.dtype, tensor.ndim)
         self.count += 1
 
-    def fits(self, dtype: torch.dtype) -> bool:
-        return _kind(dtype) >= _kind(self.dtype)
-
     def _broadcast(self, tensor: Tensor) -> None:
         ours = [1] * (tensor.ndim - len(self.shape)) + self.shape
         theirs = [1] * (len(self.shape) - tensor.ndim) + list(tensor.shape)
@@ -85,7 +78,7 @@ class Outline:
             self._of_arrays = torch.promote_types(self._of_arrays, dtype)
         else:
             self._of_scalars = torch.promote_types(self._of_scalars, dtype)
-        if _kind(self._of_scalars) <= _kind(self._of_arrays):
+        if can_cast(self._of_scalars, self._of_arrays):
             self.dtype = self._of_arrays
         elif self._of_arrays.is_floating_point:
             self.dtype = torch.promote_types(self._of_arrays, torch.complex32)

@@ -40,9 +40,7 @@ class SessionHost:
     """
 
     def __init__(
-        self,
-        on_refusal: Callable[[str], object],
-        on_error: Callable[[Finding, BaseException], object],
+        self, on_refusal: Callable[[str], object], on_error: Callable[[Finding, BaseException], object]
     ) -> None:
         self._on_refusal, self._on_error = on_refusal, on_error
         self.report: Report | None = None

@@ -165,7 +165,8 @@ def _verdicts(seen: _Behaviour, reference: _Behaviour, rtol: float | None, atol:
     elif seen.gradients is not None and reference.gradients is not None:
         gradient_fault = values.difference(seen.gradients, reference.gradients, rtol, atol)
         gradients_agree = gradient_fault is None
-        notes += [f"gradient of {gradient_fault}"] if gradient_fault else []
+        if gradient_fault:
+            notes.append(f"gradient of {gradient_fault}")
     return {"agrees": fault is None, "gradients_agree": gradients_agree, "changed": seen.changed, "notes": tuple(notes)}
 
 

@@ -50,14 +50,13 @@ def _is_array(value: Any) -> bool:
 
 def frozen(found: Leaves) -> Leaves:
     """The values as they are now."""
-    return {
-        path: value.detach().clone()
-        if isinstance(value, Tensor)
-        else value.copy()
-        if _is_array(value) and hasattr(value, "copy")
-        else value
-        for path, value in found.items()
-    }
+    return {path: _copy(value) for path, value in found.items()}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    return value.copy() if _is_array(value) and hasattr(value, "copy") else value
 
 
 def _as_tensor(value: Any) -> Tensor | None:
@@ -139,9 +138,8 @@ def fresh_inputs(setup: Callable[[], Any] | None) -> Callable[[], tuple[Any, ...
 
     original = make()
     first, second = leaves(original), leaves(make())
-    if first.keys() == second.keys() and all(
-        identical(first[p], second[p]) and not _shared(first[p], second[p]) for p in first
-    ):
+    pairs = ((first[path], second[path]) for path in first)
+    if first.keys() == second.keys() and all(identical(a, b) and not _shared(a, b) for a, b in pairs):
         return make
     # `setup` hands out objects that it keeps, or draws from a generator of its own.
     differentiable = [path for path, value in first.items() if isinstance(value, Tensor) and not value.is_leaf]

@@ -26,8 +26,6 @@ from torchsan.run.stopper import FAILED_FAST
 from torchsan.run.summary import summarize
 from torchsan.run.watcher import HAS_WATCHED, Watcher
 
-WRONG_CALL = 2
-
 
 @dataclass(frozen=True, slots=True)
 class Command:
@@ -73,7 +71,7 @@ class MainWatcher(Watcher):
     def start(self) -> None:
         if self._own_output and os.path.isfile(self._own_output.path):
             with self.guarded():
-                self._checkpoint()  # if this run is killed, an earlier one's report must not pass for its own
+                self.checkpoint()  # if this run is killed, an earlier one's report must not pass for its own
         super().start()
 
     def run(self, target: runner.Target) -> int:
@@ -101,24 +99,14 @@ class MainWatcher(Watcher):
             raise KeyboardInterrupt
         return status
 
-    def after_finding(self) -> None:
-        if self.in_main:
-            self._checkpoint()
-        else:
-            super().after_finding()
-
-    def on_workers_finding(self, text: str) -> None:
-        super().on_workers_finding(text)
-        self._checkpoint()
-
     def refuse(self, reason: str) -> None:
         if not self.in_main:
             super().refuse(reason)
             return
         self.console.write(f"torchsan: error: {reason}")
-        self._status = WRONG_CALL
+        self._status = runner.USAGE_ERROR
         self.plan.workers.remove()
-        exit_now(WRONG_CALL)
+        exit_now(runner.USAGE_ERROR)
 
     def wind_down_stopped(self) -> int:
         status = super().wind_down_stopped()
@@ -173,7 +161,7 @@ class MainWatcher(Watcher):
         environment.join(None)
         os.execve(sys.executable, [sys.executable, "-c", code], self._first_environment)
 
-    def _checkpoint(self) -> None:
+    def checkpoint(self) -> None:
         """Keep the file current, since SIGKILL leaves no time."""
         if self._own_output and self._own_output.is_file and self._closing.acquire(blocking=False):
             try:
@@ -244,5 +232,5 @@ class MainWatcher(Watcher):
                     output.write(report)
             except OutputError as error:
                 self.console.write(f"torchsan: error: {error}")
-                return WRONG_CALL
+                return runner.USAGE_ERROR
         return 0

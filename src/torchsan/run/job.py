@@ -175,7 +175,7 @@ class Job:
 
     def _state(self, process: Process) -> str | None:
         entry = registry.state_of(self._folder, process.pid)
-        return entry and entry[0]
+        return entry[0] if entry else None
 
     def _has_watched_members(self) -> bool:
         return any(registry.is_watched(self._folder, each.pid) for each in self._remaining())

@@ -30,7 +30,7 @@ from torchsan.runner import INTERRUPTED, Target, TargetError, exit_status
 from torchsan.source.files import Source, SourceError, read_notebook
 
 _SHUTDOWN_SECONDS = 10  # for the exit handlers of the notebook's code
-_POLL_MILLISECONDS = 50
+_POLL_SECONDS = 0.05
 _LONGEST_SOCKET_PATH = 100
 _COLORS = re.compile(r"\x1b\[[\d;]*m")
 
@@ -198,7 +198,7 @@ class Kernel:
 
         client = self._client
         channels = {each.socket: each for each in (client.iopub_channel, client.shell_channel, client.stdin_channel)}
-        ready = zmq.select(list(channels), [], [], _POLL_MILLISECONDS / 1000)[0]
+        ready = zmq.select(list(channels), [], [], _POLL_SECONDS)[0]
         messages = [channels[socket].get_msg(timeout=0) for socket in ready]
         for message in messages:
             self._show(message["msg_type"], message["content"])

@@ -33,23 +33,19 @@ _TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
 def install(notebook: str) -> None:
     """From now on, locations name this notebook and its cells, and errors go to `on_error`."""
     with faults.caught(_on_fault):
-        _install(notebook)
+        shell: Any = get_ipython()
+        cells.notebook = notebook
+        compiler = _CellCompiler(notebook)
+        vars(compiler).update(vars(shell.compile))
+        shell.compile = compiler
+        shell.events.register("pre_run_cell", compiler.begin_cell)
+        shell.showtraceback = explaining(shell, _explain, _on_fault, hides_exit=True)
 
 
 def _on_fault(error: Exception) -> None:
     """The cell runs on. Findings may then name the kernel's own file in place of the cell."""
     if environment.folder:
         registry.post_fault(environment.folder)
-
-
-def _install(notebook: str) -> None:
-    shell: Any = get_ipython()
-    cells.notebook = notebook
-    compiler = _CellCompiler(notebook)
-    vars(compiler).update(vars(shell.compile))
-    shell.compile = compiler
-    shell.events.register("pre_run_cell", compiler.begin_cell)
-    shell.showtraceback = explaining(shell, _explain, _on_fault, hides_exit=True)
 
 
 def _explain(error: BaseException) -> None:

@@ -126,8 +126,8 @@ def await_slower_processes(request: StopRequest, main_state: Callable[[], MainSt
         main = main_state()
         patience = {registry.TRAINING: STEP_SECONDS}
         if main.expects_peers:
-            patience |= {registry.IMPORTING: UNWIND_SECONDS, registry.WATCHED: GRACE_SECONDS}
-            patience |= {registry.STARTED: GRACE_SECONDS}
+            patience[registry.IMPORTING] = UNWIND_SECONDS
+            patience[registry.STARTED] = patience[registry.WATCHED] = GRACE_SECONDS
         states = [(main.state, main.since), *((state, since) for _, state, _, since in others(request.folder))]
         awaited = {state for state, since in states if time.time() < max(began, since) + patience.get(state, 0)}
         waited = time.time() - began

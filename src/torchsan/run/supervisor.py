@@ -16,7 +16,7 @@ from typing import Any
 
 from torchsan import runner
 from torchsan.findings.report import Report
-from torchsan.run.command import WRONG_CALL, Command, MainWatcher, StateAtExec
+from torchsan.run.command import Command, MainWatcher, StateAtExec
 from torchsan.run.kernel import Kernel, Outcome, read_cells
 from torchsan.run.processes import KILL, die_of, parent_death_signal
 from torchsan.source import cells
@@ -51,7 +51,7 @@ class Supervisor(MainWatcher):
         notebook = read_cells(target)
         cells.notebook = os.path.abspath(target.name)
         self.start()
-        outcome = Outcome(WRONG_CALL, "torchsan could not run it")
+        outcome = Outcome(runner.USAGE_ERROR, "torchsan could not run it")
         try:
             # It has a session of its own, which no signal for our group reaches. It handles Ctrl-C by itself.
             with self.guarded(), Kernel(target.name) as kernel, handling_signals(_PASSED_ON[1:], kernel.send_signal):
@@ -97,7 +97,7 @@ def resume(path: str) -> int:
         return supervisor.run_command(state.command)
     except runner.TargetError as error:
         supervisor.console.write(f"torchsan: error: {error}")
-        return WRONG_CALL
+        return runner.USAGE_ERROR
 
 
 def _find(name: str) -> str:

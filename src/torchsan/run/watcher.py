@@ -40,7 +40,7 @@ class Watcher:
 
     The main process is the one that the user started, and every other is a worker. A fork of the main process is a
     worker with the same object, so the methods ask `in_main`. A subclass for the main process may override
-    `after_finding`, `stop_program`, `refuse` and `finish`. It calls `job.close` when the program has ended, and takes
+    `checkpoint`, `stop_program`, `refuse` and `finish`. It calls `job.close` when the program has ended, and takes
     the whole report from `gathered`.
     """
 
@@ -49,7 +49,7 @@ class Watcher:
         self.console = console or Console()
         self.report = Report(plan.settings, on_finding=self._on_finding, on_hint=self._on_finding)
         self.stopper = Stopper(self)
-        self.job = Job(plan.workers, self.guarded, self.on_workers_finding, self.stopper.main_state)
+        self.job = Job(plan.workers, self.guarded, self._on_workers_finding, self.stopper.main_state)
         self.outer_run: str | None = None
         """The folder of the run that started this one, if one did."""
         self.is_running = True
@@ -115,9 +115,8 @@ class Watcher:
             with self.guarded():
                 self.plan.workers.publish(self._name, self.report)
 
-    def after_finding(self) -> None:
-        """A finding or a hint is new to this process."""
-        self.publish()
+    def checkpoint(self) -> None:
+        """In the main process: a finding or a hint is new, here or in a worker. A subclass may save the report."""
 
     def stop_program(self) -> None:
         """The job ends, since a process has made its steps or found a bug. It is this process's turn to unwind."""
@@ -216,16 +215,20 @@ class Watcher:
                 text = "\n" + render_text(finding, self.console.stream.color)
                 text = "" if self.console.write(text) else text
         with self.guarded():
-            self.after_finding()
-            if not self.in_main and not registry.post(self._folder, registry.FINDING, text) and text:
-                self.console.write(text, insist=True)
+            if self.in_main:
+                self.checkpoint()
+            else:
+                self.publish()
+                if not registry.post(self._folder, registry.FINDING, text) and text:
+                    self.console.write(text, insist=True)
         if self.plan.settings.strict or not finding.is_hint:
             self.stopper.on_finding()
 
-    def on_workers_finding(self, text: str) -> None:
+    def _on_workers_finding(self, text: str) -> None:
         """In the main process. The text is empty for a hint, and if the worker could show it by itself."""
         if text:
             self.console.write(text)
+        self.checkpoint()
 
     # Ending
 

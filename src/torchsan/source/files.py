@@ -78,13 +78,10 @@ class Source:
         except ValueError as error:
             raise SourceError(self.path, f"not Python source: {error}", cell=self.cell) from None
 
-    def column(self, line: int, byte_offset: int) -> int:
-        """The character column, from 1, of an `ast` offset, which counts UTF-8 bytes from 0."""
-        return character_column(self.lines[line - 1], byte_offset)
-
     def location(self, node: ast.expr | ast.stmt | ast.keyword, function: str | None = None) -> Location:
         end_line = node.end_lineno or node.lineno
-        start, end = self.column(node.lineno, node.col_offset), self.column(end_line, node.end_col_offset or 0)
+        start = character_column(self.lines[node.lineno - 1], node.col_offset)
+        end = character_column(self.lines[end_line - 1], node.end_col_offset or 0)
         return Location(self.path, node.lineno, start, end_line, end, function, self.cell)
 
     def offset(self, line: int, column: int) -> int:
@@ -182,6 +179,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def character_column(line: str, byte_offset: int) -> int:
+    """The character column, from 1, of an `ast` offset, which counts UTF-8 bytes from 0."""
     if line.isascii():
         return byte_offset + 1
     return len(line.encode(errors="replace")[:byte_offset].decode(errors="ignore")) + 1

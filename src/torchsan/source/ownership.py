@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from importlib.machinery import PathFinder
 
-from torchsan.source.paths import absolute, is_pseudo
+from torchsan.source.paths import absolute, is_inside, is_pseudo
 
 _TYPED_IN = re.compile(r"<(string|stdin|stdin-\d+|console|input|python-input-.*|ipython-input-.*|doctest .*)>")
 _INSTALLED = re.compile(r"site-packages|dist-packages|torchinductor_.*")
@@ -20,11 +20,11 @@ def is_user_code(filename: str) -> bool:
     if is_pseudo(filename):
         return _TYPED_IN.fullmatch(filename) is not None
     path = _real(filename)
-    if any(_is_under(path, place) for place in _claimed):
+    if is_inside(path, *_claimed):
         return True
     if any(_INSTALLED.fullmatch(part) for part in path.split(os.sep)[:-1]):
         return False
-    return not any(_is_under(path, place) for place in _library_places())
+    return not is_inside(path, *_library_places())
 
 
 def claim(path: str | os.PathLike[str]) -> None:
@@ -55,7 +55,3 @@ def _torch_file() -> str | None:
 
 def _real(path: str) -> str:
     return os.path.normcase(os.path.realpath(absolute(path)))
-
-
-def _is_under(path: str, place: str) -> bool:
-    return path == place or path.startswith(os.path.join(place, ""))

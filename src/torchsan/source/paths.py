@@ -23,6 +23,11 @@ def absolute(path: str) -> str:
     return path if is_pseudo(path) else os.path.normpath(os.path.join(START, path))
 
 
+def is_inside(path: str, *folders: str) -> bool:
+    """Whether the path is one of the folders, or lies below one."""
+    return any(path == folder or path.startswith(os.path.join(folder, "")) for folder in folders)
+
+
 def shown(path: str) -> str:
     """The path from the start directory if it lies under it, else as it is."""
     prefix = os.path.join(START, "")

@@ -88,10 +88,11 @@ def _node_at(code: CodeType, filename: str, lasti: int) -> ast.AST | None:
 def _source_of(code: CodeType) -> Source:
     from executing import Source
 
-    if code.co_filename == "<string>" and (command := _command_holding(code)):
+    if code.co_filename == "<string>":
+        command, codes = _command()
+        if not command or code not in codes:  # `exec` uses the same file name as `python -c`
+            return Source._for_filename_and_lines("<string>", ())
         remember("<string>", command)
-    elif code.co_filename == "<string>":
-        return Source._for_filename_and_lines("<string>", ())
     elif cells.notebook and code.co_filename not in linecache.cache and (cell := cells.cell_of(code.co_filename)):
         # A worker has been sent a function of the kernel's, without its source.
         remember(code.co_filename, "\n".join(lines_at(Location(cells.notebook, 1, 1, 1, 1, cell=cell))))
@@ -100,14 +101,10 @@ def _source_of(code: CodeType) -> Source:
         return Source.for_filename(code.co_filename)
 
 
-def _command_holding(code: CodeType) -> str | None:
-    """The text after `python -c`, if this code is part of it: `exec` uses the same file name."""
-    command, codes = _command()
-    return command if code in codes else None
-
-
 @cache
 def _command() -> tuple[str, list[CodeType]]:
+    """The text after `python -c`, and all code objects that it compiles to."""
+
     def nested(code: CodeType) -> Iterator[CodeType]:
         yield code
         for constant in code.co_consts:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from torchsan.fix.contain import landlock
 from torchsan.fix.contain.base import Containment, ContainmentError, PathMap
-from torchsan.fix.contain.folders import Folders, inductor_cache, is_inside
+from torchsan.fix.contain.folders import Folders, inductor_cache
 from torchsan.fix.contain.processes import failure_in_fork
 from torchsan.fix.contain.project_copy import ProjectCopy
 from torchsan.fix.contain.scratch import Scratch, remove
-from torchsan.source.paths import shown
+from torchsan.source.paths import is_inside, shown
 
 _MOST_NAMED = 5
 _SANDBOX_EXEC = "/usr/bin/sandbox-exec"

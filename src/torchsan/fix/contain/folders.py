@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchsan.runner import Target
+from torchsan.source.paths import is_inside
 
 if sys.platform != "win32":
     import fcntl
@@ -118,11 +119,6 @@ def existing_cache(path: str) -> Iterator[None]:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 for folder in reversed(made):
                     folder.rmdir()
-
-
-def is_inside(path: str, *folders: str) -> bool:
-    """Whether the path is one of the folders, or lies below one."""
-    return any(path == folder or path.startswith(os.path.join(folder, "")) for folder in folders)
 
 
 def any_inside(paths: Iterable[str], folder: str) -> bool:

@@ -16,10 +16,8 @@ def _libc() -> ctypes.CDLL:
 
 def call(function: str, *arguments: int | str | bytes | None) -> int:
     """Call a function of the C library, and raise OSError if it fails. Bytes are passed as a pointer to them."""
-    converted = [
-        ctypes.c_long(each) if isinstance(each, int) else os.fsencode(each) if isinstance(each, str) else each
-        for each in arguments
-    ]
+    encoded = [os.fsencode(each) if isinstance(each, str) else each for each in arguments]
+    converted = [ctypes.c_long(each) if isinstance(each, int) else each for each in encoded]
     result: int = getattr(_libc(), function)(*converted)
     if result < 0:
         number = ctypes.get_errno()

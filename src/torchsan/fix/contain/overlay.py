@@ -15,10 +15,11 @@ from pathlib import Path
 
 from torchsan.fix.contain import mounts
 from torchsan.fix.contain.base import Containment, ContainmentError
-from torchsan.fix.contain.folders import Folders, is_inside
+from torchsan.fix.contain.folders import Folders
 from torchsan.fix.contain.overlay_tree import KERNEL_FOLDERS, SHARED_MEMORY, OverlayTree
 from torchsan.fix.contain.processes import failure_in_fork
 from torchsan.fix.contain.scratch import Scratch, remove
+from torchsan.source.paths import is_inside
 
 _MOST_ENTRIES_SEARCHED = 5000
 

@@ -25,7 +25,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from torchsan.fix.contain import mounts
-from torchsan.fix.contain.folders import is_inside
+from torchsan.source.paths import is_inside
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 SHARED_MEMORY = "/dev/shm"

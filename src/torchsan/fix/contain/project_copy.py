@@ -16,8 +16,9 @@ from enum import Enum, auto
 from pathlib import Path
 
 from torchsan.fix.contain.base import ContainmentError, PathMap
-from torchsan.fix.contain.folders import Folders, any_inside, is_inside
+from torchsan.fix.contain.folders import Folders, any_inside
 from torchsan.fix.contain.scratch import remove
+from torchsan.source.paths import is_inside
 
 _MOST_ENTRIES = 20_000
 _MOST_ENTRIES_IN_A_FOLDER = 5_000

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from torchsan import runner
 from torchsan.findings.settings import Settings
-from torchsan.fix.contain.folders import is_inside
 from torchsan.fix.contain.python_guard import deny_python_writes
 from torchsan.fix.trial import results
 from torchsan.fix.trial.denials import denied_paths, denied_paths_in
@@ -56,17 +55,16 @@ class TrialWatcher(Watcher):
         self._has_begun_saving = False
 
     def begin(self) -> None:
-        run = self.run
         paths.START = self._spec.start
         sys.path[:] = [self._spec.moved_folders.get(each, each) for each in sys.path]
-        run.loaded = _adapt_process(self._spec)
+        self.run.loaded = _adapt_process(self._spec)
         _seed_python()
         was_imported = "torch" in sys.modules
         self.start()
         if was_imported:
             self._require_same_environment()
         else:
-            after_torch_import(lambda: setattr(run, "imported_torch", True))
+            after_torch_import(lambda: setattr(self.run, "imported_torch", True))
 
     def run_script(self) -> NoReturn:
         run = self.run
@@ -106,10 +104,6 @@ class TrialWatcher(Watcher):
                 self.run.denied = denied
                 return line
         return None
-
-    def after_finding(self) -> None:
-        if not self.in_main:
-            super().after_finding()
 
     def stop_session(self) -> None:
         checks, self._checks = self._checks, []
@@ -189,7 +183,7 @@ class TrialWatcher(Watcher):
         run.used_compiler = compiler_is_loaded()
         run.called_torch = self.plan.workers.is_claimed(_CALLED_TORCH)
         tree = self._spec.paths.tree
-        run.worth_copying = [each for each in run.denied or () if not tree or is_inside(each, tree)]
+        run.worth_copying = [each for each in run.denied or () if not tree or paths.is_inside(each, tree)]
         results.save(run, self._spec)
         os._exit(0)
 

@@ -96,17 +96,8 @@ class Convolution:
             return Route("native", f"kernel_fn is torch.mul, so this is torch.nn.functional.{self.__name__}")
         return _route(*_promoted(x, weight), options)[0]
 
-    def _check(
-        self,
-        options: "_Options",
-        x: Tensor,
-        weight: Tensor,
-        bias: Any,
-        stride: Any,
-        padding: Any,
-        dilation: Any,
-        groups: Any,
-    ) -> Window:
+    def _check(self, options: "_Options", x: Tensor, weight: Tensor, bias: Any, *window_arguments: Any) -> Window:
+        """Raise for any wrong argument. `window_arguments` are the stride, the padding, the dilation and the groups."""
         dims = self._dims
         require_tensor(self.__name__, "x", x)
         require_tensor(self.__name__, "weight", weight)
@@ -120,7 +111,7 @@ class Convolution:
                 raise ValueError(f"weight must have {dims + 2} dimensions")
             if weight.shape[1] == 0 and options.reduce in ("max", "min"):
                 raise ValueError(f"reduce={options.reduce!r} has no value without channels")
-            window = Window.of(dims, weight.shape[2:], stride, padding, dilation, groups)
+            window = Window.of(dims, weight.shape[2:], *window_arguments)
             check_tensors(x if x.ndim == dims + 2 else x[None], weight, bias, window)
             check_padding(x, window, options.padding_mode, options.padding_value)
             check_reduction(x.dtype, options.reduce)
@@ -191,9 +182,8 @@ def _route(x: Tensor, weight: Tensor, options: _Options) -> tuple[Route, Any]:
         from torchsan.ops.fused.tracing import trace
 
         try:
-            return Route("fused", "kernel_fn is elementwise, and each of its operators has a fused form"), trace(
-                options.kernel_fn, x.dtype
-            )
+            traced = trace(options.kernel_fn, x.dtype)
+            return Route("fused", "kernel_fn is elementwise, and each of its operators has a fused form"), traced
         except fused.NotFusable as refusal:
             reason = str(refusal)
     if options.path == "fused":
