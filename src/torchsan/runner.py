@@ -7,8 +7,6 @@
 It knows nothing of watching: `torchsan.run` adds that.
 """
 
-from __future__ import annotations
-
 import atexit
 import builtins
 import contextlib

@@ -1,7 +1,5 @@
 """Says where two runs differ."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

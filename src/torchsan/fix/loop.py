@@ -1,7 +1,5 @@
 """Fixes one finding after another, since one bug often hides the next."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from torchsan.findings.finding import Finding

@@ -1,7 +1,5 @@
 """The text in which `fix` presents its edits, and the findings that it leaves."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Follows a finding across an edit, to tell whether a later run's finding is the same one."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from torchsan.findings.finding import Finding

@@ -4,8 +4,6 @@ Importing torch takes seconds, so on Linux it is imported once, here, and each r
 process: a fork could use neither its thread pools nor its CUDA context.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import importlib

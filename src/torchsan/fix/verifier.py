@@ -1,7 +1,5 @@
 """Runs the proposed edits for one finding, and keeps one only on evidence."""
 
-from __future__ import annotations
-
 import contextlib
 import traceback
 from collections.abc import Hashable, Iterator

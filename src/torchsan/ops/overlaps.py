@@ -1,7 +1,5 @@
 """Whether two tensors share an element."""
 
-from __future__ import annotations
-
 import torch
 
 from torchsan.regions import overlap

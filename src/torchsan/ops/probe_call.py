@@ -1,7 +1,5 @@
 """Methods and attributes, for `probe`. PyTorch itself decides, on a meta tensor with the same layout."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

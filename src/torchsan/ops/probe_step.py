@@ -1,7 +1,5 @@
 """One step in a chain of probed calls, and how its arguments are spelled."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

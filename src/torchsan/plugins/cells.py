@@ -1,7 +1,5 @@
 """Runs the body of a cell magic so that its lines have the numbers that the notebook shows."""
 
-from __future__ import annotations
-
 import ast
 from itertools import takewhile
 from typing import Any

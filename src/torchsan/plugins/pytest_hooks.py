@@ -1,7 +1,5 @@
 """What `pytest --torchsan` does: a report for each test, and a verdict at the end of each of its phases."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

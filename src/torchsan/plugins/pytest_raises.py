@@ -3,8 +3,6 @@
 pytest has no hook for this, and the source cannot tell, since the context is often one of the test's parameters.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

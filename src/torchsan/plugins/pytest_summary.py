@@ -1,7 +1,5 @@
 """The last lines of `pytest --torchsan`, from what the reports of its tests carry, in this process or from xdist."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Watching for pytest and IPython, which outlive the code that they run."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Whether regions of one storage share memory, and how much."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from itertools import product
 from math import gcd, prod

@@ -1,7 +1,5 @@
 """`torchsan run`: the main process, which writes the report however the program ends."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle

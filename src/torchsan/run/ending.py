@@ -1,7 +1,5 @@
 """Ending a program before its time: at torchsan's wish, or by SIGTERM."""
 
-from __future__ import annotations
-
 import _thread
 import contextlib
 import gc

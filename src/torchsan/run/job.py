@@ -1,7 +1,5 @@
 """What the main process does for all other processes of a run."""
 
-from __future__ import annotations
-
 import _thread
 import contextlib
 import os

@@ -6,8 +6,6 @@
 It knows nothing of watching. Code in the kernel gets a cell's error through `kernel_setup.on_error`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import importlib.util

@@ -1,7 +1,5 @@
 """The part of running a notebook that lies inside the kernel. `kernel.py` calls `install` before the first cell."""
 
-from __future__ import annotations
-
 import _thread
 import multiprocessing
 import sys

@@ -4,8 +4,6 @@ From 3.1.3 on, cloudpickle names every file `<dynamic-code>`, and such code woul
 pickles stay as they are, since programs hash and store them: the sender leaves the name in the run's folder.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

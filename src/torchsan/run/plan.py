@@ -1,7 +1,5 @@
 """What the main process of a run decides, and passes to the others."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from torchsan.findings.settings import Settings

@@ -1,7 +1,5 @@
 """The operating system's view of a run: which processes belong to it, and whether one is alive."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

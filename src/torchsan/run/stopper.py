@@ -3,8 +3,6 @@
 `stopping.py` explains the phases.
 """
 
-from __future__ import annotations
-
 import _thread
 import multiprocessing
 import multiprocessing.util

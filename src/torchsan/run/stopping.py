@@ -11,8 +11,6 @@ Whatever is left after that gets SIGTERM, and in the end SIGKILL. `StopRequest` 
 functions after it are the main process's part, and `stopper.py` is that of each process.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

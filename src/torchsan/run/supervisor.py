@@ -1,7 +1,5 @@
 """The main process of `torchsan run -- COMMAND` and `torchsan run NOTEBOOK`. The program runs in other processes."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -1,7 +1,5 @@
 """What every process of a run does: hold a session, show findings as they come, and pass them to the main process."""
 
-from __future__ import annotations
-
 import atexit
 import functools
 import multiprocessing

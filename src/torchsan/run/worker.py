@@ -1,7 +1,5 @@
 """The watcher of a Python that has started below `torchsan run`, from its `import torch` on."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import itertools

@@ -1,7 +1,5 @@
 """Changes ranges of a source file, and nothing else about it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Reads Python files and notebooks as people save them."""
 
-from __future__ import annotations
-
 import ast
 import codecs
 import contextlib

@@ -1,7 +1,5 @@
 """Puts new source into some cells of a notebook's JSON, and keeps every other byte of it."""
 
-from __future__ import annotations
-
 import codecs
 import difflib
 import json

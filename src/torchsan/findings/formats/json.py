@@ -1,7 +1,5 @@
 """Findings as JSON, and back."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace

@@ -1,7 +1,5 @@
 """Lays a finding out in the style of a compiler, as rows of styled text for the terminal and for HTML to paint."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal

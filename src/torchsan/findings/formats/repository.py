@@ -1,7 +1,5 @@
 """Paths from the repository's root, which is where GitHub and other services look for a file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What every way of containment offers to the code that starts trials."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Chooses the best way of containment that works on this machine."""
 
-from __future__ import annotations
-
 import os
 
 from torchsan.fix.contain.base import Containment, ContainmentError

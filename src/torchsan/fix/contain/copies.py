@@ -1,7 +1,5 @@
 """Containment by a scratch copy of the project, with writes elsewhere denied if the system can do that."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """Gives every trial the same input: standard input, and the other descriptors that the shell has opened for `fix`."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select

@@ -1,7 +1,5 @@
 """Denies a process, and all that it starts, every write outside some folders, by Linux's Landlock."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import errno

@@ -1,7 +1,5 @@
 """Calls into Linux that Python 3.11 has no function for."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from functools import cache

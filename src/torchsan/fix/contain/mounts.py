@@ -1,7 +1,5 @@
 """Linux's namespaces and mounts, as far as the overlays need them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Containment by overlay mounts: a trial sees the real files at their real paths, and all its writes go to scratch."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import itertools

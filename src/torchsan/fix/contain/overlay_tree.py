@@ -14,8 +14,6 @@ in scratch, entry by entry:
     /home/me/data    overlay
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

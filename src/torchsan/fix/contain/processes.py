@@ -1,7 +1,5 @@
 """Starts the process of a trial, and ends it together with all that it has started."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -3,8 +3,6 @@
 It lies at `tree/<real path>`. The folders above the project hold links to their real entries, so `../data` is found.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

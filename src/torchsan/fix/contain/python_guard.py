@@ -3,8 +3,6 @@
 It is a second line only: native code and other programs raise no audit event.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

@@ -1,7 +1,5 @@
 """The temporary folder of one `torchsan fix`. As a script, this file removes a folder once its standard input ends."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Tells whether an error may come from a write that containment has denied, and to which path."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

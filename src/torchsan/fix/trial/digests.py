@@ -1,7 +1,5 @@
 """Reduces a tensor to a few numbers, by which two runs are compared."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import torch

@@ -1,7 +1,5 @@
 """A trial of a notebook. The trial's process only sends the cells; the kernel below it watches and records them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The probes that the edits of many kinds need, and the list of all probes."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 

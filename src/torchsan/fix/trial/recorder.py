@@ -1,7 +1,5 @@
 """Writes down what a running program computes: each line's values, and every gradient."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import threading

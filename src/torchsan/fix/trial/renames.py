@@ -5,8 +5,6 @@ an overlay shows, between two overlays, and between any two folders under the fi
 these functions then copy. That is only for the program's sake: the system keeps the real files safe either way.
 """
 
-from __future__ import annotations
-
 import errno
 import functools
 import os

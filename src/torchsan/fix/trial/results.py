@@ -1,7 +1,5 @@
 """The files through which a trial hands its RunRecord to `fix`."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle

@@ -3,8 +3,6 @@
 Python's own cache of bytecode is of little use here: what a trial writes to it is dropped, or denied.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import importlib.util

@@ -1,7 +1,5 @@
 """Gives uninitialised memory the same contents in every trial, so that two runs of a program can agree."""
 
-from __future__ import annotations
-
 import threading
 
 import torch

@@ -1,7 +1,5 @@
 """Watches and records the program, inside the process of a trial."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import multiprocessing
