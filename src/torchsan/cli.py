@@ -215,7 +215,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
         prog="torchsan",
         description="Finds, explains and removes PyTorch's in-place, view and copy bugs.",
-        epilog="Exit status: the script's own if not 0; else 1 with findings and 0 without; 2 for a wrong call.",
+        epilog="Exit status: the script's own if not 0; else 1 with findings and 0 without; 2 for a usage error.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"torchsan {__version__}")
@@ -247,11 +247,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         each.add_argument("--steps", type=_positive, metavar="N", help="stop after N backward passes")
     for each in (run, check):
         each.add_argument("--strict", action="store_true", help="count hints as findings")
-        each.add_argument("--format", choices=FORMATS, default="text", help="of the report (default: text)")
+        each.add_argument("--format", choices=FORMATS, default="text", help="the report's format (default: text)")
         each.add_argument("--output", metavar="FILE", help="write the report here; - is standard output")
     for each in (run, fix, check):
-        each.add_argument("--select", action="append", type=_some, metavar="KINDS", help="only these, with commas")
-        each.add_argument("--ignore", action="append", metavar="KINDS", help="not these")
+        each.add_argument("--select", action="append", type=_not_empty, metavar="KIND,...", help="report only these")
+        each.add_argument("--ignore", action="append", metavar="KIND,...", help="do not report these")
     return parser, choices.choices
 
 
@@ -261,7 +261,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _some(text: str) -> str:
+def _not_empty(text: str) -> str:
     if not text.strip(", "):  # an unset shell variable must not switch every check off
         raise argparse.ArgumentTypeError("needs at least one kind")
     return text

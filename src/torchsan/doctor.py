@@ -75,7 +75,7 @@ def _tracing() -> Iterator[tuple[str, str, bool]]:
     why = f", as {tracer.VARIABLE} asks" if tracer.wanted() else ""
     yield "tracing", f"{chosen.name}, by {chosen.method}{why}", True
     for reason in tracer.rejected:
-        yield "", f"passed over: {reason}", True
+        yield "", f"not used: {reason}", True
     patches.acquire()
     applied = len(patches.applied)
     patches.release()

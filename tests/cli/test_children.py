@@ -196,7 +196,7 @@ def test_children_that_outlive_the_command_get_a_moment_and_are_then_named(folde
     process = start(folder, "--", "sh", "-c", "python late.py & python server.py &")
     done, report = finish(folder, process, leaves_processes=True)
     assert (done.returncode, lines(report)) == (1, {1: 1, 2: 1})
-    assert report["uncovered"] == ["the rest of 1 Python that the program has left running"]
+    assert report["uncovered"] == ["the rest of 1 Python program still running at the end"]
 
 
 @pytest.mark.parametrize("outer", [("--", "python", "-m", "torchsan"), ("-m", "torchsan")])

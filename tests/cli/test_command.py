@@ -13,7 +13,7 @@ from support.launching import FIND, finish, lines, run, start, wait_for, working
 def test_streams_and_status_are_the_commands_and_a_command_without_python_is_no_clean_run(folder):
     done, report = run(folder, "--", "sh", "-c", 'cat; echo "$1" >&2; exit 7', "sh", "--steps")
     assert (done.returncode, done.stdout) == (7, "typed\n")
-    assert report["uncovered"] == ["the command started no Python that torchsan could reach"]
+    assert report["uncovered"] == ["the command started no Python process that torchsan could watch"]
     assert done.stderr.startswith("--steps\n")
     assert done.stderr.endswith("torchsan: no findings (nothing was watched)\n")
 

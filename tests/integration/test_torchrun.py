@@ -100,7 +100,7 @@ def test_steps_waits_for_a_slower_rank_and_ends_torchrun_quietly(tmp_path, launc
 def test_steps_ends_a_rank_that_is_stuck_in_a_collective_and_says_so(tmp_path):
     done, report = launch(tmp_path, "dist.barrier()", "--steps=2", "--", "python", *TORCHRUN)
     assert (done.returncode, report["findings"]) == (0, [])
-    assert report["uncovered"] == ["the last steps of rank 1, which had made 1 when the job ended"]
+    assert report["uncovered"] == ["the last steps of rank 1, which had made 1 step when the job ended"]
 
 
 @pytest.mark.exhaustive

@@ -105,7 +105,7 @@ def _read_table(path: str) -> object:
     try:
         text = read_text(path)
     except SourceError as error:
-        if _mentions_us(path):
+        if _mentions_torchsan(path):
             raise SettingsError(str(error)) from None
         return None
     if "torchsan" not in text:  # the usual case: no need to load a parser, or to mind another tool's mistakes
@@ -119,7 +119,7 @@ def _read_table(path: str) -> object:
     return tools.get("torchsan") if isinstance(tools, dict) else None
 
 
-def _mentions_us(path: str) -> bool:
+def _mentions_torchsan(path: str) -> bool:
     try:
         return b"torchsan" in Path(path).read_bytes().replace(b"\0", b"")
     except OSError:

@@ -84,7 +84,7 @@ class FixLoop:
         """Find an edit to withdraw. Those whose runs a later bug had cut short are verified again."""
         for edit in result.edits:
             if any(self._are_one_bug(edit, each) for each in result.unfixed):
-                reason = "an edit would mend only a part of it, and the rest has no sure cure"
+                reason = "an edit would fix only part of this bug, and no edit for the rest could be proved"
                 return Unfixed(edit.finding, edit.before, reason)
         incomplete = [each for each in result.edits if not each.is_complete]
         if incomplete and result.final.run.is_explained:
@@ -102,7 +102,7 @@ class FixLoop:
         """Verify one edit with all others in place, so that the program runs to its end."""
         draft = result.final.draft.without(edit.before, edit.after.draft)
         if draft is None:
-            return Unfixed(edit.finding, edit.before, "its edit is entangled with another, and cannot be proved alone")
+            return Unfixed(edit.finding, edit.before, "its edit shares lines with another, and cannot be proved alone")
         trial = Trial(draft, self._runner.run(draft, "all other edits"))
         key = _key(edit.finding, edit.before)
         finding = next((each for each in trial.run.findings if _key(each, draft) == key), None)

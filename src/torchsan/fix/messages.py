@@ -57,7 +57,7 @@ def describe_unfixed(unfixed: Unfixed, color: bool) -> Iterator[str]:
     yield from (inert(f"  tried {each}") for each in tried[:_MOST_TRIED])
     if len(tried) > _MOST_TRIED:
         yield f"  and {counted(len(tried) - _MOST_TRIED, 'other edit')}"
-    opening = "either" if len(unfixed.options) > 1 else "it is to"
+    opening = "either" if len(unfixed.options) > 1 else "that edit is to"
     for number, (summary, draft) in enumerate(unfixed.options):
         yield inert(f"  {'or' if number else opening} {summary}:")
         changed = re.sub(r"(?m)^(?: |\+\+\+ b/|\\ ).*\n", "", diff(unfixed.draft, draft))

@@ -99,7 +99,7 @@ class Verifier:
             place = draft.place(line_at(library))
             reason = f"it happens in an installed package, at {place}, and those are never edited"
         else:
-            reason = "no edit could be proved" if self._tried else "torchsan knows no edit for this spelling"
+            reason = "no edit could be proved" if self._tried else "torchsan has no edit for code written this way"
         if self._kind.is_cured_by_protect:
             reason += "; `with torchsan.protect():` around the forward pass gives the right gradient"
         return Unfixed(finding, draft, reason, tried=self._tried)
@@ -164,7 +164,7 @@ class Verifier:
         base = self._base.draft
         draft = self._apply(proposal)
         if draft is None or draft.identity == base.identity:
-            raise _Rejected("it cannot be written there")
+            raise _Rejected("it cannot be applied to this code")
         lines = base.lines_in(draft, line_at(self._finding.location))[0]
         call = (lines[-1], proposal.made_out_of_place) if proposal.made_out_of_place and lines else None
         why = f"{self._where}: {proposal.summary}" + (", under protect" if protect else "")
@@ -199,7 +199,7 @@ class Verifier:
             if full.run.stale_read_at:
                 raise _Rejected(f"the written values would no longer reach {full.draft.place(full.run.stale_read_at)}")
             if not full.run.saw_out_of_place_call:
-                raise _Rejected("it could not be seen who else reads the tensor")
+                raise _Rejected("the run did not show whether other code reads the tensor")
             checked.append("no later line reads the tensor that is no longer written")
         if full.run.has_lossy_conversion:
             raise _Rejected("the conversion changes some values")
@@ -252,7 +252,7 @@ class Verifier:
         verdict: ProvedEdit | Unfixed = proved
         for other, trial, found in self._run_alternatives(plan, chosen, ours):
             if found is None:
-                proved.checked.append(f"the other reading, to {other.summary}, gives the same results")
+                proved.checked.append(f"the alternative, to {other.summary}, gives the same results")
                 return proved
             if verdict is proved:
                 options = [(chosen.summary, proved.after.draft), (other.summary, trial.draft)]

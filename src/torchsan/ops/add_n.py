@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchsan.ops.eager import can_cast, describe, is_plain, require_tensor
-from torchsan.ops.summation import Outline, RunningSum, accumulator_dtype, sum_by_stacking, sum_into
+from torchsan.ops.summation import RunningSum, SumSpec, accumulator_dtype, sum_by_stacking, sum_into
 from torchsan.trace.introspection import is_transformed, is_view, version_counter
 
 
@@ -32,25 +32,25 @@ def add_n(tensors: Iterable[Tensor], out: Tensor | None = None) -> Tensor:
     if isinstance(tensors, (list, tuple)):
         if stacked := sum_by_stacking(tensors):
             total, operands = stacked
-            return _deliver(total.outline, operands, total.write, out)
+            return _deliver(total.spec, operands, total.write, out)
         if all(map(is_plain, tensors)):
-            outline = Outline.of(tensors)
+            spec = SumSpec.of(tensors)
             operands = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
-            return _deliver(outline, operands, lambda into: sum_into(into, tensors, outline), out)
+            return _deliver(spec, operands, lambda into: sum_into(into, tensors, spec), out)
     return _add_as_they_come(tensors, out)
 
 
 def _add_one_by_one(tensors: Iterable[Tensor], out: Tensor | None) -> Tensor:
     """With ordinary operations, for a compiler or a transform to follow."""
-    outline = Outline()
+    spec = SumSpec()
     total = None
     for tensor in tensors:
-        outline.include(tensor)
-        dtype = accumulator_dtype(outline.dtype)
+        spec.include(tensor)
+        dtype = accumulator_dtype(spec.dtype)
         total = tensor.to(dtype, copy=True) if total is None else total.to(dtype) + tensor.to(dtype)
-    _check(outline, out)
+    _check(spec, out)
     assert total is not None
-    return total.to(outline.dtype) if out is None else out.copy_(total)
+    return total.to(spec.dtype) if out is None else out.copy_(total)
 
 
 def _add_as_they_come(tensors: Iterable[Tensor], out: Tensor | None) -> Tensor:
@@ -59,7 +59,7 @@ def _add_as_they_come(tensors: Iterable[Tensor], out: Tensor | None) -> Tensor:
     for tensor in tensors:
         total.add(tensor)
         if tensor.requires_grad and torch.is_grad_enabled():
-            held.append((total.outline.count - 1, tensor, version_counter(tensor)))
+            held.append((total.spec.count - 1, tensor, version_counter(tensor)))
         del tensor  # before the next one is made
     for place, tensor, version in held:
         if tensor.grad_fn is not None and version_counter(tensor) != version:
@@ -67,29 +67,29 @@ def _add_as_they_come(tensors: Iterable[Tensor], out: Tensor | None) -> Tensor:
                 f"add_n: tensors[{place}], {describe(tensor)}, requires grad and was written to after it was added, "
                 "so its gradient would go astray; yield a clone of it"
             )
-    return _deliver(total.outline, [tensor for _, tensor, _ in held], total.write, out)
+    return _deliver(total.spec, [tensor for _, tensor, _ in held], total.write, out)
 
 
-def _check(outline: Outline, out: Tensor | None) -> None:
-    if not outline.count:
+def _check(spec: SumSpec, out: Tensor | None) -> None:
+    if not spec.count:
         raise ValueError("add_n: tensors is empty, so the sum has no shape")
     if out is None:
         return
-    if list(out.shape) != outline.shape:
-        raise ValueError(f"add_n: out has shape {list(out.shape)}, but the sum has shape {outline.shape}")
-    if not can_cast(outline.dtype, out.dtype):
-        raise TypeError(f"add_n: out is {describe(out)}, which cannot hold a sum of {outline.dtype}")
-    if out.device != outline.device:
-        raise ValueError(f"add_n: out is on {out.device}, but the sum is on {outline.device}")
+    if list(out.shape) != spec.shape:
+        raise ValueError(f"add_n: out has shape {list(out.shape)}, but the sum has shape {spec.shape}")
+    if not can_cast(spec.dtype, out.dtype):
+        raise TypeError(f"add_n: out is {describe(out)}, which cannot hold a sum of {spec.dtype}")
+    if out.device != spec.device:
+        raise ValueError(f"add_n: out is on {out.device}, but the sum is on {spec.device}")
     if out.layout == torch.strided and any(out.shape[dim] > 1 and out.stride(dim) == 0 for dim in range(out.ndim)):
         raise ValueError(f"add_n: out, {describe(out)}, is expanded, so several of its elements share memory")
 
 
 def _deliver(
-    outline: Outline, operands: list[Tensor], write: Callable[[Tensor | None], Tensor], out: Tensor | None
+    spec: SumSpec, operands: list[Tensor], write: Callable[[Tensor | None], Tensor], out: Tensor | None
 ) -> Tensor:
     """Have `write` put the sum into `out` or a new tensor, and link it to the operands that require grad."""
-    _check(outline, out)
+    _check(spec, out)
     if out is not None and out.is_inference() and not torch.is_inference_mode_enabled():
         # PyTorch would write first, and raise afterwards.
         raise RuntimeError(f"add_n: out, {describe(out)}, is an inference tensor, so write to it in inference mode")

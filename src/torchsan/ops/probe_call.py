@@ -36,9 +36,9 @@ def call_steps(
         args, kwargs = tuple(map(_on_meta, args)), {key: _on_meta(value) for key, value in kwargs.items()}
     result = getattr(meta, method)(*args, **kwargs)
     if isinstance(result, Tensor):
-        return _judged(meta, result, name, text, method)
+        return _step_for(meta, result, name, text, method)
     if isinstance(result, tuple) and not isinstance(result, torch.Size):
-        return [_judged(meta, piece, name, f"{text}[{number}]", method) for number, piece in enumerate(result)]
+        return [_step_for(meta, piece, name, f"{text}[{number}]", method) for number, piece in enumerate(result)]
     raise TypeError(f"{text} gives {type(result).__name__}, not a tensor, so it is neither a view nor a copy")
 
 
@@ -47,7 +47,7 @@ def _on_meta(value: Any) -> Any:
     return torch.empty_like(value, device="meta") if is_data else value
 
 
-def _judged(meta: Tensor, result: Tensor, name: str, text: str, method: str) -> Step:
+def _step_for(meta: Tensor, result: Tensor, name: str, text: str, method: str) -> Step:
     before, after, strides = list(meta.shape), list(result.shape), meta.stride()
     if result.untyped_storage() is meta.untyped_storage():
         if method in _RESHAPES:

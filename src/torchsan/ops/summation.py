@@ -32,7 +32,7 @@ def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:
     return _WIDER.get(dtype, dtype)
 
 
-class Outline:
+class SumSpec:
     """The shape, dtype and device of the sum of the operands so far."""
 
     def __init__(self) -> None:
@@ -43,11 +43,11 @@ class Outline:
         self._of_arrays = self._of_scalars = torch.bool
 
     @classmethod
-    def of(cls, tensors: Iterable[Tensor]) -> "Outline":
-        outline = cls()
+    def of(cls, tensors: Iterable[Tensor]) -> "SumSpec":
+        spec = cls()
         for tensor in tensors:
-            outline.include(tensor)
-        return outline
+            spec.include(tensor)
+        return spec
 
     def include(self, tensor: Tensor, dtype: torch.dtype | None = None) -> None:
         if not isinstance(tensor, Tensor):
@@ -90,31 +90,31 @@ class RunningSum:
     """One accumulator, which grows when an operand needs another shape or dtype."""
 
     def __init__(self) -> None:
-        self.outline = Outline()
+        self.spec = SumSpec()
         self._total: Tensor
 
     def add(self, tensor: Tensor, stands_for: torch.dtype | None = None) -> None:
         """`stands_for` marks a partial sum of operands of that dtype, which the accumulator may take over."""
-        outline = self.outline
-        outline.include(tensor, stands_for)
-        tensor, dtype = tensor.detach(), accumulator_dtype(outline.dtype)
-        if outline.count == 1:
+        spec = self.spec
+        spec.include(tensor, stands_for)
+        tensor, dtype = tensor.detach(), accumulator_dtype(spec.dtype)
+        if spec.count == 1:
             self._total = tensor.to(dtype, copy=stands_for is None)
         elif not (is_plain(tensor) and is_plain(self._total)):  # sparse, or a subclass with its own rules
             dense_first = (self._total, tensor) if self._total.layout == torch.strided else (tensor, self._total)
             self._total = torch.add(*[term.to(dtype) for term in dense_first])
         else:
             total = self._total
-            if list(total.shape) != outline.shape or total.dtype != dtype or total.device != outline.device:
-                total = self._total = torch.empty(outline.shape, dtype=dtype, device=outline.device).copy_(total)
+            if list(total.shape) != spec.shape or total.dtype != dtype or total.device != spec.device:
+                total = self._total = torch.empty(spec.shape, dtype=dtype, device=spec.device).copy_(total)
             if tensor.dtype == dtype or not total.is_cpu:
                 total.add_(tensor)
             else:  # the CPU would first cast the whole operand
-                for block in _blocks(outline.shape, dtype):
-                    total[block].add_(tensor.expand(outline.shape)[block])
+                for block in _blocks(spec.shape, dtype):
+                    total[block].add_(tensor.expand(spec.shape)[block])
 
     def write(self, out: Tensor | None) -> Tensor:
-        return self._total.to(self.outline.dtype) if out is None else out.copy_(self._total)
+        return self._total.to(self.spec.dtype) if out is None else out.copy_(self._total)
 
 
 def sum_by_stacking(tensors: list[Tensor] | tuple[Tensor, ...]) -> tuple[RunningSum, list[Tensor]] | None:
@@ -144,15 +144,15 @@ def sum_by_stacking(tensors: list[Tensor] | tuple[Tensor, ...]) -> tuple[Running
     return total, operands
 
 
-def sum_into(out: Tensor | None, tensors: Sequence[Tensor], outline: Outline) -> Tensor:
+def sum_into(out: Tensor | None, tensors: Sequence[Tensor], spec: SumSpec) -> Tensor:
     """Write the sum into `out`, or into a new tensor."""
     if out is None:
-        model = next((tensor for tensor in tensors if list(tensor.shape) == outline.shape), None)
+        model = next((tensor for tensor in tensors if list(tensor.shape) == spec.shape), None)
         if model is None:
-            out = torch.empty(outline.shape, dtype=outline.dtype, device=outline.device)
+            out = torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
         else:  # with its memory format
-            out = torch.empty_like(model, dtype=outline.dtype, device=outline.device)
-    dtype = accumulator_dtype(outline.dtype)
+            out = torch.empty_like(model, dtype=spec.dtype, device=spec.device)
+    dtype = accumulator_dtype(spec.dtype)
     aliases = [place for place, tensor in enumerate(tensors) if not is_plain(out) or _may_overlap(out, tensor)]
     if out.is_cpu and is_plain(out) and all(_same_elements(out, tensors[place]) for place in aliases):
         # Each block of `out` is written after its last read.
@@ -167,7 +167,7 @@ def sum_into(out: Tensor | None, tensors: Sequence[Tensor], outline: Outline) ->
         for tensor in tensors[1:]:
             out.add_(tensor)
     else:
-        out.copy_(sum_into(torch.empty(outline.shape, dtype=dtype, device=outline.device), tensors, outline))
+        out.copy_(sum_into(torch.empty(spec.shape, dtype=dtype, device=spec.device), tensors, spec))
     return out
 
 

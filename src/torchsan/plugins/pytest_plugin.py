@@ -9,7 +9,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("torchsan", "in-place, view and copy bugs in PyTorch code")
     group.addoption("--torchsan", action="store_true", default=None, help="fail each test that causes a finding")
     group.addoption("--torchsan-strict", action="store_true", help="as --torchsan, and a hint fails its test too")
-    group.addoption("--no-torchsan", action="store_false", dest="torchsan", default=None, help="undo either in addopts")
+    group.addoption("--no-torchsan", action="store_false", dest="torchsan", default=None, help="override both flags")
 
 
 def pytest_configure(config: pytest.Config) -> None:

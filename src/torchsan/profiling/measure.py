@@ -98,7 +98,7 @@ class _Behaviour:
 def _observe(function: Function, arguments: tuple[Any, ...]) -> _Behaviour:
     names = _parameter_names(function, len(arguments))
     inputs = values.leaves(arguments)
-    before = values.frozen(inputs)
+    before = values.copies(inputs)
     trainable = {path: t for path, t in inputs.items() if isinstance(t, Tensor) and t.requires_grad}
     # Taken now, since a write in place moves a tensor to a later node.
     edges = [torch.autograd.graph.get_gradient_edge(t) for t in trainable.values() if torch.is_grad_enabled()]
@@ -116,7 +116,7 @@ def _observe(function: Function, arguments: tuple[Any, ...]) -> _Behaviour:
     if list(result) == [""] and result[""] is None:  # it works in place, so what it leaves behind is its result
         outcome = {f"in input {path}": value for path, value in after.items()}
         result = {path: t for path, t in after.items() if path in changed and isinstance(t, Tensor) and not t.is_leaf}
-    seen = _Behaviour(values.frozen(outcome), None, None, tuple(map(spelled, changed)))
+    seen = _Behaviour(values.copies(outcome), None, None, tuple(map(spelled, changed)))
     if edges:
         try:
             seen.gradients = _gradients(result, trainable, edges, before)
@@ -156,18 +156,19 @@ def _parameter_names(function: Function, count: int) -> list[str]:
 
 
 def _verdicts(seen: _Behaviour, reference: _Behaviour, rtol: float | None, atol: float | None) -> dict[str, Any]:
-    fault = values.difference(seen.result, reference.result, rtol, atol)
-    notes = [f"result {fault}"] if fault else []
+    mismatch = values.difference(seen.result, reference.result, rtol, atol)
+    notes = [f"result {mismatch}"] if mismatch else []
     gradients_agree = None
     if seen.gradient_error:
         gradients_agree = False
         notes.append(seen.gradient_error)
     elif seen.gradients is not None and reference.gradients is not None:
-        gradient_fault = values.difference(seen.gradients, reference.gradients, rtol, atol)
-        gradients_agree = gradient_fault is None
-        if gradient_fault:
-            notes.append(f"gradient of {gradient_fault}")
-    return {"agrees": fault is None, "gradients_agree": gradients_agree, "changed": seen.changed, "notes": tuple(notes)}
+        gradient_mismatch = values.difference(seen.gradients, reference.gradients, rtol, atol)
+        gradients_agree = gradient_mismatch is None
+        if gradient_mismatch:
+            notes.append(f"gradient of {gradient_mismatch}")
+    agrees = mismatch is None
+    return {"agrees": agrees, "gradients_agree": gradients_agree, "changed": seen.changed, "notes": tuple(notes)}
 
 
 def _profile(function: Function, arguments: tuple[Any, ...]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, Tensor) or hasattr(value, "__array_interface__")
 
 
-def frozen(found: Leaves) -> Leaves:
+def copies(found: Leaves) -> Leaves:
     """The values as they are now."""
     return {path: _copy(value) for path, value in found.items()}
 
@@ -89,11 +89,11 @@ def difference(actual: Leaves, expected: Leaves, rtol: float | None, atol: float
     for path, wanted in expected.items():
         x, y = _as_tensor(actual[path]), _as_tensor(wanted)
         if x is not None and y is not None:
-            fault = _tensor_difference(x, y, rtol, atol)
+            mismatch = _tensor_difference(x, y, rtol, atol)
         else:
-            fault = None if identical(actual[path], wanted) else "has another value"
-        if fault:
-            return f"{path} {fault}".lstrip()
+            mismatch = None if identical(actual[path], wanted) else "has another value"
+        if mismatch:
+            return f"{path} {mismatch}".lstrip()
     return None
 
 

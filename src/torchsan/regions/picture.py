@@ -40,14 +40,14 @@ class Picture:
             return shared(part, block)
 
         shape = tuple(whole.shape)
-        return cls.of_counts(shape, _telling_axes(part, whole) if len(shape) > 2 else (), count)
+        return cls.of_counts(shape, _varying_axes(part, whole) if len(shape) > 2 else (), count)
 
     @classmethod
     def of_counts(
-        cls, shape: tuple[int, ...], telling: Iterable[int], count: Callable[[Sequence[range]], int | None]
+        cls, shape: tuple[int, ...], varying: Iterable[int], count: Callable[[Sequence[range]], int | None]
     ) -> Picture:
-        """`count` says how many elements of a block are concerned, and `telling` along which axes that varies."""
-        axes = _drawn_axes(shape, lambda: telling)
+        """`count` says how many elements of a block are concerned, and `varying` along which axes that changes."""
+        axes = _drawn_axes(shape, lambda: varying)
 
         def cell(bands: tuple[range, ...]) -> str:
             drawn = dict(zip(axes, bands, strict=True))
@@ -150,15 +150,15 @@ class Picture:
         return notes
 
 
-def _drawn_axes(shape: tuple[int, ...], telling: Callable[[], Iterable[int]]) -> tuple[int, ...]:
+def _drawn_axes(shape: tuple[int, ...], varying: Callable[[], Iterable[int]]) -> tuple[int, ...]:
     """Prefer the axes along which the answer changes, then the leading ones that are longer than 1."""
     if len(shape) <= 2:
         return tuple(range(len(shape)))
-    ranked = dict.fromkeys([*telling(), *sorted(range(len(shape)), key=lambda axis: shape[axis] == 1)])
+    ranked = dict.fromkeys([*varying(), *sorted(range(len(shape)), key=lambda axis: shape[axis] == 1)])
     return tuple(sorted(list(ranked)[:2]))
 
 
-def _telling_axes(part: Region, whole: Region) -> list[int]:
+def _varying_axes(part: Region, whole: Region) -> list[int]:
     if not overlaps(part, whole):
         return []
     axes = [axis for axis, size in enumerate(whole.shape) if len(touched(part, whole, axis)) < size]

@@ -185,20 +185,20 @@ class MainWatcher(Watcher):
             Spool(Path(self.outer_run)).publish(self._name, report)
             if self._has_watched:
                 Spool(Path(self.outer_run)).claim(HAS_WATCHED)
-        rank, trouble = self._rank, self._write(self._own_output, report)
+        rank, write_status = self._rank, self._write(self._own_output, report)
         if rank and rank.spool and rank.spool.publish(f"rank{rank.number}", report):
             report, is_last = self._merge_ranks(rank, rank.spool)
             if not is_last:
                 # torchrun kills the other ranks when one fails, perhaps while they save the model.
                 # So the last to finish reports for all, and carries the status.
-                return status or trouble or int(self.stopper.stopped == FAILED_FAST)
+                return status or write_status or int(self.stopper.stopped == FAILED_FAST)
             if not rank.spool.claim("summary"):
-                return status or trouble or int(bool(report.failures))
+                return status or write_status or int(bool(report.failures))
             rank = None
         reported = report.findings_and_hints
         if reported or report.faults or report.uncovered or rank is None or rank.number == 0:
             self._summarize(report, remark, rank.number if rank else None, gap=bool(reported or status))
-        return status or trouble or int(bool(report.failures))
+        return status or write_status or int(bool(report.failures))
 
     def _summarize(self, report: Report, remark: str, rank: int | None, *, gap: bool = False) -> None:
         """With the faults that have come since the report was gathered, and in plain words after one in this."""

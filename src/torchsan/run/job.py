@@ -14,13 +14,13 @@ from torchsan.findings.report import Report
 from torchsan.run import environment, registry, stopping
 from torchsan.run.processes import HAS_PROC, Process, ProcessTree, ancestors, is_alive, without_services
 from torchsan.run.spool import Spool
-from torchsan.run.stopping import StopRequest, others, pause, wait_until
+from torchsan.run.stopping import StopRequest, other_processes, pause, wait_until
 
 WORKER_SETUP = "worker_setup.pickle"
 PATIENCE_SECONDS = 5  # for processes that end at about the same time as the main one
 _SCAN_SECONDS = 0.25  # importing torch takes longer
 _LONGEST_COMMAND = 100
-_KEPT_OUT = "Python's flags or a new environment kept torchsan out"
+_WHY_UNWATCHED = "torchsan could not be loaded into it, as happens under `python -S`, `env -i` or `sudo`"
 _MOST_NAMED = 5  # unwatched commands
 
 
@@ -108,10 +108,10 @@ class Job:
             stopping.terminate(self._remaining, PATIENCE_SECONDS)
         elif running := self._running():
             self._has_left_some = True
-            self.notes.add_uncovered(f"the rest of {counted(len(running), 'Python')} that the program has left running")
+            self.notes.add_uncovered(f"the rest of {counted(len(running), 'Python program')} still running at the end")
         self.read_messages()
-        if (self._has_launched or self._has_forked) and (trouble := self._spool.trouble()):
-            self.notes.faults.append(f"{trouble}, so other processes could not be watched, or could not report")
+        if (self._has_launched or self._has_forked) and (reason := self._spool.why_incomplete()):
+            self.notes.faults.append(f"{reason}, so other processes could not be watched, or could not report")
 
     def remove_folder(self) -> None:
         """While a Python of the run lives on, the folder stays, empty: no other user may make one of that name."""
@@ -161,8 +161,8 @@ class Job:
             if not is_nested and process.has_loaded_torch() and not self._state(process):
                 self._unwatched.add(process.command)
                 shown = shortened(" ".join(process.command.split()), _LONGEST_COMMAND)
-                who = f"`{shown}`" if len(self._unwatched) <= _MOST_NAMED else "more commands"
-                self.notes.add_uncovered(f"{who} ran unwatched, since {_KEPT_OUT}")
+                who = f"`{shown}`" if len(self._unwatched) <= _MOST_NAMED else "at least one more command"
+                self.notes.add_uncovered(f"{who} ran unwatched, since {_WHY_UNWATCHED}")
 
     def _forget_ended(self) -> None:
         """Their numbers will be used again."""
@@ -186,7 +186,8 @@ class Job:
 
     def _running(self) -> list[str]:
         """The state of each other Python that may yet find something."""
-        return [state for _, state, _, _ in others(self._folder) if state not in (registry.ENDED, registry.UNWATCHABLE)]
+        states = (state for _, state, _, _ in other_processes(self._folder))
+        return [state for state in states if state not in (registry.ENDED, registry.UNWATCHABLE)]
 
     def _await_others(self) -> None:
         def is_known(process: Process) -> bool:

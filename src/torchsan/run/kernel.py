@@ -131,12 +131,12 @@ class Kernel:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self.process.wait(_SHUTDOWN_SECONDS / 2)
 
-    def run(self, cells: Iterable[Source], *, startup: str = "", go_on: Callable[[], bool] = lambda: True) -> Outcome:
-        """Run `startup`, and then the cells until one fails or `go_on` says no. Ctrl-C interrupts the running cell."""
+    def run(self, cells: Iterable[Source], *, startup: str = "", stop: Callable[[], bool] = lambda: False) -> Outcome:
+        """Run `startup`, and then the cells until one fails or `stop` is true. Ctrl-C interrupts the running cell."""
         setup = f"from torchsan.run.kernel_setup import install; install({self._notebook!r})"
         ended = self._await_start() or self.execute(setup) or self.execute(startup)
         for cell in cells:
-            if ended or not go_on():
+            if ended or stop():
                 break
             if ended := self._request(cell.text, cell.cell):
                 ended = replace(ended, cell=cell.cell)
@@ -165,7 +165,7 @@ class Kernel:
             for _ in range(10):
                 if any(_answers(message, request, "status") for message in self._receive()):
                     return None
-        return self._death()
+        return self._outcome_of_death()
 
     def _request(self, code: str, cell: int | None) -> Outcome | None:
         content = {"code": code, "silent": cell is None, "store_history": cell is not None, "allow_stdin": True}
@@ -177,7 +177,7 @@ class Kernel:
                 is_dead = self.process.poll() is not None
                 messages = self._receive()
                 if is_dead and not messages:
-                    return _outcome_of(reply) if reply and _outcome_of(reply) else self._death()
+                    return _outcome_of(reply) if reply and _outcome_of(reply) else self._outcome_of_death()
                 for message in messages:
                     if _answers(message, request_id, "execute_reply"):
                         reply = message["content"]
@@ -224,7 +224,7 @@ class Kernel:
                 return line.removesuffix("\n")
         return "\x04"  # which the kernel raises as EOFError
 
-    def _death(self) -> Outcome:
+    def _outcome_of_death(self) -> Outcome:
         status = self.process.wait()
         return Outcome(status if status < 0 else exit_status(status) or 1, "the kernel died")
 

@@ -64,7 +64,7 @@ class Spool:
             return False
         return True
 
-    def trouble(self) -> str | None:
+    def why_incomplete(self) -> str | None:
         """Why a report may be missing from the folder, if one may."""
         if not (self.folder / "version").exists():
             return f"the folder {self.folder} could not be made, or was removed"

@@ -178,7 +178,7 @@ class Stopper:
             if 0 < self._steps < (self._plan.steps or 0) and self.reason() != FAILED_FAST:
                 rank = current_rank()
                 who = "a process" if rank is None else f"rank {rank}"
-                gap = f"the last steps of {who}, which had made {self._steps} when the job ended"
+                gap = f"the last steps of {who}, which had made {counted(self._steps, 'step')} when the job ended"
                 self._watcher.report.add_uncovered(gap)
             self._await_turn()
         if not self.stopped and self._watcher.is_running:

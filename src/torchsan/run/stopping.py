@@ -43,7 +43,7 @@ def wait_until(is_done: Callable[[], object], seconds: float) -> None:
         pause()
 
 
-def others(folder: str) -> Iterator[tuple[int, str, int, float]]:
+def other_processes(folder: str) -> Iterator[tuple[int, str, int, float]]:
     """Each other Python of the run that is alive: its number, state and depth, and when it last set them."""
     for pid in registry.registered(folder):
         if pid != os.getpid() and (entry := registry.state_of(folder, pid)) and is_alive(pid):
@@ -84,7 +84,7 @@ class StopRequest:
 
     def is_unwinding(self, deeper_than: int = 0) -> bool:
         busy = (registry.WAITING, registry.UNWINDING)
-        return any(state in busy and depth > deeper_than for _, state, depth, _ in others(self.folder))
+        return any(state in busy and depth > deeper_than for _, state, depth, _ in other_processes(self.folder))
 
     def renew(self) -> None:
         """Show that the main process is at work on the request."""
@@ -126,7 +126,7 @@ def await_slower_processes(request: StopRequest, main_state: Callable[[], MainSt
         if main.expects_peers:
             patience[registry.IMPORTING] = UNWIND_SECONDS
             patience[registry.STARTED] = patience[registry.WATCHED] = GRACE_SECONDS
-        states = [(main.state, main.since), *((state, since) for _, state, _, since in others(request.folder))]
+        states = [(main.state, main.since), *((state, since) for _, state, _, since in other_processes(request.folder))]
         awaited = {state for state, since in states if time.time() < max(began, since) + patience.get(state, 0)}
         waited = time.time() - began
         if main.is_urgent and (waited > GRACE_SECONDS or registry.TRAINING not in awaited):

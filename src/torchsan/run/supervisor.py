@@ -22,7 +22,7 @@ from torchsan.source.edits import handling_signals
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _DETECTOR_SECONDS = 0.2
-_NO_PYTHON = "the command started no Python that torchsan could reach"
+_NO_PYTHON = "the command started no Python process that torchsan could watch"
 _KERNEL_STARTUP = "from torchsan.run import kernel_setup, worker; kernel_setup.on_error.append(worker.explain)"
 
 
@@ -53,9 +53,7 @@ class Supervisor(MainWatcher):
         try:
             # It has a session of its own, which no signal for our group reaches. It handles Ctrl-C by itself.
             with self.guarded(), Kernel(target.name) as kernel, handling_signals(_PASSED_ON[1:], kernel.send_signal):
-                outcome = kernel.run(
-                    notebook, startup=_KERNEL_STARTUP, go_on=lambda: not self.stopper.request.is_granted
-                )
+                outcome = kernel.run(notebook, startup=_KERNEL_STARTUP, stop=lambda: self.stopper.request.is_granted)
         except KeyboardInterrupt:
             outcome = Outcome(runner.INTERRUPTED)
         if outcome.error and not outcome.traceback and not self.stopper.request.is_granted:

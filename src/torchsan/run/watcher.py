@@ -196,7 +196,7 @@ class Watcher:
                 self._has_watched = True
                 self.plan.workers.claim(HAS_WATCHED)
                 if threads.has_unadopted_threads():
-                    self.report.uncovered.append("in a child process, threads that are older than its `import torch`")
+                    self.report.uncovered.append("threads that a child process started before it imported torch")
         if unsupported:
             self.refuse(unsupported)
         elif not self._session and self.plan.protect:

@@ -75,11 +75,11 @@ class Layout:
 
     def _headline(self) -> Row:
         title = f"{self._severity}[{inert(self._finding.kind)}]"
-        return [(self._severity, title), ("strong", f": {_one(self._finding.message)}")]
+        return [(self._severity, title), ("strong", f": {_as_one_line(self._finding.message)}")]
 
     def _remark_rows(self, titled: Iterable[tuple[str, str]]) -> Iterator[Row]:
         for title, text in titled:
-            first, *rest = _several(text)
+            first, *rest = _as_lines(text)
             yield [("frame", f"{self._margin} = "), ("strong", f"{title}: "), ("plain", first)]
             for line in rest:
                 yield [("plain", f"{self._margin}   {' ' * len(title)}  {line}".rstrip())]
@@ -102,7 +102,7 @@ class Layout:
             yield from self._line(number, source[number - 1], [mark for mark in quotable if number in mark.lines])
         for mark in marks:
             if mark not in quotable and mark.label:
-                yield self.gutter((mark.style, f"line {mark.location.line}: {_one(mark.label)}"))
+                yield self.gutter((mark.style, f"line {mark.location.line}: {_as_one_line(mark.label)}"))
 
     def _line(self, number: int, text: str, marks: list[_Mark]) -> Iterator[Row]:
         """A line of source, and under it a row for each mark."""
@@ -119,7 +119,7 @@ class Layout:
         yield self.gutter(("plain", "".join(cells)), line=number)
         # Left to right, and the inner of two nested ranges first, which is the order in which they ran.
         for (start, end), mark in sorted(zip(spans, marks, strict=True), key=lambda pair: (pair[0][1], -pair[0][0])):
-            label = _one(mark.label) if number == mark.lines[-1] else ""
+            label = _as_one_line(mark.label) if number == mark.lines[-1] else ""
             if not text and not label:
                 continue
             start = max(0, min(start - left, len(cells) - 1))
@@ -185,11 +185,11 @@ def _part_on_line(location: Location, number: int, text: str) -> tuple[int, int]
     return start, location.end_column - 1 if number == location.end_line else len(text)
 
 
-def _one(text: str) -> str:
+def _as_one_line(text: str) -> str:
     return _clipped(inert(" ".join(line.strip() for line in text.split("\n"))))
 
 
-def _several(text: str) -> list[str]:
+def _as_lines(text: str) -> list[str]:
     lines = [_clipped(line) for line in inert_lines(text)]
     return lines if len(lines) <= MAX_MESSAGE_LINES else [*lines[: MAX_MESSAGE_LINES - 1], "..."]
 

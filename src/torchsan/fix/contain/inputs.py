@@ -119,7 +119,7 @@ class _Replay:
             self._writer = -1
 
     def feed(self) -> tuple[int | None, int | None]:
-        """FindingTracker one chunk. Gives the descriptors to wait for: one to read from, and one to write to."""
+        """Pass on one chunk. Gives the descriptors to wait for: one to read from, and one to write to."""
         if self._writer < 0 or self._log is None:
             return None, None
         if self._previewed:

@@ -47,7 +47,7 @@ def serve_sources(spec: TrialSpec) -> dict[str, bytes]:
         data: bytes
         if path.endswith(".pyc"):
             data = cache.get(os.fsencode(path)) or get_data(self, path)
-        elif path != self.path or not _is_users(self):
+        elif path != self.path or not _loads_user_code(self):
             data = get_data(self, path)
         else:
             real = spec.paths.real(os.path.realpath(path))
@@ -61,7 +61,7 @@ def serve_sources(spec: TrialSpec) -> dict[str, bytes]:
         return data
 
     def code_of(self: SourceFileLoader, name: str) -> Any:
-        if not _is_users(self):
+        if not _loads_user_code(self):
             return get_code(self, name)
         # By its text, since the bytecode that Python has cached is of the unedited file.
         source = self.get_data(self.path)
@@ -86,7 +86,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return None
 
 
-def _is_users(loader: SourceFileLoader) -> bool:
+def _loads_user_code(loader: SourceFileLoader) -> bool:
     """Asked once for a folder, not for each of a library's thousand files."""
     if loader.name == "__main__" or os.path.islink(loader.path):
         return is_user_code(loader.path)

@@ -69,7 +69,7 @@ def _checked(result: object, shape: tuple[int, ...], duty: str, x: Tensor) -> Te
     if not isinstance(result, Tensor):
         raise TypeError(f"kernel_fn must return a tensor, not {type(result).__name__}")
     if result.shape != shape:
-        raise ValueError(f"kernel_fn must {duty}: it returned {describe(result)} where {list(shape)} was due")
+        raise ValueError(f"kernel_fn must {duty}: it returned {describe(result)}, not the shape {list(shape)}")
     if not can_cast(result.dtype, x.dtype):
         raise TypeError(f"kernel_fn returned {result.dtype}, which the {x.dtype} of x cannot hold")
     return result.to(x.dtype)
