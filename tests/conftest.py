@@ -22,7 +22,7 @@ FAKE_KEY_OWNER = pytest.StashKey[object]()
 def pytest_addoption(parser):
     parser.addoption("--simcuda", action="store_true", help="run only the CUDA tests, on a stand-in device")
     parser.addoption("--fake-key-taken", action="store_true", help="trace as under a PyTorch that uses the Fake key")
-    parser.addoption("--update-reports", action="store_true", help="write the expected reports of tests/kinds anew")
+    parser.addoption("--update-reports", action="store_true", help="write expected reports and generated tables anew")
 
 
 def pytest_configure(config):

@@ -89,11 +89,8 @@ def parameters_of(function):
 
 def test_the_architecture_page_names_real_files():
     source = ROOT / "src" / "torchsan"
-    paths = {
-        path.as_posix() + ("/" if path.is_dir() else "")
-        for top in (ROOT / "src", ROOT / "tests")
-        for path in top.rglob("*")
-    }
+    files = [*source.rglob("*.py"), *(ROOT / "tests").rglob("*.py")]
+    paths = {each.as_posix() for each in files} | {f"{each.parent.as_posix()}/" for each in files}
     named = re.findall(r"`([a-z_/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
     assert {f"{each.parent.name}/" for each in source.glob("*/__init__.py")} <= set(named)

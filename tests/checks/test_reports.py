@@ -10,7 +10,6 @@ import torch
 from support.programs import HOME, run
 
 import torchsan
-from torchsan.findings.registry import KINDS
 
 
 def only_finding(name):
@@ -154,8 +153,3 @@ def test_legacy_types_are_themselves_during_and_after_a_watch():
         assert pickle.loads(pickle.dumps(torch.FloatTensor)) is kind
     assert vars(torch)["FloatTensor"] is kind
     assert vars(torch.cuda).keys() == names.keys()
-
-
-def test_the_docs_list_every_kind_as_explain_does():
-    table = (HOME.parents[1] / "docs" / "kinds.md").read_text()
-    assert re.findall(r"(?m)^\| `(.*?)` \| (.*?) \|", table) == [(each.name, each.summary) for each in KINDS.values()]
