@@ -58,10 +58,10 @@ class Target:
             raise TargetError(f"cannot open {self.name!r}: permission denied")
 
 
-def execute(target: Target, text: str | None = None) -> BaseException | None:
+def execute(target: Target) -> BaseException | None:
     """Run the program as `__main__`, and give the exception that ended it, if any. Once per process.
 
-    `text` stands in for the contents of a script. Raises only TargetError.
+    Raises only TargetError.
     """
     target.check()
     main = ModuleType("__main__")
@@ -77,9 +77,9 @@ def execute(target: Target, text: str | None = None) -> BaseException | None:
             _run_module(target.name, alter_argv=True)
         elif target.name == "-":
             _set_first_path("")
-            _run_code(main, "<stdin>", sys.stdin.buffer.read() if text is None else text)
+            _run_code(main, "<stdin>", sys.stdin.buffer.read())
         else:
-            _run_path(main, os.path.join(os.getcwd(), target.name), text)
+            _run_path(main, os.path.join(os.getcwd(), target.name))
     except TargetError:
         raise
     except BaseException as error:
@@ -129,7 +129,7 @@ def wind_down(*, join_threads: bool = True) -> None:
     atexit._run_exitfuncs()
 
 
-def _run_path(main: ModuleType, path: str, text: str | None) -> None:
+def _run_path(main: ModuleType, path: str) -> None:
     claim(path)
     if os.path.isdir(path) or (os.path.isfile(path) and pkgutil.get_importer(path)):  # a folder or a zip file
         _set_first_path(path, always=True)
@@ -137,16 +137,16 @@ def _run_path(main: ModuleType, path: str, text: str | None) -> None:
         return
     _set_first_path(os.path.dirname(os.path.realpath(path)))
     loader = main.__loader__ = SourceFileLoader("__main__", path)
-    _run_code(main, path, loader.get_data(path) if text is None else text)
+    _run_code(main, path, loader.get_data(path))
 
 
-def _run_code(main: ModuleType, path: str, source: str | bytes) -> None:
+def _run_code(main: ModuleType, path: str, source: bytes) -> None:
     vars(main).update(__file__=path, __cached__=None)
     code = compile(source, path, "exec", dont_inherit=True)
     # People edit a script while it runs; a report must quote the lines that ran.
     with contextlib.suppress(UnicodeError, SyntaxError):
         for name in {path, absolute(path)}:
-            remember(name, source if isinstance(source, str) else importlib.util.decode_source(source))
+            remember(name, importlib.util.decode_source(source))
     exec(code, vars(main))
 
 
