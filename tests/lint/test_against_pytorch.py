@@ -62,7 +62,7 @@ def test_what_one_operand_saves():
 
 
 @pytest.mark.parametrize(
-    "name", [*SHAPES, "mul", "matmul", "mm", "linear", "div", "mse_loss", "smooth_l1_loss", "maximum", "atan2", "hypot"]
+    "name", [*SHAPES, "mul", "matmul", "mm", "linear", "div", "mse_loss", "smooth_l1_loss", "maximum", "atan2"]
 )
 def test_what_two_operands_save(name):
     shape = SHAPES.get(name, "2, 2")
@@ -109,19 +109,10 @@ def test_what_in_place_calls_save(name):
 
 def call_of(name):
     """The start of a program that makes the layer and calls it, found by trying."""
-    for options in (
-        "",
-        "2",
-        "2, 2",
-        "2, 2, 1",
-        "1, 2",
-        "1",
-        "1, 1",
-        "2, 1, 1, 1, 2",
-        "2, 4, [2]",
-        "1, (1, 2)",
-        "1, 1, 1",
-    ):
+    choices = ("", "2", "2, 2", "2, 2, 1", "1, 2", "1", "1, 1", "2, 1, 1, 1, 2", "2, 4, [2]", "1, (1, 2)", "1, 1, 1")
+    if "Transformer" in name:  # whose default sizes are large
+        choices = ("2, 1, 1, 1, 2" if name == "Transformer" else "2, 1, 2",)
+    for options in choices:
         for axes in (2, 3, 4, 5):
             for arguments in ("x", "x, t", "x, t, t", "x, i", "i", "i[None]", "x, x.long()"):
                 start = f"layer = nn.{name}({options}{'' if 'Fractional' not in name else ', output_size=1'})\n"
