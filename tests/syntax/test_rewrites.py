@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from torchsan.kinds.unused_result.cures import in_place, keep_result
 from torchsan.source.edits import apply_edits
@@ -165,3 +166,11 @@ def test_an_instruction_and_its_location_lead_to_the_same_source():
     assert [code_of(node).quote(statement_of(node)) for node in map(node_of, (site, location))] == ["site = here()"] * 2
     missing = eval(compile("here()", "/no/such/file.py", "eval"), {"here": here})
     assert node_of(missing) is node_of(locate(missing.code, missing.lasti)) is None
+
+
+@pytest.mark.parametrize("name", ["empty", *(name for name in dir(torch) if name.endswith("Tensor"))])
+def test_a_factory_keeps_the_dtype_of_the_constructor(name):
+    code, call = parsed(f"import torch as th\nx = «th.{name}(2, 3)»")
+    variables = {}
+    exec(apply_edits(code.source, [each.edit for each in rewrites.with_factory(code, call, "ones")]), variables)
+    torch.testing.assert_close(variables["x"], getattr(torch, name)(2, 3).fill_(1))

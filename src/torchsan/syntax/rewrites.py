@@ -33,6 +33,19 @@ from torchsan.syntax.operands import (
 from torchsan.syntax.rebinding import can_rebind
 
 _IN_PLACE_OPERATORS = frozenset({"iadd", "isub", "imul", "itruediv"})
+_LEGACY_DTYPES = {
+    "Tensor": None,
+    "FloatTensor": None,
+    "DoubleTensor": "float64",
+    "HalfTensor": "float16",
+    "BFloat16Tensor": "bfloat16",
+    "LongTensor": "int64",
+    "IntTensor": "int32",
+    "ShortTensor": "int16",
+    "CharTensor": "int8",
+    "ByteTensor": "uint8",
+    "BoolTensor": "bool",
+}
 _NAMESPACES = {"torch": "torch", "torch.nn.functional": "F"}
 
 
@@ -140,3 +153,22 @@ def under_no_grad(code: Code, node: ast.AST) -> list[Change]:
     """Put the node's statement under `torch.no_grad()`, and import torch if need be."""
     torch, importing = code.module("torch")
     return importing + code.under(statement_of(node), f"{torch}.no_grad()")
+
+
+def with_factory(code: Code, call: Any, factory: str) -> list[Change]:
+    """Call a factory such as "zeros" for `empty`, `new` or a legacy constructor, with the same dtype and device."""
+    if not isinstance(call, ast.Call):
+        return []
+    if callee_of(call) in ("new", "new_empty") and is_method_call(call):
+        return code.rename(call, f"new_{factory}")
+    module, _, name = (qualified_name(call.func) or "").rpartition(".")
+    if module not in ("torch", "torch.cuda") or name not in ("empty", "empty_like", *_LEGACY_DTYPES):
+        return []
+    torch, importing = code.module("torch")
+    options = [f"dtype={torch}.{_LEGACY_DTYPES[name]}"] if _LEGACY_DTYPES.get(name) else []
+    if module == "torch.cuda" and keyword_of(call, "device") is None:
+        options.append('device="cuda"')
+    function = f"{torch}.{factory}_like" if name == "empty_like" else f"{torch}.{factory}"
+    if not options:
+        return importing + code.replace(call.func, function)
+    return importing + code.replace(call, f"{function}({', '.join([code.arguments(call), *options])})")

@@ -1,17 +1,15 @@
-"""Makes a tensor of that shape."""
+"""Makes a tensor of that shape. If nothing fills it, only the author knows its values."""
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
+from torchsan.kinds.shape_as_data.cures import as_shape
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     made = context.at(context.finding.location)
-    if made is not None and isinstance(made[1], ast.Call):
-        code, call = made
-        torch, importing = code.module("torch")
-        yield Plan([Proposal("make a tensor of that shape", importing + code.replace(call.func, f"{torch}.empty"))])
+    if made is not None and (rewrite := as_shape(*made)).changes:
+        yield Plan([Proposal(*rewrite)])
         yield Choice("which values the tensor should start with")

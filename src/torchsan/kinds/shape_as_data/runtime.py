@@ -1,10 +1,10 @@
-"""shape-as-data: `torch.Tensor((2, 3))` holds the numbers 2 and 3, and was meant to have that shape."""
+"""Follows a tensor that is made of what could be sizes, up to its first use."""
 
 from __future__ import annotations
 
 import ast
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,70 +12,75 @@ from torch import Tensor
 from torchsan.checks.base import related
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.errors import ErrorCheck
-from torchsan.kinds.shape_as_data import KIND
+from torchsan.findings.finding import Related
+from torchsan.kinds.shape_as_data import KIND, NEEDS_SHAPE, OVERWRITTEN, label_for
+from torchsan.kinds.shape_as_data.cures import help_for, is_list_of_literals
 from torchsan.operators.families import FILLS
-from torchsan.syntax.help import offer, quote
-from torchsan.syntax.nodes import callee_of, keyword_of, parent_of
-from torchsan.syntax.operands import operands_of
+from torchsan.syntax.code import code_of
+from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.nodes import keyword_of, parent_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts, torch_frames
 from torchsan.trace.events import Call
 from torchsan.trace.sites import CallSite, site_in, trail_of
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 
-_SIZE_WORDS = re.compile(r"shape|size|dims?\b|features|channels", re.IGNORECASE)
+_MOST_AXES = 8
+_READS_NO_NUMBER = ("data=", "grad", "grad=", "grad_fn", "register_hook", "requires_grad_")
+_SIZE_WORDS = re.compile(r"size|dims?\b|features|channels", re.IGNORECASE)
 
 
-class _Made(NamedTuple):
+class _Constructor(NamedTuple):
+    """A call that has made a tensor of a few positive integers."""
+
     site: CallSite
+    node: ast.Call
     numbers: tuple[int, ...]
+    is_list: bool
 
 
 class ShapeAsData(ErrorCheck):
+    """Reports such a constructor if the tensor's first use shows that the numbers were meant as its shape."""
+
     kind = KIND
     before_call_names = frozenset({"data="})
     after_call_names = frozenset({"Tensor", "new"})
 
     def after_call(self, call: Call) -> None:
-        numbers = call.args[-1] if len(call.args) == 1 + (call.name == "new") else None
-        if not isinstance(numbers, tuple | list) or isinstance(numbers, torch.Size) or not 0 < len(numbers) <= 8:
-            return
-        if not all(type(each) is int and each > 0 for each in numbers) or list(numbers) == [1]:
-            return
-        node = node_of(call.site) if call.site.is_direct else None
+        given = call.args[1:] if call.name == "new" else call.args
+        node = node_of(call.site) if len(given) == 1 and _could_be_sizes(given[0]) and call.site.is_direct else None
         if not isinstance(node, ast.Call) or not node.args:
             return
-        if isinstance(numbers, list) and not _may_list_sizes(node.args[0]):
-            return
-        made = _Made(call.site, tuple(numbers))
-        if _is_plainly_a_shape(node.args[0]) and _is_trained(node):
-            self._report(made)
-        elif (record := record_of(call.result)) is not None:
+        made = _Constructor(call.site, node, tuple(given[0]), isinstance(given[0], list))
+        if _becomes_trained_parameter(node) and _is_named_like_a_shape(node.args[0]):
+            self._report(made, [], is_hint=True)
+        if (record := record_of(call.result)) is not None:
             record.listener_state[self] = made
             self.subscribe_to_reads(record)
 
-    def _unread(self, tensor: object) -> _Made | None:
+    def _unread(self, tensor: object) -> _Constructor | None:
         record = existing_record(tensor) if isinstance(tensor, Tensor) else None
         return record.listener_state[self] if record is not None and self in record.read_listeners else None
 
     def before_call(self, call: Call) -> None:
-        if (made := self._unread(call.receiver)) and getattr(call.args[1], "shape", None) == made.numbers:
-            self._report(made, "it is replaced here by a tensor of that shape", call.site)
+        made = self._unread(call.receiver)
+        if made and getattr(call.args[1], "shape", None) == made.numbers:
+            self._report(made, related("written", "a tensor of that shape replaces it here", call.site))
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        made: _Made = record.listener_state[self]
-        if only_makes_a_view(call, record) or only_takes_the_shape(call):
-            return
-        if call.name in ("requires_grad_", "data="):
+        made: _Constructor = record.listener_state[self]
+        if only_makes_a_view(call, record) or only_takes_the_shape(call) or call.name in _READS_NO_NUMBER:
             return
         self.unsubscribe_from_reads(record)
         if tensor is not call.target or tensor.numel() != len(made.numbers):
             return
-        if call.name in FILLS or "out" in call.kwargs or _fills_by_index(call):
-            self._report(made, "these numbers are overwritten here, unread", call.site)
-        elif call.name == "copy_" and call.args[-1].shape == made.numbers != tensor.shape:
-            self._report(made, "this expects a tensor of that shape", call.site)
-        elif call.name == "__setitem__" and _axes_in(call.args[1]) > 1:
+        index = call.args[1] if call.name == "__setitem__" else None
+        if call.name in FILLS or "out" in call.kwargs or _is_everything(index):
+            is_hint = is_list_of_literals(made.node.args[0])
+            self._report(made, related("written", OVERWRITTEN, call.site), is_hint=is_hint)
+        elif call.name == "copy_" and getattr(call.args[-1], "shape", None) == made.numbers:
+            self._report(made, related("written", NEEDS_SHAPE, call.site))
+        elif isinstance(index, tuple) and len(index) > 1:
             self.subscribe_to_reads(record)  # it is about to fail
 
     def escaped(self, error: BaseException, call: Call | None = None) -> None:
@@ -84,53 +89,47 @@ class ShapeAsData(ErrorCheck):
             return
         trail = trail_of(error)
         tensors = call.tensors() if call else [torch_frames.tensor_being_initialized(frame) for frame, _ in trail[:1]]
-        for tensor in tensors:
-            made = self._unread(tensor)
+        for made in map(self._unread, tensors):
             if made and len(made.numbers) > 1 and not self.reporter.has_explained(error):
-                self._report(made, "this expects a tensor of that shape", site_in(trail), error)
+                # Lists of data often meet a tensor of another shape. But nobody initialises data.
+                may_be_data = made.is_list and call is not None and not _is_list_of_variables(made.node.args[0])
+                if not (may_be_data and is_list_of_literals(made.node.args[0])):
+                    self._report(made, related("read", NEEDS_SHAPE, site_in(trail)), error, is_hint=may_be_data)
 
-    def _report(self, made: _Made, use: str = "", used_at: CallSite | None = None, error: Any = None) -> None:
-        site, numbers = made
-        node = node_of(site)
-        assert isinstance(node, ast.Call)
-        maker = f"{quote(operands_of(node)[0])}.new_empty" if callee_of(node) == "new" else "torch.empty"
-        source = f"{maker}({quote(node.args[0])})"
-        self.found(
-            site,
-            f"this has shape [{len(numbers)}] and holds {list(numbers)}",
-            message=f"`{quote(node.func)}` takes this shape as the tensor's data",
-            also=related("written" if error is None else "read", use, used_at),
-            help=[offer(f"for a tensor of shape {list(numbers)}, yet to be filled", source)],
-            error=error,
-        )
+    def _report(
+        self, made: _Constructor, also: list[Related], error: BaseException | None = None, *, is_hint: bool = False
+    ) -> None:
+        help = help_for(code_of(made.node), made.node, is_hint=is_hint)
+        self.found(made.site, label_for(list(made.numbers)), also=also, help=help, error=error, is_hint=is_hint)
 
 
-def _may_list_sizes(argument: ast.expr) -> bool:
-    """A list is how people write data, unless it is named as sizes or is made of variables."""
-    if not isinstance(argument, ast.List):
-        return _SIZE_WORDS.search(ast.unparse(argument)) is not None
-    return len(argument.elts) > 1 and not all(isinstance(each, ast.Constant) for each in argument.elts)
+def _could_be_sizes(given: object) -> bool:
+    """A list of one number is how old code makes a scalar, and `(1,)` has the same shape either way."""
+    if not isinstance(given, tuple | list) or isinstance(given, torch.Size) or not 0 < len(given) <= _MOST_AXES:
+        return False
+    is_scalar = len(given) == 1 and isinstance(given, list)
+    return all(type(each) is int and each > 0 for each in given) and not is_scalar and list(given) != [1]
 
 
-def _is_plainly_a_shape(argument: ast.expr) -> bool:
+def _is_list_of_variables(argument: ast.expr) -> bool:
+    return isinstance(argument, ast.List) and not is_list_of_literals(argument)
+
+
+def _is_named_like_a_shape(argument: ast.expr) -> bool:
     """An `anchor_size` may be something to learn; a `shape`, or `(out_features, in_features)`, is not."""
     text = ast.unparse(argument)
     return "shape" in text.lower() or (isinstance(argument, ast.Tuple) and _SIZE_WORDS.search(text) is not None)
 
 
-def _is_trained(node: ast.AST) -> bool:
-    parent = parent_of(node)
-    flag = keyword_of(parent, "requires_grad")
-    return callee_of(parent) == "Parameter" and len(parent.args) == 1 and getattr(flag, "value", True) is True
+def _becomes_trained_parameter(node: ast.AST) -> bool:
+    outer = parent_of(node)
+    if not (qualified_name(getattr(outer, "func", None)) or "").endswith(".Parameter"):
+        return False
+    return len(outer.args) == 1 and getattr(keyword_of(outer, "requires_grad"), "value", True) is True
 
 
-def _fills_by_index(call: Call) -> bool:
-    index = call.args[1] if call.name == "__setitem__" else None
+def _is_everything(index: object) -> bool:
     return index is ... or (isinstance(index, slice) and index == slice(None))
-
-
-def _axes_in(index: object) -> int:
-    return len(index) if isinstance(index, tuple) else 1
 
 
 CHECKS = [ShapeAsData]

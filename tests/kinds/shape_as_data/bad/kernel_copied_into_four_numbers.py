@@ -8,7 +8,7 @@ class Planes(nn.Module):
     def __init__(self, shape):
         super().__init__()
         self.centres = nn.Parameter(torch.randn(shape[1:]))
-        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed by run
+        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed by run  # hinted by check
         #> self.planes = nn.Parameter(torch.empty(shape))
 
     def forward(self, images):
