@@ -1,10 +1,12 @@
-"""A result was rewrapped without its graph, so what made it is never trained."""
+"""Follows each copy of a computed tensor into the loss, and waits to see if its original gets a gradient."""
 
 from __future__ import annotations
 
 import ast
 import itertools
+from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,13 +15,13 @@ from torch.nn import Parameter
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.calls import only_takes_the_shape
 from torchsan.checks.graphs import leaf_of
-from torchsan.kinds.detached_copy import KIND
-from torchsan.kinds.detached_copy.origins import Origin, tensors_listed
-from torchsan.kinds.detached_copy.suspects import Suspect
+from torchsan.kinds.detached_copy import BACKWARD, KIND, ORIGINAL, Facts
+from torchsan.kinds.detached_copy.cures import TO_PYTHON, Join, cures, help_for
+from torchsan.kinds.detached_copy.evidence import CopyCall, Evidence, Original
 from torchsan.operators import plain_name
 from torchsan.operators.families import CONVERSIONS, RESHAPES
-from torchsan.syntax.help import offer, quote
-from torchsan.syntax.nodes import ancestors, callee_of, keyword_of
+from torchsan.syntax.code import code_of
+from torchsan.syntax.nodes import ancestors, callee_of, keyword_of, statement_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
@@ -28,31 +30,37 @@ from torchsan.trace.private import grad_fn_of, root_of
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 
-_ROUNDS = 8
+_BACKWARD_PASSES = 8
 """A line is judged on its first few backward passes, since looking means walking their graphs."""
-_WALKS = 256
+_LONGEST_WAIT = 1024
+"""How many backward passes may come before the optimizer's step."""
+_MOST_WALKS = 256
 _MOST_COPIES = 64
-_COPIES = CONVERSIONS | RESHAPES | {"clone", "__deepcopy__", "detach", "data"}
-_UNWRAPS = frozenset({"item", "numpy", "tolist"})
+_MOST_ITEMS = 16
+_PASSES_VALUES_ON = CONVERSIONS | RESHAPES | {"__deepcopy__", "clone", "data", "detach", "type"}
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "new_tensor", "Tensor", "Variable", "Parameter"})
 _OVERWRITES = frozenset({"data=", "copy_", "__setitem__", "add_", "mul_", "__iadd__", "__imul__"})
-_REWRAPS = _CONSTRUCTORS | _OVERWRITES
+"""The writes by which programs put computed values into a parameter. Steps of an optimizer use others too."""
 _OF_A_PARAMETER = object()
 
 
 class DetachedCopy(Check):
+    """Reports a line whose copies feed a loss, if what their originals were computed from is not trained."""
+
     kind = KIND
-    after_call_names = _COPIES | _UNWRAPS | _REWRAPS | {"grad"}
+    after_call_names = TO_PYTHON | _CONSTRUCTORS | _OVERWRITES | _PASSES_VALUES_ON | {"grad"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._suspects: dict[Instruction, Suspect] = {}
-        self._waiting: dict[Instruction, Suspect] = {}
+        self._open: dict[Instruction, Evidence] = {}
+        self._waiting: dict[Instruction, Evidence] = {}
         """Their graphs have been walked enough. The step of the optimizer that holds their weights will tell."""
         self._budget: dict[Instruction, tuple[int, int]] = {}
+        """For each line, the backward pass after which it first ran, and how many graphs it has had walked."""
         self._judged: set[Instruction] = set()
-        self._unwrapped: tuple[ast.AST | None, list[Origin]] = None, []
-        self._round = 0
+        self._outside_pytorch: tuple[ast.AST | None, list[Original]] = None, []
+        """A constructor whose arguments are being evaluated, and the tensors that have become numbers there."""
+        self._backward_passes = 0
         self._has_optimizer = False
 
     # Copies
@@ -60,49 +68,49 @@ class DetachedCopy(Check):
     def after_call(self, call: Call) -> None:
         name, site = call.name, call.site
         if name == "grad":
-            if self._suspects and call.result is None and site.is_direct:
-                self._missed(call.receiver)
+            if self._open and call.result is None and site.is_direct:
+                self._gradient_is_missing(call.receiver)
         elif site.instruction in self._judged:
             return
-        elif name in _REWRAPS:
-            self._rewrapped(call)
-        elif name in _UNWRAPS:
-            self._unwrap(call)
-        elif site.is_direct or name == "__deepcopy__" or torch_frames.is_in_vector_to_parameters(site):
+        elif name in _CONSTRUCTORS or name in _OVERWRITES:
             self._copied(call)
+        elif name in TO_PYTHON:
+            self._left_pytorch(call)
+        elif site.is_direct or name == "__deepcopy__" or torch_frames.is_in_vector_to_parameters(site):
+            self._passed_on(call)
 
-    def _copied(self, call: Call) -> None:
+    def _passed_on(self, call: Call) -> None:
         source, result = call.receiver, call.result
         if not isinstance(source, Tensor) or not isinstance(result, Tensor) or result.requires_grad:
             return
         is_handle = isinstance(source, Parameter) and call.name in ("data", "detach")
-        tag = _OF_A_PARAMETER if is_handle else self._origin(source, call.site)
+        tag = _OF_A_PARAMETER if is_handle else self._original_of(source, call.site)
         if tag is not None and (record := record_of(result)) is not None:
             record.listener_state[self] = tag
 
-    def _unwrap(self, call: Call) -> None:
+    def _left_pytorch(self, call: Call) -> None:
         """As in `torch.tensor(loss.item(), requires_grad=True)`."""
         wrapper = _new_leaf_around(call.site.instruction) if call.site.is_direct else None
         if wrapper is None:
             if call.site.library is None:
                 self._judged.add(call.site.instruction)
-        elif origin := self._origin(call.receiver, call.site):
-            earlier = self._unwrapped[1] if self._unwrapped[0] is wrapper else []
-            self._unwrapped = wrapper, [*earlier[-15:], origin]
+        elif original := self._original_of(call.receiver, call.site):
+            earlier = self._outside_pytorch[1] if self._outside_pytorch[0] is wrapper else []
+            self._outside_pytorch = wrapper, [*earlier, original][-_MOST_ITEMS:]
 
-    def _origin(self, tensor: Tensor, site: CallSite, *, or_leaf: bool = False) -> Origin | None:
+    def _original_of(self, tensor: Tensor, site: CallSite, *, or_leaf: bool = False) -> Original | None:
         if grad_fn_of(tensor) is None and not (or_leaf and tensor.requires_grad):
             record = existing_record(tensor)
             tag = record.listener_state.get(self) if record else None
-            return tag if isinstance(tag, Origin) else None
-        since, walks = self._budget.get(site.instruction, (self._round, 0))
-        if walks >= _WALKS or self._round - since > _ROUNDS:
+            return tag if isinstance(tag, Original) else None
+        since, walks = self._budget.get(site.instruction, (self._backward_passes, 0))
+        if walks >= _MOST_WALKS or self._backward_passes - since > _BACKWARD_PASSES:
             self._judged.add(site.instruction)
             return None
         self._budget[site.instruction] = since, walks + 1
-        return Origin.of(tensor)
+        return Original.of(tensor, site)
 
-    def _rewrapped(self, call: Call) -> None:
+    def _copied(self, call: Call) -> None:
         name, site = call.name, call.site
         if not site.is_direct and name != "copy_" and not torch_frames.is_in_vector_to_parameters(site):
             return
@@ -111,28 +119,32 @@ class DetachedCopy(Check):
             if not isinstance(given, Tensor) or (name != "data=" and not self._replaces_parameter(copy)):
                 return
         else:
-            copy, given = call.result, call.argument(int(name == "new_tensor"), "data")
+            copy, given = call.result, call.argument(1 if name == "new_tensor" else 0, "data")
             if grad_fn_of(copy) is not None or copy is given:
                 return
         is_parameter = isinstance(copy, Parameter) or (name in _OVERWRITES and (name != "data=" or copy.requires_grad))
         takes_detached = copy.requires_grad or (is_parameter and name != "Parameter")
-        sources = (each for each in tensors_listed(given) if takes_detached or each.requires_grad)
-        found = (
-            self._origin(each, site, or_leaf=each is not given or name == "tensor")
-            for each in itertools.islice(sources, 16)
+        sources = (
+            each for each in _items_of(given) if isinstance(each, Tensor) and (takes_detached or each.requires_grad)
         )
-        origins = [each for each in found if each is not None]
-        if self._unwrapped[1]:
-            origins += self._unwrapped[1] if self._unwrapped[0] is node_of(site) else []
-            self._unwrapped = None, []
-        record = record_of(copy) if origins else None
+        found = (
+            self._original_of(each, site, or_leaf=each is not given or name == "tensor")
+            for each in itertools.islice(sources, _MOST_ITEMS)
+        )
+        originals = [each for each in found if each is not None]
+        if self._outside_pytorch[1]:
+            originals += self._outside_pytorch[1] if self._outside_pytorch[0] is node_of(site) else []
+            self._outside_pytorch = None, []
+        record = record_of(copy) if originals else None
         if record is None:
             return
-        suspect = self._suspects.setdefault(site.instruction, Suspect(site, name, is_parameter, origins[0].made_at))
-        for origin in origins:
-            suspect.add(origin)
-        suspect.reach({record})
-        self._taint(suspect, record)
+        if site.instruction not in self._open:
+            self._open[site.instruction] = Evidence(_described(call, copy, given, originals[0], is_parameter))
+        evidence = self._open[site.instruction]
+        for original in originals:
+            evidence.add_original(original)
+        evidence.mark_reached({record})
+        self._follow(evidence, record)
 
     def _replaces_parameter(self, target: Tensor) -> bool:
         if isinstance(root_of(target), Parameter):
@@ -142,14 +154,14 @@ class DetachedCopy(Check):
 
     # Their way into a loss
 
-    def _taint(self, suspect: Suspect, record: StorageRecord | None) -> None:
-        if record is not None and len(suspect.copies) < _MOST_COPIES:
-            suspect.copies.add(record)
+    def _follow(self, evidence: Evidence, record: StorageRecord | None) -> None:
+        if record is not None and len(evidence.copies) < _MOST_COPIES:
+            evidence.copies.add(record)
             self.subscribe_to_reads(record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        suspects = [each for each in self._suspects.values() if record in each.copies]
-        if not suspects:
+        watching = [each for each in self._open.values() if record in each.copies]
+        if not watching:
             self.unsubscribe_from_reads(record)
         if only_takes_the_shape(call) or call.name in ("detach", "data", "grad") or grad_fn_of(tensor) is not None:
             return
@@ -161,84 +173,89 @@ class DetachedCopy(Check):
             number = node_number(grad_fn_of(result))
         elif call.target is not None and torch.is_grad_enabled() and any(each.requires_grad for each in call.tensors()):
             number = next_node_number()
-        for suspect in suspects:
+        for evidence in watching:
             if number is None:
-                self._taint(suspect, record_of(result))
+                self._follow(evidence, record_of(result))
             else:
-                suspect.joins[number] = plain_name(call.name) in ("add", "sub") and result.numel() == 1
+                evidence.entry_nodes[number] = plain_name(call.name) in ("add", "sub") and result.numel() == 1
 
     def before_backward(self, backward: Backward) -> None:
-        self._round += backward.is_outermost
-        if not self._suspects:
+        if backward.is_outermost:
+            self._backward_passes += 1
+        if not self._open:
             return
         roots = nodes_of(backward.roots)
         nodes = list(walk(roots))
         numbers = set(map(node_number, nodes))
         starts = [existing_record(root) for root in backward.roots if isinstance(root, Tensor) and root.is_leaf]
         reached = {record for leaf in map(leaf_of, nodes) if leaf is not None and (record := record_of(leaf))}
-        for instruction, suspect in list(self._suspects.items()):
-            if suspect.originals & numbers:
+        for instruction, evidence in list(self._open.items()):
+            if evidence.original_nodes & numbers:
                 self._close(instruction)
                 continue
-            suspect.reach(reached)
-            joins = numbers & suspect.joins.keys()
-            if joins or any(start in suspect.copies for start in starts):
-                suspect.feed(backward.site, roots, joins)
-            suspect.age += backward.is_outermost
-            if suspect.age > _ROUNDS:
+            evidence.mark_reached(reached)
+            entries = numbers & evidence.entry_nodes.keys()
+            if entries or any(start in evidence.copies for start in starts):
+                evidence.add_use(backward.site, roots, entries)
+            if backward.is_outermost:
+                evidence.age += 1
+            if evidence.age > _BACKWARD_PASSES:
                 self._close(instruction)
-                if suspect.fed >= 2:
-                    self._waiting[instruction] = suspect
+                if evidence.uses >= 2:
+                    self._waiting[instruction] = evidence
 
     # The verdict
 
-    def _missed(self, leaf: Tensor) -> None:
+    def _gradient_is_missing(self, leaf: Tensor) -> None:
         record = existing_record(leaf)
-        for suspect in self._suspects.values():
-            if record is not None and record in suspect.starved:
-                suspect.missed_in.add(self._round)
+        for evidence in self._open.values():
+            if record is not None and record in evidence.unreached:
+                evidence.gradient_asked_in.add(self._backward_passes)
 
     def after_step(self, step: Step) -> None:
         self._has_optimizer = True
-        if not self._suspects and not self._waiting:
+        if not self._open and not self._waiting:
             return
         idle, updated = ({each for each in map(existing_record, some) if each} for some in (step.idle, step.updated))
-        for suspect in (*self._suspects.values(), *self._waiting.values()):
-            suspect.reach(updated)
-            suspect.is_in_optimizer |= any(each in idle for each in suspect.starved)
-        self._judge(is_last_chance=False)
+        for evidence in (*self._open.values(), *self._waiting.values()):
+            evidence.mark_reached(updated)
+            evidence.is_in_optimizer |= any(each in idle for each in evidence.unreached)
+        self._judge(is_final=False)
         self._waiting = {
-            instruction: each for instruction, each in self._waiting.items() if self._round < 128 * _ROUNDS
+            instruction: each for instruction, each in self._waiting.items() if self._backward_passes < _LONGEST_WAIT
         }
 
     def flush(self, *, is_final: bool) -> None:
-        self._judge(is_last_chance=is_final)
+        self._judge(is_final=is_final)
 
-    def _judge(self, *, is_last_chance: bool) -> None:
-        for instruction, suspect in (self._suspects | self._waiting).items():
-            starving = suspect.starving(has_optimizer=self._has_optimizer, is_last_chance=is_last_chance)
-            if suspect.fed >= 2 and (starving or suspect.is_constant_term):
+    def _judge(self, *, is_final: bool) -> None:
+        for instruction, evidence in (self._open | self._waiting).items():
+            untrained = evidence.count_untrained(has_optimizer=self._has_optimizer, is_final=is_final)
+            if evidence.uses >= 2 and (untrained or evidence.is_constant_term):
                 self._close(instruction)
-                self._report(suspect, starving)
+                self._report(evidence, untrained)
 
     def _close(self, instruction: Instruction) -> None:
         self._judged.add(instruction)
-        self._suspects.pop(instruction, None)
+        self._open.pop(instruction, None)
         self._waiting.pop(instruction, None)
 
-    def _report(self, suspect: Suspect, starving: int) -> None:
-        effect = f"{starving} parameter{'s' * (starving != 1)} behind it got no gradient"
-        made_at = suspect.made_at
-        if made_at is not None and node_of(made_at) is node_of(suspect.site):
+    def _report(self, evidence: Evidence, untrained: int) -> None:
+        call, effect = evidence.call, "it was only a constant term of the loss"
+        if untrained:
+            effect = f"{'1 parameter' if untrained == 1 else f'{untrained} parameters'} behind it got no gradient"
+        node, made_at, cut = node_of(call.site), call.original.made_at, node_of(call.original.cut_at)
+        if made_at is not None and node_of(made_at) is node:
             made_at = None
+        rewrites = []
+        if node and cut and statement_of(cut) is statement_of(node) and call.is_replaceable:
+            rewrites = list(cures(code_of(node), node, call.join))
         self.found(
-            suspect.site,
-            f"in {suspect.fed} backward passes, {effect if starving else 'it was a constant term of the loss'}",
-            message="this keeps a result's values but drops its graph, so what computed them is not trained",
-            also=related("created", "the original, whose backward never runs, was computed here", made_at)
-            + related("needed", "the copy feeds this backward", suspect.needed_at),
-            help=_help(suspect),
-            facts={"operation": suspect.name},
+            call.site,
+            f"in {evidence.uses} backward passes, {effect}",
+            also=related("created", ORIGINAL, made_at) + related("needed", BACKWARD, evidence.used_at),
+            help=help_for(node, rewrites, is_parameter=call.is_parameter, is_list=call.is_list),
+            facts=Facts(operation=call.operation),
         )
 
 
@@ -250,20 +267,41 @@ def _new_leaf_around(instruction: Instruction) -> ast.AST | None:
     return next((each for each in calls if getattr(keyword_of(each, "requires_grad"), "value", None) is True), None)
 
 
-def _help(suspect: Suspect) -> list[str]:
-    if suspect.is_parameter or suspect.name == "data=":
-        return [
-            "compute with the result itself: a value that is worked out from other weights is not a parameter",
-            "to give it to a layer, use the layer's function in `torch.nn.functional`, or `torch.func.functional_call`",
-        ]
-    node = node_of(suspect.site)
-    given = node.args[0] if isinstance(node, ast.Call) and node.args else None
-    if not isinstance(given, ast.List | ast.ListComp | ast.Tuple):
-        return ["use the result itself, with no new tensor around it; `torch.stack` joins a list of results"]
-    items = [given.elt] if isinstance(given, ast.ListComp) else given.elts
-    if any(isinstance(each, ast.List | ast.ListComp | ast.Tuple | ast.Constant) for each in items):
-        return ["build it with `torch.stack`, row by row, or assign the results into `torch.zeros(...)`"]
-    return [offer("join the tensors with their graphs", f"torch.stack({quote(given)})")]
+def _items_of(data: Any, depth: int = 3) -> Iterator[Any]:
+    """The first items of nested lists, since a list of plain numbers can be long. Anything else is its own item."""
+    if isinstance(data, list | tuple) and depth:
+        for each in data[:_MOST_ITEMS]:
+            yield from _items_of(each, depth - 1)
+    else:
+        yield data
+
+
+def _described(call: Call, copy: Tensor, given: Any, original: Original, is_parameter: bool) -> CopyCall:
+    is_list = isinstance(given, list | tuple)
+    join = _join_for(given, node_of(call.site)) if is_list else None
+    is_broadcast = isinstance(given, Tensor) and given.shape != copy.shape
+    is_replaceable = join is not None if is_list else not is_broadcast
+    return CopyCall(call.site, call.name, original, is_parameter, is_list, join, is_replaceable)
+
+
+def _join_for(given: Any, node: Any) -> Join | None:
+    """`torch.tensor` takes any tensor of one element as a number. `stack` and `cat` need tensors of one shape."""
+    items = list(_items_of(given))
+    shapes = {each.shape for each in items if isinstance(each, Tensor)}
+    written = node.args[0] if getattr(node, "args", None) else None
+    if isinstance(written, ast.List | ast.Tuple):
+        rows = [each for each in ast.walk(written) if isinstance(each, ast.List | ast.Tuple)]
+        entries = [getattr(each, "operand", each) for row in rows for each in row.elts]
+        literals = sum(isinstance(each, ast.Constant) for each in entries)
+    elif any(isinstance(each, list | tuple) for each in given):
+        return None
+    else:
+        literals = 0
+    if sum(not isinstance(each, Tensor) for each in items) != literals:
+        return None
+    if shapes == {()}:
+        return "stack"
+    return "cat" if shapes == {(1,)} else None
 
 
 CHECKS = [DetachedCopy]

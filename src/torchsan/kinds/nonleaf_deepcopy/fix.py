@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from torchsan.fix.comparison import Extent
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.kinds.detached_copy.fix import direct_uses, rewrap_in
+from torchsan.kinds.detached_copy.cures import direct_uses, rewrap_in
 from torchsan.syntax.code import Change, Code
 from torchsan.syntax.nodes import callee_of, statement_of
 
@@ -24,7 +24,7 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         source, tidying = code.tight(call.args[0]), code.unused_imports(call, call.args[0])
         values = Proposal("copy the values", code.replace(call, f"{source}.detach().clone()") + tidying, detaches=True)
         rewrap = rewrap_in(statement_of(call)) if context.finding.facts["is_whole"] else None
-        if rewrap and (uses := list(direct_uses(context, code, rewrap))):
+        if rewrap and (uses := [Proposal(*each) for each in direct_uses(code, rewrap, context.codes())]):
             # A copy into `.data` would run, and train nothing.
             yield Plan(uses, replace(values, summary="the original, with only the values copied"), Extent.FIRST_LOSS)
             return

@@ -9,3 +9,4 @@ for x in torch.randn(3, 2):
     layer(x).sum().backward()
     #> ((layer.weight * scores.sigmoid()) @ x + layer.bias).sum().backward()
     optimizer.step()
+#: fix leaves it

@@ -8,4 +8,3 @@ for x in torch.randn(3, 2):
     #> loss = model(x).square().sum()
     loss.backward()
     optimizer.step()
-#: fix leaves it

@@ -10,4 +10,3 @@ for batch in torch.randn(3, 4, 2):
     #> pass
     loss.backward()
     optimizer.step()
-#: fix leaves it

@@ -8,4 +8,3 @@ for x in torch.randn(3, 2):
     #> hidden = encoder(x)
     head(hidden).sum().backward()
     optimizer.step()
-#: fix leaves it
