@@ -61,8 +61,6 @@ def test_deepcopy_names_the_tensor_and_where_it_was_stored(name, path, stored):
         "aliased-snapshot/best_state_dict",
         "aliased-snapshot/optimizer_state",
         "aliased-snapshot/trajectory_of_arrays",
-        "duplicate-index/confusion_matrix",
-        "duplicate-index/message_passing",
         "inference-write/average_after_the_block",
         "lost-write/copy_into_listed_rows",
         "lost-write/data_assigned",

@@ -203,12 +203,12 @@ def test_an_argument_that_is_no_tensor(provoke, expected):
 
 
 @pytest.mark.parametrize(
-    ("index", "container", "integers"),
-    [([0], "list", 2), ((0,), "tuple", 2), (range(1), "range", 2), (np.zeros(1), "numpy.ndarray", 2), (0, None, 3)],
+    ("index", "given"),
+    [([0], "list"), ((0,), "tuple"), (range(1), "range"), (np.zeros(1), "numpy.ndarray"), (0, "int")],
 )
-def test_no_overload_fits(index, container, integers):
-    error = error_of(torch.ones(2, 3).index_fill, 0, index, 1)
-    assert error_texts.no_overload(error) == NoOverload("index_fill", container, integers), error
+def test_no_overload_fits(index, given):
+    error = error_of(lambda: torch.ones(2, 3).index_fill(0, index, value=1))
+    assert error_texts.no_overload(error) == NoOverload("index_fill", ("int", given), {"value": "int"}), error
 
 
 def test_indices_of_the_wrong_form():

@@ -41,6 +41,11 @@ def operands_of(node: Any) -> list[ast.expr]:
     return list(node.args) if isinstance(node, ast.Call) else []
 
 
+def items_of(index: ast.expr) -> list[ast.expr]:
+    """What stands between the brackets of a subscript: one item, or several."""
+    return list(index.elts) if isinstance(index, ast.Tuple) else [index]
+
+
 def possible_tensors(nodes: list[ast.expr]) -> list[ast.expr]:
     """Those of the expressions that may be tensors, looking into lists."""
     flat = [item for each in nodes for item in (each.elts if isinstance(each, ast.List | ast.Tuple) else [each])]

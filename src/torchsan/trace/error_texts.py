@@ -127,7 +127,6 @@ _WRONG_INDEX = re.compile(
     r"|tensors used as indices must be"
 )
 _WRONG_MASK = re.compile(r"only supports boolean masks|expected BoolTensor for mask")
-_CONTAINERS = ("list", "tuple", "range", "numpy.ndarray", "slice")
 
 
 class NotATensor(NamedTuple):
@@ -142,9 +141,9 @@ class NoOverload(NamedTuple):
     """No signature of a function fits its arguments."""
 
     function: str
-    container: str | None
-    """The type of an argument that is a sequence or a slice."""
-    integers: int
+    types: tuple[str, ...]
+    """Those of the positional arguments, without a method's receiver."""
+    keywords: dict[str, str]
 
 
 def is_wrong_shape(error: BaseException) -> bool:
@@ -160,8 +159,9 @@ def no_overload(error: BaseException) -> NoOverload | None:
     match = _NO_OVERLOAD.search(str(error))
     if match is None:
         return None
-    function, types = match.groups()
-    return NoOverload(function, next((each for each in _CONTAINERS if each in types), None), types.count("int"))
+    arguments = match[2].split(", ")
+    keywords = dict(each.split("=", 1) for each in arguments if "=" in each)
+    return NoOverload(match[1], tuple(each for each in arguments if "=" not in each), keywords)
 
 
 def needs_tuple_of_indices(error: BaseException) -> bool:

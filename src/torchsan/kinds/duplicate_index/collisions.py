@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchsan.kinds.duplicate_index.cures import Known
 from torchsan.trace.devices import to_device
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.selection import selection_of
@@ -16,12 +17,15 @@ from torchsan.trace.storage_records import ViewSpec
 
 
 class Collision(NamedTuple):
+    """The writes that one call has lost."""
+
     site: CallSite
     view_spec: ViewSpec
     repeated: Tensor
     """The flat positions where something is lost."""
     lost: int
     is_update: bool
+    known: Known
 
 
 class IndexedWrite(NamedTuple):
@@ -34,6 +38,7 @@ class IndexedWrite(NamedTuple):
     values: Tensor
     """One for each position, flat."""
     old_values: Callable[[], Tensor]
+    known: Known
 
     @staticmethod
     def of(call: Call, target: Tensor) -> IndexedWrite | None:
@@ -49,7 +54,8 @@ class IndexedWrite(NamedTuple):
             values = values[tuple(slice(size) for size in positions.shape)]
         is_flat = values.numel() == positions.numel()
         values = (values.reshape(positions.shape) if is_flat else values.expand(positions.shape)).reshape(-1)
-        return IndexedWrite(call.site, ViewSpec.of(target), positions, values, lambda: pick(target).reshape(-1))
+        known = _known_of(index_of(call))
+        return IndexedWrite(call.site, ViewSpec.of(target), positions, values, lambda: pick(target).reshape(-1), known)
 
     def kept(self, *, is_update: bool) -> IndexedWrite:
         """The same, safe from this write and from later ones."""
@@ -81,7 +87,7 @@ class IndexedWrite(NamedTuple):
             return None  # any of the positions that hold a value will do
         hit = group[matters].unique()
         lost = int((counts[hit] - 1).sum())
-        return Collision(self.site, self.view_spec, unique[hit], lost, is_update) if lost else None
+        return Collision(self.site, self.view_spec, unique[hit], lost, is_update, self.known) if lost else None
 
 
 def index_of(call: Call) -> Any:
@@ -103,6 +109,17 @@ def index_needs_sync(index: Any) -> bool:
     if isinstance(index, list):
         return not all(type(each) is int for each in index) and not all(each.dim() for each in tensors_in(index))
     return getattr(getattr(index, "dtype", None), "kind", "") == "b"
+
+
+def _known_of(index: Any) -> Known:
+    items = index if isinstance(index, tuple) else (index,)
+    picks = [each for each in items if not isinstance(each, slice) and each is not ...]
+    return Known(
+        index_is_tensor=all(isinstance(each, Tensor) for each in picks),
+        index_is_flat=all(getattr(each, "ndim", 1) == 1 for each in picks),
+        index_is_tuple=isinstance(index, tuple),
+        index_has_slice=len(picks) < len(items),
+    )
 
 
 def _subscript_on(index: Any, device: torch.device) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,19 +13,18 @@ from torch import Tensor
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
-from torchsan.kinds.duplicate_index import KIND
+from torchsan.kinds.duplicate_index import KIND, Facts, cures
 from torchsan.kinds.duplicate_index.collisions import Collision, IndexedWrite, index_needs_sync, index_of
+from torchsan.operators import Elements as ElementUse
+from torchsan.operators import out_of_place_names
 from torchsan.operators.families import FILLS
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
-from torchsan.syntax.help import as_receiver, offer, quote
-from torchsan.syntax.nodes import block_of, callee_of
-from torchsan.syntax.operands import operands_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.devices import FIRST_ROUNDS, PendingFlag, SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call
 from torchsan.trace.private import unobserved
-from torchsan.trace.sites import CallSite, Instruction
+from torchsan.trace.sites import Instruction
 from torchsan.trace.storage_records import StorageRecord, record_of
 
 _ALWAYS_UP_TO = 4096
@@ -34,7 +32,8 @@ _ALWAYS_UP_TO = 4096
 _LARGEST_FLAGGED = 2**14
 """How many elements of one write are kept on a device until its flag is read."""
 _LARGEST_PICTURE = 2**22
-_PICKING = frozenset({"__getitem__", "embedding", "gather", "index_select", "masked_fill", "take", "where"})
+_PICKING = out_of_place_names(lambda row: row.index_position is not None and row.elements is ElementUse.MOVED)
+_PICKING |= {"__getitem__"}
 _REFUSALS = RuntimeError, IndexError, TypeError, ValueError, KeyError
 
 
@@ -177,7 +176,7 @@ class Duplicates(Check):
         self._read_flags(waits=True)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        """The first or last row is often a bin for what is not wanted. Then it is cut off, or cleared."""
+        """Unwanted values are often sent to a spare first or last row. That is no bug, unless the row is read."""
         collision, edge = record.listener_state[self]
         if only_makes_a_view(call, record) or only_takes_the_shape(call) or not overlaps(Region.of(tensor), edge):
             return
@@ -189,7 +188,7 @@ class Duplicates(Check):
             self._report(collision)
 
     def _report(self, collision: Collision) -> None:
-        site, view_spec, repeated, lost, is_update = collision
+        site, view_spec, repeated, lost, is_update, known = collision
         self._reported.add(site.instruction)
         if self.counts_repeat(site):
             return
@@ -199,23 +198,11 @@ class Duplicates(Check):
             if view_spec.region.numel <= _LARGEST_PICTURE:
                 mask = repeated.new_zeros(view_spec.region.numel, dtype=torch.bool).index_fill_(0, repeated, True)
                 picture = Elements.of_mask(mask.view(shape), view_spec).picture
-        if is_update:
-            message = "this update meets an index more than once, and only one of the repeats counts"
-            source = _accumulating(site)
-            helps = [
-                offer("let repeats add up", source) + ("" if source else ", with `index_add_`"),
-                "or use `torchsan.at(x)[index].add(v)`, which takes any index and returns a new tensor",
-            ]
-        else:
-            message = "this writes different values to one element, and which of them stays is not defined"
-            helps = [
-                "say how they combine: `scatter_reduce_`, `index_put_(..., accumulate=True)` or `torchsan.at`",
-                "or, if any one will do, remove the repeats from the index",
-            ]
         label = f"1 write is lost in {view_spec}, at [{first}]"
         if lost > 1:
             label = f"{lost:,} writes are lost in {view_spec}, the first at [{first}]"
-        self.found(site, label, message=message, help=helps, picture=picture, facts={"is_update": is_update})
+        helps = cures.helps(node_of(site), known)
+        self.found(site, label, help=helps, picture=picture, facts=Facts(is_update=is_update))
 
 
 def _edge_of(collision: Collision) -> tuple[int, int] | None:
@@ -253,42 +240,7 @@ def _accumulates(call: Call) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_update(instruction: Instruction) -> bool:
-    """`t[i] += v`, or the same spelt out. Scaling a row once, however often it is listed, is usually meant."""
-    node = node_of(instruction)
-    if isinstance(node, ast.AugAssign):
-        return isinstance(node.op, ast.Add | ast.Sub)
-    if not isinstance(node, ast.Assign):
-        return False
-    value = node.value
-    if isinstance(value, ast.Name):
-        block = block_of(node)
-        earlier = (each for each in block[: block.index(node)][::-1] if isinstance(each, ast.Assign))
-        value = next((each.value for each in earlier if ast.unparse(each.targets[0]) == ast.unparse(node.value)), value)
-    terms = [ast.unparse(each) for each in _terms(value)]
-    return len(terms) > 1 and ast.unparse(node.targets[0]) in terms
-
-
-def _terms(value: ast.expr) -> list[ast.expr]:
-    is_sum = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add | ast.Sub)
-    if is_sum or callee_of(value) in ("add", "add_", "sub", "sub_"):
-        return [term for each in operands_of(value) for term in _terms(each)]
-    return [value]
-
-
-def _accumulating(site: CallSite) -> str | None:
-    node = node_of(site)
-    if not isinstance(node, ast.AugAssign) or not isinstance(node.target, ast.Subscript):
-        return None
-    index = node.target.slice
-    parts = index.elts if isinstance(index, ast.Tuple) else [index]
-    if any(isinstance(each, ast.Slice | ast.Constant | ast.List) for each in parts):
-        return None
-    table = as_receiver(node.target.value)
-    value = f"-{as_receiver(node.value)}" if isinstance(node.op, ast.Sub) else quote(node.value)
-    if isinstance(node.value, ast.Constant):
-        value = f"{table}.new_tensor({'-' * isinstance(node.op, ast.Sub)}{quote(node.value)})"
-    indices = ", ".join(quote(each) for each in parts) + "," * (len(parts) == 1)
-    return f"{table}.index_put_(({indices}), {value}, accumulate=True)"
+    return cures.is_update(node_of(instruction))
 
 
 CHECKS = [Duplicates]

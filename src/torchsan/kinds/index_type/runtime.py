@@ -1,133 +1,143 @@
-"""An index of a type that the operation refuses."""
+"""Explains PyTorch's errors about the type of an index."""
 
 from __future__ import annotations
 
 import ast
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from torchsan.checks.errors import ErrorCheck, Failure
-from torchsan.kinds.index_type import KIND
-from torchsan.syntax.help import followed_by, offer, quote
-from torchsan.syntax.nodes import callee_of, keyword_of
-from torchsan.syntax.operands import operands_of
+from torchsan.kinds.index_type import KIND, Facts, Need
+from torchsan.kinds.index_type.cures import bracket_items, index_argument, position_of
+from torchsan.kinds.index_type.messages import helps, label
+from torchsan.operators import layer, operator
+from torchsan.syntax.nodes import callee_of
+from torchsan.syntax.operands import is_method_call
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
+from torchsan.trace.devices import is_capturing
+from torchsan.trace.private import unobserved
+from torchsan.trace.sites import LIBRARY, USER, owners
+from torchsan.trace.storage_records import record_of
 
-_LABELLED = ("cross_entropy", "cross_entropy_loss", "nll_loss", "nll_loss_nd")
-_DIVISION = "if it comes from a division, use `//`: `/` gives floats"
-
-# Where the index stands among the operands, the receiver included.
-_POSITIONS = {"embedding": 0, "embedding_bag": 0, "one_hot": 0, "take": 1, "put": 1, "take_along_dim": 1}
-_POSITIONS |= dict.fromkeys(("masked_fill", "masked_select", "masked_scatter", "index_put", *_LABELLED), 1)
-_POSITIONS |= dict.fromkeys(("index_select", "gather", "index_add", "index_copy", "index_fill", "index_reduce"), 2)
-_POSITIONS |= dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), 2)
-
-
-class _Diagnosis(NamedTuple):
-    operation: str
-    given: str
-    label: str
-    helps: list[str]
+# What PyTorch's errors call the losses that take class labels.
+_LOSSES = {"cross_entropy_loss": "cross_entropy", "nll_loss_nd": "nll_loss"}
+_SEQUENCES = ("list", "tuple", "range", "numpy.ndarray", "slice")
+_DTYPES_IN_BRACKETS = torch.int64, torch.int32, torch.uint8, torch.bool
 
 
 class IndexType(ErrorCheck):
+    """Tells from the error what the operation needs, and from the index's values which conversion is right."""
+
     kind = KIND
 
     def explain(self, failure: Failure) -> None:
-        name = failure.call.name if failure.call else callee_of(node_of(failure.site)) or "indexing"
-        name = "indexing" if name.endswith("item__") else name
-        diagnosis = _no_tensor(failure) or _wrong_form(failure, name) or _wrong_dtype(failure, name)
-        if diagnosis is None:
+        node = node_of(failure.site)
+        operation = failure.call.name if failure.call else callee_of(node) or "indexing"
+        if operation in ("__getitem__", "__setitem__"):
+            operation = "indexing"
+        refusal = _missing_tensor(failure.error, node) or _other_refusal(failure, operation)
+        if refusal is None:
             return
-        operation, given, label, helps = diagnosis
-        if operation == "index_select":
-            helps.append("or use `torchsan.index_select`, which takes lists, arrays, masks and negative indices")
-        self.found(
-            failure.site,
-            label,
-            message="this index is of a type that the operation refuses",
-            help=helps,
-            module=failure.module,
-            facts={"operation": operation, "given": given},
-            error=failure.error,
-        )
+        operation, given, needs = refusal
+        if operation == "indexing":
+            index, value, axis_size = _refused_item(failure, node, needs)
+        else:
+            index, value, axis_size = _index_node(failure, node, operation), _index_value(failure, operation), None
+        is_binary = _fits(value, torch.bool)
+        may_be_mask = bool(is_binary) and value.shape[:1] == (axis_size,)
+        is_exact = is_binary if needs == "booleans" else _fits(value, torch.int64)
+        facts = Facts(operation=operation, given=given, needs=needs, may_be_mask=may_be_mask)
+        help = helps(node, index, facts, is_exact=is_exact if given == "tensor" else True)
+        self.found(failure.site, label(facts), help=help, module=failure.module, facts=facts, error=failure.error)
 
 
-def _no_tensor(failure: Failure) -> _Diagnosis | None:
-    given: str | None
-    if argument := error_texts.not_a_tensor(failure.error):
+def _missing_tensor(error: BaseException, node: ast.AST | None) -> tuple[str, str, Need] | None:
+    """PyTorch raises these errors before we see the call, so only their text tells the operation."""
+    if argument := error_texts.not_a_tensor(error):
         name, parameter, given = argument
-        if (parameter == "input" and name != "one_hot") or (parameter == "target" and name not in _LABELLED):
+        name = _LOSSES.get(name, name)
+        if (parameter == "input" and name != "one_hot") or (parameter == "target" and name not in _LOSSES.values()):
             return None
-    elif (call := error_texts.no_overload(failure.error)) and call.function.rstrip("_") in _POSITIONS:
-        name = call.function
-        given = call.container or ("int" if name == "index_select" and call.integers > 1 else None)
-    else:
+        return name, given, "tensor"
+    call = error_texts.no_overload(error)
+    if call is None or (position := position_of(call.function)) is None or operator(call.function).reordered_in:
         return None
-    if given is None:
-        return None
-    index, source = _index_in(failure, name), None
-    if index is not None:
-        values = f"[{quote(index)}]" if given == "int" else quote(index)
-        source = f"torch.{'as_tensor' if 'numpy' in given else 'tensor'}({values})"
-    role = "mask" if name.startswith("masked_") else "index"
-    label = f"{name} takes only a tensor as its {role}, and got {_article(given)}"
-    return _Diagnosis(name, given, label, [offer("make it a tensor, on the device of the data", source)])
+    types = ("Tensor", *call.types) if is_method_call(node) or call.types[:1] != ("Tensor",) else call.types
+    given = call.keywords.get("index") or call.keywords.get("mask") or next(iter(types[position:]), "")
+    is_refused = given in _SEQUENCES or (given == "int" and call.function == "index_select")
+    return (call.function, given, "tensor") if is_refused else None
 
 
-def _wrong_form(failure: Failure, name: str) -> _Diagnosis | None:
-    if error_texts.needs_tuple_of_indices(failure.error):
-        index = _index_in(failure, name)
-        helps = [offer("wrap it in a tuple", f"({quote(index)},)" if index else None)]
-        return _Diagnosis(name, "tuple", f"{name} takes a tuple of tensors, one for each axis", helps)
-    if failure.call and name == "indexing" and error_texts.needs_integer_bounds(failure.error):
-        return _Diagnosis(name, "float", "the bounds of a slice must be integers", [_DIVISION])
-    if given := error_texts.type_refused_in_brackets(failure.error):
-        advice = _DIVISION if "float" in given else "make it a list or a tensor"
-        return _Diagnosis(name, given, f"brackets do not take {_article(given)}", [advice])
+def _other_refusal(failure: Failure, operation: str) -> tuple[str, str, Need] | None:
+    error = failure.error
+    if error_texts.needs_tuple_of_indices(error):
+        return operation, "tuple", "tuple"
+    if failure.call and operation == "indexing" and error_texts.needs_integer_bounds(error):
+        return operation, "float", "int"
+    if given := error_texts.type_refused_in_brackets(error):
+        return operation, given, "int" if "float" in given else "list"
+    if operation in _LOSSES.values() and error_texts.is_wrong_label_dtype(error):
+        return operation, "tensor", "integers"
+    if error_texts.is_wrong_mask_dtype(error):
+        return operation, "tensor", "booleans"
+    if error_texts.is_wrong_index_dtype(error):
+        is_mask = getattr(_index_value(failure, operation), "dtype", None) is torch.bool
+        return operation, "tensor", "positions" if is_mask and operation.startswith("index_") else "integers"
     return None
 
 
-def _wrong_dtype(failure: Failure, name: str) -> _Diagnosis | None:
-    error = failure.error
-    is_label = name in _LABELLED and error_texts.is_wrong_label_dtype(error)
-    if not (is_label or error_texts.is_wrong_index_dtype(error) or error_texts.is_wrong_mask_dtype(error)):
-        return None
-    index, convert = _index_in(failure, name), "if its values are right, convert it"
-    if name.startswith("masked_"):
-        label, helps = "needs a mask of booleans", [offer(convert, followed_by(index, ".bool()"))]
-    elif _has_boolean_index(failure, name) and not is_label:
-        source = followed_by(index, ".nonzero().squeeze(1)")
-        label, helps = "takes positions, and got a mask", [offer("turn the mask into positions", source)]
-    else:
-        label = f"needs {'class labels that are' if is_label else 'an index of'} 64-bit integers"
-        helps = [offer(convert, followed_by(index, ".long()"))] + [_DIVISION] * (not is_label)
-    return _Diagnosis(name, "tensor", f"{name} {label}", helps)
-
-
-def _has_boolean_index(failure: Failure, name: str) -> bool:
-    index = failure.call.argument(_POSITIONS.get(name.rstrip("_"), 1), "index") if failure.call else None
-    return getattr(index, "dtype", None) is torch.bool
-
-
-def _index_in(failure: Failure, name: str) -> ast.expr | None:
-    node = node_of(failure.site)
-    if isinstance(node, ast.Subscript):
-        return None if isinstance(node.slice, ast.Tuple | ast.Slice) else node.slice
+def _index_node(failure: Failure, node: ast.AST | None, operation: str) -> ast.expr | None:
+    """None where a library made the call, unless the user's line calls a layer that only passes the index on."""
     if not isinstance(node, ast.Call):
         return None
     if not failure.site.is_direct:
-        is_lookup = name.startswith("embedding") and "Embedding" in (failure.module or "")
-        return node.args[0] if is_lookup and node.args else None
-    operands, position = operands_of(node), _POSITIONS.get(name.rstrip("_"))
-    by_name = keyword_of(node, "index") or keyword_of(node, "mask")
-    return by_name or (operands[position] if position is not None and position < len(operands) else None)
+        inner = takewhile(lambda entry: owners[entry[0].f_code.co_filename] != USER, failure.trail)
+        frames = [frame for frame, _ in inner if owners[frame.f_code.co_filename] == LIBRARY]
+        row = layer(type(frames[-1].f_locals.get("self")).__name__) if frames else None
+        if row is None or row.function != operation:
+            return None
+    return index_argument(node, operation)
 
 
-def _article(noun: str) -> str:
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+def _index_value(failure: Failure, operation: str) -> Any:
+    call, position = failure.call, position_of(operation)
+    if call is None or position is None:
+        return None
+    return call.argument(position, next((each for each in ("mask", "target") if each in call.kwargs), "index"))
+
+
+def _refused_item(failure: Failure, node: ast.AST | None, needs: Need) -> tuple[ast.expr | None, Any, int | None]:
+    """The first item in the brackets that PyTorch refuses: its source, its value, and the size of its axis."""
+    if failure.call is None:
+        return None, None, None
+    tensor, index = failure.call.args[:2]
+    values = index if isinstance(index, tuple) else (index,)
+    items: list[ast.expr | None] = list(bracket_items(node)) if failure.site.is_direct else []
+    if len(items) != len(values):
+        items = [None] * len(values)
+    for at, (item, value) in enumerate(zip(items, values, strict=True)):
+        if isinstance(value, Tensor) and value.dtype not in _DTYPES_IN_BRACKETS:
+            axis = at - len(values) if any(each is ... for each in values[:at]) else at
+            return item, value, tensor.shape[axis] if -tensor.dim() <= axis < tensor.dim() else None
+        if isinstance(value, slice) and isinstance(item, ast.Slice) and needs == "int":
+            for bound, number in (item.lower, value.start), (item.upper, value.stop):
+                if isinstance(number, float):
+                    return bound, number, None
+        if isinstance(value, float | set | frozenset):
+            return item, value, None
+    return None, None, None
+
+
+def _fits(value: object, dtype: torch.dtype) -> bool | None:
+    """Whether converting to this dtype keeps every value. None if the values cannot be read."""
+    if not isinstance(value, Tensor) or record_of(value) is None or is_capturing(value.device) or value.is_complex():
+        return None
+    with unobserved():
+        return torch.equal(value.to(dtype).to(value.dtype), value)
 
 
 CHECKS = [IndexType]

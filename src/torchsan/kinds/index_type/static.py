@@ -1,11 +1,16 @@
 """Finds indices of a type that their operation refuses."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from torchsan.kinds.index_type import KIND
+from torchsan.findings.finding import Related
+from torchsan.kinds.index_type import KIND, Facts
+from torchsan.kinds.index_type.cures import index_argument
+from torchsan.kinds.index_type.messages import helps, label
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import Array, AstNode, CallArgs, ListValue, ProgramPoint, Tensor, Value
+from torchsan.lint.values import Array, AstNode, CallArgs, ListValue, Tensor, Value
+from torchsan.operators import layer
+from torchsan.syntax.handlers import has_fallback
 
 
 class IndexType(Rule):
@@ -15,39 +20,34 @@ class IndexType(Rule):
     triggers = ("index_", "gather(", "scatter")
 
     def on_index_argument(self, operation: str, call: CallArgs, position: int, keyword: str) -> None:
-        value, point = call.get(position, keyword), self.state.point(call.node)
-        if isinstance(value, ListValue | Array):
-            given = "a NumPy array" if isinstance(value, Array) else "a tuple" if value.is_tuple else "a list"
-            written = _argument(point, position - len(call.args), keyword)
-            help = [f"pass `torch.as_tensor({written})`, on the device of what it indexes"]
-            if operation == "index_select":
-                help.append("or use `torchsan.index_select`, which takes lists, arrays, negative indices and masks")
-            also = related("created", f"this is {given}", value.made if isinstance(value, ListValue) else None)
-            message = f"{operation} needs a tensor of indices, and gets {given}"
-            self.found(point, "this call raises TypeError", message=message, also=also, help=help)
-        elif value:
-            self.on_index([value], call.node)
+        value, row = call.get(position, keyword), layer(operation)
+        operation = row.function if row and row.function else operation
+        if isinstance(value, ListValue):
+            given = "tuple" if value.is_tuple else "list"
+            facts = Facts(operation=operation, given=given, needs="tensor", may_be_mask=False)
+            self._report(call.node, facts, related("created", f"this is a {given}", value.made), is_inner=call.is_inner)
+        elif isinstance(value, Array):
+            facts = Facts(operation=operation, given="numpy.ndarray", needs="tensor", may_be_mask=False)
+            self._report(call.node, facts, is_inner=call.is_inner)
+        elif value and _holds_floats(value):
+            self._report(call.node, Facts(operation=operation, given="tensor", needs="integers", may_be_mask=False))
 
     def on_index(self, index: Sequence[Value], node: AstNode) -> None:
         if any(map(_holds_floats, index)):
-            help = ["make the index with `dtype=torch.long`, or convert it with `.long()`"]
-            self.found(
-                self.state.point(node), "this index holds floats", message="an index must hold integers", help=help
-            )
+            self._report(node, Facts(operation="indexing", given="tensor", needs="integers", may_be_mask=True))
+
+    def _report(self, node: AstNode, facts: Facts, also: Iterable[Related] = (), *, is_inner: bool = False) -> None:
+        point = self.state.point(node)
+        _ = point.code  # links the nodes
+        if has_fallback(node):
+            return
+        index = index_argument(node, facts["operation"]) if isinstance(node, ast.Call) and not is_inner else None
+        is_exact = None if facts["needs"] == "integers" else True
+        self.found(point, label(facts), also=also, help=helps(node, index, facts, is_exact=is_exact), facts=facts)
 
 
 def _holds_floats(item: Value) -> bool:
     return isinstance(item, Tensor) and item.is_tensor and "float" in (item.dtype or "") and 0 not in (item.shape or ())
-
-
-def _argument(point: ProgramPoint, from_end: int, keyword: str) -> str:
-    """Counting from the end gives the same argument of a method and of its function."""
-    call = point.node
-    if isinstance(call, ast.Call):
-        if -len(call.args) <= from_end < 0:
-            return point.quote(call.args[from_end])
-        return next((point.quote(word.value) for word in call.keywords if word.arg == keyword), keyword)
-    return keyword
 
 
 RULES = [IndexType]

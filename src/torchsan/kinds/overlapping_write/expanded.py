@@ -11,15 +11,18 @@ from torch import Tensor
 
 from torchsan.trace.devices import SyncBudget
 from torchsan.trace.events import Call, tensors_in
+from torchsan.trace.listeners import Listener
 from torchsan.trace.private import unobserved
 from torchsan.trace.selection import INDEXED_WRITES, selection_of
-from torchsan.trace.sites import CallSite
-from torchsan.trace.storage_records import ViewSpec, record_of
+from torchsan.trace.sites import CallSite, Instruction
+from torchsan.trace.storage_records import ViewSpec, existing_record, record_of
 
 _LARGEST_EXPANSION = 2**24
 
 
 class Part(NamedTuple):
+    """A view of only some of the positions that repeat one element in the expanded tensor `whole`."""
+
     whole: ViewSpec
     taken_at: CallSite | None
 
@@ -37,6 +40,19 @@ def share_storage(a: object, b: object) -> bool:
         return a.untyped_storage() is b.untyped_storage() and record_of(a) is not None
     except RuntimeError:
         return False
+
+
+def note_expansion(call: Call, listener: Listener) -> None:
+    """Remember on the storage which line has expanded it, since that is where the cure goes."""
+    if expanded_axes(call.result) and (record := record_of(call.result)) is not None:
+        record.listener_state.setdefault(listener, {})[call.site.instruction] = weakref.ref(call.result)
+
+
+def expansion_of(tensor: Tensor | None, listener: Listener) -> Instruction | None:
+    """None if several lines have expanded its storage, and none of them made this very tensor."""
+    record = existing_record(tensor) if tensor is not None else None
+    results = record.listener_state.get(listener, {}) if record else {}
+    return next((line for line, result in results.items() if len(results) == 1 or result() is tensor), None)
 
 
 class Parts:

@@ -1,36 +1,27 @@
-"""Gives the target or the source memory of its own."""
+"""Proposes a clone of the expanded tensor, or of what the write reads."""
 
 from __future__ import annotations
 
-import ast
-import itertools
 from collections.abc import Iterator
 
-from torchsan.fix.draft import line_at
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.fix.writes import displacing
-from torchsan.kinds.overlapping_write.probes import Expansions
-from torchsan.syntax.nodes import keyword_of
-from torchsan.syntax.operands import is_method_call, operands_of, possible_tensors, target_of
+from torchsan.kinds.overlapping_write import KIND
+from torchsan.kinds.overlapping_write.cures import clone_expansion, clone_inputs, indices_of, sources_of
+from torchsan.syntax.operands import possible_tensors, target_of
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
-    write = context.at(context.finding.location)
-    if context.finding.facts.get("is_expanded"):
-        expanded = context.at(context.run.evidence(Expansions).by_write.get(line_at(context.finding.location)))
-        summary = "give each element memory of its own"
-        proposals = [Proposal(summary, expanded[0].append(expanded[1], ".clone()"))] if expanded else []
-        yield Plan(proposals or displacing(context))
-    elif write is not None:
-        code, node = write
-        target = target_of(node)
-        if isinstance(node, ast.Call):
-            has_out = keyword_of(node, "out") is not None
-            read = operands_of(node)[not has_out :] + [each.value for each in node.keywords if each.arg != "out"]
-            read = read if target is not None else []  # a helper's argument may be the target
-            read = node.args if has_out and not is_method_call(node) else read
-        else:
-            read = [getattr(node, "value", node), *([target.slice] if isinstance(target, ast.Subscript) else [])]
-        copies = [code.append(each, ".clone()") for each in possible_tensors(read)]
-        copies += [list(itertools.chain(*copies))] * (len(copies) > 1)
-        yield Plan([Proposal("copy what is read before it is written", changes) for changes in copies])
+    if KIND.facts_of(context.finding)["is_expanded"]:
+        created = context.related("created")
+        cure = clone_expansion(*created) if created else None
+        yield Plan([Proposal(*cure)] if cure and cure.changes else displacing(context))
+    elif found := context.at(context.finding.location):
+        code, write = found
+        if target_of(write) is None:  # a library writes, perhaps to the very argument that we would clone
+            return
+        inputs = possible_tensors([*sources_of(write).values(), *indices_of(write)])
+        choices = [[each] for each in inputs]
+        if len(inputs) > 1:
+            choices.append(inputs)
+        yield Plan([Proposal(*clone_inputs(code, each)) for each in choices])

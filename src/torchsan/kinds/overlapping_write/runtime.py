@@ -11,33 +11,51 @@ from torch import Tensor
 from torchsan.checks.base import Reporter, related
 from torchsan.checks.elements import Elements
 from torchsan.checks.errors import ErrorCheck, Failure
-from torchsan.kinds.overlapping_write import KIND
-from torchsan.kinds.overlapping_write.expanded import Part, Parts, expanded_axes, picks_part, share_storage
-from torchsan.operators import operator, plain_name
+from torchsan.findings.finding import Related
+from torchsan.kinds.overlapping_write import KIND, Facts
+from torchsan.kinds.overlapping_write.cures import (
+    EXPANDED_HERE,
+    EXPANDING,
+    expansion_help,
+    indices_of,
+    inputs_help,
+    sources_of,
+)
+from torchsan.kinds.overlapping_write.expanded import (
+    Part,
+    Parts,
+    expanded_axes,
+    expansion_of,
+    note_expansion,
+    picks_part,
+    share_storage,
+)
+from torchsan.operators import Write, in_place_names, operator, plain_name
 from torchsan.operators.families import MATRIX_PRODUCTS
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
-from torchsan.syntax.help import followed_by, offer
-from torchsan.syntax.operands import operands_of, written_by
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.devices import SyncBudget
-from torchsan.trace.events import ANY_WRITING_CALL, Call
+from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
 from torchsan.trace.private import unobserved
-from torchsan.trace.sites import CallSite
+from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import ViewSpec, record_of
 
 _LARGEST_COMPARED = 2**20
 _BASIC_INDICES = int, slice, type(None), type(...)
 _WINDOWING = frozenset({"as_strided", "unfold"})
-_NO_VALUES = frozenset({"detach_", "requires_grad_", "share_memory_", "squeeze_", "t_", "transpose_", "unsqueeze_"})
-_OWN_MEMORY = "give each element its own memory first: `.expand(...).clone()`, or `.repeat(...)`"
+"""Their results may overlap themselves without a stride of 0."""
+_TAKING_ROWS = frozenset({"__getitem__", "narrow", "select", "unbind"})
+_WRITES_NO_ELEMENT = in_place_names(lambda row: row.write is Write.METADATA)
 
 
 class Overlapping(ErrorCheck):
+    """Explains PyTorch's errors about overlap, and looks at each of the user's writes for what PyTorch lets pass."""
+
     kind = KIND
     before_call_names = frozenset({ANY_WRITING_CALL})
-    after_call_names = _WINDOWING | {"__getitem__", "narrow", "select", "unbind"}
+    after_call_names = _TAKING_ROWS | EXPANDING | _WINDOWING
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -46,17 +64,22 @@ class Overlapping(ErrorCheck):
         self._syncs = SyncBudget()
         self._counted = 0
         """The identity of the running call, if it has its finding already."""
+        self._refused: dict[Instruction, Instruction | None] = {}
+        """For each line whose write PyTorch has refused, where the target was expanded."""
 
     def after_call(self, call: Call) -> None:
-        if call.site.is_direct:
-            if call.name in _WINDOWING:
-                self._has_windows = True
-            else:
-                self._parts.note(call)
+        if not call.site.is_direct:
+            return
+        if call.name in _TAKING_ROWS:
+            self._parts.note(call)
+        elif call.name in EXPANDING:
+            note_expansion(call, self)
+        else:
+            self._has_windows = True
 
     def before_call(self, call: Call) -> None:
         target, self._counted = call.target, 0
-        if not call.site.is_direct or not isinstance(target, Tensor) or call.name in _NO_VALUES:
+        if not call.site.is_direct or not isinstance(target, Tensor) or call.name in _WRITES_NO_ELEMENT:
             return
         if expanded_axes(target):
             if picks_part(call, target, self._syncs):
@@ -70,50 +93,62 @@ class Overlapping(ErrorCheck):
             if (source is not target or "out" in call.kwargs) and share_storage(target, source):
                 self._check_source(call, target, source)
 
+    def call_failed(self, call: Call, error: Exception) -> None:
+        # `load_state_dict` catches the error and raises a new one, which no longer tells the target.
+        if error_texts.overlap(error):
+            self._refused[call.site.instruction] = expansion_of(next(tensors_in(call.target), None), self)
+        super().call_failed(call, error)
+
     def explain(self, failure: Failure) -> None:
         overlap = error_texts.overlap(failure.error)
         if overlap is None:
             return
-        is_expanded = overlap.is_expanded
+        if overlap.is_expanded:
+            label = "several positions of the target are one piece of memory"
+            also, help = _expansion_details(failure.site, self._refused.get(failure.site.instruction))
+        else:
+            label = "a source or an index shares memory with the target"
+            also, help = [], _inputs_help(failure.site, failure.call)
         self.found(
             failure.site,
-            "`expand` repeats elements without copying them" if is_expanded else "the target overlaps an argument",
-            message="this writes to a tensor whose elements share memory"
-            if is_expanded
-            else "this write reads elements that it also changes",
-            help=[_OWN_MEMORY if is_expanded else _copy_the_source(failure.site, failure.call)],
+            label,
+            also=also,
+            help=[help],
             module=failure.module,
-            facts={"is_expanded": is_expanded},
+            facts=Facts(is_expanded=overlap.is_expanded),
             error=failure.error,
             count=int(self._counted != id(failure.call)),
         )
 
-    def _report(self, call: Call, message: str, label: str, **details: Any) -> None:
-        if self._counted != id(call) and not self.counts_repeat(call.site):
-            self.found(call.site, label, message=message, **details)
+    def _is_new(self, call: Call) -> bool:
+        """Whether this call needs a finding. If its line has one, the call is counted, but only once."""
+        is_new = self._counted != id(call) and not self.counts_repeat(call.site)
         self._counted = id(call)
+        return is_new
 
     def _report_part(self, call: Call, part: Part) -> None:
+        if not self._is_new(call):
+            return
         region = part.whole.region
         axis = next(axis for axis, stride in enumerate(region.strides) if not stride and region.shape[axis] > 1)
-        self._report(
-            call,
-            "this writes to part of an expanded tensor, and so changes the rest of it too",
-            f"all positions along axis {axis} of {part.whole} are one piece of memory",
-            also=related("created", "this part of it was taken here", part.taken_at),
-            help=[_OWN_MEMORY],
-            facts={"is_expanded": True},
+        also, help = _expansion_details(call.site, expansion_of(call.target, self))
+        self.found(
+            call.site,
+            f"this changes every position along axis {axis} of {part.whole}",
+            also=also + related("created", "a part of the expanded tensor is taken here", part.taken_at),
+            help=[help],
+            facts=Facts(is_expanded=True),
         )
 
     def _check_windows(self, call: Call, target: Tensor) -> None:
-        name = plain_name(call.name)
-        if _goes_by_element(name) and record_of(target) is not None and overlaps_itself(Region.of(target)):
-            self._report(
-                call,
-                "this writes to windows that overlap, so some elements are changed more than once",
-                f"several positions of this {ViewSpec.of(target)} are one piece of memory",
+        if not _goes_by_element(plain_name(call.name)) or record_of(target) is None:
+            return
+        if overlaps_itself(Region.of(target)) and self._is_new(call):
+            self.found(
+                call.site,
+                f"the windows of this {ViewSpec.of(target)} overlap, so some elements are written more than once",
                 help=["write to a `.clone()` of the windows; to add them up, use `index_add_` or `F.fold`"],
-                facts={"is_expanded": True},
+                facts=Facts(is_expanded=True),
             )
 
     def _check_source(self, call: Call, target: Tensor, source: Tensor) -> None:
@@ -131,17 +166,17 @@ class Overlapping(ErrorCheck):
             target = part if is_view else target
         else:
             name = plain_name(call.name)
-            is_summand = name[:3] in ("add", "bad") and not call.is_in_place and source is call.receiver
+            # `addmm(c, a, b, out=c)` reads `c` element by element.
+            is_summand = name.startswith(("add", "badd")) and not call.is_in_place and source is call.receiver
             is_hazard = _is_hazard("add" if is_summand else name, target, source)
-        if is_hazard:
+        if is_hazard and self._is_new(call):
             elements = Elements.of_region(Region.of(source), ViewSpec.of(target))
-            self._report(
-                call,
-                "this write reads elements that it also changes, so the result depends on their order",
+            self.found(
+                call.site,
                 f"the source overlaps {elements}",
-                help=[_copy_the_source(call.site, call)],
+                help=[_inputs_help(call.site, call)],
                 picture=elements.picture,
-                facts={"is_expanded": False},
+                facts=Facts(is_expanded=False),
             )
 
 
@@ -180,19 +215,21 @@ def _moves_over(call: Call, target: Tensor, source: Tensor) -> bool:
     return bool(torch.isin(read[written != read], written[written != read]).any())
 
 
-def _copy_the_source(site: CallSite, call: Call | None) -> str:
-    node = node_of(site)
-    source: ast.expr | None = None
-    if isinstance(node, ast.Assign | ast.AugAssign):
-        source = node.value
-        is_index_shared = call and call.name == "__setitem__" and not share_storage(call.args[0], call.args[2])
-        if is_index_shared and isinstance(target := written_by(node), ast.Subscript):
-            source = None if isinstance(target.slice, ast.Tuple) else target.slice
-    elif call and site.is_direct and isinstance(node, ast.Call):
-        operands = list(zip(operands_of(node), call.args, strict=False))[call.is_in_place :]
-        operands += [(each.value, call.kwargs.get(each.arg or "")) for each in node.keywords if each.arg != "out"]
-        source = next((each for each, value in operands if share_storage(call.target, value)), None)
-    return offer("copy what is read first", followed_by(source))
+def _expansion_details(write: CallSite, expansion: Instruction | None) -> tuple[list[Related], str]:
+    """The related place and the help."""
+    help = expansion_help(node_of(expansion) if expansion else None, node_of(write))
+    return related("created", EXPANDED_HERE, expansion), help
+
+
+def _inputs_help(site: CallSite, call: Call | None) -> str:
+    write = node_of(site)
+    if call is None or not site.is_direct:
+        return inputs_help([], write)
+    values: dict[int | str, object] = dict([*enumerate(call.args), *call.kwargs.items()])
+    inputs: list[tuple[ast.expr, object]] = [(node, values.get(key)) for key, node in sources_of(write).items()]
+    if call.name == "__setitem__":
+        inputs += zip(indices_of(write), _parts_of(call.args[1]), strict=False)
+    return inputs_help([node for node, value in inputs if share_storage(call.target, value)], write)
 
 
 CHECKS = [Overlapping]

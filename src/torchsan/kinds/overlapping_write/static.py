@@ -3,11 +3,15 @@
 import ast
 from collections.abc import Sequence
 
-from torchsan.kinds.overlapping_write import KIND
+from torchsan.kinds.overlapping_write import KIND, Facts
+from torchsan.kinds.overlapping_write.cures import EXPANDED_HERE, expansion_help, indices_of, inputs_help, sources_of
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import InPlaceOp, Tensor, Value
+from torchsan.lint.values import InPlaceOp, ProgramPoint, Tensor, Value
+from torchsan.syntax.nodes import same
+from torchsan.syntax.operands import items_of
 
-_ONE_VALUE = ("fill", "zero", "masked_fill", "index_fill")  # PyTorch allows these on an expanded tensor
+ALLOWED_WHEN_EXPANDED = ("fill", "zero", "masked_fill", "index_fill")
+"""They write a single value, so PyTorch allows them on an expanded tensor."""
 
 
 class OverlappingWrite(Rule):
@@ -19,44 +23,62 @@ class OverlappingWrite(Rule):
         target, point = write.target, write.point
         if not target.is_tensor:
             return
-        if target.expanded and (target.is_partial or write.operation not in _ONE_VALUE):
-            also = related("created", "expand repeats the memory, not the values", target.expanded[0])
-            help = [f"give each element its own memory: `{target.expanded[0].quote()}.clone()`"]
-            message = "this writes to an expanded tensor, whose elements share memory"
+        if target.expanded and (target.is_partial or write.operation not in ALLOWED_WHEN_EXPANDED):
+            expansion = target.expanded[0]
             self.found(
-                point, "a write to one of them changes the others, or raises", message=message, also=also, help=help
+                point,
+                "a write to one of them changes the others too, or raises",
+                also=related("created", EXPANDED_HERE, expansion),
+                help=[expansion_help(_linked(expansion), _linked(point))],
+                facts=Facts(is_expanded=True),
             )
-        for source in write.sources:
-            if not isinstance(source, Tensor) or source.storage is not target.storage:
-                continue
-            if _is_shifted(target, source) or (source.transposed and _is_same(source.transposed, target)):
-                value = point.node.value if isinstance(point.node, ast.Assign | ast.AugAssign) else None
-                clone = f"`{point.code.quote_operand(value)}.clone()`" if value else "add `.clone()` to the source"
-                message = "this write reads elements that it also overwrites"
-                label = "source and target share memory, at other positions"
-                self.found(point, label, message=message, help=[f"read from a copy: {clone}"])
+        overlapping = [each for each in write.sources if _overlaps(target, each)]
+        if overlapping:
+            nodes = list(sources_of(_linked(point)).values())
+            self._report_inputs(point, "source", _nodes_of(overlapping, write.sources, nodes))
 
     def before_indexed_write(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
         if operation in ("copy", "add", "sub") and target in index and isinstance(value, Tensor) and value.has_axes:
             point = self.state.point(self.state.statement)
-            message = "this write changes the tensor that is also its index"
-            self.found(point, "target and index share memory", message=message, help=["index with a `.clone()` of it"])
+            self._report_inputs(point, "index", _nodes_of([target], index, indices_of(_linked(point))))
+
+    def _report_inputs(self, point: ProgramPoint, role: str, inputs: list[ast.expr]) -> None:
+        label = f"the {role} shares memory with the target"
+        self.found(point, label, help=[inputs_help(inputs, point.node)], facts=Facts(is_expanded=False))
+
+
+def _linked(point: ProgramPoint) -> ast.AST:
+    """The point's node, ready for questions to syntax/."""
+    _ = point.code
+    return point.node
+
+
+def _nodes_of(wanted: Sequence[Value], values: Sequence[Value], nodes: list[ast.expr]) -> list[ast.expr]:
+    if len(values) != len(nodes):
+        return []
+    return [node for value, node in zip(values, nodes, strict=True) if value in wanted]
+
+
+def _overlaps(target: Tensor, source: Value) -> bool:
+    if not isinstance(source, Tensor) or source.storage is not target.storage:
+        return False
+    return _is_shifted(target, source) or (source.transposed is not None and _is_same(source.transposed, target))
 
 
 def _is_same(a: Tensor, b: Tensor) -> bool:
     if a is b or not a.sliced or not b.sliced:
         return a is b
-    return _is_same(a.sliced[0], b.sliced[0]) and ast.dump(a.sliced[1]) == ast.dump(b.sliced[1])
+    return _is_same(a.sliced[0], b.sliced[0]) and same(a.sliced[1], b.sliced[1])
 
 
 def _is_shifted(a: Tensor, b: Tensor) -> bool:
     """Whether they are `x[..., k:]` and `x[..., :-k]`, in either order, on an axis not known to be too short."""
     if not a.sliced or not b.sliced or not _is_same(a.sliced[0], b.sliced[0]):
         return False
-    first, second = (index.elts if isinstance(index, ast.Tuple) else [index] for index in (a.sliced[1], b.sliced[1]))
+    first, second = items_of(a.sliced[1]), items_of(b.sliced[1])
     if len(first) != len(second):
         return False
-    differing = [(x, y) for x, y in zip(first, second, strict=True) if ast.dump(x) != ast.dump(y)]
+    differing = [(x, y) for x, y in zip(first, second, strict=True) if not same(x, y)]
     if len(differing) != 1:
         return False
     for tail, head in (differing[0], differing[0][::-1]):

@@ -4,4 +4,3 @@ x = torch.zeros(4)
 result = x[: len(x) / 2]  # blamed by run
 #> result = x[: len(x) // 2]
 print(result)
-#: fix leaves it
