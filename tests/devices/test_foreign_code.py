@@ -138,7 +138,7 @@ def test_a_kernel_that_leaves_what_a_reused_block_held_is_no_finding():
         x.clone()  # and freed, so that the next tensor begins with these values
         out = torch.empty_like(x)
         copy_natively(x, out)
-        out.sum()
+        print(out.sum())
     assert (report.findings, report.faults) == ([], [])
 
 
@@ -146,7 +146,7 @@ def test_a_python_function_that_does_not_fill_its_argument_is_no_kernel(device):
     with torchsan.watch() as report:
         out = torch.empty(4, device=device)
         forget_to_fill(out)
-        out.sum()
+        print(out.sum())
     assert [each.kind for each in report.findings] == ["uninitialized-read"]
 
 

@@ -261,11 +261,11 @@ def test_a_late_duplicate_in_the_last_row_is_judged_by_what_reads_it():
 @pytest.mark.parametrize("is_captured", [True, False])
 def test_the_unfilled_input_of_a_warm_up_is_a_finding_only_if_no_capture_follows(is_captured):
     with torchsan.watch() as report:
-        static = torch.empty(4, device="cuda")
+        static, outputs = torch.empty(4, device="cuda"), []
         for _ in range(3):
-            static.double().mul(2)
+            outputs.append(static.double().mul(2))
         with simcuda.recording(capture=is_captured):
-            static.double().mul(2)
+            outputs.append(static.double().mul(2))
     assert [each.kind for each in report.findings] == ["uninitialized-read"] * (not is_captured)
 
 

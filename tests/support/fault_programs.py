@@ -124,7 +124,7 @@ def silent_bugs():
     table[[1, 2]].fill_(1)
     table.clamp(0, 1)
     table[torch.tensor([0, 0])] += 1
-    torch.empty(2).sum()
+    repr(torch.empty(2).sum())
     return table.tolist(), torch.FloatTensor((2, 3)).tolist(), torch.autograd.Variable(table).shape
 
 

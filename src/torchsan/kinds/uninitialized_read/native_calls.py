@@ -19,7 +19,8 @@ from torchsan.syntax.nodes import callee_of, end_of, is_within, loops_around, sc
 from torchsan.syntax.running import node_of
 from torchsan.trace.sites import CallSite, Instruction
 
-_KEEPING = frozenset({"append", "appendleft", "extend", "format", "insert", "register_buffer", "save_for_backward"})
+_NEVER_FILL = frozenset({"append", "appendleft", "extend", "format", "insert", "register_buffer", "save_for_backward"})
+"""Methods of lists, strings, modules and `ctx` that take a tensor and do not fill it."""
 _DEEPEST = 3
 
 
@@ -55,7 +56,7 @@ def _may_fill(call: ast.Call, tensor: str, names: Mapping[str, Any], depth: int)
         return False
     callee = _resolve(call.func, names)
     if callee is None:
-        return callee_of(call) not in _KEEPING and not hasattr(Tensor, callee_of(call) or "")
+        return callee_of(call) not in _NEVER_FILL and not hasattr(Tensor, callee_of(call) or "")
     module = getattr(callee, "__module__", None) or ""
     if module == "builtins" or (module.partition(".")[0] == "torch" and not hasattr(callee, "overloads")):
         return False  # an operator from `torch.ops` need not declare its writes

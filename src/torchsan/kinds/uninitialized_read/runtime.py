@@ -1,10 +1,11 @@
-"""Arithmetic reads elements that were never written."""
+"""Keeps a flag for each unwritten element of a new tensor, and follows those flags into the calls that read it."""
 
 from __future__ import annotations
 
 import ast
 import weakref
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -13,64 +14,67 @@ from torch import Tensor
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
-from torchsan.kinds.uninitialized_read import KIND, uninitialized_state
+from torchsan.kinds.uninitialized_read import KIND, LABEL, read_by, uninitialized_state
+from torchsan.kinds.uninitialized_read.cures import Use, help_for
 from torchsan.kinds.uninitialized_read.native_calls import was_given_to_native_code
+from torchsan.kinds.uninitialized_read.uses import is_result_unused
 from torchsan.operators import plain_name
 from torchsan.regions.region import Region
-from torchsan.syntax.help import offer, quote
-from torchsan.syntax.nodes import callee_of
-from torchsan.syntax.purposes import is_run_for_shapes
 from torchsan.syntax.running import node_of
 from torchsan.trace import nodes, torch_frames
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call, thread
-from torchsan.trace.private import unobserved
-from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
+from torchsan.trace.private import root_of, unobserved
+from torchsan.trace.sites import PASS_THROUGH, TORCH_FOLDER, CallSite, Instruction, frames, owners, user_stack
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, is_exposed, record_of
 from torchsan.trace.writes import Write
 
 _LARGEST = 2**26
 _SAMPLE = 2**14
+_DEEPEST = 16
 _LONGEST_WARM_UP = 12
 """How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
-_HANDING_OUT = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
+_EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
 _RESIZING = frozenset({"resize_", "resize_as_"})
 
 
 class _Read(NamedTuple):
-    operation: str
+    """The first arithmetic on some unwritten elements."""
+
+    use: Use
     site: CallSite
     elements: Elements
 
 
 @dataclass(slots=True)
-class _Blank:
+class _Allocation:
     """A storage that is not yet written everywhere."""
 
     site: CallSite
     size: int
     itemsize: int
     sample: Tensor
-    """Some of the garbage. If that changes unheard, foreign code is filling the tensor."""
+    """Some of its original bytes. If they change without a traced write, foreign code is filling the tensor."""
     unwritten: Tensor | None = None
     """One flag for each element. None while all are."""
-    tally: int = 0
+    is_partly_filled: bool = False
+    written_since_check: int = 0
     read: _Read | None = None
-    """Set where the garbage is what arithmetic made of other garbage. It counts unless it is masked or left out."""
+    """Set for a result of arithmetic on unwritten elements. It is reported unless those are masked or left out."""
     kept_by: int = 0
-    """The identity of the running call, if that computes in place and so leaves the garbage where it is."""
+    """The identity of the running call, if that computes in place and so leaves the flags as they are."""
     names: dict[str, Any] | None = None
     """On a device, the globals of the function that made it."""
     origin: weakref.ref[StorageRecord] | None = None
-    """On a CUDA device, the memory that the garbage comes from."""
+    """On a CUDA device, the storage in which the unwritten elements were allocated."""
 
-    def garbage_in(self, tensor: Tensor) -> Tensor:
+    def unwritten_in(self, tensor: Tensor) -> Tensor:
         if self.unwritten is None:
             return torch.ones((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
         return self.unwritten.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-class _Held(NamedTuple):
+class _PossibleWarmUp(NamedTuple):
     """A read that may be the warm-up of a CUDA graph, whose input is filled only before each replay."""
 
     site: CallSite
@@ -87,7 +91,9 @@ def _sample_of(tensor: Tensor) -> Tensor:
     return _sampled(bytes_of(tensor.untyped_storage()).view(-1, tensor.element_size()))
 
 
-class Uninitialized(Check):
+class UninitializedRead(Check):
+    """Reports the allocation, once arithmetic spreads an unwritten element where it can no longer be masked."""
+
     kind = KIND
     before_call_names = _RESIZING
     after_call_names = _RESIZING | {"empty", "empty_like", "empty_strided", "new_empty", "new", "Tensor"}
@@ -97,7 +103,7 @@ class Uninitialized(Check):
         self._filled_elsewhere: set[Instruction] = set()
         self._size_before = 0
         self._syncs = SyncBudget()
-        self._held: list[_Held] = []
+        self._waiting: list[_PossibleWarmUp] = []
 
     def before_call(self, call: Call) -> None:
         tensor = call.receiver
@@ -106,10 +112,10 @@ class Uninitialized(Check):
 
     def after_call(self, call: Call) -> None:
         site, tensor = call.site, call.result
-        if self._held:
-            self._release()
+        if self._waiting:
+            self._report_uncaptured()
         if call.name in ("Tensor", "new"):
-            sizes = call.args[call.name == "new" :]
+            sizes = call.args[1:] if call.name == "new" else call.args
             if not sizes or not all(isinstance(each, int | torch.Size) for each in sizes):
                 return
         is_asked_for = site.is_direct or torch_frames.is_in_to_empty(site)
@@ -117,111 +123,127 @@ class Uninitialized(Check):
             return
         if call.name not in _RESIZING:
             self._track(tensor, site)
-        elif tensor.numel() > self._size_before and (blank := self._track(tensor, site)):
+        elif tensor.numel() > self._size_before and (allocation := self._track(tensor, site)):
             with unobserved():
-                blank.unwritten = torch.arange(blank.size, device=tensor.device) >= self._size_before
+                allocation.unwritten = torch.arange(allocation.size, device=tensor.device) >= self._size_before
 
-    def _track(self, tensor: Tensor, site: CallSite) -> _Blank | None:
+    def _track(self, tensor: Tensor, site: CallSite) -> _Allocation | None:
         record = record_of(tensor)
         size = tensor.untyped_storage().nbytes() // tensor.element_size() if record else 0
         if record is None or size > _LARGEST or self in record.write_listeners or is_capturing(tensor.device):
             return None
         with unobserved():
-            blank = record.write_listeners[self] = _Blank(site, size, tensor.element_size(), _sample_of(tensor).clone())
+            allocation = record.write_listeners[self] = _Allocation(
+                site, size, tensor.element_size(), _sample_of(tensor).clone()
+            )
         if not tensor.is_cpu:
-            blank.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
-            blank.origin = weakref.ref(record) if tensor.is_cuda else None
+            allocation.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
+            allocation.origin = weakref.ref(record) if tensor.is_cuda else None
         self.subscribe_to_reads(record)
-        return blank
+        return allocation
 
     def _forget(self, record: StorageRecord) -> None:
         record.write_listeners.pop(self, None)
-        if not any(each.origin() is record for each in self._held):
+        if not any(each.origin() is record for each in self._waiting):
             self.unsubscribe_from_reads(record)
 
     def before_write(self, write: Write) -> None:
-        blank: _Blank = write.record.write_listeners[self]
-        kept_by, blank.kept_by = blank.kept_by, 0
+        allocation: _Allocation = write.record.write_listeners[self]
+        kept_by, allocation.kept_by = allocation.kept_by, 0
         if kept_by == id(thread.call):
             return
         region = write.view_spec.region
-        is_whole = write.selection is None and region.numel >= blank.size and region.is_dense
-        is_strange = region.itemsize != blank.itemsize or region.span[1] > blank.size * blank.itemsize
+        is_whole = write.selection is None and region.numel >= allocation.size and region.is_dense
+        is_reinterpreted = (
+            region.itemsize != allocation.itemsize or region.span[1] > allocation.size * allocation.itemsize
+        )
         device, selection = write.target.device, write.selection
         must_wait = selection is not None and selection.needs_sync and not self._syncs.allows(device, write.site)
-        if is_whole or is_strange or must_wait or is_capturing(device) or not self.is_active:
+        if is_whole or is_reinterpreted or must_wait or is_capturing(device) or not self.is_active:
             self._forget(write.record)
             return
         with unobserved():
-            if blank.unwritten is None:
-                blank.unwritten = torch.ones(blank.size, dtype=torch.bool, device=device)
-            flags = blank.unwritten.as_strided(region.shape, region.strides, region.offset)
+            if allocation.unwritten is None:
+                allocation.unwritten = torch.ones(allocation.size, dtype=torch.bool, device=device)
+            flags = allocation.unwritten.as_strided(region.shape, region.strides, region.offset)
             if selection:
                 selection.put(flags, torch.zeros_like(selection.of(flags)))
             else:
                 flags.fill_(False)
-            blank.tally += write.count
-            if blank.tally >= blank.size:  # looking at every write would make filling row by row quadratic
-                blank.tally = 0
-                if self._syncs.allows(device, write.site) and not blank.unwritten.any():
+            allocation.is_partly_filled = True
+            allocation.written_since_check += write.count
+            # Looking after every write would make filling row by row quadratic.
+            if allocation.written_since_check >= allocation.size:
+                allocation.written_since_check = 0
+                if self._syncs.allows(device, write.site) and not allocation.unwritten.any():
                     self._forget(write.record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        blank: _Blank | None = record.write_listeners.get(self)
-        if self._held and is_capturing(tensor.device):
-            self._filled_elsewhere.update(each.site.instruction for each in self._held if each.origin() is record)
-        if blank is None or only_makes_a_view(call, record) or only_takes_the_shape(call):
+        allocation: _Allocation | None = record.write_listeners.get(self)
+        if self._waiting and is_capturing(tensor.device):
+            self._filled_elsewhere.update(each.site.instruction for each in self._waiting if each.origin() is record)
+        if allocation is None or only_makes_a_view(call, record) or only_takes_the_shape(call):
             return
         storage = tensor.untyped_storage()
-        is_strange = tensor.element_size() != blank.itemsize or storage.nbytes() != blank.size * blank.itemsize
-        if is_strange or (blank.read is None and (call.name in _HANDING_OUT or is_exposed(record, storage))):
+        is_reinterpreted = (
+            tensor.element_size() != allocation.itemsize or storage.nbytes() != allocation.size * allocation.itemsize
+        )
+        if is_reinterpreted or (allocation.read is None and (call.name in _EXPORTS or is_exposed(record, storage))):
             self._forget(record)
             return
         with unobserved():
             if call.name in uninitialized_state.MOVES and call.target is None:
-                if self._syncs.allows(tensor.device, call.site) and not self._is_filled_elsewhere(tensor, blank):
-                    self._pass_on(uninitialized_state.moved(call, self._garbage_in), call.result, blank, blank.read)
+                if self._syncs.allows(tensor.device, call.site) and not self._is_filled_elsewhere(tensor, allocation):
+                    self._pass_on(
+                        uninitialized_state.moved(call, self._unwritten_in), call.result, allocation, allocation.read
+                    )
                 return
-            if not (blank.read or uninitialized_state.may_use(call)) or not self._syncs.allows(
+            if not (allocation.read or uninitialized_state.may_use(call)) or not self._syncs.allows(
                 tensor.device, call.site
             ):
                 return
-            flags = uninitialized_state.used(call, tensor, self._garbage_in)
-            if flags is None and blank.read and call.target is None and call.name != "__setitem__":
-                flags = blank.garbage_in(tensor)
+            flags = uninitialized_state.used(call, tensor, self._unwritten_in)
+            if flags is None and allocation.read and call.target is None and call.name != "__setitem__":
+                flags = allocation.unwritten_in(tensor)
             if flags is None or not flags.any():
                 return
-            if call.target is tensor or not any(is_run_for_shapes(node_of(each)) for each in user_stack()[:4]):
-                self._meet(call, tensor, record, flags)
+            if call.target is not None or not is_result_unused(_running_nodes()):
+                self._on_arithmetic(call, tensor, record, flags)
 
-    def _meet(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor) -> None:
-        blank: _Blank = record.write_listeners[self]
-        if self._is_filled_elsewhere(tensor, blank):
+    def _on_arithmetic(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor) -> None:
+        allocation: _Allocation = record.write_listeners[self]
+        if self._is_filled_elsewhere(tensor, allocation):
             self._forget(record)
             return
-        read = blank.read or _Read(
+        use = Use(
             plain_name(call.name),
-            call.site,
-            Elements.of_mask(flags, ViewSpec(Region.of(flags.contiguous()), tensor.dtype)),
+            node_of(call.site),
+            is_first_operand=tensor is call.receiver,
+            is_parameter=isinstance(root_of(tensor), torch.nn.Parameter),
+            is_partly_filled=allocation.is_partly_filled,
         )
-        spread = uninitialized_state.computed(call, self._garbage_in) if call.target is None or blank.read else None
+        whole = ViewSpec(Region.of(flags.contiguous()), tensor.dtype)
+        read = allocation.read or _Read(use, call.site, Elements.of_mask(flags, whole))
+        spread = (
+            uninitialized_state.computed(call, self._unwritten_in) if call.target is None or allocation.read else None
+        )
         if spread is not None and not spread.all():
             if call.target is None:
-                self._pass_on(spread, call.result, blank, read)
+                self._pass_on(spread, call.result, allocation, read)
                 return
             if call.target is tensor:
-                blank.kept_by = id(call)
+                allocation.kept_by = id(call)
                 return
-        if blank.origin is not None and len(self._held) < _LONGEST_WARM_UP**2:
-            self._held.append(_Held(blank.site, read, blank.origin, nodes.backward_passes))
+        if allocation.origin is not None and len(self._waiting) < _LONGEST_WARM_UP**2:
+            self._waiting.append(_PossibleWarmUp(allocation.site, read, allocation.origin, nodes.backward_passes))
         else:
-            self._report(blank.site, read)
+            self._report(allocation.site, read)
         self._forget(record)
 
-    def _release(self, *, everything: bool = False) -> None:
-        """Report the held reads that no capture has followed, and that none can follow any more."""
-        held, self._held = self._held, []
-        for each in held:
+    def _report_uncaptured(self, *, everything: bool = False) -> None:
+        """Report the reads that no capture has followed, and that none can follow any more."""
+        waiting, self._waiting = self._waiting, []
+        for each in waiting:
             origin = each.origin()
             if everything or origin is None or nodes.backward_passes > each.backward_passes + _LONGEST_WARM_UP:
                 if origin is not None and self not in origin.write_listeners:
@@ -229,76 +251,65 @@ class Uninitialized(Check):
                 if each.site.instruction not in self._filled_elsewhere:
                     self._report(each.site, each.read)
             else:
-                self._held.append(each)
+                self._waiting.append(each)
 
     def before_backward(self, backward: Backward) -> None:
-        self._release()
+        self._report_uncaptured()
 
     def flush(self, *, is_final: bool) -> None:
-        self._release(everything=True)
+        self._report_uncaptured(everything=True)
 
-    def _is_filled_elsewhere(self, tensor: Tensor, blank: _Blank) -> bool:
-        if blank.read is None:
-            changed = (_sample_of(tensor) != blank.sample).any(1)
-            has_changed = (changed if blank.unwritten is None else changed & _sampled(blank.unwritten)).any()
-            if has_changed or _went_to_a_kernel(blank):
-                self._filled_elsewhere.add(blank.site.instruction)
-        return blank.site.instruction in self._filled_elsewhere
+    def _is_filled_elsewhere(self, tensor: Tensor, allocation: _Allocation) -> bool:
+        if allocation.read is None:
+            changed = (_sample_of(tensor) != allocation.sample).any(1)
+            has_changed = (changed if allocation.unwritten is None else changed & _sampled(allocation.unwritten)).any()
+            if has_changed or _went_to_a_kernel(allocation):
+                self._filled_elsewhere.add(allocation.site.instruction)
+        return allocation.site.instruction in self._filled_elsewhere
 
-    def _pass_on(self, flags: Tensor | None, result: object, source: _Blank, read: _Read | None) -> None:
-        """What is made of garbage is garbage."""
+    def _pass_on(self, flags: Tensor | None, result: object, source: _Allocation, read: _Read | None) -> None:
+        """Flag the elements of a result that were made from unwritten ones."""
         if flags is None or not isinstance(result, Tensor) or flags.shape != result.shape or not flags.any():
             return
-        if 0 not in result.stride() and (blank := self._track(result, source.site)):
-            blank.read, blank.unwritten = read, torch.zeros(blank.size, dtype=torch.bool, device=result.device)
-            blank.origin = source.origin
-            blank.garbage_in(result).copy_(flags)
+        if 0 not in result.stride() and (allocation := self._track(result, source.site)):
+            allocation.read, allocation.unwritten = (
+                read,
+                torch.zeros(allocation.size, dtype=torch.bool, device=result.device),
+            )
+            allocation.origin, allocation.is_partly_filled = source.origin, source.is_partly_filled
+            allocation.unwritten_in(result).copy_(flags)
 
-    def _garbage_in(self, tensor: Tensor) -> Tensor:
+    def _unwritten_in(self, tensor: Tensor) -> Tensor:
         record = existing_record(tensor)
-        blank: _Blank | None = record.write_listeners.get(self) if record else None
-        if blank is None or blank.size * blank.itemsize != tensor.untyped_storage().nbytes():
-            blank = None
-        if blank is None or blank.itemsize != tensor.element_size():
+        allocation: _Allocation | None = record.write_listeners.get(self) if record else None
+        if allocation is None or allocation.size * allocation.itemsize != tensor.untyped_storage().nbytes():
+            allocation = None
+        if allocation is None or allocation.itemsize != tensor.element_size():
             return torch.zeros((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
-        return blank.garbage_in(tensor)
+        return allocation.unwritten_in(tensor)
 
     def _report(self, site: CallSite, read: _Read) -> None:
         if self.counts_repeat(site):
             return
+        help = help_for(node_of(site), read.use)
         if site.library is not None:
-            first = "initialise or load every parameter and buffer after this"
-        else:
-            first = offer("start from known values, such as zeros", _zeros(site))
-        is_partly_filled = read.elements.amount != read.elements.whole.region.numel
-        self.found(
-            CallSite(site.code, site.lasti),
-            "its elements get no value here",
-            message="this tensor holds whatever was in memory, and is used before it is filled",
-            also=related("read", f"{read.operation} reads what was never written: {read.elements}", read.site),
-            help=[first] + ["or read only the part that is filled"] * is_partly_filled,
-            picture=read.elements.picture,
-        )
+            help = ["initialise or load every parameter and buffer after this"]
+        also = related("read", f"{read_by(read.use.operation)}: {read.elements}", read.site)
+        self.found(CallSite(site.code, site.lasti), LABEL, also=also, help=help, picture=read.elements.picture)
 
 
-def _went_to_a_kernel(blank: _Blank) -> bool:
-    if blank.names is None or blank.unwritten is not None:
+def _running_nodes() -> list[ast.AST | None]:
+    """The expression that each running function is at, innermost first. PyTorch's own only pass results on."""
+    files = ((frame, frame.f_code.co_filename) for frame in frames())
+    others = (frame for frame, file in files if owners[file] != PASS_THROUGH and not file.startswith(TORCH_FOLDER))
+    return [node_of(Instruction(frame.f_code, frame.f_lasti)) for frame in islice(others, _DEEPEST)]
+
+
+def _went_to_a_kernel(allocation: _Allocation) -> bool:
+    if allocation.names is None or allocation.unwritten is not None:
         return False
-    now = next((instruction for instruction in user_stack() if instruction.code is blank.site.code), None)
-    return was_given_to_native_code(blank.site, blank.names, now)
+    now = next((instruction for instruction in user_stack() if instruction.code is allocation.site.code), None)
+    return was_given_to_native_code(allocation.site, allocation.names, now)
 
 
-def _zeros(site: CallSite) -> str | None:
-    node = node_of(site)
-    name = callee_of(node) or ""
-    if not isinstance(node, ast.Call):
-        return None
-    arguments = ", ".join(quote(each) for each in (*node.args, *node.keywords))
-    if name in ("Tensor", "FloatTensor") and "cuda" not in quote(node.func):
-        return f"torch.zeros({arguments})"
-    if name in ("empty", "empty_like", "new_empty"):
-        return f"{quote(node.func).removesuffix(name)}{name.replace('empty', 'zeros')}({arguments})"
-    return f"{quote(node)}.zero_()" if name == "new" or name.endswith("Tensor") else None
-
-
-CHECKS = [Uninitialized]
+CHECKS = [UninitializedRead]

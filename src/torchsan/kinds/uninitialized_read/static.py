@@ -1,14 +1,14 @@
 """Finds arithmetic on memory that nothing has written."""
 
-import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from torchsan.kinds.uninitialized_read import KIND
-from torchsan.lint import tables
+from torchsan.kinds.uninitialized_read import KIND, LABEL, read_by
+from torchsan.kinds.uninitialized_read.cures import Use, help_for
+from torchsan.kinds.uninitialized_read.uses import INDEXED_SUMS, is_arithmetic, is_result_unused
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import AstNode, InPlaceOp, Tensor
-
-_ARITHMETIC = (tables.DIFFERENTIABLE - tables.MOVES) | tables.WEIGHTED_LAYERS
+from torchsan.lint.values import AstNode, InPlaceOp, ProgramPoint, Tensor
+from torchsan.operators import layer, plain_name
+from torchsan.syntax.nodes import keyword_of
 
 
 class UninitializedRead(Rule):
@@ -18,24 +18,42 @@ class UninitializedRead(Rule):
     triggers = ("Tensor(",)
 
     def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
-        # Libraries compute with empty tensors to learn a shape, a dtype or a time, but then they do not add to them.
-        if self.state.is_whole and operation in _ARITHMETIC:
-            for tensor in tensors:
-                self._judge(tensor, node)
+        # Where a function is checked alone, its caller may want only a shape, a dtype or a time.
+        if not self.state.is_whole or not (_computes(operation, node) or layer(operation)):
+            return
+        point = self.state.point(node)
+        for tensor in tensors:
+            if tensor.storage.unwritten and not is_result_unused(list(_stack_at(point))):
+                self._judge(tensor, operation, point, is_first=tensor is tensors[0] and not operation.endswith("_"))
 
     def before_write(self, write: InPlaceOp) -> None:
-        if write.operation in tables.ACCUMULATES and write.operation != "mul":  # `mul_(0)` is an old way to clear
-            self._judge(write.target, write.point.node)
+        # `mul_(0)` is an old way to clear a tensor, and libraries keep it.
+        if _computes(f"{write.operation}_", write.point.node) and (self.state.is_whole or write.operation != "mul"):
+            self._judge(write.target, write.operation, write.point, is_first=True)
 
-    def _judge(self, tensor: Tensor, node: AstNode) -> None:
+    def _judge(self, tensor: Tensor, operation: str, point: ProgramPoint, *, is_first: bool) -> None:
         made = tensor.storage.unwritten
         if made and self.state.reaches(made) and not self.state.mode.probing:
-            advice = "start from `torch.zeros(...)`, or fill it first, as with `torch.nn.init`"
-            if isinstance(made.node, ast.Call) and "empty" in (name := made.quote(made.node.func)):
-                advice = f"start from zeros: `{name.replace('empty', 'zeros')}{made.quote().removeprefix(name)}`"
-            also = related("read", "read here", self.state.point(node))
-            message = "arithmetic reads this tensor before anything is written to it"
-            self.found(made, "holds whatever was in that memory", message=message, also=also, help=[advice])
+            use = Use(plain_name(operation), _linked(point), is_first, tensor.is_parameter)
+            also = related("read", read_by(use.operation), point)
+            self.found(made, LABEL, also=also, help=help_for(_linked(made), use))
+
+
+def _computes(operation: str, node: AstNode) -> bool:
+    """With `beta=0`, a matrix product does not read its first operand."""
+    return (is_arithmetic(operation) and not keyword_of(node, "beta")) or plain_name(operation) in INDEXED_SUMS
+
+
+def _linked(point: ProgramPoint) -> AstNode:
+    """The point's node, once it knows its parents."""
+    point.codes.of(point.source)
+    return point.node
+
+
+def _stack_at(point: ProgramPoint | None) -> Iterator[AstNode]:
+    while point is not None:
+        yield _linked(point)
+        point = point.frame.caller
 
 
 RULES = [UninitializedRead]

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchsan.operators import Elements, operator, plain_name
-from torchsan.operators.families import CONVERSIONS, MATRIX_PRODUCTS
+from torchsan.kinds.uninitialized_read.uses import INDEXED_REDUCTIONS, INDEXED_SUMS, is_arithmetic
+from torchsan.operators import operator, plain_name
+from torchsan.operators.families import CONVERSIONS, MATRIX_PRODUCTS, RESHAPES
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.selection import selection_of
 
 Flags = Callable[[Tensor], Tensor]
 
-_COPIES = CONVERSIONS | {"__deepcopy__", "clone", "contiguous", "flatten", "ravel", "reshape", "reshape_as"}
+_COPIES = CONVERSIONS | RESHAPES | {"__deepcopy__", "clone", "type"}
 _ARRANGING = frozenset(
     {"__getitem__", "flip", "gather", "index_select", "masked_select", "repeat", "repeat_interleave", "roll", "take"}
     | {"tile", "tril", "triu"}
@@ -23,11 +24,11 @@ _ARRANGING = frozenset(
 _JOINING = frozenset({"cat", "concat", "concatenate", "hstack", "stack", "vstack"})
 _SELECTING = frozenset({"embedding", "masked_fill", "where"})
 MOVES = _COPIES | _ARRANGING | _JOINING | _SELECTING
-"""They pass elements on, or leave them out, without computing with them."""
+"""They pass elements on, or leave them out, without computing with them. Each group is replayed in its own way."""
 
 
 def moved(call: Call, flags: Flags) -> Tensor | None:
-    """For one of `MOVES`, the garbage in its result."""
+    """For one of `MOVES`, the flags of its result."""
     try:
         result: Tensor = _replayed(call, flags)
     except (RuntimeError, IndexError, TypeError, ValueError):  # a spelling that the flags do not take
@@ -52,7 +53,7 @@ def _replayed(call: Call, flags: Flags) -> Any:
 
 
 def computed(call: Call, flags: Flags) -> Tensor | None:
-    """The garbage in the result of arithmetic that keeps it apart from the rest, so that it may yet be masked."""
+    """The flags of the result, for arithmetic that does not spread them everywhere, so that they may yet be masked."""
     name, operands = plain_name(call.name), list(call.tensors())
     if "out" in call.kwargs or call.name == "__rmatmul__":
         return None
@@ -70,7 +71,7 @@ def may_use(call: Call) -> bool:
 
 
 def used(call: Call, tensor: Tensor, flags: Flags) -> Tensor | None:
-    """The garbage among the elements of `tensor` that this call computes with. None if it does no arithmetic on it."""
+    """The flags of the elements of `tensor` that this call computes with. None if it does no arithmetic on it."""
     if tensor is call.receiver and _accumulates(call):
         try:
             selection = selection_of(call.name.rstrip("_") + "_", call.args, call.kwargs)
@@ -85,13 +86,8 @@ def used(call: Call, tensor: Tensor, flags: Flags) -> Tensor | None:
     return flags(tensor) if any(each is tensor for each in inputs) else None
 
 
-def is_arithmetic(name: str) -> bool:
-    row = operator(name)
-    return row.elements is Elements.COMPUTED or row.name in MATRIX_PRODUCTS or row.name in ("addr", "einsum")
-
-
 def _accumulates(call: Call) -> bool:
     name = call.name.rstrip("_")
-    if name in ("scatter_reduce", "index_reduce"):
+    if name in INDEXED_REDUCTIONS:
         return bool(call.kwargs.get("include_self", True))
-    return name in ("index_add", "scatter_add") or (name == "index_put" and bool(call.argument(3, "accumulate")))
+    return name in INDEXED_SUMS or (name == "index_put" and bool(call.argument(3, "accumulate")))

@@ -24,4 +24,6 @@ token = torch.randn(4)
 with torch.no_grad():
     for _ in range(5):
         token = token + cache.attend(*project(token).chunk(3))
+results = []
+results.append(token)
 #: fix leaves it

@@ -1,4 +1,5 @@
 import torch
 
 best = torch.empty(3)  # blamed by run and check
-torch.maximum(best, torch.ones(3))
+results = []
+results.append(torch.maximum(best, torch.ones(3)))

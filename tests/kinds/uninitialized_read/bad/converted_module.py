@@ -8,4 +8,5 @@ class Scale(nn.Module):
         self.gain = nn.Parameter(torch.empty(3))  # blamed by run and check
 
 
-Scale().double().gain * 2
+results = []
+results.append(Scale().double().gain * 2)

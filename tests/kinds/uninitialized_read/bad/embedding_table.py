@@ -3,4 +3,5 @@ from torch import nn
 from torch.nn import functional as F
 
 table = nn.Parameter(torch.empty(5, 3))  # blamed by run
-F.embedding(torch.tensor([0, 2]), table).sum()
+results = []
+results.append(F.embedding(torch.tensor([0, 2]), table).sum())

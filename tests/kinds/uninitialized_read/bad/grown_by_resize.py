@@ -2,4 +2,5 @@ import torch
 
 history = torch.zeros(2)
 history.resize_(64)  # blamed by run
-history.sum()
+results = []
+results.append(history.sum())

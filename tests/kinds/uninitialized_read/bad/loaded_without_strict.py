@@ -15,4 +15,5 @@ class Block(nn.Linear):
 
 block = copy.deepcopy(Block())
 block.load_state_dict(nn.Linear(2, 2).state_dict(), strict=False)
-block(torch.ones(2))
+results = []
+results.append(block(torch.ones(2)))

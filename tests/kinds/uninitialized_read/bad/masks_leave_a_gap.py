@@ -5,5 +5,6 @@ y = torch.empty_like(x)  # blamed by run
 #> y = torch.zeros_like(x)
 y[x > 0] = 1.0
 y[x < 0] = -1.0
-y.sum()
+results = []
+results.append(y.sum())
 #: fix leaves it

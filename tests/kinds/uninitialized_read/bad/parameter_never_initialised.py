@@ -14,4 +14,5 @@ class Attention(nn.Module):
         return F.linear(x, self.weight, self.bias)
 
 
-Attention()(torch.randn(2, 3))
+results = []
+results.append(Attention()(torch.randn(2, 3)))

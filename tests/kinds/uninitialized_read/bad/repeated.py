@@ -1,4 +1,5 @@
 import torch
 
 token = torch.empty(1, 3)  # blamed by run
-token.repeat(4, 1) + 1
+results = []
+results.append(token.repeat(4, 1) + 1)

@@ -2,4 +2,5 @@ import torch
 
 replay = torch.empty(8, 2)  # blamed by run
 replay[:3] = 1.0
-replay[torch.tensor([1, 6])].mean()
+results = []
+results.append(replay[torch.tensor([1, 6])].mean())

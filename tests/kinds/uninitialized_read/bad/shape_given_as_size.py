@@ -5,5 +5,6 @@ total = torch.Tensor(x.shape)  # blamed by run
 #> total = torch.zeros(x.shape)
 for _ in range(2):
     total = total + x
-total.sum().item()
+results = []
+results.append(total.sum().item())
 #: fix leaves it

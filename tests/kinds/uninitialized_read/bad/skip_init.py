@@ -3,4 +3,5 @@ from torch import nn
 
 model = nn.utils.skip_init(nn.Linear, 3, 2)  # blamed by run
 nn.init.zeros_(model.weight)
-model(torch.ones(3))
+results = []
+results.append(model(torch.ones(3)))

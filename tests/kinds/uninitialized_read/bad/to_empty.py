@@ -3,4 +3,5 @@ from torch import nn
 
 model = nn.Linear(3, 2, device="meta")
 model.to_empty(device="cpu")  # blamed by run
-model(torch.ones(3))
+results = []
+results.append(model(torch.ones(3)))
