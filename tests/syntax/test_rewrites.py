@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from torchsan.kinds.unused_result.cures import in_place, keep_result
 from torchsan.source.edits import apply_edits
 from torchsan.source.files import Source
 from torchsan.source.sites import locate
@@ -78,9 +77,6 @@ def pasted(code, node, line):
         (out_of_place, "a, b = c, g(c)\n«b += 1»\nf(b, c)", "`b = b + 1`"),
         (out_of_place, "y = «F.dropout(x, p, on, flag)»", "`y = F.dropout(x, p, on, False)`"),
         (to_a_copy, "def f(x):\n  «x[0] = 1»\n  return x", "add `x = x.clone()` before line 2"),
-        (in_place, "import torch as th\n«th.clamp(x, max=1)»", "`x.clamp_(max=1)`"),
-        (in_place, "«F.elu(x)»", "`F.elu_(x)`"),
-        (keep_result, "import torch as th\n«th.clamp(x, max=1)»\nf(x)", "`x = th.clamp(x, max=1)`"),
         (rewrites.under_no_grad, "import torch as th\n«w -= g»", "`with th.no_grad(): w -= g`"),
         (
             rewrites.under_no_grad,
@@ -137,10 +133,6 @@ def test_no_new_tensor_is_made_where_the_write_would_be_lost(text):
 def test_the_help_names_who_else_may_wait_for_the_write(text, other):
     line = new_tensor_help(parsed(text)[1])
     assert line == f"write to a `.clone()` of `x`, unless {other} is meant to see the change"
-
-
-def test_no_in_place_function_is_made_up():
-    assert in_place(*parsed("«F.gelu(x)»")) == []
 
 
 def test_a_statement_joins_the_block_above_but_its_help_stands_alone():

@@ -62,8 +62,8 @@ class Listener:
     def on_index_argument(self, operation: str, call: CallArgs, position: int, keyword: str) -> None:
         """An operation that takes only an integer tensor as its index finds it at this position or keyword."""
 
-    def on_dropped_result(self, call: ast.Call, operation: str, is_method: bool) -> None:
-        """A statement is one out-of-place call on a tensor."""
+    def on_dropped_result(self, call: ast.Call, operation: str, tensor: Tensor, is_method: bool) -> None:
+        """A statement is one out-of-place call on this tensor."""
 
     def before_write(self, write: InPlaceOp) -> None:
         """An in-place operation is about to run. PyTorch may still refuse it."""

@@ -117,7 +117,7 @@ def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> 
         return receiver
     if _is_statement(state, call) and _is_pointless_alone(name):
         assert isinstance(call.node, ast.Call)
-        state.emit(Listener.on_dropped_result, call.node, name, is_method=True)
+        state.emit(Listener.on_dropped_result, call.node, name, receiver, is_method=True)
     if name == "where" and len(call.args) >= 2:
         call.args[:2] = call.args[1], receiver
     return apply(state, name, call)
@@ -150,8 +150,8 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
         inplace = call.flag(row.inplace_position, "inplace")
         return activation(state, name, call, inplace, is_active=call.flag(2, "training", default=True))
     is_update = row.has_twin and row.write is Write.UPDATE and not name.endswith("_")
-    if _is_statement(state, call) and is_update and isinstance(call.node, ast.Call):
-        state.emit(Listener.on_dropped_result, call.node, name, is_method=False)
+    if _is_statement(state, call) and is_update and isinstance(call.node, ast.Call) and isinstance(first, Tensor):
+        state.emit(Listener.on_dropped_result, call.node, name, first, is_method=False)
     return apply(state, name, call)
 
 
@@ -170,7 +170,7 @@ def activation(
         return unknown_result(state, call.values(), call.node)
     state.mark_tensor(source)
     if inplace is False and _is_statement(state, call) and isinstance(call.node, ast.Call):
-        state.emit(Listener.on_dropped_result, call.node, name, is_method=False)
+        state.emit(Listener.on_dropped_result, call.node, name, source, is_method=False)
     drops_in_place = inplace and is_active and name.startswith("dropout")
     if inplace is None or (operator(name).result is Result.VIEW_OR_COPY and not drops_in_place):
         return views.view_or_copy(state, source, call.node)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from torchsan.syntax.imports import is_namespace
 from torchsan.syntax.nodes import ancestors, is_within, names_in, parent_of, scope_of, statement_of
 from torchsan.syntax.operands import written_by
+from torchsan.syntax.purposes import suppresses_errors
 
 
 def has_fallback(node: ast.AST | None) -> bool:
@@ -40,7 +41,7 @@ def may_catch(running: Iterable[ast.AST | None], error: BaseException) -> bool:
         for outer in ancestors(node):
             if outer is scope_of(node):
                 break
-            if isinstance(outer, ast.With) and any("suppress" in ast.unparse(each) for each in outer.items):
+            if suppresses_errors(outer):
                 return True
             if isinstance(outer, ast.Try) and any(is_within(node, each) for each in outer.body):
                 handler = next((each for each in outer.handlers if not each.type or names & names_in(each.type)), None)

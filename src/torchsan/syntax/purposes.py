@@ -1,13 +1,19 @@
-"""Whether the source shows that a line is run for something else than its values: a time, a shape, an error."""
+"""Whether a line is run for something other than its values: a time, a shape or an error.
+
+Only the program's structure and its real imports decide, never a word in one of its own names or comments.
+"""
 
 from __future__ import annotations
 
 import ast
 import re
+from enum import Enum
 from functools import lru_cache
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
+from typing import Any
 
-from torchsan.syntax.code import code_of
+from torchsan.operators import is_in_place, operator
+from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import (
     FUNCTIONS,
     ancestors,
@@ -16,64 +22,151 @@ from torchsan.syntax.nodes import (
     callee_of,
     chain_end,
     is_within,
+    module_of,
     parent_of,
     scope_of,
     start_of,
     statement_of,
     uses_of,
-    words_in,
 )
-from torchsan.syntax.operands import holders_of
+from torchsan.syntax.operands import definition_of, holders_of
+from torchsan.syntax.scopes import variable_of
 
-_GUARDS = re.compile(r"raises|warn|suppress|assert|profil|record_function|timer", re.IGNORECASE)
-_PURPOSES = re.compile(r"warm_?up|bench|profil|timeit|timed|timing|latency", re.IGNORECASE)
-_COMMENTS = re.compile(r"#.*(warm|on purpose|sanity)", re.IGNORECASE)
-_CLOCKS = frozenset({"default_timer", "monotonic", "perf_counter", "perf_counter_ns", "process_time", "record", "time"})
-_DUMMIES = re.compile(r"dummy|example|fake|probe|warm", re.IGNORECASE)
+_CLOCKS = re.compile(
+    r"time\.(time|monotonic|perf_counter|process_time|thread_time)(_ns)?|timeit\.default_timer|datetime\.datetime\.now"
+)
+_EVENTS = re.compile(r"torch\.(\w+\.)?Event")
+_TIMERS = re.compile(r"timeit\.(timeit|repeat|Timer)|torch\.utils\.benchmark\.Timer|triton\.testing\.do_bench\w*")
+_PROFILERS = re.compile(r"torch\.(autograd\.)?profiler\.profile|cProfile\.Profile")
+_EXPECTING = re.compile(r"pytest\.(raises|warns|deprecated_call)")
+_EXPECTING_METHODS = re.compile(r"assert(Raises|Warns)\w*")  # of unittest.TestCase
+_LONGEST_ATTEMPT = 2
+"""A `try` with more statements than this guards some work, and does not just ask whether a call raises."""
+
+
+class Purpose(Enum):
+    """What a line is run for, as far as the source shows."""
+
+    VALUES = "values"
+    UNCLEAR = "unclear"  # it may be a warm-up, but a bug would look the same; this deserves a hint
+    TIME = "time"
+    ERROR = "error"
 
 
 @lru_cache(maxsize=1024)
-def is_measured(node: ast.AST) -> bool:
-    """Whether the line is timed, or warms something up."""
+def purpose_of(node: ast.AST) -> Purpose:
+    """What the statement that holds this node is run for."""
     statement = statement_of(node)
-    lines = code_of(node).source.lines[max(statement.lineno - 2, 0) : statement.end_lineno]
-    if _PURPOSES.search(getattr(scope_of(node), "name", "")) or any(map(_COMMENTS.search, lines)):
-        return True
-    guards = (item for outer in ancestors(node) if isinstance(outer, ast.With) for item in outer.items)
-    return any(_GUARDS.search(ast.unparse(each)) for each in guards) or _is_between_clocks(statement)
+    if _is_tried(statement) or expects_error(statement):
+        return Purpose.ERROR
+    if _is_passed_to_timer(scope_of(node)):
+        return Purpose.TIME
+    return _timing_of(statement)
 
 
-def is_run_for_its_own_sake(call: ast.AST) -> bool:
-    """Whether a call is measured, merely repeated, or made to see if it raises."""
-    statement = statement_of(call)
+def _calls(node: ast.AST, functions: re.Pattern[str]) -> bool:
+    return isinstance(node, ast.Call) and functions.fullmatch(qualified_name(node.func) or "") is not None
+
+
+# Errors
+
+
+def expects_error(node: ast.AST) -> bool:
+    """Whether it stands under `pytest.raises`, `self.assertWarns` or the like."""
+    contexts = (item.context_expr for outer in ancestors(node) for item in getattr(outer, "items", ()))
+    return any(_calls(each, _EXPECTING) or _EXPECTING_METHODS.fullmatch(callee_of(each) or "") for each in contexts)
+
+
+def _is_tried(statement: ast.stmt) -> bool:
+    """Whether it stands in a short `try` or `with suppress(...)`."""
     outer = parent_of(statement)
-    is_tried = isinstance(outer, ast.Try) and bool(outer.handlers) and len(outer.body) <= 2 and statement in outer.body
-    return is_tried or _is_only_repeated(statement) or is_measured(call)
+    catches = bool(getattr(outer, "handlers", ())) or suppresses_errors(outer)
+    return catches and statement in outer.body and len(outer.body) <= _LONGEST_ATTEMPT
+
+
+def suppresses_errors(statement: ast.AST) -> bool:
+    """Whether this is `with contextlib.suppress(...):`."""
+    callees = (getattr(item.context_expr, "func", None) for item in getattr(statement, "items", ()))
+    return "contextlib.suppress" in map(qualified_name, callees)
+
+
+# Times
+
+
+def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
+    """Looks at what stands around the statement, past any idle ones, and then around the block that holds it."""
+    block, outer = block_of(statement), parent_of(statement)
+    at = block.index(statement)
+    before = next(dropwhile(_is_idle, reversed(block[:at])), None)
+    after = list(dropwhile(_is_idle, block[at + 1 :]))
+    if after and _reads_clock(after[0]):
+        if before and _reads_clock(before):
+            return Purpose.TIME
+        # A warm-up makes the call that is then timed.
+        timed = [after[0], *takewhile(lambda each: not _reads_clock(each), after[1:])]
+        callees = {callee_of(node) for each in timed for node in ast.walk(each)} - {None}
+        return Purpose.TIME if callee_of(getattr(statement, "value", None)) in callees else Purpose.UNCLEAR
+    if before or after:
+        return Purpose.VALUES
+    if isinstance(outer, ast.FunctionDef) and follows_calls:
+        callers = map(statement_of, variable_of(outer.name, outer).reads)
+        is_timed = {_timing_of(each, follows_calls=False) for each in callers} == {Purpose.TIME}
+        return Purpose.TIME if is_timed else Purpose.VALUES
+    if not isinstance(outer, ast.For | ast.With | ast.If):
+        return Purpose.VALUES
+    contexts = [item.context_expr for item in getattr(outer, "items", ())]
+    if any(map(_is_own_timer, contexts)):
+        return Purpose.TIME
+    purpose = _timing_of(outer, follows_calls=follows_calls)
+    if _only_repeats(outer) or any(_calls(each, _PROFILERS) for each in contexts):
+        return Purpose.UNCLEAR if purpose is Purpose.VALUES else Purpose.TIME
+    return purpose
 
 
 def _is_idle(statement: ast.AST) -> bool:
-    """A call whose result is dropped, and that is no part of training."""
-    calls = {callee_of(each) for each in ast.walk(statement)}
-    return isinstance(statement, ast.Expr) and not calls & {"backward", "step", *_CLOCKS}
+    """Whether it hands no tensor on: it drops an operator's result, prints, or waits for a device."""
+    if isinstance(statement, ast.For | ast.With | ast.If):
+        return all(map(_is_idle, [*statement.body, *getattr(statement, "orelse", ())]))
+    if not isinstance(statement, ast.Expr) or _reads_clock(statement):
+        return False
+    if not isinstance(call := statement.value, ast.Call):
+        return True
+    name = callee_of(call) or ""
+    is_known = name in ("print", "synchronize") or bool(operator(name).namespaces) or is_in_place(name)
+    return name not in ("backward", "step") and (is_known or not (call.args or call.keywords))
 
 
-def _is_only_repeated(statement: ast.stmt) -> bool:
-    loop = parent_of(statement)
+def _only_repeats(loop: ast.AST) -> bool:
+    """As `for _ in range(n)` does."""
     if not isinstance(loop, ast.For) or callee_of(loop.iter) != "range" or not isinstance(loop.target, ast.Name):
         return False
-    return all(map(_is_idle, loop.body)) and len(uses_of(loop.target.id, loop)) == 1
+    return len(uses_of(loop.target.id, loop)) == 1
 
 
-def _is_between_clocks(statement: ast.stmt) -> bool:
-    """Or just before the start of one, as a warm-up is."""
-    block = block_of(statement)
-    at = block.index(statement)
-    nearest = [next(dropwhile(_is_idle, side), None) for side in (block[:at][::-1], block[at + 1 :])]
-    if nearest == [None, None] and isinstance(outer := parent_of(statement), ast.For | ast.With):
-        return _is_between_clocks(outer)
-    if isinstance(nearest[1], ast.Assign) and callee_of(nearest[1].value) in _CLOCKS:
+def _reads_clock(node: ast.AST) -> bool:
+    calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
+    if any(_calls(each, _CLOCKS) for each in calls):
         return True
-    return all(each and any(callee_of(part) in _CLOCKS for part in ast.walk(each)) for each in nearest)
+    return "record" in map(callee_of, calls) and any(_calls(each, _EVENTS) for each in ast.walk(module_of(node)))
+
+
+def _is_own_timer(call: ast.AST) -> bool:
+    """Whether this calls a function or class of the same file that reads a clock."""
+    callee = getattr(call, "func", None)
+    return isinstance(callee, ast.Name) and any(map(_reads_clock, variable_of(callee.id, callee).bindings))
+
+
+def _is_passed_to_timer(function: ast.AST) -> bool:
+    """As `f` is in `timeit.timeit(f)`. A function that also does real work is not counted."""
+    if isinstance(function, ast.FunctionDef) and all(map(_is_idle, function.body)):
+        uses: list[Any] = variable_of(function.name, function).reads
+    else:
+        uses = [function] if isinstance(function, ast.Lambda) else []
+    takers = (each for use in uses for each in ancestors(use) if getattr(each, "func", use) is not use)
+    return any(_calls(each, _TIMERS) or _is_own_timer(each) for each in takers)
+
+
+# Shapes
 
 
 @lru_cache(maxsize=1024)
@@ -85,7 +178,7 @@ def is_run_for_shapes(node: ast.AST | None) -> bool:
         return True
     statement = statement_of(node)
     if isinstance(statement, ast.Expr):
-        return chain_end(node) is statement.value and any(map(_DUMMIES.search, words_in(statement)))
+        return chain_end(node) is statement.value and _is_dry_run(node)
     if not isinstance(statement, ast.Assign) or not isinstance(name := statement.targets[0], ast.Name):
         return False
     scope = scope_of(statement)
@@ -100,3 +193,16 @@ def _renews(use: ast.Name) -> bool:
     statement = statement_of(use)
     holders = holders_of(statement.targets[0]) if isinstance(statement, ast.Assign) else []
     return bool(holders) and getattr(holders[0], "id", None) == use.id and is_within(use, statement.value)
+
+
+def _is_dry_run(call: ast.AST) -> bool:
+    """Whether a module is called on a `torch.empty(...)` that serves nothing else, as to build its lazy layers."""
+    if not isinstance(call, ast.Call) or len(call.args) != 1:
+        return False
+    definitions = variable_of(call.func.id, call).bindings if isinstance(call.func, ast.Name) else []
+    if any(isinstance(each, FUNCTIONS) for each in definitions):
+        return False
+    made = call.args[0]
+    if isinstance(made, ast.Name) and len(variable_of(made.id, made).reads) == 1:
+        made = getattr(definition_of(made, call), "value", made)
+    return any(qualified_name(each) == "torch.empty" for each in ast.walk(made))

@@ -14,6 +14,11 @@ from torchsan.trace.sites import USER, owners
 _MODULE_CALL = nn.Module._call_impl.__code__
 
 
+def is_in_module_call(stack: Iterable[FrameType]) -> bool:
+    """Whether a module's forward pass is running."""
+    return any(frame.f_code is _MODULE_CALL for frame in stack)
+
+
 def running_module(stack: Iterable[FrameType]) -> str | None:
     """The innermost module, as `encoder.layers.3.act: ReLU(inplace=True)`, if a library's code is running for it."""
     chain: list[nn.Module] = []

@@ -1,45 +1,51 @@
-"""A write went to a copy that people take for a view, and nothing read it."""
+"""Follows each copy that passes for a view, from its first write until it is read or freed."""
 
 from __future__ import annotations
 
 import ast
 import weakref
 from dataclasses import dataclass
+from functools import lru_cache
 
 from torch import Tensor, UntypedStorage
 
 from torchsan.checks.base import Check, Reporter, location_of, related
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape, writes_to
 from torchsan.checks.elements import described
-from torchsan.kinds.lost_write import KIND
-from torchsan.kinds.lost_write.liveness import feeds_itself, is_abandoned
+from torchsan.kinds.lost_write import KIND, Facts
+from torchsan.kinds.lost_write.cures import ALWAYS_COPY, WRITTEN, help_for, why_it_copies
+from torchsan.kinds.lost_write.flow import feeds_itself, is_abandoned
 from torchsan.operators.families import CONVERSIONS, RESHAPES
-from torchsan.syntax.help import as_receiver, offer, quote
-from torchsan.syntax.nodes import callee_of, is_within, parent_of, statement_of
-from torchsan.syntax.operands import operands_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Backward, Call
-from torchsan.trace.sites import CallSite, user_stack
+from torchsan.trace.private import root_of
+from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, is_exposed, record_of
 from torchsan.trace.writes import Write
-
-_ALWAYS_COPY = frozenset({"diag", "flip", "gather", "index_select", "masked_select", "take"})
 
 
 @dataclass(slots=True)
 class _Copy:
-    operation: str
+    """A copy that passes for a view, and the first write to it."""
+
     site: CallSite
     original: weakref.ref[UntypedStorage] | None
     """None where something other than PyTorch owns it."""
+    facts: Facts
+    has_one_axis: bool
+    """Whether an index gave it no more axes than the original has."""
     written_at: CallSite | None = None
+    stack: tuple[Instruction, ...] = ()
+    """Where the user's functions were during the write, innermost first."""
     described: str = ""
 
 
 class LostWrite(Check):
+    """Reports a written copy that was never read, if the source agrees that it never would be."""
+
     kind = KIND
     before_call_names = frozenset({"data="})
-    after_call_names = CONVERSIONS | RESHAPES | _ALWAYS_COPY | {"__getitem__", "as_tensor"}
+    after_call_names = CONVERSIONS | RESHAPES | {*ALWAYS_COPY, "__getitem__", "as_tensor"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -61,7 +67,7 @@ class LostWrite(Check):
             return
         if (record := record_of(result)) is not None:
             owned = weakref.ref(original) if original is not None and original.resizable() else None
-            record.write_listeners[self] = _Copy(call.name, call.site, owned)
+            record.write_listeners[self] = _Copy(call.site, owned, _facts_of(call), _has_one_axis(call))
 
     def before_call(self, call: Call) -> None:
         """`x[index].data = v` moves only the temporary copy."""
@@ -84,11 +90,11 @@ class LostWrite(Check):
             or is_hidden
             or not has_original
             or not stack
-            or not is_abandoned(copy.site.instruction, stack)
+            or not _is_abandoned(copy.site.instruction, stack)
         ):
             del record.write_listeners[self]
         elif write.count:
-            copy.written_at, copy.described = write.site, str(write.view_spec)
+            copy.written_at, copy.stack, copy.described = write.site, stack, str(write.view_spec)
             self._unread[weakref.ref(record, self._freed.append)] = copy
             self.subscribe_to_reads(record)
 
@@ -96,7 +102,7 @@ class LostWrite(Check):
         copy: _Copy | None = record.write_listeners.get(self)
         is_idle = writes_to(call, record) or only_makes_a_view(call, record) or only_takes_the_shape(call)
         if copy is not None and copy.written_at is not None and not is_idle:
-            is_idle = feeds_itself(call.site.instruction, copy.written_at.instruction)
+            is_idle = _feeds_itself(call.site.instruction, copy.written_at.instruction)
         if call.name == "Parameter" or not is_idle:
             self._unread.pop(weakref.ref(record), None)
             record.write_listeners.pop(self, None)
@@ -116,67 +122,53 @@ class LostWrite(Check):
                     self._report(copy)
 
     def _report(self, copy: _Copy) -> None:
-        written_at = copy.written_at
-        assert written_at is not None
-        if self.counts_repeat(written_at):
+        assert copy.written_at is not None
+        # A helper that writes to its argument is not at fault: the call that hands it a copy is.
+        callers = [each for each in copy.stack if each.code is copy.site.code]
+        is_in_helper = bool(callers) and copy.written_at.code is not copy.site.code
+        blamed = callers[0] if is_in_helper else copy.written_at
+        if self.counts_repeat(blamed):
             return
+        also = related("created", why_it_copies(copy.facts["operation"]), copy.site)
         self.found(
-            written_at,
+            blamed,
             f"nothing reads this {copy.described} afterwards",
-            message="this writes to a temporary copy, so the original does not change",
-            also=related("created", _why(copy.operation), copy.site),
-            help=_help(copy, written_at),
-            facts={"operation": copy.operation},
+            facts=copy.facts,
+            also=also + related("written", WRITTEN, copy.written_at if is_in_helper else None),
+            help=help_for(node_of(copy.site), node_of(blamed), copy.facts, has_one_axis=copy.has_one_axis),
         )
+
+
+def _facts_of(call: Call) -> Facts:
+    original, copy = call.receiver, call.result
+    if not isinstance(original, Tensor):
+        return Facts(operation=call.name, can_write_back=False, is_parameter=False)
+    fits = original.dtype == copy.dtype or (original.is_floating_point() and copy.is_floating_point())
+    return Facts(
+        operation=call.name,
+        can_write_back=fits and (call.name != "diag" or original.ndim == 2),
+        is_parameter=copy.requires_grad and root_of(original).is_leaf,
+    )
+
+
+def _has_one_axis(call: Call) -> bool:
+    return call.name == "__getitem__" and call.result.ndim <= call.receiver.ndim
+
+
+@lru_cache(maxsize=1024)
+def _is_abandoned(made: Instruction, stack: tuple[Instruction, ...]) -> bool:
+    copy, running = node_of(made), [node_of(each) for each in stack]
+    return isinstance(copy, ast.expr) and running[0] is not None and is_abandoned(copy, list(filter(None, running)))
+
+
+@lru_cache(maxsize=1024)
+def _feeds_itself(read: Instruction, write: Instruction) -> bool:
+    return feeds_itself(node_of(read), node_of(write))
 
 
 def _assigned(site: CallSite) -> ast.expr | None:
     node = node_of(site)
     return node.targets[0] if isinstance(node, ast.Assign) else None
-
-
-def _why(operation: str) -> str:
-    if operation == "__getitem__":
-        return "indexing with a list, an array, a tensor or a mask makes a copy"
-    if operation in RESHAPES:
-        return f"`{operation}` had to copy here: no view can have these strides"
-    if operation in _ALWAYS_COPY:
-        return f"`{operation}` always makes a copy"
-    return f"`{operation}` made a copy here, of another type or on another device"
-
-
-def _help(copy: _Copy, written_at: CallSite) -> list[str]:
-    made, write = node_of(copy.site), node_of(written_at)
-    if copy.operation == "__getitem__":
-        source = None
-        if isinstance(made, ast.Subscript) and write is not None and is_within(made, statement_of(write)):
-            source = _as_assignment(made, write)
-        elif made is not None and isinstance(kept := parent_of(made), ast.Assign):
-            source = f"{quote(made)} = {quote(kept.targets[0])}"
-            return [offer("write the copy back when it is done", source)]
-        advice = "assign through one index, which writes to the original"
-        return [offer(advice, source) if source else f"{advice}: `x[rows, 0] = v`, not `x[rows][:, 0] = v`"]
-    original = next(iter(operands_of(made)), None)
-    name = as_receiver(original) if original else None
-    if copy.operation in _ALWAYS_COPY:
-        return ["assign to the original through an index instead: `x[index] = values`"]
-    helps = [f"write to {f'`{name}`' if name else 'the original'} itself, or copy the result back into it"]
-    if copy.operation in RESHAPES - {"contiguous"}:
-        helps.append("`.view(...)` never copies: it raises where it cannot share memory")
-    return helps
-
-
-def _as_assignment(made: ast.Subscript, write: ast.AST) -> str | None:
-    part = quote(made)
-    if isinstance(write, ast.Assign) and getattr(write.targets[0], "attr", None) == "data":
-        whole = quote(made.value)
-        return f"{whole}.data{part.removeprefix(whole)} = {quote(write.value)}"
-    if not isinstance(write, ast.Call) or next(iter(operands_of(write)), None) is not made:
-        return None
-    name = callee_of(write)
-    if name in ("copy_", "fill_") and len(write.args) == 1:
-        return f"{part} = {quote(write.args[0])}"
-    return f"{part} = 0" if name == "zero_" else f"{part} = {quote(write)}"
 
 
 CHECKS = [LostWrite]

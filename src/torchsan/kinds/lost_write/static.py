@@ -3,13 +3,16 @@
 import ast
 from collections.abc import Sequence
 
-from torchsan.kinds.lost_write import KIND
-from torchsan.lint import tables
+from torchsan.kinds.lost_write import KIND, Facts
+from torchsan.kinds.lost_write.cures import WRITTEN, help_for, why_it_copies
+from torchsan.kinds.lost_write.flow import feeds_itself, is_excused
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import AstNode, Frame, InPlaceOp, ProgramPoint, Storage, Tensor, Value
+from torchsan.operators.families import CONVERSIONS
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import scope_of, uses_of
+from torchsan.syntax.nodes import callee_of, scope_of, uses_of
+from torchsan.syntax.operands import root_name, written_by
 
 
 class LostWrite(Rule):
@@ -20,6 +23,7 @@ class LostWrite(Rule):
     def __init__(self, state: ProgramState) -> None:
         super().__init__(state)
         self._unread: dict[Storage, list[InPlaceOp]] = {}
+        self._originals: dict[AstNode, Tensor] = {}
         self._names: dict[Storage, list[tuple[Frame, str, AstNode]]] = {}
 
     def on_name_assignment(self, frame: Frame, name: str, value: Value) -> None:
@@ -31,23 +35,43 @@ class LostWrite(Rule):
             self._unread.setdefault(write.target.storage, []).append(write)
 
     def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
+        if tensors and (operation == "clone" or operation in CONVERSIONS):  # "clone" stands for any other copy
+            self._originals[node] = tensors[0]
         for tensor in tensors:
-            self._unread.pop(tensor.storage, None)
+            if (writes := self._unread.get(tensor.storage)) and not self._only_feeds(writes[0]):
+                del self._unread[tensor.storage]
+
+    def _only_feeds(self, write: InPlaceOp) -> bool:
+        """Whether the running statement reads a named copy only to write to it once more."""
+        point, names = write.point, [name for _, name, _ in self._names.get(write.target.storage, [])]
+        if not names or point.frame is not self.state.frame or not point.code:  # `code` also links the nodes
+            return False
+        is_named = getattr(root_name(written_by(point.node)), "id", None) in names
+        return is_named and feeds_itself(self.state.statement, point.node)
 
     def at_end(self) -> None:
         for storage, writes in self._unread.items():
-            if not storage.copied:
-                continue
-            (copy, why), point = storage.copied, writes[0].point
-            if _may_be_read(self._names.get(storage, []), copy, writes):
-                continue
-            help = [_direct_write(copy, point)]
-            # A helper that writes to its argument is not at fault: the call that hands it a copy is.
-            while point.frame is not copy.frame and point.frame.caller and point.frame.depth > copy.frame.depth:
-                point = point.frame.caller
-            also = related("created", f"this is a copy: {why}", copy)
-            message = "this write goes to a temporary copy, and is lost"
-            self.found(point, "nothing reads the copy afterwards", message=message, also=also, help=help)
+            if storage.copied and not _may_be_read(self._names.get(storage, []), storage.copied[0], writes):
+                self._report(storage.copied[0], writes[0])
+
+    def _report(self, copy: ProgramPoint, write: InPlaceOp) -> None:
+        # A helper that writes to its argument is not at fault: the call that hands it a copy is.
+        blamed = write.point
+        while blamed.frame is not copy.frame and blamed.frame.caller and blamed.frame.depth > copy.frame.depth:
+            blamed = blamed.frame.caller
+        if any(each.code and is_excused(each.node) for each in (write.point, blamed)):
+            return
+        original, target = self._originals.get(copy.node, Tensor()), write.target
+        operation = callee_of(copy.node) or "__getitem__"
+        is_leaf = original.history.leaf is not None
+        facts = Facts(
+            operation=operation,
+            can_write_back=operation not in CONVERSIONS or (_holds_floats(original) and _holds_floats(target)),
+            is_parameter=bool(is_leaf and target.history.grad),
+        )
+        also = related("created", why_it_copies(operation), copy) + related("written", WRITTEN, write.point)
+        help = help_for(copy.node, blamed.node, facts)
+        self.found(blamed, "nothing reads the copy afterwards", facts=facts, also=also, help=help)
 
 
 def _may_be_read(names: list[tuple[Frame, str, AstNode]], copy: ProgramPoint, writes: Sequence[InPlaceOp]) -> bool:
@@ -71,23 +95,8 @@ def _reads_of(frame: Frame, name: str, statement: AstNode) -> list[ast.Name]:
     return [each for part in frame.body for each in uses_of(name, part) if isinstance(each.ctx, ast.Load)]
 
 
-def _direct_write(copy: ProgramPoint, point: ProgramPoint) -> str:
-    node, place = point.node, copy.quote()
-    if not isinstance(copy.node, ast.Subscript):
-        return f"write to the tensor itself, or keep `{place}` and put it back with `copy_`"
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.value is copy.node:
-        method = node.func.attr[:-1]
-        symbol = {"add": "+", "sub": "-", "mul": "*", "div": "/"}.get(method)
-        only = point.quote(node.args[0]) if len(node.args) == 1 and not node.keywords else None
-        if method == "zero" or (only and method in ("copy", "fill")):
-            line = f"{place} = {only or 0}"
-        elif only and symbol:
-            line = f"{place} {symbol}= {only}"
-        else:
-            name = method if method in tables.TWINS else node.func.attr
-            line = f"{place} = {place}.{name}({point.code.arguments(node)})"
-        return f"assign through the index: `{line}`"
-    return f"use one pair of brackets, or edit `part = {place}` and put it back: `{place} = part`"
+def _holds_floats(tensor: Tensor) -> bool:
+    return "float" in (tensor.dtype or "")
 
 
 RULES = [LostWrite]

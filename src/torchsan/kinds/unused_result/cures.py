@@ -1,36 +1,222 @@
-"""Keeps the result, or makes the call in place."""
+"""Keeps the result or changes the tensor itself, and decides which of the two was meant."""
+
+from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 from typing import Any
 
-from torchsan.operators import is_tensor_method, operator
-from torchsan.syntax.code import Change, Code
-from torchsan.syntax.nodes import callee_of, sign_of
-from torchsan.syntax.operands import holders_of, is_in_place_call, is_method_call, operands_of, without_data
+from torchsan.kinds.unused_result.operations import SAME_SHAPE
+from torchsan.operators import Write, is_tensor_method, operator
+from torchsan.syntax.code import Change, Code, code_of
+from torchsan.syntax.help import alternatives, help_line
+from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.nodes import (
+    ancestors,
+    callee_of,
+    chain_end,
+    is_within,
+    keyword_of,
+    parent_of,
+    sign_of,
+    start_of,
+    statement_of,
+)
+from torchsan.syntax.operands import holders_of, is_in_place_call, operands_of, without_data
 from torchsan.syntax.rebinding import can_rebind
+from torchsan.syntax.rewrites import Rewrite, under_no_grad
+from torchsan.syntax.scopes import variable_of
+
+READ = "the unchanged tensor is used here"
+KEEP = "keep the result"
+_CHOICE = "other code holds this tensor too, so decide whether it should see the new values"
 
 
-def in_place(code: Code, call: Any) -> list[Change]:
-    """Let a dropped call or operation change its first operand: `x.add_(1)` for `x.add(1)` and `torch.add(x, 1)`."""
-    if isinstance(call, ast.BinOp):
-        return code.replace(call, f"{code.text(call.left)} {sign_of(call.op)}= {code.text(call.right)}")
-    name = f"{callee_of(call)}_"
-    if is_in_place_call(call) or not operands_of(call):
+@dataclass
+class DroppedCall:
+    """A call or a binary operation whose result is dropped, with what is known of its tensor.
+
+    It may stand in a chain, as each call of `x.mul(a).add_(b)` does. The cures mend the whole chain.
+    """
+
+    node: Any
+    operation: str
+    is_method: bool
+    is_parameter: bool = False
+    has_graph: bool = False
+    fits: bool = True
+    """False if the result is known to have another shape or dtype than the tensor."""
+
+    @property
+    def code(self) -> Code:
+        return code_of(self.node)
+
+    @property
+    def operand(self) -> Any:
+        """The expression that gives the tensor. None if that is passed by keyword."""
+        if isinstance(self.node, ast.BinOp):
+            return None if isinstance(self.node.left, ast.Constant) else self.node.left
+        return self.node.func.value if self.is_method else next(iter(self.node.args), None)
+
+    @property
+    def tensor(self) -> Any:
+        """The same without the in-place calls before this one: `x` in `x.mul_(a).add(b)`."""
+        tensor = self.operand
+        while is_in_place_call(tensor) and operands_of(tensor):
+            tensor = operands_of(tensor)[0]
+        return tensor
+
+    @property
+    def later_calls(self) -> list[ast.Call]:
+        end = chain_end(self.node)
+        return [each for each in ancestors(self.node) if isinstance(each, ast.Call) and is_within(each, end)]
+
+    @property
+    def label(self) -> str:
+        is_untouched = self.operand is not None and not isinstance(self.operand, ast.Call)
+        return f"`{self.code.quote(self.operand)}` stays as it was" if is_untouched else "nothing keeps this result"
+
+
+def cures(call: DroppedCall) -> list[Rewrite]:
+    """The edits that may be meant, the likeliest first."""
+    tensor = call.tensor
+    if tensor is None or isinstance(tensor, ast.Starred):
         return []
-    if is_method_call(call):
-        return code.rename(call, name) if is_tensor_method(name) else []
-    if is_tensor_method(name):
-        return code.replace(call, f"{code.tight(call.args[0])}.{name}({code.arguments(call, skip=1)})")
-    has_twin = isinstance(call.func, ast.Attribute) and "F" in operator(name).in_place_namespaces
-    return code.rename(call, name) if has_twin else []
+    keeping, changing = _keep_result(call), _in_place(call) or _copy_back(call)
+    if changing and call.is_parameter:
+        unrecorded = under_no_grad(call.code, call.node) + changing
+        change = Rewrite("change the parameter itself, without recording", unrecorded)
+    else:
+        change = Rewrite("change the tensor itself", changing)
+    keep = Rewrite(KEEP, keeping)
+
+    if isinstance(tensor, ast.Subscript) and not _is_view_or_item(tensor):
+        # An in-place call alone would change only a copy. An assignment alone would not reach a list item's holders.
+        if not picks_elements(tensor) and keeping and (in_place := _in_place(call)):
+            keep = Rewrite("change the tensor, and put it back", keeping + in_place)
+        order = [keep]
+    elif changing and _is_part_of_an_update(call):
+        order = [change]
+    elif isinstance(tensor, ast.Name):
+        order = [keep, change]
+    else:
+        # An attribute may be a parameter or have other holders, unless autograd computed it.
+        order = [keep, change] if call.has_graph else [change, keep]
+    return [each for each in order if each.changes]
 
 
-def keep_result(code: Code, call: Any) -> list[Change]:
-    """Assign a dropped result to its first operand: `x = x.add(1)`."""
-    receiver = next(iter(operands_of(call)), None)
-    holders = holders_of(receiver)
-    if not holders or not (isinstance(receiver, ast.Subscript) or without_data(receiver) in holders):
+def _is_ambiguous(call: DroppedCall) -> bool:
+    """Whether only the author knows if the caller, or another holder of the tensor, is to see the change."""
+    if not isinstance(call.tensor, ast.Name) or not call.is_method or call.has_graph or len(cures(call)) < 2:
+        return False
+    return bool(_in_place(call)) and _is_borrowed(call.tensor)
+
+
+def help_for(call: DroppedCall) -> list[str]:
+    lines = [help_line(*each, call.code, call.node) for each in cures(call)]
+    if _is_ambiguous(call):
+        return [_CHOICE, f"if not, {lines[0]}", f"if so, {lines[1]}"]
+    return alternatives(*lines) or ["store the result where the program will read it"]
+
+
+def help_for_hint(call: DroppedCall) -> list[str]:
+    changes = call.code.wrap(statement_of(call.node), "_ = ", "")
+    intent = help_line("if it is only a warm-up or a measurement, say so", changes, call.code, call.node)
+    return [intent, *help_for(call)]
+
+
+def picks_elements(tensor: ast.AST | None) -> bool:
+    """Whether the brackets surely index a tensor, and not a list of tensors."""
+    if not isinstance(tensor, ast.Subscript):
+        return False
+    parts = _parts_of_index(tensor)
+    is_sliced = len(parts) > 1 and any(isinstance(each, ast.Slice) for each in parts)
+    return is_sliced or any(isinstance(each, ast.List | ast.Compare) for each in parts)
+
+
+def _parts_of_index(tensor: ast.Subscript) -> list[ast.expr]:
+    return tensor.slice.elts if isinstance(tensor.slice, ast.Tuple) else [tensor.slice]
+
+
+def _is_view_or_item(tensor: ast.Subscript) -> bool:
+    """Whether the brackets surely make no copy."""
+
+    def is_basic(part: ast.expr) -> bool:
+        if isinstance(part, ast.Name):
+            loops = map(parent_of, variable_of(part.id, part).bindings)
+            return {callee_of(getattr(each, "iter", None)) for each in loops} == {"range"}
+        return isinstance(getattr(part, "operand", part), ast.Slice | ast.Constant)
+
+    return all(map(is_basic, _parts_of_index(tensor)))
+
+
+def _is_part_of_an_update(call: DroppedCall) -> bool:
+    """Whether another call of the chain has its underscore, which shows that the tensor was meant to change."""
+    return call.tensor is not call.operand or any(map(is_in_place_call, call.later_calls))
+
+
+def _is_borrowed(name: ast.Name) -> bool:
+    """Whether it is an argument, a loop's variable or a second name, and no tensor that this function computed."""
+    earlier = [each for each in variable_of(name.id, name).bindings if start_of(each) < start_of(name)]
+    if not earlier:
+        return False
+    binding = max(earlier, key=start_of)
+    statement = statement_of(binding)
+    is_second_name = isinstance(getattr(statement, "value", None), ast.Name | ast.Attribute | ast.Subscript)
+    return isinstance(binding, ast.arg) or isinstance(statement, ast.For) or is_second_name
+
+
+def _keep_result(call: DroppedCall) -> list[Change]:
+    """`x = x.add(1)`."""
+    tensor, end = call.tensor, chain_end(call.node)
+    holders = holders_of(tensor)
+    if not holders or not isinstance(parent_of(end), ast.Expr):
         return []
-    if receiver is holders[0] and not can_rebind(holders[0], call):
+    is_variable = isinstance(tensor, ast.Name)  # `_is_ambiguous` asks whether others hold it too
+    if (is_variable and not can_rebind(tensor, call.node, is_verified=True)) or (call.is_parameter and not is_variable):
         return []
-    return code.wrap(call, f"{code.text(receiver)} = ", "")
+    is_filled = isinstance(tensor, ast.Subscript) and _changes_only_values(call)  # a part of a tensor keeps its shape
+    if without_data(tensor) not in holders and not is_filled:
+        return []
+    return call.code.wrap(end, f"{call.code.text(tensor)} = ", "")
+
+
+def _changes_only_values(call: DroppedCall) -> bool:
+    return call.fits and (operator(call.operation).write is Write.UPDATE or call.operation in SAME_SHAPE)
+
+
+def _in_place(call: DroppedCall) -> list[Change]:
+    """`x.add_(1).mul_(2)` for `x.add(1).mul(2)` and for `torch.add(x, 1).mul(2)`."""
+    code, node, name = call.code, call.node, f"{call.operation}_"
+    if not call.fits:
+        return []
+    if isinstance(node, ast.BinOp):
+        is_statement = isinstance(parent_of(node), ast.Expr) and holders_of(node.left)[-1:] == [node.left]
+        update = f"{code.text(node.left)} {sign_of(node.op)}= {code.text(node.right)}"
+        return code.replace(node, update) if is_statement else []
+    later = [each for each in call.later_calls if not is_in_place_call(each)]
+    if not all(operator(callee_of(each) or "").write is Write.UPDATE for each in (node, *later)):
+        return []
+    if call.is_method:
+        changes = code.rename(node, name)
+    elif not _is_torch_function(call) or keyword_of(node, "inplace"):
+        return []
+    elif is_tensor_method(name):
+        changes = code.replace(node, f"{code.tight(call.operand)}.{name}({code.arguments(node, skip=1)})")
+    elif "F" in operator(name).in_place_namespaces and isinstance(node.func, ast.Attribute):
+        changes = code.rename(node, name)
+    else:
+        return []
+    return changes + [change for each in later for change in code.rename(each, f"{callee_of(each)}_")]
+
+
+def _is_torch_function(call: DroppedCall) -> bool:
+    """False for a layer, whose options are out of sight."""
+    return (qualified_name(call.node.func) or "").startswith("torch.")
+
+
+def _copy_back(call: DroppedCall) -> list[Change]:
+    """`x.copy_(F.normalize(x))`, for a call that has no in-place form."""
+    if not _changes_only_values(call) or call.later_calls or call.has_graph or not holders_of(call.operand):
+        return []
+    return call.code.wrap(call.node, f"{call.code.tight(call.operand)}.copy_(", ")")

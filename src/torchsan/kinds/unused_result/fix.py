@@ -1,43 +1,27 @@
-"""Keeps the result, or makes the call in place."""
-
-from __future__ import annotations
+"""Tries the cures. Where they give different results and nothing shows which was meant, the author must choose."""
 
 import ast
 from collections.abc import Iterator
 
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.kinds.unused_result import cures
-from torchsan.syntax import rewrites
-from torchsan.syntax.nodes import callee_of, scope_of
-from torchsan.syntax.operands import operands_of
-
-_NO_VALUES = frozenset(
-    {"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims", "detach", "as_strided", "resize"}
-)
+from torchsan.kinds.unused_result import KIND
+from torchsan.kinds.unused_result.cures import KEEP, DroppedCall, cures
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     if (dropped := context.at(context.finding.location)) is None:
         return
-    code, node = dropped
-    receiver = next(iter(operands_of(node)), None)
-    if receiver is None:
-        return
-    keeping = cures.keep_result(code, node)
-    kept = [Proposal("keep the result", keeping)] if keeping else []
-    in_place = []
-    if callee_of(node) not in _NO_VALUES:
-        in_place = cures.in_place(code, node)
-    if in_place:
-        changed = Proposal("change the tensor itself", in_place)
+    facts = KIND.facts_of(context.finding)
+    call = DroppedCall(dropped[1], facts["operation"], facts["is_method"], facts["is_parameter"])
+    proposals = [Proposal(*each) for each in cures(call)]
+    if call.is_parameter and facts.get("is_in_forward"):
+        yield Choice("should the forward pass change the parameter, or only use a changed copy of it?")
+    elif len(proposals) < 2:
+        yield Plan(proposals)
+    else:
+        keep, change = sorted(proposals, key=lambda each: each.summary != KEEP)
+        # Unless a variable may be rebound, an edit must agree with the program in which the tensor itself changes.
+        others = [keep] if isinstance(call.tensor, ast.Name) else []
         ambiguity = "an alias sees the tensor too: these edits both run, and give different results"
-        proposals = [*kept, changed] if isinstance(receiver, ast.Name) else [changed, *kept]
-        reference = Proposal("the original, with the call made in place", in_place)
-        yield Plan(
-            proposals, reference, alternatives=kept if isinstance(receiver, ast.Name) else [], ambiguity=ambiguity
-        )
-    # The tensor cannot be written as it is, or the call changes no values.
-    yield Plan(kept, is_fallback=True)
-    if in_place and "forward" not in getattr(scope_of(node), "name", ""):
-        unrecorded = rewrites.under_no_grad(code, node) + in_place
-        yield Plan([Proposal("change the tensor itself, without recording", unrecorded)], is_fallback=True)
+        yield Plan(proposals, change, alternatives=others, ambiguity=ambiguity)
+        yield Plan([keep], is_fallback=True)  # the tensor cannot be written as it is

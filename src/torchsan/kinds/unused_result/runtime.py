@@ -1,4 +1,4 @@
-"""A call that looks as if it changed its tensor made a new one, which was dropped."""
+"""Notes each dropped call, and reports it when the program reads the unchanged tensor."""
 
 from __future__ import annotations
 
@@ -9,47 +9,50 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 
 from torchsan.checks.base import Check, related
 from torchsan.checks.calls import only_takes_the_shape
-from torchsan.kinds.unused_result import KIND
-from torchsan.operators import plain_name
-from torchsan.operators.families import CONVERSIONS, FILLS, RESHAPES
-from torchsan.syntax.help import as_receiver, offer, quote
-from torchsan.syntax.nodes import ancestors, callee_of, chain_end, is_within, module_of, parent_of, statement_of
-from torchsan.syntax.operands import is_method_call, operands_of, written_by
-from torchsan.syntax.purposes import is_run_for_its_own_sake
+from torchsan.kinds.unused_result import KIND, Facts
+from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint, picks_elements
+from torchsan.kinds.unused_result.operations import MAY_CHANGE_NOTHING, REPORTED, WITH_NAMESAKE
+from torchsan.operators.families import FILLS
+from torchsan.syntax.nodes import (
+    ancestors,
+    callee_of,
+    chain_end,
+    is_within,
+    keyword_of,
+    module_of,
+    parent_of,
+    statement_of,
+)
+from torchsan.syntax.operands import is_method_call
+from torchsan.syntax.purposes import Purpose, purpose_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import bus, torch_frames
+from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Call, Step
 from torchsan.trace.private import root_of
-from torchsan.trace.sites import CallSite, Instruction
+from torchsan.trace.sites import CallSite, Instruction, frames
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
-
-_RANDOM = {"bernoulli", "normal"}  # called to advance the generator
-_TWINNED = frozenset(
-    name
-    for owner in (Tensor, torch.nn.functional, torch)
-    for name in dir(owner)
-    if name[0] != "_" and name not in _RANDOM and f"{name}_" in dir(owner)
-) - {"requires_grad"}
-_REWORKING = frozenset({"flip", "gelu", "log_softmax", "normalize", "pad", "roll", "silu", "softmax", "sort"})
-_RETURNING = (CONVERSIONS | RESHAPES | {"permute", "view"}) - {"cpu", "contiguous", "type"}
 
 _PASSED_OVER = {dis.opmap.get(name) for name in ("CACHE", "CALL", "EXTENDED_ARG")}
 _MAY_DROP = {dis.opmap.get(name) for name in ("POP_TOP", "LOAD_ATTR", "LOAD_METHOD", "LIST_APPEND")}
 
 
 class _Dropped(NamedTuple):
-    name: str
+    """A dropped call that waits for a read of its tensor."""
+
+    call: DroppedCall
     site: CallSite
-    is_parameter: bool
+    is_in_forward: bool
 
 
 class UnusedResult(Check):
+    """Asks the bytecode, and then the source, whether the result of a call is dropped."""
+
     kind = KIND
-    after_call_names = _TWINNED | _REWORKING | _RETURNING
+    after_call_names = REPORTED
 
     def after_call(self, call: Call) -> None:
         site = call.site
@@ -58,22 +61,22 @@ class UnusedResult(Check):
         node = _dropped(site.instruction)
         if node is None or call.target is not None or not _has_effect(call, node):
             return
-        if root_of(call.receiver) is call.receiver and _picks_elements(next(iter(operands_of(node)), None)):
-            self._report(
-                _Dropped(call.name, site, False), None
-            )  # the receiver is a copy too, so no read of it will come
+        dropped = _Dropped(_described(call, node), site, is_in_module_call(frames()))
+        if root_of(call.receiver) is call.receiver and picks_elements(dropped.call.operand):
+            self._report(dropped, None)  # the tensor is a copy too, so no read of it will come
         elif (record := record_of(call.receiver)) is not None:
-            record.listener_state[self] = _Dropped(call.name, site, isinstance(call.receiver, Parameter))
+            record.listener_state[self] = dropped
             self.subscribe_to_reads(record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        name, site, _ = dropped = record.listener_state[self]
+        dropped: _Dropped = record.listener_state[self]
+        name, site = dropped.call.operation, dropped.site
         if call.site.instruction == site.instruction or only_takes_the_shape(call) or call.name in ("data", "grad"):
             return
         if call.target is None and _dropped(call.site.instruction) is not None and call.name in self.after_call_names:
             return
         self.unsubscribe_from_reads(record)
-        if call.name not in FILLS and not (call.name == name and _was_rehearsal(site, call.site)):
+        if call.name not in FILLS and not (call.name == name and _was_warm_up(site, call.site)):
             self._report(dropped, call.site)
 
     def after_step(self, step: Step) -> None:
@@ -85,16 +88,40 @@ class UnusedResult(Check):
                     self._report(record.listener_state[self], step.site)
 
     def _report(self, dropped: _Dropped, read_at: CallSite | None) -> None:
-        name, site, is_parameter = dropped
-        if not self.counts_repeat(site):
-            self.found(
-                CallSite(site.code, site.lasti),
-                "this changes nothing",
-                message=f"`{name}` returns a new tensor, and this line drops it",
-                also=related("read", "the unchanged tensor is used here", read_at),
-                help=_help(name, site, is_parameter),
-                facts={"operation": name},
-            )
+        call, site, is_in_forward = dropped
+        is_hint = purpose_of(call.node) is Purpose.UNCLEAR
+        if self.counts_repeat(site, is_hint=is_hint):
+            return
+        self.found(
+            CallSite(site.code, site.lasti),
+            call.label,
+            facts=Facts(
+                operation=call.operation,
+                is_method=call.is_method,
+                is_parameter=call.is_parameter,
+                is_in_forward=is_in_forward,
+            ),
+            also=related("read", READ, read_at),
+            help=help_for_hint(call) if is_hint else help_for(call),
+            is_hint=is_hint,
+        )
+
+
+def _described(call: Call, node: ast.AST) -> DroppedCall:
+    tensor, result = call.receiver, call.result
+    is_leaf = root_of(tensor).is_leaf
+    return DroppedCall(
+        node,
+        call.name,
+        is_method=call.site.library is None and is_method_call(node),
+        is_parameter=tensor.requires_grad and is_leaf and torch.is_grad_enabled(),
+        has_graph=not is_leaf,
+        fits=isinstance(result, Tensor) and not tensor.is_nested and _type_of(result) == _type_of(tensor),
+    )
+
+
+def _type_of(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.device
 
 
 def _has_effect(call: Call, node: ast.AST) -> bool:
@@ -107,34 +134,26 @@ def _has_effect(call: Call, node: ast.AST) -> bool:
     if not call.site.is_direct or not (isinstance(node, ast.BinOp) or callee_of(node) == call.name):
         return False
     if chain_end(node) is not node:  # as in `x.mul(2).add_(1)`; a view would pass the later write on
-        return call.name in _TWINNED and isinstance(result, Tensor) and record_of(result) is not record_of(receiver)
+        is_new = isinstance(result, Tensor) and record_of(result) is not record_of(receiver)
+        return is_new and call.name in WITH_NAMESAKE
     if call.name == "detach":
         return receiver.requires_grad
-    if call.name not in _RETURNING:
+    if call.name not in MAY_CHANGE_NOTHING:
         return True
     if not isinstance(result, Tensor) or receiver.is_nested or (result.is_cpu and not receiver.is_cpu):
         return False  # a move to the CPU is also a way to wait for the device
-    return (result.shape, result.dtype, result.device) != (receiver.shape, receiver.dtype, receiver.device)
+    return _type_of(result) != _type_of(receiver)
 
 
-def _picks_elements(receiver: ast.expr | None) -> bool:
-    """Whether the brackets surely index a tensor, and not a list of tensors."""
-    if not isinstance(receiver, ast.Subscript):
-        return False
-    parts = receiver.slice.elts if isinstance(receiver.slice, ast.Tuple) else [receiver.slice]
-    is_sliced = len(parts) > 1 and any(isinstance(each, ast.Slice) for each in parts)
-    return is_sliced or any(isinstance(each, ast.List | ast.Compare) for each in parts)
-
-
-def _was_rehearsal(dropped: CallSite, kept: CallSite) -> bool:
-    """Whether a later call of the same operation may be the same call, this time in earnest."""
+def _was_warm_up(dropped: CallSite, kept: CallSite) -> bool:
+    """Whether a later call of the same operation may be the same call, now made for its result."""
     first, second = node_of(dropped), node_of(kept)
     return first is None or second is None or dropped.code is not kept.code or ast.dump(first) == ast.dump(second)
 
 
 @lru_cache(maxsize=2**16)
 def _dropped(instruction: Instruction) -> ast.AST | None:
-    """The call, if its result is dropped and it is not run for its own sake. The bytecode is asked first."""
+    """The call, if its result is dropped and it is not run for a time or an error. The bytecode is asked first."""
     following = instruction.code.co_code[instruction.lasti + 2 :: 2]
     if next((code for code in following if code not in _PASSED_OVER), None) not in _MAY_DROP:
         return None
@@ -147,41 +166,13 @@ def _dropped(instruction: Instruction) -> ast.AST | None:
     if statement is module_of(node).body[-1] or isinstance(parent_of(end), ast.GeneratorExp):  # a notebook shows it
         return None
     later = [each for each in ancestors(node) if isinstance(each, ast.Call) and is_within(each, end)]
-    if end is not node and (end not in later or not all(map(_only_reworks, later))):
+    if end is not node and (end not in later or not all(map(_has_namesake, later))):
         return None
-    return None if is_run_for_its_own_sake(node) else node
+    return None if purpose_of(node) in (Purpose.TIME, Purpose.ERROR) else node
 
 
-def _only_reworks(call: ast.Call) -> bool:
-    return (callee_of(call) or "").removesuffix("_") in _TWINNED and "out" not in (each.arg for each in call.keywords)
-
-
-def _help(name: str, site: CallSite, is_parameter: bool) -> list[str]:
-    node = node_of(site)
-    assert node is not None
-    operands = node.args if site.library is not None and isinstance(node, ast.Call) else operands_of(node)
-    if not operands:
-        return ["keep the result"]
-    receiver, end = operands[0], chain_end(node)
-    is_variable = isinstance(receiver, ast.Name | ast.Attribute | ast.Subscript) and not is_parameter
-    keep = offer("keep the result", f"{quote(receiver)} = {quote(end)}" if is_variable else None)
-    if not isinstance(node, ast.Call) or site.library is not None or not hasattr(Tensor, f"{plain_name(name)}_"):
-        return [keep]
-    if isinstance(receiver, ast.Subscript):  # in place would reach the original only through a view
-        return [keep]
-    arguments = ", ".join(quote(each) for each in (*node.args[not is_method_call(node) :], *node.keywords))
-    rest = quote(end).removeprefix(quote(node))
-    is_enough = end is node or all(written_by(each) for each in ancestors(node) if isinstance(each, ast.Call))
-    in_place = f"{as_receiver(receiver)}.{name}_({arguments}){rest}" if is_enough else None
-    change = offer("change the tensor itself" if in_place else "give each call its underscore", in_place)
-    if is_parameter:
-        return [offer("change the parameter itself, under `torch.no_grad()`", in_place)]
-    # Assigning to a loop's variable would change only the name.
-    loops = [each for each in ancestors(node) if isinstance(each, ast.For | ast.ListComp)]
-    targets = [part.target for each in loops for part in getattr(each, "generators", [each])]
-    names = {each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)}
-    is_lent = getattr(receiver, "id", None) in names or isinstance(parent_of(end), ast.ListComp)
-    return [change] if is_lent or not is_variable else [keep, f"or {change}"]
+def _has_namesake(call: ast.Call) -> bool:
+    return (callee_of(call) or "").removesuffix("_") in WITH_NAMESAKE and not keyword_of(call, "out")
 
 
 CHECKS = [UnusedResult]

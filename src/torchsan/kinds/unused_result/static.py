@@ -3,16 +3,19 @@
 import ast
 import re
 
-from torchsan.kinds.unused_result import KIND
-from torchsan.lint import tables
+from torchsan.kinds.unused_result import KIND, Facts
+from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint
+from torchsan.kinds.unused_result.operations import REPORTED
 from torchsan.lint.rule import FunctionText, Rule, related
-from torchsan.lint.state import ProgramState
+from torchsan.lint.values import Tensor
+from torchsan.operators import Write, operator
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import is_within
+from torchsan.syntax.purposes import Purpose, purpose_of
+from torchsan.syntax.scopes import variable_of
 
-_OUT_OF_PLACE = "|".join(sorted(tables.TWINS | tables.LAYOUT_TWINS | tables.NO_TWIN | tables.ACTIVATIONS | {"dropout"}))
-_STATEMENT = re.compile(rf"\n[ \t]*[\w.]+(?:\[[^\n=]*\])?[\w.]*\.(?:{_OUT_OF_PLACE}|act\w*)\(")
-_MEASURES = re.compile(r"time|perf_counter|profil|bench|warm|synchronize|warns|^test", re.IGNORECASE)
+_CALLEE_OF_STATEMENT = re.compile(r"\n[ \t]*[\w.]+(?:\[[^\n=]*\])?[\w.]*\.(\w+)\(")
+_LAYER_AS_STATEMENT = re.compile(r"\n[ \t]*self\.\w+\(\w+\)[ \t]*[\n#]")
 
 
 class UnusedResult(Rule):
@@ -22,52 +25,53 @@ class UnusedResult(Rule):
 
     @classmethod
     def may_fire(cls, function: FunctionText) -> bool:
-        return super().may_fire(function) or _STATEMENT.search(function.text) is not None
+        if super().may_fire(function) or not REPORTED.isdisjoint(_CALLEE_OF_STATEMENT.findall(function.text)):
+            return True
+        return function.is_forward and _LAYER_AS_STATEMENT.search(function.text) is not None
 
-    def on_dropped_result(self, call: ast.Call, operation: str, is_method: bool) -> None:
-        state = self.state
-        receiver = (
-            call.func.value if is_method and isinstance(call.func, ast.Attribute) else next(iter(call.args), None)
-        )
-        root = receiver
+    def on_dropped_result(self, call: ast.Call, operation: str, tensor: Tensor, is_method: bool) -> None:
+        if operation not in REPORTED or _changes_nothing(call, operation, tensor):
+            return
+        point = self.state.point(call)
+        code = point.code
+        has_grad, is_leaf = bool(tensor.history.grad), tensor.history.leaf is not None
+        is_parameter = has_grad and is_leaf and self.state.mode.grad is not False
+        dropped = DroppedCall(call, operation, is_method, is_parameter, has_graph=has_grad and not is_leaf)
+        root = dropped.operand
         while isinstance(root, ast.Attribute | ast.Subscript):
             root = root.value
-        if receiver is None or not isinstance(root, ast.Name) or state.mode.probing or _only_measures(state):
+        if not isinstance(root, ast.Name):
             return
-        point, function = state.point(call), state.frame.function
-        code = point.code
         later = [each for each in later_reads(root.id, call) if not is_within(each, call)]
-        is_parameter = function is not None and any(argument.arg == root.id for argument in function.node.args.args)
-        if not (later or receiver is not root or (is_parameter and operation in tables.TWINS)):
+        is_seen_by_others = dropped.operand is not root or (
+            operator(operation).write is Write.UPDATE and _is_argument(root)
+        )
+        if not (later or is_seen_by_others) or (purpose := purpose_of(call)) in (Purpose.TIME, Purpose.ERROR):
             return
-        name = code.quote(receiver)
-        help = [f"keep the result: `{name} = {point.quote()}`"]
-        if is_method and operation in tables.TWINS:
-            help.append(f"or work in place: `{code.quote_operand(receiver)}.{operation}_({code.arguments(call)})`")
         later.sort(key=lambda use: use.lineno < call.lineno)  # those of a loop's next turn come last
-        read = later[0] if later and receiver is root and not point.source.cell else None
-        also = related("read", "used here, unchanged", point._replace(node=read) if read else None)
-        message = f"{operation} returns its result, and this statement drops it"
-        self.found(point, f"`{name}` stays as it was", message=message, also=also, help=help)
+        read = later[0] if later and dropped.operand is root and not code.source.cell else None
+        is_hint = purpose is Purpose.UNCLEAR
+        self.found(
+            point,
+            dropped.label,
+            facts=Facts(operation=operation, is_method=is_method, is_parameter=is_parameter),
+            also=related("read", READ, point._replace(node=read) if read else None),
+            help=help_for_hint(dropped) if is_hint else help_for(dropped),
+            is_hint=is_hint,
+        )
 
 
-def _only_measures(state: ProgramState) -> bool:
-    """Whether the code around it times, warms up or tests calls, and so makes them for their own sake."""
-    function = state.frame.function
-    if function and _MEASURES.search(function.name.rpartition(".")[2]):
-        return True
-    for statement in state.frame.body:
-        for node in ast.walk(statement):
-            if isinstance(node, ast.For) and state.statement in node.body and ast.unparse(node.target) == "_":
-                if all(isinstance(line, ast.Expr) for line in node.body):
-                    return True
-            elif (
-                isinstance(node, ast.Call)
-                and _MEASURES.search(ast.unparse(node.func))
-                and abs(node.lineno - state.statement.lineno) <= 4
-            ):
-                return True
-    return False
+def _is_argument(name: ast.Name) -> bool:
+    return any(isinstance(each, ast.arg) for each in variable_of(name.id, name).bindings)
+
+
+def _changes_nothing(call: ast.Call, operation: str, tensor: Tensor) -> bool:
+    """Whether keeping the result would make no difference either."""
+    if operation == "detach":
+        return tensor.history.grad is False
+    if operation == "to":  # a move to the CPU is also a way to wait for the device
+        return [getattr(each, "value", None) for each in call.args] == ["cpu"]
+    return tensor.dtype is not None and tensor.dtype == operator(operation).dtype
 
 
 RULES = [UnusedResult]

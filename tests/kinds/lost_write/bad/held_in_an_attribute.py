@@ -14,3 +14,4 @@ class Simulation:
 simulation = Simulation()
 simulation.push(2.0)
 print(simulation.state)
+#: fix leaves it

@@ -3,7 +3,7 @@ import torch
 
 
 def store(slot, values):
-    slot.copy_(values)  # blamed by run
+    slot.copy_(values)
 
 
 steps, workers = 4, 3
@@ -13,7 +13,7 @@ alive = np.array([True, True, True])
 for t in range(steps):
     active = np.flatnonzero(alive)
     store(values[t], torch.rand(workers))
-    store(rewards[t, active], torch.rand(len(active)))  # blamed by check
+    store(rewards[t, active], torch.rand(len(active)))  # blamed by run and check
     #> rewards[t, active] = torch.rand(len(active))
     if t == 1:
         alive[1] = False

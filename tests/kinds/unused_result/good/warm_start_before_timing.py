@@ -3,7 +3,7 @@ import time
 import torch
 
 x, w = torch.randn(4, 4), torch.randn(4, 4)
-torch.addmm(x, x, w)
+torch.relu(w)
 torch.relu(x)
 start = time.perf_counter()
 y = torch.relu(x @ w)

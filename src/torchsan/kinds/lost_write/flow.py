@@ -1,6 +1,6 @@
 """Whether the source shows that nothing will look at a written copy again.
 
-Reads by compiled code, by extensions and during backward are not heard, and a branch that reads may not be taken in
+Reads by compiled code, by extensions and during backward are not traced, and a branch that reads may not be taken in
 this run. So a copy counts as lost only if the source agrees.
 """
 
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from torchsan.syntax.liveness import later_reads
@@ -26,24 +25,20 @@ from torchsan.syntax.nodes import (
     statement_of,
 )
 from torchsan.syntax.operands import holder_of, root_name, written_by
-from torchsan.syntax.purposes import is_measured
-from torchsan.syntax.running import node_of
+from torchsan.syntax.purposes import Purpose, expects_error, purpose_of
 from torchsan.syntax.scopes import variable_of
-from torchsan.trace.sites import Instruction
 
 
-@lru_cache(maxsize=1024)
-def is_abandoned(made: Instruction, stack: tuple[Instruction, ...]) -> bool:
-    """`made` made the copy; `stack` is where the user's functions are during the write, innermost first."""
-    copy, write = node_of(made), node_of(stack[0])
-    if not isinstance(copy, ast.expr) or write is None or is_measured(write):
+def is_abandoned(copy: ast.AST, running: Sequence[ast.AST]) -> bool:
+    """`copy` made the copy; `running` is where the user's functions are during the write, innermost first."""
+    write = running[0]
+    if any(is_excused(each) for each in running if each is write or is_within(copy, each)):
         return False
-    running = [node for node in map(node_of, stack) if node is not None]
     if not _is_dropped(write, running):
         return False
     if is_within(copy, statement_of(write)):
         return True
-    target, destination = holder_of(written_by(write)), _destination(copy)
+    target, destination = holder_of(written_by(write)), destination_of(copy)
     if isinstance(target, ast.Attribute) and isinstance(destination, ast.Attribute):
         return target.attr == destination.attr and scope_of(copy) is not scope_of(write) and _is_write_only(target)
     if not isinstance(target, ast.Name):
@@ -58,17 +53,20 @@ def is_abandoned(made: Instruction, stack: tuple[Instruction, ...]) -> bool:
     return isinstance(destination, ast.For) or is_within(copy, current)
 
 
-@lru_cache(maxsize=1024)
-def feeds_itself(read: Instruction, write: Instruction) -> bool:
+def is_excused(write: ast.AST) -> bool:
+    """Whether the write is only timed. A short `try` excuses none: where it does not raise, it was meant to count."""
+    return purpose_of(write) is Purpose.TIME or expects_error(write)
+
+
+def feeds_itself(reading: ast.AST | None, writing: ast.AST | None) -> bool:
     """Whether a read is part of one more write to the same name, as in `rows /= rows.norm()`."""
-    reading, writing = node_of(read), node_of(write)
     if reading is None or writing is None or scope_of(reading) is not scope_of(writing):
         return False
     name = root_name(written_by(writing))
     return name is not None and _written_in(statement_of(reading)) == name.id
 
 
-def _destination(copy: ast.AST) -> ast.AST | None:
+def destination_of(copy: ast.AST) -> ast.AST | None:
     """The variable that gets the copy, or the statement or expression that does."""
     value = chain_end(copy)
     if isinstance(outer := parent_of(value), ast.ListComp | ast.DictComp):
@@ -113,19 +111,20 @@ def _returns_to_nobody(statement: ast.AST, running: Sequence[ast.AST]) -> bool:
 def _is_write_only(attribute: ast.Attribute) -> bool:
     uses = (each for each in ast.walk(module_of(attribute)) if getattr(each, "attr", None) == attribute.attr)
     loads = (each for each in uses if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
-    return all(asks_for_metadata(each) or holder_of(_target_of(statement_of(each))) is each for each in loads)
+    return all(asks_for_metadata(each) or holder_of(target_in(statement_of(each))) is each for each in loads)
 
 
 def _is_parameter(name: ast.Name) -> bool:
     return any(isinstance(each, ast.arg) for each in variable_of(name.id, name).bindings)
 
 
-def _target_of(statement: ast.stmt) -> ast.expr | None:
+def target_in(statement: ast.stmt) -> ast.expr | None:
+    """The expression that the statement writes to."""
     return written_by(statement.value if isinstance(statement, ast.Expr) else statement)
 
 
 def _written_in(statement: ast.stmt) -> str | None:
-    name = root_name(_target_of(statement))
+    name = root_name(target_in(statement))
     return name.id if name else None
 
 
