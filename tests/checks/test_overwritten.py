@@ -10,6 +10,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchsan
+from torchsan.kinds.stale_weights import forward_calls
+from torchsan.kinds.untracked_write.static import FILLS, LIMITS
+from torchsan.operators import is_in_place, operator
 
 
 def text_at(location):
@@ -289,3 +292,55 @@ def test_a_write_by_apply():
 
     (finding,) = findings_of(program)
     assert text_at(finding.location) == "y.detach().apply_(lambda value: 0.0)"
+
+
+class Critic(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.value = nn.Linear(40, 1)
+
+    def forward(self, x):
+        return self.value(x)
+
+    def first_head(self, x):
+        return self.value(x)
+
+
+def stale_critic(w, score, backwards_before=0):
+    critic = Critic()
+    for _ in range(backwards_before):
+        critic(w).sum().backward()
+    own_loss = score(critic, w.detach()).sum()
+    later_loss = score(critic, w).sum()
+    own_loss.backward()
+    torch.optim.SGD(critic.parameters()).step()
+    later_loss.backward()
+
+
+@pytest.mark.parametrize("score", [Critic.__call__, Critic.first_head])
+def test_stale_weights_name_the_call_whose_graph_is_stale(score):
+    (finding,) = findings_of(lambda w: stale_critic(w, score))
+    assert (places(finding)["saved"], places(finding)["forward"]) == ("self.value(x)", "score(critic, w)")
+
+
+def test_forward_calls_are_recorded_only_in_the_first_steps():
+    (finding,) = findings_of(lambda w: stale_critic(w, Critic.__call__, forward_calls.MOST_BACKWARDS))
+    assert places(finding).keys() == {"", "saved", "needed"}
+
+
+def test_the_operators_that_these_kinds_list_exist():
+    assert all(is_in_place(f"{name}_") for name in LIMITS | FILLS)
+    assert all(operator(name).namespaces for name in forward_calls.COMPOSITES)
+
+
+def test_a_pre_hook_that_must_return_a_pair_is_not_told_to_return_its_inputs():
+    def hook(module, args, kwargs):
+        args[0][0] = 0
+
+    def program(w):
+        layer = nn.Identity()
+        layer.register_forward_pre_hook(hook, with_kwargs=True)
+        layer(w.exp()).sum().backward()
+
+    (finding,) = findings_of(program)
+    assert finding.help[0].startswith("let exp keep its own result: replace `w.exp()` with `w.exp().clone()`")

@@ -80,13 +80,6 @@ def test_the_offered_line_cures_the_program(name, tmp_path):
     assert (cured.error, cured.report.findings) == (None, [])
 
 
-@pytest.mark.parametrize("name", ["input_of_a_convolution", "input_of_a_module"])
-def test_the_saved_argument_is_named(name):
-    assert re.fullmatch(
-        r"give \w+ its own copy: `(image|hidden)\.clone\(\)`", only_finding(f"saved-overwritten/{name}").help[0]
-    )
-
-
 LIBRARY = """
 def _double(x):
     return x.mul_(2)

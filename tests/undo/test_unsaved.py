@@ -599,7 +599,7 @@ def test_a_step_between_two_backward_passes(linear):
         loss.backward()
     [finding] = report.findings
     assert text_at(finding.location) == "torch.optim.SGD([w]).step()"
-    assert "before the step" in finding.help[0]
+    assert "after the step" in finding.help[0]
 
 
 @pytest.mark.parametrize("block", [torchsan.watch, torchsan.protect])

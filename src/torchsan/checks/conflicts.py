@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.steps import Steps, Update
 from torchsan.undo.conflicts import Conflict, ConflictListener
@@ -10,7 +12,7 @@ from torchsan.undo.conflicts import Conflict, ConflictListener
 class ConflictCheck(Check, ConflictListener):
     """A check that is asked to `explain` each conflict, together with the optimizer's step behind it, if any."""
 
-    needs = (Steps,)
+    needs: ClassVar[tuple[type[Check], ...]] = (Steps,)
 
     def __init__(self, reporter: Reporter, steps: Steps) -> None:
         super().__init__(reporter)

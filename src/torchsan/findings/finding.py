@@ -10,7 +10,7 @@ from torchsan.source.location import Location
 if TYPE_CHECKING:
     from torchsan.regions.picture import Picture
 
-Role = Literal["saved", "needed", "created", "written", "read", "library"]
+Role = Literal["saved", "needed", "created", "written", "read", "library", "forward"]
 
 
 @dataclass(frozen=True, slots=True)

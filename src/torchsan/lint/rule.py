@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torchsan.findings.finding import Finding, Related, Role
 from torchsan.findings.kind import Kind
-from torchsan.lint.events import ChangedSave, Listener
+from torchsan.lint.events import Listener
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import ProgramPoint
 from torchsan.source.location import Location
@@ -75,12 +75,6 @@ class Rule(Listener):
 
 def related(role: Role, message: str, place: ProgramPoint | None) -> list[Related]:
     return [Related(role, message, _location_of(place))] if place else []
-
-
-def saved_and_needed(change: ChangedSave) -> list[Related]:
-    saved = related("saved", f"{change.save.operation} saved its {change.save.what} here", change.node.point)
-    needed = "backward through this result needs it" if change.backward.is_assumed else "needed here"
-    return saved + related("needed", needed, change.backward.point)
 
 
 def _location_of(point: ProgramPoint) -> Location:

@@ -59,8 +59,8 @@ def cures(kept_in: str) -> list[str]:
     if kept_in != CHECKPOINT:
         return [f"keep a `.clone()` of the tensor in `{kept_in}`", "or move the write to after backward"]
     return [
-        "clone the tensor outside the checkpointed function, and have the function take that copy as an argument: "
-        "`checkpoint(function, x, tensor.clone())`",
+        "clone the tensor outside the checkpointed function, and have the function take that copy as an argument, "
+        "as in `checkpoint(function, x, tensor.clone())`",
         "or move the write to after backward, and out of the function",
     ]
 

@@ -23,7 +23,7 @@ from torch import Tensor, UntypedStorage
 from torchsan.regions.overlap import contains, overlaps
 from torchsan.regions.region import Region
 from torchsan.trace import bus
-from torchsan.trace.context import running_module
+from torchsan.trace.context import HookArgument, hook_argument, running_module
 from torchsan.trace.devices import Streams, is_capturing
 from torchsan.trace.events import tensors_in
 from torchsan.trace.private import backward_id, tensors_on, version_of
@@ -56,6 +56,8 @@ class Cause:
     """False where it was taken to touch a save, since finding out would have meant waiting for a device."""
     backward: int = -1
     """The backward pass that made it, if one did."""
+    hook: HookArgument | None = None
+    """Where a forward hook that made it got the tensor from."""
 
     @staticmethod
     def of(write: Write, *, with_elements: bool = True) -> Cause:
@@ -64,6 +66,7 @@ class Cause:
         cause.backward = backward_id()
         if bus.subscribers:
             cause.module = running_module(frames())
+            cause.hook = hook_argument(frames(), write.record)
             cause.is_exact = selection is None or write.may_sync
         return cause
 

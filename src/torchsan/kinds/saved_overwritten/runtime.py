@@ -1,20 +1,15 @@
 """Finds the write behind "modified by an inplace operation"."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from torchsan.checks.base import related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.steps import Update
-from torchsan.checks.write_help import PROTECT, out_of_place_help
-from torchsan.kinds.saved_overwritten import KIND
+from torchsan.kinds.saved_overwritten import KIND, Facts
+from torchsan.kinds.saved_overwritten.conflicts import COMPILED, facts_of, help_for, places_of, saved_label
 from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
-from torchsan.kinds.saved_overwritten.wording import COMPILED, facts_of, keep_copy, places_of, saved_label
-from torchsan.syntax.help import alternatives
-from torchsan.undo.conflicts import Conflict, cures
+from torchsan.undo.conflicts import Conflict
 from torchsan.undo.log import Cause
+
+_CAUTIOUS = "PyTorch is only cautious here: it counts the writes to a tensor and to all its views together"
 
 
 class SavedOverwritten(ConflictCheck):
@@ -28,18 +23,10 @@ class SavedOverwritten(ConflictCheck):
         save = conflict.save
         cause = conflict.cause or (save.counter.last_cause if save.counter else None)
         if cause is None:
-            message = "a tensor that backward still needs has changed, through a write that torchsan did not see"
-            notes = ["such a write comes from another thread, from foreign code, or from before the watch began"]
-            if save.record is None:
-                notes = ["writes to sparse, nested, quantized, meta and wrapped tensors are not traced"]
-            label = saved_label(conflict)
-            also = related("saved", label, save.site) + related("needed", "needed here", conflict.needed_at)
-            helps = cures(conflict.kept_in) if conflict.kept_in else [keep_copy(conflict)]
-            details: dict[str, Any] = {"notes": notes, "help": helps, "error": conflict.error}
-            self.found(save.site, label, message=message, also=also, **details)
+            self._unseen_write(conflict)
             return
         elements = _elements(conflict, cause)
-        message, label, notes = "this write changes a tensor that backward still needs", f"overwrites {elements}", []
+        label, notes = f"overwrites {elements}", []
         if elements is not None and elements.amount == 0 and not cause.is_exact:
             # An earlier write was taken to touch it, so the ones after that were not looked at.
             elements = Elements(save.view_spec, None)
@@ -47,25 +34,30 @@ class SavedOverwritten(ConflictCheck):
         elif elements is None and conflict.kept_in:
             label = f"replaces the values of {save.view_spec}"
         elif elements is None or elements.amount == 0:
-            elements = None
-            message = "this write moves the version of a tensor that backward still needs"
-            label = "touches none of the saved elements"
-            notes = [
-                "no write changed what was saved, so PyTorch's check is only cautious: "
-                "all views of a tensor share one version"
-            ]
-        out_of_place = out_of_place_help(cause.site, cause.module)
-        helps = alternatives(keep_copy(conflict), out_of_place, None if save.is_protected else PROTECT)
+            elements, label, notes = None, "touches none of the saved elements, but counts as a change", [_CAUTIOUS]
         self.found(
             cause.site,
             label,
-            message=message,
-            also=places_of(conflict),
-            notes=notes + [COMPILED] * cause.is_compiled,
-            help=cures(conflict.kept_in) if conflict.kept_in else helps,
+            facts=facts_of(conflict, cause) | Facts(touched=elements is not None),
+            also=places_of(conflict, cause),
+            notes=[*notes, COMPILED] if cause.is_compiled else notes,
+            help=help_for(conflict, cause),
             module=cause.module,
             picture=elements and elements.picture,
-            facts=facts_of(conflict, cause) | {"touched": elements is not None},
+            error=conflict.error,
+        )
+
+    def _unseen_write(self, conflict: Conflict) -> None:
+        note = "such a write comes from another thread, from foreign code, or from before the watch began"
+        if conflict.save.record is None:
+            note = "writes to sparse, nested, quantized, meta and wrapped tensors are not traced"
+        self.found(
+            conflict.save.site,
+            saved_label(conflict),
+            facts=facts_of(conflict, None) | Facts(unseen_write="untraced"),
+            also=places_of(conflict, None),
+            notes=[note],
+            help=help_for(conflict, None),
             error=conflict.error,
         )
 

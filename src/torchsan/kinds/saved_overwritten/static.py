@@ -1,11 +1,12 @@
 """Finds writes to a tensor that backward still needs."""
 
-import ast
-
-from torchsan.kinds.saved_overwritten import KIND
+from torchsan.findings.finding import Related
+from torchsan.kinds.saved_overwritten import KIND, NEEDED, Facts, cures, saved_here
 from torchsan.lint.events import ChangedSave
-from torchsan.lint.rule import Rule, related, saved_and_needed
-from torchsan.lint.write_help import out_of_place_help
+from torchsan.lint.rule import Rule, related
+from torchsan.lint.values import AstNode, InPlaceOp, ProgramPoint
+from torchsan.syntax.help import help_line
+from torchsan.syntax.rewrites import inplace_off
 
 
 class SavedOverwritten(Rule):
@@ -15,24 +16,36 @@ class SavedOverwritten(Rule):
     triggers = ("backward(",)
 
     def on_changed_save(self, change: ChangedSave) -> None:
-        write, saved, save = change.counted, change.node.point, change.save
+        write = change.counted
         if write is None or write.operation == "step":
             return
-        also, help = saved_and_needed(change), []
-        if write.layer:
-            also += related("created", "this layer works in place", write.layer.made)
-            help.append(f"give this one {write.layer.layer} `inplace=False`")
-        elif rewritten := out_of_place_help(write.point, "if no alias is meant to see the write, make a new tensor"):
-            help.append(rewritten)
-        is_used = saved.node is not write.point.node and not isinstance(saved.statement, ast.Expr)
-        if save.what == "result" and isinstance(saved.node, ast.Call) and is_used:
-            help.append(f"let {save.operation} keep its own copy: `{saved.code.quote_operand(saved.node)}.clone()`")
-        elif not help:
-            help.append(f"give {save.operation} its own copy of the {save.what}, with `.clone()`")
-        help[1:] = [f"or {line}" for line in help[1:]]
-        help.append("or keep the line as it is, inside `with torchsan.protect():`")
-        message = "this write changes a tensor that backward still needs"
-        self.found(write.point, "overwrites it in place", message=message, also=also, help=help)
+        overwrite, also = overwrite_of(change, write), places_of(change)
+        if write.layer and (made := write.layer.made):
+            also += related("created", "this layer works in place", made)
+            advice = cures.build_out_of_place(f"this {write.layer.layer}")
+            helps = [help_line(advice, inplace_off(made.code, made.node), made.code, write.point.node)]
+        else:
+            helps = cures.help_for(overwrite)
+        label = "overwrites it in place"
+        self.found(write.point, label, facts=overwrite.facts, also=also, help=cures.with_protect(helps))
+
+
+def places_of(change: ChangedSave) -> list[Related]:
+    saved = related("saved", saved_here(change.save.operation, change.save.what), change.node.point)
+    needed = "backward through this result needs it" if change.backward.is_assumed else NEEDED
+    return saved + related("needed", needed, change.backward.point)
+
+
+def overwrite_of(change: ChangedSave, write: InPlaceOp) -> cures.Overwrite:
+    save, is_step = change.save, write.operation == "step"
+    facts = Facts(saver=save.operation, saved_result=save.what == "result", is_step=is_step)
+    node = _linked_node(write.point)
+    return cures.Overwrite(facts, node, node, _linked_node(change.node.point), is_array=write.target.is_array)
+
+
+def _linked_node(point: ProgramPoint) -> AstNode:
+    point.codes.of(point.source)  # only now do the nodes know their parents
+    return point.node
 
 
 RULES = [SavedOverwritten]

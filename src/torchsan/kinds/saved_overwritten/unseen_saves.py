@@ -1,13 +1,11 @@
 """Explains the error where no saved-tensor hook of ours saw the save."""
 
-from __future__ import annotations
-
 from torchsan.checks.base import Reporter, related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.recent_writes import RecentWrites
-from torchsan.checks.write_help import copy_first_help, out_of_place_help
-from torchsan.kinds.saved_overwritten import KIND
-from torchsan.kinds.saved_overwritten.wording import COMPILED
+from torchsan.kinds.saved_overwritten import KIND, NEEDED, Facts, cures
+from torchsan.kinds.saved_overwritten.conflicts import COMPILED
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.sites import CallSite
 
@@ -27,7 +25,7 @@ class UnseenSave(ErrorCheck):
             self.found(
                 CallSite(failure.site.code, failure.site.lasti),
                 "the save and the write are both in here",
-                message="this compiled code changes a tensor that backward still needs",
+                facts=Facts(unseen_write="compiled"),
                 notes=[COMPILED, "protect() cannot reach inside one compiled graph"],
                 error=failure.error,
             )
@@ -39,12 +37,13 @@ class UnseenSave(ErrorCheck):
         writes = [each for each in self._recent if each.numel == mismatch.numel and each.version in versions]
         if writes:
             site = writes[-1].site
+            marked = node_of(site)
+            overwrite = cures.Overwrite(Facts(), marked, marked if site.is_direct else None, None)
             self.found(
                 site,
                 "the last write to a tensor of that size and version",
-                message="this write changes a tensor that backward still needs",
-                also=related("needed", "needed here", failure.site),
+                also=related("needed", NEEDED, failure.site),
                 notes=["the save was not seen: it was made inside a torch.func transform, or before the watch began"],
-                help=[out_of_place_help(site) or copy_first_help(site)],
+                help=cures.help_for(overwrite),
                 error=failure.error,
             )

@@ -1,10 +1,10 @@
 """Finds optimizer steps that change weights that backward still needs."""
 
-from torchsan.kinds.stale_weights import KIND
+from torchsan.kinds.saved_overwritten.static import overwrite_of, places_of
+from torchsan.kinds.stale_weights import FORWARD, KIND, REORDER
 from torchsan.lint.events import ChangedSave
-from torchsan.lint.rule import Rule, saved_and_needed
-
-_ADVICE = "finish every backward through these weights before the step, or run the forward pass again after it"
+from torchsan.lint.rule import Rule, related
+from torchsan.lint.values import ProgramPoint
 
 
 class StaleWeights(Rule):
@@ -15,9 +15,18 @@ class StaleWeights(Rule):
 
     def on_changed_save(self, change: ChangedSave) -> None:
         if (step := change.counted) and step.operation == "step":
-            message = "this step changes weights that backward still needs"
-            also = saved_and_needed(change)
-            self.found(step.point, "updates the weights in place", message=message, also=also, help=[_ADVICE])
+            also = places_of(change) + related("forward", FORWARD, _outermost_module_call(change.node.point))
+            facts = overwrite_of(change, step).facts
+            self.found(step.point, "updates the weights in place", facts=facts, also=also, help=list(REORDER))
+
+
+def _outermost_module_call(point: ProgramPoint) -> ProgramPoint | None:
+    call, frame = None, point.frame
+    while frame.caller is not None:
+        if frame.function and frame.function.owner and getattr(frame.function.node, "name", None) == "forward":
+            call = frame.caller
+        frame = frame.caller.frame
+    return call
 
 
 RULES = [StaleWeights]

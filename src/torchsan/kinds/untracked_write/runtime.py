@@ -1,29 +1,32 @@
 """Finds saved tensors that changed with no move of their version."""
 
-from __future__ import annotations
-
 import ast
+from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from torchsan.checks.base import Locatable, related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.steps import Update
-from torchsan.checks.write_help import PROTECT, out_of_place_help
-from torchsan.kinds.saved_overwritten.wording import COMPILED, facts_of, keep_copy, places_of
-from torchsan.kinds.stale_weights.runtime import REORDER
-from torchsan.kinds.untracked_write import KIND
+from torchsan.kinds.saved_overwritten import conflicts
+from torchsan.kinds.saved_overwritten.aliases import base_of, is_same_holder
+from torchsan.kinds.saved_overwritten.cures import with_protect
+from torchsan.kinds.stale_weights import REORDER
+from torchsan.kinds.untracked_write import KIND, cures
 from torchsan.syntax.code import code_of
-from torchsan.syntax.help import alternatives
-from torchsan.syntax.nodes import scope_of, start_of, statement_of
-from torchsan.syntax.operands import root_name, written_by
+from torchsan.syntax.help import help_line
+from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.nodes import callee_of, is_within, loops_around, parent_of, scope_of, start_of
+from torchsan.syntax.operands import written_by
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call
 from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
+from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import NUMPY, OTHER_LIBRARY, OTHER_PROCESS, record_of
-from torchsan.undo.conflicts import CHECKPOINT, Conflict, cures
+from torchsan.undo.conflicts import CHECKPOINT, Conflict
 from torchsan.undo.log import Cause
 
 
@@ -45,49 +48,54 @@ class UntrackedWrite(ConflictCheck):
         if not is_unchecked(conflict):
             return
         save, cause = conflict.save, conflict.cause
-        exported = save.record.exported_at if save.record else None
-        pointer = save.record.pointer_taken_at if save.record and not exported else None
-        sent = save.record.shared_at if save.record else None
-        shared_at = (_numpy_write(exported) or exported) if exported else pointer or sent
+        record = save.record if cause is None else None
+        exported = record.exported_at if record else None
+        array_write = _only_write_to_array(exported) if exported else None
+        shared_at = (exported or record.pointer_taken_at or record.shared_at) if record else None
         place: Locatable = cause.site if cause else shared_at or save.site
-        place = update.site if update and update.optimizer else place
+        if update and update.optimizer:
+            place = update.site
+        elif array_write:
+            place = code_of(array_write).location(array_write)
         if self.counts_repeat(place):
             return
         assert conflict.changed is not None
         elements = Elements.of_mask(conflict.changed, save.view_spec)
-        also, label = places_of(conflict), f"changes {elements}"
+        also, label = conflicts.places_of(conflict, cause), f"changes {elements}"
+        overwrite = conflicts.overwrite_of(conflict, cause)
+        helps = conflicts.help_for(conflict, cause)
         if cause is not None:
             why = _why_unchecked(conflict, cause)
-            helps = alternatives(keep_copy(conflict), out_of_place_help(cause.site, cause.module))
-            helps = REORDER if update else [*helps, PROTECT]
-        elif pointer is not None:
+        elif record and record.pointer_taken_at and not exported:
             why = "a write through `data_ptr()`, as by a Triton kernel, moves no version"
             label = f"code that gets the address here changes {elements}"
-            helps = ["give that code a `.clone()` to write to", PROTECT]
-        elif sent is not None and exported is None:
-            why = f"{OTHER_PROCESS} shares this memory, and its writes move no version"
-            label = f"{OTHER_PROCESS} shares this memory, and later changes {elements}"
-            helps = [keep_copy(conflict), PROTECT]
+            helps = with_protect(["give that code a `.clone()` to write to"])
         else:
-            other = save.record.exported_to if save.record else NUMPY
+            other = OTHER_PROCESS if shared_at and not exported else record.exported_to if record else NUMPY
             why = f"{other} shares this memory, and its writes move no version"
-            if exported is not None and place is not exported:
-                also += related("created", f"{other} got the memory here", exported)
+            if exported and array_write:
+                also += related("created", cures.SHARED_HERE, exported)
+                overwrite = overwrite._replace(marked=array_write, write=array_write, is_array=True)
+                helps = cures.help_for_array(overwrite, node_of(exported))
             else:
                 label = f"{other} shares this memory, and later changes {elements}"
-            helps = [f"let {other} and PyTorch each have their own memory: `.copy()` or `.clone()`", PROTECT]
-        if conflict.kept_in and not update:
-            helps = cures(conflict.kept_in)
+                helps += _own_memory_help(exported) if exported else []
+        if update or cures.is_step(overwrite):
+            helps = list(REORDER)
+        elif conflict.kept_in:
+            helps = conflicts.help_for(conflict, cause)
+        elif save.tensor is not None and isinstance(root_of(save.tensor), Parameter):
+            helps = with_protect([cures.WRITE_LATER])
+        notes = [f"PyTorch raises nothing: {why}"]
         self.found(
             place,
             label,
-            message="this silently changes a tensor that backward still needs, so the gradient can be wrong",
+            facts=conflicts.facts_of(conflict, cause, update),
             also=also,
-            notes=[f"PyTorch raises nothing: {why}"] + [COMPILED] * bool(cause and cause.is_compiled),
+            notes=[*notes, conflicts.COMPILED] if cause and cause.is_compiled else notes,
             help=helps,
             module=cause and cause.module,
             picture=elements.picture,
-            facts=facts_of(conflict, cause, update),
         )
 
 
@@ -107,21 +115,33 @@ def _why_unchecked(conflict: Conflict, cause: Cause) -> str:
     return "this write moves no version that it checks, as with any write through `.data`"
 
 
-def _numpy_write(exported: CallSite) -> Locatable | None:
-    """The line that writes to the array from `array = tensor.numpy()`, if its function has just one."""
+def _own_memory_help(exported: CallSite) -> list[str]:
     node = node_of(exported)
-    statement = statement_of(node) if node else None
-    if not isinstance(statement, ast.Assign) or not isinstance(statement.targets[0], ast.Name):
+    if node is None:
+        return []
+    condition = "or, if the writes are not meant for the tensor, "
+    return [help_line(condition + summary, changes, code_of(node), node) for summary, changes in cures.own_memory(node)]
+
+
+def _only_write_to_array(exported: CallSite) -> Any:
+    """The write to `array`, if its function has just one after `array = tensor.numpy()` or `from_numpy(array)`."""
+    export = node_of(exported)
+    if not isinstance(export, ast.Call) or not exported.is_direct:
         return None
-    if statement.value is not node or not ast.unparse(node).endswith(".numpy()"):
+    if callee_of(export) == "numpy":
+        array = getattr(parent_of(export), "targets", [None])[0]
+    else:
+        is_torch = (qualified_name(export.func) or "").startswith("torch.")
+        array = export.args[0] if is_torch and export.args else None
+    if not isinstance(array, ast.Name):
         return None
     writes = [
         each
-        for each in ast.walk(scope_of(statement))
-        if (name := root_name(written_by(each))) and name.id == statement.targets[0].id
-        if start_of(each) > start_of(statement)
+        for each in ast.walk(scope_of(export))
+        if is_same_holder(base_of(written_by(each)), array)
+        if start_of(each) > start_of(export) or any(is_within(each, loop) for loop in loops_around(export))
     ]
-    return code_of(writes[0]).location(writes[0]) if len(writes) == 1 else None
+    return writes[0] if len(writes) == 1 else None
 
 
 CHECKS = [UntrackedWrite]

@@ -7,4 +7,5 @@ loss = criterion(y, torch.zeros(3))
 y.detach().zero_()  # blamed by run and check
 #> y = torch.zeros(3)
 loss.backward()
+print(y.tolist())
 #: raises: modified by an inplace operation

@@ -17,8 +17,8 @@ def descend(loss):
 
 stage, total = np.zeros((6, 4), "float32"), 0
 for step in range(2):
-    stage[:] = step + 1  # blamed by check
-    total = total + net(torch.from_numpy(stage)).square().mean()  # blamed by run
+    stage[:] = step + 1  # blamed by run and check
+    total = total + net(torch.from_numpy(stage)).square().mean()
     #> total = total + net(torch.tensor(stage)).square().mean()
 descend(total)
 #: differs on a device: .to() copies

@@ -1,0 +1,62 @@
+"""Turns a conflict of a running program into the parts of a finding."""
+
+from torchsan.checks.base import location_of, related
+from torchsan.checks.steps import Update
+from torchsan.findings.finding import Related
+from torchsan.kinds.saved_overwritten import NEEDED, Facts, cures, saved_here
+from torchsan.syntax.running import node_of
+from torchsan.undo import conflicts
+from torchsan.undo.conflicts import CHECKPOINT, Conflict
+from torchsan.undo.log import Cause
+
+COMPILED = "the write is inside compiled code; to see its line, run once with TORCHDYNAMO_DISABLE=1"
+
+
+def saved_label(conflict: Conflict, what: str | None = None) -> str:
+    what = what or ("result" if conflict.is_result else "input")
+    if conflict.kept_in == CHECKPOINT:
+        return "checkpointing runs this again in backward, and reads the tensor anew"
+    if conflict.kept_in:
+        return f"{conflict.saver} keeps it as `{conflict.kept_in}`"
+    return saved_here(conflict.saver, what)
+
+
+def places_of(conflict: Conflict, cause: Cause | None, what: str | None = None) -> list[Related]:
+    places = related("saved", saved_label(conflict, what), conflict.save.site)
+    if location_of(conflict.needed_at) != location_of(conflict.save.site):
+        places += related("needed", NEEDED, conflict.needed_at)
+    if cause and cause.hook and cause.hook.at != cause.site.instruction:
+        places += related("written", "this forward hook passes the tensor on", cause.hook.at)
+    return places
+
+
+def facts_of(conflict: Conflict, cause: Cause | None, update: Update | None = None) -> Facts:
+    facts = Facts(saver=conflict.saver, saved_result=conflict.is_result, is_step=update is not None)
+    if conflict.kept_in:
+        facts["kept_in"] = conflict.kept_in
+    if cause:
+        facts["operation"] = cause.operation
+    if cause and cause.hook:
+        facts["hook_parameter"] = cause.hook.parameter
+        if cause.hook.item is not None:
+            facts["hook_item"] = cause.hook.item
+    return facts
+
+
+def overwrite_of(conflict: Conflict, cause: Cause | None) -> cures.Overwrite:
+    marked = node_of(cause.site) if cause else None
+    write = marked if cause and cause.site.is_direct else None
+    hook = node_of(cause.hook.at) if cause and cause.hook else None
+    return cures.Overwrite(facts_of(conflict, cause), marked, write, node_of(conflict.save.site), hook)
+
+
+def help_for(conflict: Conflict, cause: Cause | None) -> list[str]:
+    if conflict.kept_in:
+        return conflicts.cures(conflict.kept_in)
+    if cause and cause.module and "inplace=True" in cause.module:
+        path, _, described = cause.module.rpartition(": ")
+        layer = described.partition("(")[0]
+        helps = [cures.build_out_of_place(f"the {layer} at `{path}`" if path else f"this {layer}")]
+    else:
+        helps = cures.help_for(overwrite_of(conflict, cause))
+    return helps if conflict.save.is_protected else cures.with_protect(helps)
