@@ -62,9 +62,11 @@ def help_for(copy: ast.AST | None, rewrites: Iterable[Rewrite], *, is_parameter:
 
 def cures(code: Code, copy: Any, join: Join | None, files: Iterable[Code] | None = None) -> Iterator[Rewrite]:
     """For the node that makes the copy, the neatest first. If it is given a list, `join` can join the items."""
-    if _makes_tensor(copy):
-        yield from _without_new_tensor(code, copy, join)
-    elif rewrap := rewrap_in(statement_of(copy)):
+    rewrap = rewrap_in(statement_of(copy))
+    if rewrap is None or is_within(copy, rewrap.value):
+        if _makes_tensor(copy):
+            yield from _without_new_tensor(code, copy, join)
+    elif not isinstance(rewrap.value, (*_LISTS, ast.ListComp)) and join is None:
         if _is_only_parameter_of_its_name(rewrap) and not _is_cut(rewrap.value):
             yield Rewrite(_USE_IT, code.replace(statement_of(copy).value, code.text(rewrap.value)))
         yield from direct_uses(code, rewrap, files)
@@ -219,7 +221,7 @@ def _is_only_parameter_of_its_name(rewrap: Rewrap) -> bool:
     is_set_elsewhere = any(same(each, holder) and isinstance(getattr(each, "ctx", None), ast.Store) for each in nodes)
     is_registered = any(isinstance(each, ast.Constant) and each.value == holder.attr for each in nodes)
     is_own = any(ast.unparse(holder.value) == each.arg for each in method.args.args[:1])
-    return is_own and not is_set_elsewhere and not is_registered
+    return is_own and method.name != "__init__" and not is_set_elsewhere and not is_registered
 
 
 def direct_uses(code: Code, rewrap: Rewrap, files: Iterable[Code] | None = None) -> Iterator[Rewrite]:
