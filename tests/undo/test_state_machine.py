@@ -212,6 +212,7 @@ class Programs(RuleBasedStateMachine):
             assert not (self.report and self.report.faults)
 
 
+@pytest.mark.leaks_a_graph  # as plain PyTorch does where a tensor is written from a product of itself
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("start", "programs"), [(0, 150), *(pytest.param(at, 500, marks=pytest.mark.exhaustive) for at in range(1, 41))]
