@@ -7,7 +7,7 @@ import pytest
 from torchsan.source.files import Source
 from torchsan.syntax.code import Code
 from torchsan.syntax.nodes import callee_of
-from torchsan.syntax.purposes import Purpose, is_run_for_shapes, purpose_of
+from torchsan.syntax.purposes import Purpose, purpose_of
 
 EVENTS = "a, b = torch.cuda.Event(), torch.cuda.Event()\n"
 
@@ -38,16 +38,3 @@ def call_of(name, text):
 )
 def test_the_purpose_of_a_line(text, purpose):
     assert purpose_of(call_of("mul", text)) is purpose
-
-
-@pytest.mark.parametrize(
-    ("text", "is_for_shapes"),
-    [
-        ("x = torch.empty(1, 3)\nnet(x)", True),
-        ("width = net(x).shape[1]", True),
-        ("net(dummy)", False),
-        ("def net(x): ...\nnet(torch.empty(3))", False),
-    ],
-)
-def test_a_call_for_shapes(text, is_for_shapes):
-    assert is_run_for_shapes(call_of("net", text)) is is_for_shapes

@@ -1,4 +1,4 @@
-"""Whether a line is run for something other than its values: a time, a shape or an error.
+"""Whether a line is run for something other than its values: a time or an error.
 
 Only the program's structure and its real imports decide, never a word in one of its own names or comments.
 """
@@ -15,21 +15,15 @@ from typing import Any
 from torchsan.operators import is_in_place, operator
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import (
-    FUNCTIONS,
     ancestors,
-    asks_for_metadata,
     block_of,
     callee_of,
-    chain_end,
-    is_within,
     module_of,
     parent_of,
     scope_of,
-    start_of,
     statement_of,
     uses_of,
 )
-from torchsan.syntax.operands import definition_of, holders_of
 from torchsan.syntax.scopes import variable_of
 
 _CLOCKS = re.compile(
@@ -164,45 +158,3 @@ def _is_passed_to_timer(function: ast.AST) -> bool:
         uses = [function] if isinstance(function, ast.Lambda) else []
     takers = (each for use in uses for each in ancestors(use) if getattr(each, "func", use) is not use)
     return any(_calls(each, _TIMERS) or _is_own_timer(each) for each in takers)
-
-
-# Shapes
-
-
-@lru_cache(maxsize=1024)
-def is_run_for_shapes(node: ast.AST | None) -> bool:
-    """Whether nothing but the shape of this expression's value is used, as when a layer's input width is found."""
-    if not isinstance(node, ast.expr):
-        return False
-    if any(map(asks_for_metadata, (node, *ancestors(node)))):
-        return True
-    statement = statement_of(node)
-    if isinstance(statement, ast.Expr):
-        return chain_end(node) is statement.value and _is_dry_run(node)
-    if not isinstance(statement, ast.Assign) or not isinstance(name := statement.targets[0], ast.Name):
-        return False
-    scope = scope_of(statement)
-    uses = [each for each in uses_of(name.id, scope) if start_of(each) > start_of(statement)]
-    uses = [each for each in uses if isinstance(each.ctx, ast.Load) and not _renews(each)]
-    is_local = isinstance(scope, FUNCTIONS) or all(scope_of(each) is scope for each in uses)
-    return is_local and bool(uses) and all(any(map(asks_for_metadata, (each, *ancestors(each)))) for each in uses)
-
-
-def _renews(use: ast.Name) -> bool:
-    """As in `x = layer(x)`."""
-    statement = statement_of(use)
-    holders = holders_of(statement.targets[0]) if isinstance(statement, ast.Assign) else []
-    return bool(holders) and getattr(holders[0], "id", None) == use.id and is_within(use, statement.value)
-
-
-def _is_dry_run(call: ast.AST) -> bool:
-    """Whether a module is called on a `torch.empty(...)` that serves nothing else, as to build its lazy layers."""
-    if not isinstance(call, ast.Call) or len(call.args) != 1:
-        return False
-    definitions = variable_of(call.func.id, call).bindings if isinstance(call.func, ast.Name) else []
-    if any(isinstance(each, FUNCTIONS) for each in definitions):
-        return False
-    made = call.args[0]
-    if isinstance(made, ast.Name) and len(variable_of(made.id, made).reads) == 1:
-        made = getattr(definition_of(made, call), "value", made)
-    return any(qualified_name(each) == "torch.empty" for each in ast.walk(made))
