@@ -35,7 +35,7 @@ def imports_of(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_up(layer):
-    allowed = {"regions", "ops"} if layer == "ops" else set(LAYERS[: LAYERS.index(layer) + 1])
+    allowed = {"regions", "operators", "ops"} if layer == "ops" else set(LAYERS[: LAYERS.index(layer) + 1])
     for path in files_of(layer):
         for name in imports_of(path):
             if layer == "ops" and f"{name}.".startswith(f"{INTROSPECTION}."):

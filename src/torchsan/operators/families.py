@@ -1,6 +1,6 @@
 """The sets of names that several kinds ask for."""
 
-from torchsan.operators.rows import Write
+from torchsan.operators.rows import Result, Write
 from torchsan.operators.table import in_place_names, out_of_place_names
 
 CONVERSIONS = out_of_place_names(lambda row: row.is_conversion)
@@ -8,6 +8,9 @@ CONVERSIONS = out_of_place_names(lambda row: row.is_conversion)
 
 RESHAPES = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as"})
 """They give a view if the strides allow it, and otherwise a copy."""
+
+VIEW_PROPERTIES = out_of_place_names(lambda row: row.is_property and row.result is Result.VIEW)
+"""The attributes of a tensor that share its memory, such as `T` and `data`."""
 
 FILLS = in_place_names(lambda row: row.write is Write.FILL and "copy" not in row.name)
 """They overwrite a tensor without reading it, or the elements of any other."""

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 import torch
 
+from torchsan.operators.families import VIEW_PROPERTIES
 from torchsan.ops.overlaps import storage_of
-from torchsan.ops.probe_call import ATTRIBUTES, attribute_step, call_steps
+from torchsan.ops.probe_call import attribute_step, call_steps
 from torchsan.ops.probe_index import index_step
 from torchsan.ops.probe_step import Step
 from torchsan.regions.overlap import overlaps_itself
@@ -115,7 +116,7 @@ class Probe:
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_"):
             raise AttributeError(f"probe never writes; leave off .{name}(...), and read .is_view on what precedes it")
-        if name in ATTRIBUTES:
+        if name in VIEW_PROPERTIES:
             return self._then(attribute_step(self._meta(), self._last.text, name))
         if name.startswith("_") or not callable(getattr(torch.Tensor, name, None)):
             raise AttributeError(

@@ -5,14 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.ops.probe_step import Copy, Step, spelled
 
-ATTRIBUTES = frozenset({"T", "mT", "H", "mH", "real", "imag", "data"})
-_RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
-_CONVERSIONS = frozenset(
-    {"to", "type", "type_as", "cpu", "cuda", "xpu", "numpy", "float", "double", "half", "bfloat16", "cfloat", "cdouble"}
-    | {"long", "int", "short", "char", "byte", "bool"}
-)
+_RESHAPES = RESHAPES - {"contiguous"}
 _RESOLVES = frozenset({"resolve_conj", "resolve_neg"})
 _SIZED_BY_VALUES = frozenset({"masked_select", "nonzero", "argwhere", "unique", "unique_consecutive"})
 _NEW_TENSOR = "write to {name} itself or to a view of it"
@@ -28,7 +24,7 @@ def call_steps(
     """What `meta.method(...)` does to a tensor on `device`: a list where it returns several tensors."""
     arguments = [*map(spelled, args), *(f"{key}={spelled(value)}" for key, value in kwargs.items())]
     text = f"{name}.{method}({', '.join(arguments)})"
-    if method in _CONVERSIONS:
+    if method in CONVERSIONS or method == "numpy":
         return _conversion(meta, device, name, text, method, args, kwargs)
     if method in _SIZED_BY_VALUES:
         return Step(text, None, f"{method} always makes a new tensor", Copy(_NEW_TENSOR.format(name=name)))

@@ -19,7 +19,7 @@ from torchsan.syntax.nodes import (
     statement_of,
 )
 
-_VIEW_PROPERTIES = ("data", "T", "mT", "real", "imag")
+_VIEW_PROPERTIES = ("data", "T", "mT", "real", "imag")  # not `H`: `self.H` is usually a tensor of its own
 
 
 def is_method_call(node: ast.AST | None) -> bool:

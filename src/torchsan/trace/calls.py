@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
+from torchsan.operators import Elements, Result, out_of_place_names
+from torchsan.operators.families import VIEW_PROPERTIES
 from torchsan.trace import faults, hooks, nodes, racing_saves, reads, threads, tracer
 from torchsan.trace.bus import records_with_read_listeners
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
@@ -25,12 +27,12 @@ from torchsan.trace.sites import LIBRARY, here, owners
 from torchsan.trace.storage_records import existing_record
 
 # Calls that look at no element and hand out no alias, besides most properties.
-_METADATA_CALLS = frozenset(
-    {"__hash__", "__len__", "_is_view", "dim", "element_size", "get_device", "is_complex", "is_contiguous"}
-    | {"is_floating_point", "is_inference", "ndimension", "nelement", "numel", "size", "storage_offset", "stride"}
-    | {"_set_grad_enabled", "_record_function_enter_new", "_record_function_exit", "_RecordFunction", "device"}
+_METADATA_CALLS = out_of_place_names(
+    lambda row: row.elements is Elements.IGNORED and row.result is Result.NO_TENSOR and not row.is_property
 )
-_ALIASING_PROPERTIES = frozenset({"data", "grad", "T", "mT", "H", "mH", "real", "imag", "__cuda_array_interface__"})
+_METADATA_CALLS |= {"_is_view", "_set_grad_enabled", "device"}
+_METADATA_CALLS |= {"_record_function_enter_new", "_record_function_exit", "_RecordFunction"}
+_ALIASING_PROPERTIES = VIEW_PROPERTIES | {"grad", "__cuda_array_interface__"}
 
 # Common calls that write only to tensors of their own making. To trace those writes would be much of the cost.
 _WRITES_ONLY_ITS_OWN_OUTPUTS = frozenset(

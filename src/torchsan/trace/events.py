@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from torchsan.operators.spellings import AUGMENTED
 from torchsan.trace.sites import CallSite
 
 ANY_WRITING_CALL = "<writes>"
@@ -50,11 +51,7 @@ class Call:
         return tensors_in((self.args, self.kwargs) if self.kwargs else self.args)
 
 
-_IN_PLACE_OPERATORS = frozenset(
-    ["__setitem__"]
-    + [f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")]
-    + [f"__i{name}__" for name in ("and", "or", "xor", "lshift", "rshift")]
-)
+_IN_PLACE_OPERATORS = frozenset({*AUGMENTED, "__setitem__"})
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -13,18 +13,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchsan.operators import Elements, Write, in_place_names, out_of_place_names
 from torchsan.trace import faults
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.private import C, no_torch_function, unobserved
 from torchsan.trace.storage_records import StorageRecord, is_strided, parts_of, record_of
 
-_READS_NO_ELEMENT = frozenset(
-    {f"{name}_like" for name in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")}
-    | {"backward", "grad", "grad=", "is_pinned", "record_stream", "register_hook", "requires_grad_", "retain_grad"}
-    | {"__format__", "__repr__", "detach_", "is_shared", "storage", "untyped_storage"}
+_READS_NO_ELEMENT = (
+    out_of_place_names(lambda row: row.elements is Elements.IGNORED and row.name.endswith("_like"))
+    | {"backward", "grad", "grad=", "record_stream", "register_hook", "requires_grad_", "retain_grad"}
+    | {"__format__", "__repr__", "detach_", "storage", "untyped_storage"}
 )
 _READS_ONLY_ITS_RECEIVER = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
-_OVERWRITES = frozenset({"__setitem__", "bernoulli_", "copy_", "fill_", "normal_", "random_", "uniform_", "zero_"})
+_OVERWRITES = in_place_names(lambda row: row.write is Write.FILL) | {"__setitem__"}
 _EXPORTS = frozenset({"__array__", "__cuda_array_interface__", "__dlpack__", "data=", "data_ptr", "numpy"})
 _GIVES_VALUES = frozenset(
     {"__bool__", "__complex__", "__contains__", "__float__", "__index__", "__int__"}

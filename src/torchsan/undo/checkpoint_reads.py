@@ -14,6 +14,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from torchsan.operators import operator
 from torchsan.trace.private import no_torch_function, unobserved
 from torchsan.trace.reads import Operand, Reading
 from torchsan.trace.sites import TORCH_FOLDER
@@ -25,8 +26,6 @@ from torchsan.undo.read_tracking import Change, ReadTracker, changed_elements, c
 from torchsan.undo.save import Save
 
 SHARED = "checkpointing computes its results again from this tensor, which is not one of its positional inputs"
-
-_SUMS = {"add", "add_", "sub", "sub_", "__add__", "__iadd__", "__radd__", "__sub__", "__isub__", "__rsub__"}
 
 View = tuple[StorageRecord | None, ViewSpec]
 
@@ -122,7 +121,7 @@ class SecondReads(ReadTracker):
         changes = self._changes_in(reading, [each.tensor for each in reading.reads])
         result = reading.call.result
         by_number = self._changes_in_numbers(reading)
-        is_factor = self._is_reentrant and reading.call.name not in _SUMS
+        is_factor = self._is_reentrant and operator(reading.call.name).name not in ("add", "sub")
         if by_number and is_factor and isinstance(result, Tensor) and result.requires_grad:
             self._mark_used(by_number)  # autograd keeps a number without any hook
         if changes := changes | by_number:

@@ -15,6 +15,7 @@ from torchsan.checks.calls import only_takes_the_shape
 from torchsan.checks.graphs import leaf_of
 from torchsan.fix.trial.digests import digest_of
 from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RecordedCall, RunRecord, TrialSpec
+from torchsan.operators import Result, out_of_place_names
 from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
@@ -36,7 +37,8 @@ EVERY_CALL = frozenset(
 # They only pass elements on, which may be uninitialised. Whatever computes with those is recorded.
 _MOVES = CONVERSIONS | RESHAPES | {"clone", "__deepcopy__", "untyped_storage", "Tensor", "Parameter", "pin_memory"}
 _FILLING = frozenset({"Parameter", "tensor", "Tensor", "data=", "copy_", "__setitem__", "requires_grad_"})
-_SPLITTING = frozenset({"chunk", "split", "tensor_split"})
+# Iterating over a tensor calls `unbind`, and an edit may well put an indexed loop in its place.
+_SPLITTING = out_of_place_names(lambda row: row.result is Result.VIEW and row.returns_tuple) - {"unbind"}
 _ALWAYS_UP_TO = 256
 """After this many visits, a line is recorded ever more seldom."""
 

@@ -1,7 +1,5 @@
 """Recognises `t[i] += v` in its various spellings, and rewrites it so that repeats add up."""
 
-from __future__ import annotations
-
 import ast
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Proposes forms of an update in which the repeats add up."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 

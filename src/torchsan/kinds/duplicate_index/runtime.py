@@ -1,7 +1,5 @@
 """An indexed write hits one element more than once."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress

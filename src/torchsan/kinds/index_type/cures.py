@@ -1,7 +1,5 @@
 """Finds the index in the source, and converts it to a type that the operation takes."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Proposes conversions of the index. Converting any other argument does not cure the error."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 

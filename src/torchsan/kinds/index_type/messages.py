@@ -1,7 +1,5 @@
 """The labels and help that `run` and `check` share."""
 
-from __future__ import annotations
-
 import ast
 
 from torchsan.kinds.index_type import Facts, Need

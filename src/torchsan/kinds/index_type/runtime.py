@@ -1,7 +1,5 @@
 """Explains PyTorch's errors about the type of an index."""
 
-from __future__ import annotations
-
 import ast
 from itertools import takewhile
 from typing import Any

@@ -1,7 +1,5 @@
 """Gives the target, or what is read, memory of its own."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Tensors in which several positions are one piece of memory."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from typing import NamedTuple

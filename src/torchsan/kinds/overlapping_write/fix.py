@@ -1,7 +1,5 @@
 """Proposes a clone of the expanded tensor, or of what the write reads."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal

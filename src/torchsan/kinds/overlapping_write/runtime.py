@@ -1,7 +1,5 @@
 """The target of a write overlaps itself or the source, whether PyTorch notices or not."""
 
-from __future__ import annotations
-
 import ast
 from typing import Any
 
