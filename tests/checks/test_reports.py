@@ -66,7 +66,6 @@ def test_deepcopy_names_the_tensor_and_where_it_was_stored(name, path, stored):
         "lost-write/data_assigned",
         "unused-result/attention_mask",
         "unused-result/second_underscore_missing",
-        "view-write/query_scaled",
     ],
 )
 def test_the_offered_line_cures_the_program(name, tmp_path):

@@ -66,9 +66,9 @@ def input_of_a_backward_formula(device):
 
 def gradient_carried_over(device):
     x = torch.ones(3, device=device, requires_grad=True)
-    (slope,) = torch.autograd.grad(x.sin().square().sum(), x, create_graph=True)
+    (slope,) = torch.autograd.grad(x.sin().square().sum(), x, create_graph=True)  # blamed
     for _ in range(2):
-        (slope * x).sum().backward()  # blamed
+        (slope * x).sum().backward()
 
 
 class Pick(torch.autograd.Function):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchsan.checks.base import Check
 from torchsan.syntax.handlers import has_fallback, may_catch
 from torchsan.syntax.running import node_of
-from torchsan.trace.context import running_module
+from torchsan.trace.context import is_in_module_call, running_module
 from torchsan.trace.events import Backward, Call, tensors_in
 from torchsan.trace.sites import LIBRARY, USER, CallSite, Instruction, owners, site_in, trail_of
 
@@ -31,6 +31,10 @@ class Failure:
     def target(self) -> Tensor | None:
         """What the call was about to write to."""
         return next(tensors_in(self.call.target), None) if self.call else None
+
+    @property
+    def is_in_forward(self) -> bool:
+        return is_in_module_call(frame for frame, _ in self.trail)
 
     @cached_property
     def module(self) -> str | None:

@@ -11,12 +11,13 @@ from torchsan.fix.draft import line_at
 from torchsan.fix.plan import FixContext, Proposal
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import Code
-from torchsan.syntax.nodes import callee_of
+from torchsan.syntax.nodes import callee_of, parent_of
 
 
 def twins(context: FixContext, code: Code, node: Any) -> Iterator[Proposal]:
     """The same operation, out of place."""
-    if context.finding.module and "inplace=True" in context.finding.module:
+    is_result_dropped = isinstance(parent_of(node), ast.Expr)
+    if context.finding.module and "inplace=True" in context.finding.module and not is_result_dropped:
         built = context.at(context.run.built_at.get(context.finding.module))
         if built and (changes := rewrites.inplace_off(*built)):
             yield Proposal("build the module with `inplace=False`", changes)

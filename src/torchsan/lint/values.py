@@ -67,6 +67,12 @@ class ProgramPoint(NamedTuple):
         """Its file or cell. Ask for it before putting a question to syntax/: only then do nodes know their parents."""
         return self.codes.of(self.source)
 
+    @property
+    def linked_node(self) -> AstNode:
+        """Its node, fit for any question to syntax/."""
+        self.codes.of(self.source)
+        return self.node
+
     def quote(self, node: AstNode | None = None) -> str:
         """The source at this point, or of another node beside it, on one line."""
         return self.code.quote(node or self.node)
@@ -202,6 +208,11 @@ class InPlaceOp(NamedTuple):
     is_partial: bool
     sources: Sequence[Value] = ()
     layer: Instance | None = None
+
+    @property
+    def module(self) -> str | None:
+        """The layer, as `Finding.module` describes it."""
+        return f"{self.layer.layer}(inplace=True)" if self.layer else None
 
 
 class Storage:

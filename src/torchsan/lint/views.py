@@ -134,7 +134,8 @@ def piece(state: ProgramState, base: Tensor, operation: str, node: AstNode) -> T
     """One output of split, chunk, unbind or iteration."""
     result = view(state, base, node, is_partial=True)
     result.has_axes = operation in ("chunk", "split")
-    if base.history.grad and state.mode.grad:
+    is_made_by_slicing = operation in ("tensor_split", "hsplit", "vsplit", "dsplit")  # so it may be written
+    if base.history.grad and state.mode.grad and not is_made_by_slicing:
         result.unwritable = (state.point(node), f"{operation} makes several views at once")
     return result
 

@@ -11,7 +11,7 @@ from torchsan.source.edits import Edit, apply_edits
 from torchsan.source.files import Source
 from torchsan.source.paths import shown
 from torchsan.syntax.code import Change, Code, code_of
-from torchsan.syntax.nodes import block_of, statement_of
+from torchsan.syntax.nodes import block_of, parent_of, statement_of
 from torchsan.syntax.operands import holders_of, target_of
 from torchsan.syntax.rebinding import other_holder
 from torchsan.syntax.rewrites import inplace_off, instead_of_writing
@@ -54,7 +54,10 @@ def new_tensor_help(write: ast.AST | None, module: str | None = None) -> str:
     if module and "inplace=True" in module:
         path, _, described = module.rpartition(": ")
         where = f" at `{path}`" if path else ""
-        return f"build the {described.partition('(')[0]}{where} with `inplace=False`; other in-place modules can stay"
+        advice = f"build the {described.partition('(')[0]}{where} with `inplace=False`"
+        if write is not None and isinstance(parent_of(write), ast.Expr):
+            return f"{advice}, and keep its result"
+        return f"{advice}; other in-place modules can stay"
     holder = next(iter(holders_of(target_of(write))), None)
     if write is not None and (target_of(write) is not None or _is_in_place_layer(write)):
         for rewrite in instead_of_writing(code_of(write), write):

@@ -39,7 +39,7 @@ def can_rebind(holder: ast.expr, write: ast.AST, *, is_verified: bool = False) -
         return False  # an assignment would make it local
     if not is_verified and other_holder(holder, write):
         return False
-    return _is_read_later(holder, write) or _is_sole_holder(holder, write)
+    return _is_read_later(holder, write) or _is_accumulator(holder, write)
 
 
 def other_holder(holder: ast.expr, write: ast.AST) -> str | None:
@@ -137,8 +137,10 @@ def _is_written(use: ast.Name) -> bool:
     return holders_of(target_of(statement.value if isinstance(statement, ast.Expr) else statement))[:1] == [use]
 
 
-def _is_sole_holder(name: ast.Name, write: ast.AST) -> bool:
-    """Whether the variable got a tensor of its own, as an accumulator does, and never passes it on."""
+def _is_accumulator(name: ast.Name, write: ast.AST) -> bool:
+    """Whether the variable is added to, got a tensor of its own, and never passes it on."""
+    if not isinstance(write, ast.AugAssign) or not isinstance(write.op, ast.Add | ast.Sub):
+        return False
     values = [getattr(parent_of(each), "value", None) for each in _bindings_before(name, write)]
     is_passed_on = not all(map(_is_written, variable_of(name.id, write).reads))
     return bool(values) and all(map(_is_new, values)) and not is_passed_on

@@ -172,3 +172,9 @@ def with_factory(code: Code, call: Any, factory: str) -> list[Change]:
     if not options:
         return importing + code.replace(call.func, function)
     return importing + code.replace(call, f"{function}({', '.join([code.arguments(call), *options])})")
+
+
+def unrecorded(code: Code, write: ast.AST) -> list[Change]:
+    """The same for a write that is a whole statement. The result of any other is used, and would lose its graph."""
+    is_statement = isinstance(write, ast.Assign | ast.AugAssign) or isinstance(parent_of(whole_chain(write)), ast.Expr)
+    return under_no_grad(code, write) if is_statement else []

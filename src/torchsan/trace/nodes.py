@@ -170,3 +170,12 @@ def maker_of(number: int) -> tuple[str, CallSite] | None:
         call for call in calls if call[0] <= number < call[1] and is_at_home != bool(call[0] % (1 << _HOME_BITS))
     )
     return next(((name, site) for _, _, name, site in matches), None)
+
+
+def count_calls_like(number: int) -> int:
+    """How often the call that made this node ran, at the same site, between the backward passes before and after it."""
+    made = maker_of(number)
+    for calls in map(list, list(_history)):
+        if any(first <= number < end for first, end, _, _ in calls):
+            return sum((name, site) == made for _, _, name, site in calls)
+    return 0

@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
-from torchsan.checks.elements import described
+import ast
+
+from torchsan.checks.base import related
 from torchsan.checks.errors import ErrorCheck, Failure
-from torchsan.checks.write_help import copy_first_help, out_of_place_help
-from torchsan.kinds.inference_write import KIND
-from torchsan.syntax.help import alternatives
+from torchsan.kinds.inference_write import KIND, Facts
+from torchsan.kinds.inference_write.cures import CREATED, LABEL, help_for, modes_around
+from torchsan.syntax.code import code_of
+from torchsan.syntax.operands import definition_of, target_of
+from torchsan.syntax.rebinding import viewed_by
+from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 
 
 class InferenceWrite(ErrorCheck):
-    """Needs nothing but the error and the call that raised it."""
+    """Needs nothing but the error and the source."""
 
     kind = KIND
 
     def explain(self, failure: Failure) -> None:
         if not error_texts.is_inference_write(failure.error):
             return
-        target = failure.target
+        write = node_of(failure.site) if failure.site.is_direct else None
+        made = _made_at(write) if write else None
         self.found(
             failure.site,
-            f"{described(target)} was made under torch.inference_mode()" if target is not None else "",
-            message="this writes to a tensor from inference mode, outside that mode",
-            help=alternatives(
-                out_of_place_help(failure.site, failure.module)
-                or (copy_first_help(failure.site) if failure.site.is_direct else None),
-                "make the tensor under `torch.no_grad()`, whose results stay writable",
-            ),
+            LABEL,
+            also=related("created", CREATED, code_of(made).location(made) if made else None),
+            help=help_for(write, made, failure.module),
             module=failure.module,
+            facts=Facts(),
             error=failure.error,
         )
+
+
+def _made_at(write: ast.AST) -> ast.expr | None:
+    """The expression in inference mode that gave the written tensor, if that stands in the same function."""
+    holder, use = viewed_by(target_of(write)), write
+    while holder and (definition := definition_of(holder, use)):
+        holder, use = viewed_by(definition.value), definition
+        if holder is None and modes_around(definition):
+            return definition.value
+    return None
 
 
 CHECKS = [InferenceWrite]

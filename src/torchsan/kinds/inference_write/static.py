@@ -1,10 +1,10 @@
 """Finds writes to inference tensors outside inference mode."""
 
-from torchsan.kinds.inference_write import KIND
+from torchsan.kinds.inference_write import KIND, Facts
+from torchsan.kinds.inference_write.cures import CREATED, LABEL, help_for
 from torchsan.lint.events import Refusal
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import InPlaceOp
-from torchsan.lint.write_help import new_tensor_advice
 
 
 class InferenceWrite(Rule):
@@ -13,11 +13,9 @@ class InferenceWrite(Rule):
     kind = KIND
 
     def write_refused(self, write: InPlaceOp, reason: Refusal) -> None:
-        if reason == "inference":
-            help = [new_tensor_advice(write.point), "or move the write inside the `torch.inference_mode()` block"]
-            also = related("created", "made in inference mode", write.target.storage.inference)
-            message = "this writes to an inference tensor outside inference mode"
-            self.found(write.point, "written here", message=message, also=also, help=help)
+        if reason == "inference" and (made := write.target.storage.inference):
+            help = help_for(write.point.linked_node, made.linked_node, write.module)
+            self.found(write.point, LABEL, also=related("created", CREATED, made), help=help, facts=Facts())
 
 
 RULES = [InferenceWrite]

@@ -1,31 +1,40 @@
-"""Backward entered a graph that an earlier backward freed."""
+"""Explains PyTorch's refusal to run backward through a graph that an earlier backward has freed."""
 
 from __future__ import annotations
 
 import ast
+import inspect
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
 
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.graphs import leaf_of, maker
-from torchsan.kinds.stale_graph import KIND
+from torchsan.kinds.stale_graph import KIND, Nesting
+from torchsan.kinds.stale_graph.cures import carried_by_loop
+from torchsan.kinds.stale_graph.wording import Reuse
 from torchsan.syntax.handlers import has_fallback
-from torchsan.syntax.help import offer, quote
-from torchsan.syntax.nodes import is_within, loops_around, scope_of, start_of, statement_of, words_in
+from torchsan.syntax.operands import is_in_place_call
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
-from torchsan.trace.events import Backward
-from torchsan.trace.nodes import Node, inputs_of, node_number, nodes_of, walk
-from torchsan.trace.private import was_freed
-from torchsan.trace.sites import CallSite
+from torchsan.trace.events import Backward, tensors_in
+from torchsan.trace.nodes import Node, count_calls_like, inputs_of, node_number, nodes_of, walk
+from torchsan.trace.private import grad_fn_of, was_freed
+from torchsan.trace.sites import CallSite, trail_of
 
 
 class _Earlier(NamedTuple):
+    """A backward pass that has freed its graph."""
+
     site: CallSite
     first_new_node: int
 
 
 class StaleGraph(Check):
+    """Remembers the last backward passes, to find where the failing one crosses from new nodes to old ones."""
+
     kind = KIND
 
     def __init__(self, reporter: Reporter) -> None:
@@ -54,63 +63,27 @@ class StaleGraph(Check):
         ]
         spent = (edge for edge in crossings if any(map(was_freed, walk([edge[1]]))))
         new, old = next(spent, crossings[0] if crossings else (None, None))
-        if new is None:
-            self._twice(backward, old, error)
+        freed = self._freed_by(old)
+        if new is None:  # the oldest, since the failing backward has itself freed the newest
+            shared = min(filter(was_freed, walk([old] if old else [])), key=node_number, default=None)
+            made, used = _site_of([shared]), None
         else:
-            self._carried_over(backward, new, old, error)
+            made, used = _origin(old), _site_of(_users_first(backward, new)) or backward.site
+        is_repeated = freed is None or freed.instruction == backward.site.instruction
+        reuse = Reuse(
+            made=made,
+            used=used and CallSite(used.code, used.lasti),
+            freed=None if is_repeated else freed,
+            needed=backward.site,
+            is_used_once_a_round=new is not None and count_calls_like(node_number(new)) == 1,
+            states=_states(backward.site, error),
+            node_of=node_of,
+        )
+        self.found(*reuse.blamed(), also=reuse.others(related), help=reuse.help(), facts=reuse.facts, error=error)
 
     def _freed_by(self, node: Node | None) -> CallSite | None:
         later = [each.site for each in self._freeing if node is not None and each.first_new_node > node_number(node)]
         return later[0] if later else None
-
-    def _twice(self, backward: Backward, root: Node | None, error: Exception) -> None:
-        # The oldest, since the failing backward has itself freed the newest.
-        shared = min(filter(was_freed, walk([root] if root else [])), key=node_number, default=None)
-        made = maker(shared)
-        self.found(
-            backward.site,
-            "the second backward through these operations",
-            message="this backward enters a graph that an earlier one has freed",
-            also=related("needed", "this backward freed them", self._freed_by(root))
-            + (related("created", f"both need what {made[0]} saved here", made[1]) if made else []),
-            help=[
-                "add the losses and call backward once",
-                "or `.detach()` the shared tensor in the loss that should not train what made it",
-                "or, if both must and no step comes between, pass `retain_graph=True` to the first backward",
-            ],
-            facts={"is_carried": False},
-            error=error,
-        )
-
-    def _carried_over(self, backward: Backward, new: Node, old: Node, error: Exception) -> None:
-        user = next(filter(None, map(maker, _users_first(backward, new))), None)
-        made = next(filter(None, map(maker, walk([old]))), None)
-        site = user[1] if user else backward.site
-        also = related("created", "the old tensor was made here", made[1] if made else None)
-        freed_by = self._freed_by(old)
-        if freed_by is None or freed_by.instruction == backward.site.instruction:
-            also += related("needed", "this freed its graph the last time round, and now needs it", backward.site)
-        else:
-            also += related("needed", "this backward freed its graph", freed_by)
-            also += related("needed", "and this one needs it again", backward.site)
-        name = _assigned_name(made[1], site) if made else None
-        cut = offer("to keep its values only, cut its history before this", name and f"{name} = {name}.detach()")
-        if made and _is_made_once(made[1], site):
-            helps = [
-                "if gradients should reach what made it, compute it again for each backward",
-                f"or, if they should not, use {f'`{name}.detach()`' if name else 'it detached'} in that loss",
-            ]
-        else:
-            helps = [cut, "or, if gradients should reach what made it, compute it again for each backward"]
-        self.found(
-            CallSite(site.code, site.lasti),
-            "the new graph joins the old one here",
-            message="this carries a tensor over from a graph that backward has already freed",
-            also=also,
-            help=helps,
-            facts={"is_carried": True},
-            error=error,
-        )
 
 
 def _users_first(backward: Backward, node: Node) -> list[Node]:
@@ -119,25 +92,54 @@ def _users_first(backward: Backward, node: Node) -> list[Node]:
     return sorted((each for each in later if node_number(each) >= node_number(node)), key=node_number)[:8]
 
 
-def _is_made_once(made: CallSite, used: CallSite) -> bool:
-    """Whether the old tensor was computed before its use in the same function, and not in a loop with it."""
-    old, new = node_of(made), node_of(used)
-    if old is None or new is None or scope_of(old) is not scope_of(new) or start_of(old) >= start_of(new):
-        return False
-    return not is_within(new, statement_of(old)) and not any(is_within(new, loop) for loop in loops_around(old))
+def _site_of(nodes: Iterable[Node | None]) -> CallSite | None:
+    """The user's line that made the first of these nodes for which that is known."""
+    return next((CallSite(site.code, site.lasti) for _, site in filter(None, map(maker, nodes))), None)
 
 
-def _assigned_name(site: CallSite, used: CallSite) -> str | None:
-    node = node_of(site)
-    statement = statement_of(node) if node else None
-    if not isinstance(statement, ast.Assign | ast.AugAssign):
+def _origin(node: Node) -> CallSite | None:
+    """Where the node's tensor was computed, before any `x *= 2` changed it."""
+    site = _site_of(walk([node]))
+    while site and (isinstance(write := node_of(site), ast.AugAssign) or is_in_place_call(write)):
+        before = node.next_functions[0][0] if node.next_functions else None
+        if before is None or leaf_of(before) is not None or (earlier := _site_of([before])) is None:
+            break
+        node, site = before, earlier
+    return site
+
+
+def _states(backward: CallSite, error: Exception) -> dict[str, Nesting]:
+    """Looks at what the variables that the loop carries over hold at the time of the error."""
+    node = node_of(backward)
+    frame = next((frame for frame, _ in trail_of(error) if frame.f_code is backward.code), None)
+    states = {}
+    for holder in carried_by_loop(node) if node and frame else ():
+        value = _value_of(holder, frame)
+        if (nesting := _nesting(value)) is not None and any(map(grad_fn_of, tensors_in(value))):
+            states[ast.unparse(holder)] = nesting
+    return states
+
+
+def _value_of(holder: ast.expr, frame: Any) -> Any:
+    """It runs none of the program's code, such as a property."""
+    if isinstance(holder, ast.Attribute):
+        owner = _value_of(holder.value, frame)
+        buffers = dict(owner.named_buffers(recurse=False)) if isinstance(owner, nn.Module) else {}
+        return inspect.getattr_static(owner, holder.attr, buffers.get(holder.attr))
+    name = getattr(holder, "id", None)
+    return frame.f_locals.get(name, frame.f_globals.get(name))
+
+
+def _nesting(value: Any) -> Nesting | None:
+    """None unless it holds tensors, all nested alike, and nothing else."""
+    if isinstance(value, Tensor):
+        return []
+    if type(value) not in (tuple, list, dict) or not value:
         return None
-    target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-    if isinstance(target, ast.Tuple) and (use := node_of(used)) is not None:
-        target = next((each for each in target.elts if set(words_in(each)) <= set(words_in(use))), target)
-    while isinstance(target, ast.Subscript):
-        target = target.value
-    return quote(target) if isinstance(target, ast.Name | ast.Attribute) else None
+    first, *others = map(_nesting, value.values() if isinstance(value, dict) else value)
+    if first is None or any(each != first for each in others):
+        return None
+    return [type(value).__name__, *first]
 
 
 CHECKS = [StaleGraph]

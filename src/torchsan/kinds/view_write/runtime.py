@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchsan.checks.base import Reporter, related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.recent_writes import RecentWrites
-from torchsan.checks.write_help import copy_first_help, out_of_place_help
-from torchsan.kinds.view_write import KIND
-from torchsan.syntax.help import alternatives, quote
+from torchsan.kinds.view_write import KIND, Facts
+from torchsan.kinds.view_write.cures import CREATED, LABELS, help_for
+from torchsan.operators import Result, out_of_place_names
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts, torch_frames
 from torchsan.trace.events import Call, Step
@@ -19,15 +19,13 @@ from torchsan.trace.private import root_of, version_of, view_restriction
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import record_of
 
-_SPLITTING = frozenset({"chunk", "split", "split_with_sizes", "unbind", "unsafe_chunk"})
-
 
 class ViewWrite(ErrorCheck):
     """Remembers where each tensor was split, and the last steps: PyTorch objects to some writes only at a later use."""
 
     kind = KIND
     needs = (RecentWrites,)
-    after_call_names = _SPLITTING
+    after_call_names = out_of_place_names(lambda row: row.result is Result.VIEW and row.returns_tuple)
 
     def __init__(self, reporter: Reporter, recent: RecentWrites) -> None:
         super().__init__(reporter)
@@ -41,52 +39,51 @@ class ViewWrite(ErrorCheck):
     def after_call(self, call: Call) -> None:
         tensor = call.receiver
         if call.site.is_direct and tensor.requires_grad and (record := record_of(tensor)) is not None:
-            record.listener_state[self] = call.name, call.site
+            record.listener_state[self] = call.site, _is_even(call)
 
     def explain(self, failure: Failure) -> None:
-        if view := error_texts.view_write(failure.error):
-            self._report(failure, failure.target, view)
-
-    def _report(self, failure: Failure, target: Tensor | None, write: error_texts.ViewWrite) -> None:
-        site, module = failure.site, failure.module
-        also = []
+        if (refusal := error_texts.view_write(failure.error)) is None:
+            return
         operands = failure.call.tensors() if failure.call else ()
-        involved = next((each for each in operands if view_restriction(each) != "DEFAULT"), target)
-        if write.is_base_written and involved is not None:  # PyTorch objects only at the view's next use
-            size, version = root_of(involved).numel(), version_of(involved)
-            sites = [site for site, weights in self._steps if id(root_of(involved)) in weights]
-            writes = [each.site for each in self._recent if (each.numel, each.version) == (size, version - 1)]
-            sites += [each for each in writes if not torch_frames.is_in_optimizer(each)]
-            if sites:
-                also, site, module = related("read", "the view is used afterwards, here", site), sites[-1], None
-        record = record_of(involved) if involved is not None else None
-        name, split_at = record.listener_state.get(self, ("", None)) if record else ("", None)
-        helps = [out_of_place_help(site, module) or copy_first_help(site)]
-        if write.origin == "split":
-            what = f"an output of `{name}`" if name else "an output of split, chunk or unbind"
-            if split_at and name == "unbind" and "unbind" not in quote(node_of(split_at)):
-                what, helps = "an item of a loop over a tensor", []  # a new tensor would not reach the whole
-            also += related("created", "these views were made here, all at once", split_at)
-            helps.append("take each part by indexing or `narrow`, whose views may be written")
-        elif write.origin == "no_grad":
-            what = "a view that was made under no_grad"
-            helps = ["make the view and the write both inside the no_grad block, or both outside it"]
-        elif write.origin == "hook":
-            what = "the input or output of a module with a backward hook"
-            helps.append("or hook the tensor instead of the module, with `output.register_hook`")
-        else:
-            what = "a view that a custom Function returned"
-            helps.append("or let the Function return a `.clone()`")
+        view = next((each for each in operands if view_restriction(each) != "DEFAULT"), failure.target)
+        record = record_of(view) if view is not None and refusal.origin == "split" else None
+        split_at, is_even = (record and record.listener_state.get(self)) or (None, False)
+        site, module, also = failure.site, failure.module, related("created", CREATED["split"], split_at)
+        if refusal.is_base_written and view is not None and (written_at := self._last_write_to(view)):
+            also = related("read", "the view is used afterwards, here", site) + also
+            site, module = written_at, None
+        is_of_parameter = view is not None and isinstance(root_of(view), nn.Parameter)
+        facts = Facts(
+            reason=refusal.origin,
+            is_base_written=refusal.is_base_written,
+            is_evenly_split=is_even,
+            is_weight_update=is_of_parameter and not failure.is_in_forward and not refusal.is_base_written,
+        )
         self.found(
             site,
-            "autograd cannot follow this write",
-            message=f"this writes to {'the base of ' * write.is_base_written}{what}",
+            LABELS[refusal.origin],
             also=also,
-            help=alternatives(*helps),
+            help=help_for(node_of(site), node_of(split_at) if split_at else None, facts, module),
             module=module,
-            facts={"reason": write.origin},
+            facts=facts,
             error=failure.error,
         )
+
+    def _last_write_to(self, view: Tensor) -> CallSite | None:
+        base = root_of(view)
+        steps = [site for site, weights in self._steps if id(base) in weights]
+        writes = [
+            each.site for each in self._recent if (each.numel, each.version + 1) == (base.numel(), version_of(view))
+        ]
+        sites = steps + [each for each in writes if not torch_frames.is_in_optimizer(each)]
+        return sites[-1] if sites else None
+
+
+def _is_even(call: Call) -> bool:
+    size, pieces = call.argument(1, ""), call.result
+    if not isinstance(size, int) or not pieces or pieces[0].is_nested:
+        return False
+    return pieces[0].shape == pieces[-1].shape and (call.name != "chunk" or len(pieces) == size)
 
 
 CHECKS = [ViewWrite]

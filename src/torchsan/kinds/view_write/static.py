@@ -1,10 +1,10 @@
 """Finds writes to views that autograd cannot follow."""
 
-from torchsan.kinds.view_write import KIND
+from torchsan.kinds.view_write import KIND, Facts
+from torchsan.kinds.view_write.cures import CREATED, LABELS, help_for
 from torchsan.lint.events import Refusal
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import InPlaceOp
-from torchsan.lint.write_help import new_tensor_advice
 
 
 class ViewWrite(Rule):
@@ -13,12 +13,19 @@ class ViewWrite(Rule):
     kind = KIND
 
     def write_refused(self, write: InPlaceOp, reason: Refusal) -> None:
-        if reason == "view" and write.target.unwritable:
-            view, how = write.target.unwritable
-            other = "outside no_grad" if "no_grad" in how else "by indexing, which gives one view at a time"
-            help = [new_tensor_advice(write.point), f"or take the view {other}"]
-            message = "this writes to a view that autograd cannot follow"
-            self.found(write.point, "written here", message=message, also=related("created", how, view), help=help)
+        if reason != "view" or not write.target.unwritable:
+            return
+        view, how = write.target.unwritable
+        facts = Facts(reason="split", is_base_written=False, is_evenly_split=False, is_weight_update=False)
+        if "no_grad" in how:
+            facts["reason"] = "no_grad"
+        self.found(
+            write.point,
+            LABELS[facts["reason"]],
+            also=related("created", CREATED[facts["reason"]], view),
+            help=help_for(write.point.linked_node, view.linked_node, facts, write.module),
+            facts=facts,
+        )
 
 
 RULES = [ViewWrite]

@@ -13,12 +13,12 @@ def log_prob():
 
 with torch.no_grad():
     before = log_prob()
-advantage = returns - critic(obs)  # blamed by check
+advantage = returns - critic(obs)  # blamed by run and check
 #> advantage = returns - critic(obs).detach()
 advantage *= 0.5
 for _mini_epoch in range(3):
     ratio = (log_prob() - before).exp()
-    loss = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()  # blamed by run
+    loss = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
     loss += F.mse_loss(critic(obs), returns)
     optimizer.zero_grad()
     loss.backward()

@@ -3,6 +3,6 @@ from torch import nn
 
 net, head = nn.Linear(4, 4), nn.Linear(4, 1)
 x = torch.randn(6, 4)
-features = net(x).tanh()  # blamed by check
+features = net(x).tanh()  # blamed by run and check
 for _ in range(2):
-    head(features).mean().backward()  # blamed by run
+    head(features).mean().backward()

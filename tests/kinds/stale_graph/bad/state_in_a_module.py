@@ -14,4 +14,3 @@ class Neuron(nn.Linear):
 neuron = Neuron(2, 2)
 for x in torch.randn(2, 2):
     neuron(x).sum().backward()
-#: fix leaves it

@@ -3,8 +3,8 @@ import torch
 
 w = torch.ones(2, requires_grad=True)
 with pytest.raises(RuntimeError):
-    w += 1
+    w *= 2  # blamed by run
 try:
-    w.zero_()
+    w.clamp_(0, 1)  # blamed by run
 except RuntimeError:
     pass
