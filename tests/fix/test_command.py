@@ -416,3 +416,11 @@ def test_a_library_without_bytecode_is_compiled_once_and_costs_no_search_for_eac
     work = [tuple(map(int, line.split())) for line in project.read("../cache/work").splitlines()]
     assert [compiled for compiled, _ in work] == [30] + [0] * (len(work) - 1) != [30]
     assert max(searches for _, searches in work) < 10
+
+
+def test_two_cures_that_differ_only_in_what_is_printed_are_left_to_the_author(project):
+    program = "import copy, torch\nkept = copy.deepcopy(torch.ones(2, requires_grad=True).exp())\nprint(kept.is_leaf)\n"
+    project.write("train.py", program)
+    done = project.fix("--write", "train.py")
+    assert (done.returncode, project.read("train.py")) == (1, program)
+    assert "line 1 of the output differs" in done.stderr

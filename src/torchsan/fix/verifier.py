@@ -237,6 +237,8 @@ class Verifier:
     def _disagreement(self, reference: Trial, trial: Trial, extent: Extent) -> str | None:
         if (found := difference(reference, trial, extent)) or extent is not Extent.WHOLE:
             return found
+        if reference.run.output == trial.run.output:
+            return None
         repeats = [self._run_again(reference, protect=True)]
         if difference_in_output(reference.run, repeats, trial.run) is None:
             return None
@@ -271,7 +273,7 @@ class Verifier:
             elif working := self._run_if_working(other):
                 is_sound = not working.run.has_lossy_conversion and working.run.error in (None, ours.run.error)
                 if is_sound and not (other.detaches and lost_gradient(ours, working)):
-                    yield other, working, difference(ours, working)
+                    yield other, working, self._disagreement(ours, working, Extent.WHOLE)
 
     def _require_no_harm(
         self, trial: Trial, *, reference: Trial | None = None, is_reference: bool = False, may_fail: bool = False
