@@ -56,6 +56,10 @@ def summed_losses(backward: ast.AST) -> list[ast.expr]:
     return [each for each in sums if _is_term(each, backward)]
 
 
+def calls_in_loop(backward: ast.AST) -> list[ast.Call]:
+    return [each for statement in _loop_body(backward) for each in ast.walk(statement) if isinstance(each, ast.Call)]
+
+
 def _loop_body(node: ast.AST) -> list[ast.stmt]:
     return next((loop.body for loop in loops_around(node)), [])
 

@@ -74,20 +74,21 @@ class Reuse(Generic[Place]):
         return alternatives(cut or "carry over only the values, with `.detach()`, after each backward", _RECOMPUTE)
 
     def _cut(self, used: ast.AST, backward: ast.AST) -> str | None:
-        """Code for a state that the blamed statement reads."""
-        statement = [statement_of(used)]
-        if scope_of(used) is scope_of(backward):
-            states = [each for each in cures.carried_by_loop(backward) if ast.unparse(each) in self.states]
-            if any(cures.mentions(each, statement) for each in states):
-                code = code_of(backward)
-                cuts = cures.detach_after(code, backward, self.states)
-                return next((help_line(*each, code, used) for each in cuts), None)
-        elif self.is_used_once_a_round:  # otherwise a cut in the function would also part the steps of one round
-            holders = [each for each in cures.attributes_carried_by(used) if cures.mentions(each, statement)]
-            if len(holders) == 1 and cures.is_surely_tensor(holders[0], used):
+        """Code for a state that the blamed statement reads: itself, or as an argument of its function."""
+        statement, is_in_callee = [statement_of(used)], scope_of(used) is not scope_of(backward)
+        attributes = [each for each in cures.attributes_carried_by(used) if cures.mentions(each, statement)]
+        if is_in_callee and attributes:
+            # If the function runs several times a round, a cut in it would also part the steps of one round.
+            if self.is_used_once_a_round and len(attributes) == 1 and cures.is_surely_tensor(attributes[0], used):
                 code = code_of(used)
-                return help_line(*cures.detach_on_entry(code, holders[0], [], is_guarded=True), code, used)
-        return None
+                return help_line(*cures.detach_on_entry(code, attributes[0], [], is_guarded=True), code, used)
+            return None
+        readers = cures.calls_in_loop(backward) if is_in_callee else statement
+        states = [each for each in cures.carried_by_loop(backward) if ast.unparse(each) in self.states]
+        if not any(cures.mentions(each, readers) for each in states):
+            return None
+        code = code_of(backward)
+        return next((help_line(*each, code, used) for each in cures.detach_after(code, backward, self.states)), None)
 
     def _is_made_once(self) -> bool:
         """Whether the old tensor was computed ahead of the loop that uses it."""
