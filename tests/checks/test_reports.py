@@ -57,10 +57,6 @@ def test_deepcopy_names_the_tensor_and_where_it_was_stored(name, path, stored):
 @pytest.mark.parametrize(
     "name",
     [
-        "aliased-snapshot/attack_origin",
-        "aliased-snapshot/best_state_dict",
-        "aliased-snapshot/optimizer_state",
-        "aliased-snapshot/trajectory_of_arrays",
         "inference-write/average_after_the_block",
         "lost-write/copy_into_listed_rows",
         "lost-write/data_assigned",

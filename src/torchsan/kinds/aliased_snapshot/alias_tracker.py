@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -14,19 +15,34 @@ from torchsan.kinds.aliased_snapshot import intent
 from torchsan.kinds.aliased_snapshot.aliases import DETACHING, Alias, Aliases, Taking
 from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.regions.region import Region
+from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.private import root_of
-from torchsan.trace.sites import CallSite, user_stack
+from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 from torchsan.trace.writes import Write
 
-_VIEWING = CONVERSIONS | RESHAPES | {"__getitem__", "squeeze", "unsqueeze", "view"}
+VIEWING = CONVERSIONS | RESHAPES | {"__getitem__", "squeeze", "unsqueeze", "view"}
+"""The views that people take of a tensor to put it aside. To follow every view would slow each model down."""
 _REMEMBERED = 3
 _MOST_YOUNG = 100_000
 
 
+@lru_cache(maxsize=4096)
+def is_taken_at_a_new_best(instruction: Instruction) -> bool:
+    return intent.is_kept_at_a_new_best(node_of(instruction))
+
+
+@lru_cache(maxsize=4096)
+def is_kept_under(instruction: Instruction, words: frozenset[str]) -> bool:
+    """Whether what keeps this expression's value has one of these words in its name."""
+    return intent.is_named(intent.keepers_of(node_of(instruction)), words)
+
+
 class Known(NamedTuple):
+    """What is known of one tensor: its storage, that storage's aliases, and which of them it is, if any."""
+
     record: StorageRecord
     aliases: Aliases
     alias: Alias | None
@@ -45,11 +61,13 @@ class Known(NamedTuple):
 
 
 class AliasTracker(Check):
-    after_call_names = DETACHING | _VIEWING | {"grad"}
+    """Keeps the `Aliases` of each storage up to date. A subclass judges what it finds, in the three empty methods."""
+
+    after_call_names = DETACHING | VIEWING | {"grad"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._young: list[tuple[weakref.ref[Any], weakref.ref[StorageRecord]]] = []
+        self._young: list[tuple[weakref.ref[Any], weakref.ref[StorageRecord], Taking]] = []
         self._taking: Taking | None = None
         self._steps = 0
 
@@ -82,11 +100,11 @@ class AliasTracker(Check):
                 self.aliases_of(record).count_references(result, site.instruction, record.writes)
             return
         record = record_of(source) if name in DETACHING else existing_record(source)
-        if record is None or (name in _VIEWING and not record.writes and self not in record.listener_state):
+        if record is None or (name in VIEWING and not record.writes and self not in record.listener_state):
             return
         if isinstance(result, Tensor) and existing_record(result) is not record:
             return
-        if isinstance(result, Tensor) or record.exported_at is not None:
+        if isinstance(result, Tensor) or (name == "numpy" and record.exported_at is not None):
             self._take(name, site, source, result, record)
 
     def _take(self, name: str, site: CallSite, source: Tensor, result: Any, record: StorageRecord) -> None:
@@ -117,8 +135,8 @@ class AliasTracker(Check):
         aliases.latest[site.instruction] = alias
         aliases.add(result, alias)
         if alias.is_of_weights and len(self._young) < _MOST_YOUNG:
-            self._young.append((alias.holder, weakref.ref(record)))
-        if name in DETACHING and intent.is_named(site.instruction, intent.BEST):
+            self._young.append((alias.holder, weakref.ref(record), alias.taking))
+        if name in DETACHING and _is_any_read_suspect(taking):
             self.subscribe_to_reads(record)
         if len(alias.earlier) > 1:
             self.taken_again(alias, taking, record)
@@ -143,17 +161,19 @@ class AliasTracker(Check):
         write.record.write_listeners[self].before_write(write)
 
     def before_backward(self, backward: Backward) -> None:
-        """Aliases of weights that outlive a step may be live handles; their reads will tell."""
+        """Aliases of weights that outlive a step may be live handles, which their reads will show."""
         young, self._young, self._taking = self._young, [], None
-        for holder, reference in young:
+        for holder, reference, taking in young:
             if holder() is not None and (record := reference()) is not None:
+                taking.has_outlived_backward = True
                 self.subscribe_to_reads(record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         known = self.known(tensor)
         is_read = call.site.is_direct and call.name != "untyped_storage" and tensor is not call.target
         if known and is_read and (alias := known.stale) and not only_makes_a_view(call, record):
-            alias.taking.is_read_as_live = True
+            alias.taking.is_read_stale = True
+            alias.taking.is_live_handle |= alias.taking.has_outlived_backward
             self.read_stale(call, known, alias.taking)
         if all(map(_is_settled, self.aliases_of(record).live()[:8])):
             self.unsubscribe_from_reads(record)
@@ -169,6 +189,11 @@ class AliasTracker(Check):
 
 
 def _is_settled(alias: Alias) -> bool:
-    """Whether its reads have nothing more to tell."""
-    taking = alias.taking
-    return taking.is_read_as_live or not (alias.is_of_weights or intent.is_named(taking.site.instruction, intent.BEST))
+    """Whether its reads have nothing more to show."""
+    if alias.is_of_weights:
+        return alias.taking.is_live_handle
+    return alias.taking.is_read_stale or not _is_any_read_suspect(alias.taking)
+
+
+def _is_any_read_suspect(taking: Taking) -> bool:
+    return any(map(is_taken_at_a_new_best, taking.stack)) or is_kept_under(taking.site.instruction, intent.BEST)

@@ -30,11 +30,17 @@ class Taking:
     steps: int
     """How many optimizer steps had been taken."""
     is_written_through: bool = False
-    is_read_as_live: bool = False
+    has_outlived_backward: bool = False
+    is_read_stale: bool = False
+    """Whether the program has read it since its memory changed."""
+    is_live_handle: bool = False
+    """Whether it is read or saved while training goes on, as something that is meant to follow the weights."""
 
 
 @dataclass(slots=True)
 class Alias:
+    """One tensor or array that a line took of a storage."""
+
     holder: weakref.ref[Any]
     taking: Taking
     region: Region
@@ -46,7 +52,7 @@ class Alias:
 
 
 class Aliases:
-    """Those of one storage."""
+    """The aliases of one storage, and what is known of the writes to it."""
 
     def __init__(self) -> None:
         self._by_identity: dict[int, Alias] = {}

@@ -1,7 +1,7 @@
 """What was kept as a record of a tensor is the tensor itself, and has changed with it.
 
 An alias that has gone stale may be meant as a live handle. It is a finding only once it meets a use that is pointless
-for a handle.
+for a handle, or if it was taken at a new best score. Where only its name speaks of the past, it is a hint.
 """
 
 from __future__ import annotations
@@ -9,130 +9,138 @@ from __future__ import annotations
 import ast
 import gc
 import weakref
-from collections import Counter, deque
+from collections import Counter
+from functools import lru_cache
 
 from torch import Tensor
 
-from torchsan.checks.base import Locatable, Reporter, location_of, related
+from torchsan.checks.base import Reporter, location_of, related
 from torchsan.findings.finding import Related
-from torchsan.kinds.aliased_snapshot import KIND, intent, keeping
-from torchsan.kinds.aliased_snapshot.alias_tracker import AliasTracker, Known
+from torchsan.kinds.aliased_snapshot import KIND, Facts, collecting, intent, messages
+from torchsan.kinds.aliased_snapshot.alias_tracker import AliasTracker, Known, is_kept_under, is_taken_at_a_new_best
 from torchsan.kinds.aliased_snapshot.aliases import DETACHING, Alias, Taking
-from torchsan.kinds.aliased_snapshot.untraced_writes import CHANGED, MESSAGE, KeptOptimizerState, RefilledArray
+from torchsan.kinds.aliased_snapshot.second_names import SecondName, second_name_in
+from torchsan.kinds.aliased_snapshot.untraced_writes import KeptOptimizerState, RefilledArray
 from torchsan.regions.region import Region
 from torchsan.source.location import Location
 from torchsan.syntax.code import code_of
-from torchsan.syntax.help import as_receiver, followed_by, offer, quote
+from torchsan.syntax.nodes import is_within, statement_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.private import holders_of
-from torchsan.trace.sites import Instruction, user_stack
-from torchsan.trace.storage_records import StorageRecord, existing_record
+from torchsan.trace.sites import CallSite, Instruction, user_stack
+from torchsan.trace.storage_records import StorageRecord, existing_record, is_weight
 
-_JOINING = frozenset({"cat", "concat", "stack", "vstack", "hstack"})
-_SUBTRACTING = frozenset({"sub", "__sub__", "subtract", "dist", "mse_loss", "l1_loss", "cosine_similarity"})
-_EQUATING = frozenset({"equal", "allclose", "isclose", "eq", "__eq__", "ne", "__ne__"})
-_COMPARING = _SUBTRACTING | _EQUATING
-_BLENDING = frozenset({"add_", "lerp_"})
+# The calls that are pointless when all their operands are one memory.
+JOINING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})
+SUBTRACTING = frozenset({"sub", "__sub__", "subtract", "dist", "mse_loss", "l1_loss", "cosine_similarity"})
+EQUATING = frozenset({"equal", "allclose", "isclose", "eq", "__eq__", "ne", "__ne__"})
+BLENDING = frozenset({"add_", "lerp_"})
+_COMPARING = SUBTRACTING | EQUATING
 _LOADING = frozenset({"copy_", "data=", "__setitem__"})
+
+_is_edited = lru_cache(maxsize=1024)(intent.is_edited)
+_reads_from = lru_cache(maxsize=1024)(intent.reads_from)
+_may_check_sharing = lru_cache(maxsize=1024)(intent.may_check_sharing)
 
 
 class AliasedSnapshot(AliasTracker):
+    """Judges each use of an alias whose memory has changed since it was taken."""
+
     kind = KIND
-    before_call_names = _JOINING | _COMPARING | {ANY_WRITING_CALL, "data=", "untyped_storage"}
+    before_call_names = JOINING | _COMPARING | {ANY_WRITING_CALL, "data=", "untyped_storage"}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._cleared: set[Instruction] = set()
-        self._counted_by: dict[Location, weakref.ref[StorageRecord]] = {}
+        self._judged: set[Instruction] = set()
+        self._counted_by: dict[tuple[Location, bool], weakref.ref[StorageRecord]] = {}
 
     def before_call(self, call: Call) -> None:
         name = call.name
         if name == "untyped_storage":
             self._check_save(call)
-        elif call.target is None and name in _JOINING:
+        elif call.target is None and name in JOINING:
             self._check_join(call)
         elif call.target is None and name in _COMPARING:
             self._check_comparison(call)
         elif name not in _LOADING or not self._check_load(call):
-            if name in _BLENDING:
+            if name in BLENDING:
                 self._check_blend(call)
             self.note_write(call)
 
-    # Piles
+    # Several entries that are one memory
 
     def taken_again(self, alias: Alias, taking: Taking, record: StorageRecord) -> None:
         instruction = taking.site.instruction
-        if instruction in self._cleared or len(alias.earlier) < (keeping.pile_size(instruction) or 0):
+        if instruction in self._judged or len(alias.earlier) < (collecting.copies_needed(instruction) or 0):
             return
-        self._cleared.add(instruction)
-        if keeping.pile_size(instruction) is None or record.guard() is not None or alias.taking.is_written_through:
+        self._judged.add(instruction)
+        if not collecting.copies_needed(instruction) or record.guard() is not None or alias.taking.is_written_through:
             return
         gc.collect()  # garbage is not kept on purpose
         held = [holder() for holder, _ in alias.earlier]
         if all(each is not None and (not isinstance(each, Tensor) or holders_of(each) == 1) for each in held):
-            self._report(taking, record, [], f"each of the {len(held)} taken here so far shows the latest values")
+            self._report(taking, record, [], label=messages.SAME_EACH_TIME, kept=held[-1])
 
     def held_more(self, target: Tensor, record: StorageRecord) -> None:
-        write = tuple(self.aliases_of(record).last_write[:4])
-        if not write or write[0] in self._cleared or target.nbytes != target.untyped_storage().nbytes():
+        write = self.aliases_of(record).last_write[:4]
+        if not write or write[0] in self._judged or target.nbytes != target.untyped_storage().nbytes():
             return
-        self._cleared.add(write[0])
-        stored = keeping.where_stored(write)
-        if stored is not None and record.guard() is None and _times_listed(target) >= 3:
-            self._report_store(stored, record, [])
+        self._judged.add(write[0])
+        store = collecting.where_stored(write)
+        if store is not None and record.guard() is None and collecting.Listings([target]).count >= 3:
+            self._report_store(store, [target], record, [])
 
     def _check_join(self, call: Call) -> None:
         items = call.receiver
         if not call.site.is_direct or not isinstance(items, list | tuple):
             return
-        found = [(known, item) for item in items if (known := self.known(item))]
-        if len(found) < 2:
+        memories = [(known.record, Region.of(item)) if (known := self.known(item)) else None for item in items]
+        counts = Counter(filter(None, memories)).most_common(1) if any(memories) else []
+        if not counts or counts[0][1] < 2:
             return
-        (record, region), count = Counter((known.record, Region.of(item)) for known, item in found).most_common(1)[0]
-        if count < 2:
-            return
-        same = [known for known, item in found if known.record is record and Region.of(item) == region]
+        tensors = [item for item, each in zip(items, memories, strict=True) if each == counts[0][0]]
+        same, ((record, _), count) = list(filter(None, map(self.known, tensors))), counts[0]
         joined = related("read", f"so this joins the latest values {count} times", call.site)
         moments = {each.alias.moment for each in same if each.alias and each.alias.taking.name in DETACHING}
-        aliases = self.aliases_of(record)
+        aliases, join = self.aliases_of(record), node_of(call.site)
         if len(moments) > 1 and (oldest := same[0].stale):
-            self._report(oldest.taking, record, joined)
-        elif keeping.is_spelt_out(call.site.instruction):
+            self._report(oldest.taking, record, joined, label=messages.SAME_EACH_TIME)
+        elif join is None or collecting.is_spelt_out(join):
             return
-        elif aliases.last_write and (product := keeping.where_multiplied(aliases.last_write[0])):
-            place, label = code_of(product).location(product), "every item of this list is the same tensor"
-            self._file(place, record, joined, label, "make a tensor for each item, with a list comprehension")
+        elif aliases.last_write and (product := collecting.where_multiplied(aliases.last_write[0])):
+            facts = messages.facts_for([product])
+            self._file(product, record, joined, "every item of this list is the same tensor", facts)
         elif count >= 3 and aliases.growth >= count - 2:
-            stored = keeping.where_stored(tuple(aliases.last_write[:4]))
-            if stored is None and aliases.growth >= 2:
-                stored = keeping.where_collected(call.site.instruction, aliases.last_write)
-            if stored is not None:
-                self._report_store(stored, record, joined)
+            store: ast.AST | None = collecting.where_stored(aliases.last_write[:4])
+            if store is None and aliases.growth >= 2:
+                store = collecting.where_collected(join, aliases.last_write)
+            if store is join:
+                label = "several of these items are one tensor, which is written in place"
+                self._file(join, record, [], label, messages.facts_for([]))
+            elif store is not None:
+                self._report_store(store, tensors, record, joined)
 
-    # Other uses that are pointless for a live alias
+    # Other uses that are pointless for a live handle
 
     def read_stale(self, call: Call, known: Known, taking: Taking) -> None:
-        is_best = intent.is_named(taking.site.instruction, intent.BEST) and not _is_the_copy(known)
-        if is_best and location_of(taking.site) not in self._counted_by:
-            read = related("read", "so this reads the latest values, not those of that time", call.site)
-            self._report(taking, known.record, read)
+        if not _is_the_copy(known) and (location_of(taking.site), False) not in self._counted_by:
+            self._report_if_meant_as_record(taking, known.record, call, messages.READ, intent.BEST)
 
     def after_export(self, call: Call) -> None:
-        """What NumPy does with two arrays is not heard, so go by the name of the older one."""
+        """What NumPy does with two arrays is not traced, so look in the source for their difference."""
         known = self.known(call.receiver)
         for alias in list(known.aliases.latest.values()) if known else ():
             assert known is not None
-            older, instruction = known._replace(alias=alias), alias.taking.site.instruction
-            is_kept = alias.holder() is not None and not isinstance(alias.holder(), Tensor) and older.stale
-            if (
-                is_kept
-                and intent.is_named(instruction, intent.PAST)
-                and intent.is_used_beyond(instruction, call.site.instruction)
-            ):
-                again = related("read", "this array is the same memory", call.site)
-                self._report(alias.taking, known.record, again)
+            if alias.holder() is None or isinstance(alias.holder(), Tensor) or not known._replace(alias=alias).stale:
+                continue
+            export, taken = node_of(call.site), alias.taking.site.instruction
+            if export and (reads := _reads_from(node_of(taken), export)):
+                is_subtracted = any(intent.is_subtracted(each, export) for each in reads)
+                if is_subtracted or is_kept_under(taken, intent.PAST):
+                    again = related("read", "so this array is the same memory", call.site)
+                    self._report(alias.taking, known.record, again, is_hint=not is_subtracted)
 
     def _check_load(self, call: Call) -> bool:
         """Says whether the call loads a tensor onto itself."""
@@ -140,22 +148,20 @@ class AliasedSnapshot(AliasTracker):
         known = self.known(source)
         if known is None:
             return False
-        alias = known.stale
+        alias, write = known.stale, known.aliases.last_write
         if not _are_same(call.receiver, source) or (call.name == "__setitem__" and not _is_everything(call.args[1])):
-            is_copy = call.name != "data=" and _was_trained(known)
-            if alias and is_copy and intent.is_named(alias.taking.site.instruction, intent.RECORD):
-                loaded = related("read", "so this loads the latest values, not those of that time", call.site)
-                self._report(alias.taking, known.record, loaded)
+            if alias and call.name != "data=" and _was_trained(known):
+                self._report_if_meant_as_record(alias.taking, known.record, call, messages.LOADED, intent.RECORD)
             return False
-        if alias and (_was_trained(known) or not intent.is_edited(alias.taking.site.instruction)):
-            loaded = related("read", "so this loads the tensor onto itself, and restores nothing", call.site)
-            self._report(alias.taking, known.record, loaded)
-        elif call.name == "copy_" and known.aliases.last_write and call.site.is_direct:
-            assignment, is_past = keeping.where_renamed(call.site.instruction) or (None, False)
-            if assignment is not None and is_past and known.alias is None:
-                loaded = related("read", "so this loads the tensor onto itself, and restores nothing", call.site)
-                self._report_renaming(call, assignment, known.record, loaded)
-        known.aliases.idle_writes += call.name != "data="
+        if alias and (_was_trained(known) or not _is_edited(node_of(alias.taking.site))):
+            self._report(alias.taking, known.record, related("read", messages.LOADED_ONTO_ITSELF, call.site))
+        elif call.name == "copy_" and write and call.site.is_direct and known.alias is None:
+            second = second_name_in(call.site.instruction)
+            if second and not second.is_written_through(write[0]):
+                is_proved = second.is_of_other_operand and second.is_permanent
+                self._report_second_name(second, known.record, call, messages.LOADED_ONTO_ITSELF, is_proved=is_proved)
+        if call.name != "data=":
+            known.aliases.idle_writes += 1
         return True
 
     def _check_save(self, call: Call) -> None:
@@ -163,17 +169,16 @@ class AliasedSnapshot(AliasTracker):
         alias = known.stale if known else None
         if known is None or alias is None or call.receiver.requires_grad or _is_the_copy(known):
             return
-        taking = alias.taking
-        is_record = intent.is_named(taking.site.instruction, intent.RECORD)
-        if not is_record and (taking.is_read_as_live or not alias.is_of_weights):
-            return
         if not torch_frames.is_serializing():
             return
-        if not is_record and keeping.is_repeated_without(user_stack(), taking.stack):
-            taking.is_read_as_live = True  # saved again and again, so it is meant to follow
-        elif is_record or _was_trained(known) or not intent.is_edited(taking.site.instruction):
-            saved = related("read", "so this saves the latest values, not those of that time", call.site)
-            self._report(taking, known.record, saved)
+        taking = alias.taking
+        if collecting.is_repeated_without(user_stack(), taking.stack):
+            taking.is_live_handle = True  # saved again and again, so it is meant to follow
+        is_unused = alias.is_of_weights and not taking.is_live_handle
+        if is_unused and (_was_trained(known) or not _is_edited(node_of(taking.site))):
+            self._report(taking, known.record, related("read", messages.SAVED, call.site))
+        else:
+            self._report_if_meant_as_record(taking, known.record, call, messages.SAVED, intent.RECORD)
 
     def _check_comparison(self, call: Call) -> None:
         first = self.known(call.args[0]) if len(call.args) >= 2 else None
@@ -181,71 +186,96 @@ class AliasedSnapshot(AliasTracker):
         if first is None or second is None:
             return
         instruction, record = call.site.instruction, first.record
-        compared = related("read", "so this compares the tensor with itself", call.site)
-        # A test may well assert that a handle follows its tensor.
-        needs_a_name = call.name in _EQUATING or intent.is_asserted(instruction)
+        is_pointless = not _may_check_sharing(node_of(instruction), is_equality=call.name in EQUATING)
         if alias := _older(first, second):
-            taken_at = alias.taking.site.instruction
-            if intent.is_named(taken_at, intent.PAST) or not (needs_a_name or intent.is_named(taken_at, intent.HANDLE)):
-                self._report(alias.taking, record, compared)
-        elif call.site.is_direct and (renaming := keeping.where_renamed(instruction)):
-            assignment, is_past = renaming
+            if is_pointless:
+                compared = related("read", messages.COMPARED, call.site)
+                self._report(alias.taking, record, compared, kept=alias.holder())
+            else:
+                self._report_if_meant_as_record(alias.taking, record, call, messages.COMPARED, intent.PAST)
+        elif call.site.is_direct and (name := second_name_in(instruction)):
             clock = first.aliases.clock(record, Region.of(call.args[0]))
             has_moved = first.aliases.compared.setdefault(instruction, clock) != clock
-            is_between = keeping.is_between(assignment, first.aliases.last_write, instruction)
-            if (is_past and has_moved) or (is_between and (is_past or not needs_a_name)):
-                self._report_renaming(call, assignment, record, compared)
+            is_between = name.is_written_between(first.aliases.last_write)
+            if is_between or (has_moved and name.may_outlast_a_write()):
+                is_proved = is_pointless and name.is_of_other_operand and (is_between or name.is_permanent)
+                self._report_second_name(name, record, call, messages.COMPARED, is_proved=is_proved)
 
     def _check_blend(self, call: Call) -> None:
         """A running average that is the very weights that it averages."""
         known = self.known(call.receiver)
         if known is None or known.alias is None or len(call.args) < 2 or not _was_trained(known):
             return
-        if _are_same(*call.args[:2]) and intent.is_named(known.alias.taking.site.instruction, intent.AVERAGE):
-            blended = related("read", "so this mixes the weights with themselves", call.site)
-            self._report(known.alias.taking, known.record, blended)
+        taking = known.alias.taking
+        if taking.name in DETACHING and call.args[0] is not call.args[1] and _are_same(*call.args[:2]):
+            self._report(taking, known.record, related("read", messages.BLENDED, call.site))
 
     # Reports
 
-    def _report(self, taking: Taking, record: StorageRecord, also: list[Related], label: str = CHANGED) -> None:
-        node = node_of(taking.site)
-        source = None
-        if isinstance(node, ast.expr):
-            copied = f"{as_receiver(node)}.{'copy' if taking.name == 'numpy' else 'clone'}()"
-            source = f"copy.deepcopy({quote(node)})" if taking.name == "state_dict" else copied
-        self._file(taking.site, record, also, label, offer("keep a real copy", source), taking.name)
+    def _report_if_meant_as_record(
+        self, taking: Taking, record: StorageRecord, use: Call, effect: str, words: frozenset[str]
+    ) -> None:
+        """For a use that a live handle might have too."""
+        is_proved = any(map(is_taken_at_a_new_best, taking.stack))
+        if is_proved or is_kept_under(taking.site.instruction, words):
+            self._report(taking, record, related("read", effect, use.site), is_hint=not is_proved)
 
-    def _report_store(self, store: keeping.Store, record: StorageRecord, also: list[Related]) -> None:
-        place = code_of(store.node).location(store.node)
-        if place in self._counted_by:
+    def _report(
+        self,
+        taking: Taking,
+        record: StorageRecord,
+        also: list[Related],
+        *,
+        label: str = messages.NO_COPY,
+        kept: object = None,
+        is_hint: bool = False,
+    ) -> None:
+        facts = messages.facts_for([node_of(taking.site)], taking.name, is_weight=_is_trainable(kept))
+        self._file(taking.site, record, also, label, facts, is_hint=is_hint)
+
+    def _report_store(self, store: ast.AST, tensors: list[Tensor], record: StorageRecord, also: list[Related]) -> None:
+        if (code_of(store).location(store), False) not in self._counted_by:
+            kept = collecting.Listings(tensors).kept_by(store)
+            facts = messages.facts_for(kept, is_weight=_is_trainable(tensors[0]))
+            self._file(store, record, also, messages.SAME_EACH_TIME, facts)
+
+    def _report_second_name(
+        self, name: SecondName, record: StorageRecord, use: Call, effect: str, *, is_proved: bool
+    ) -> None:
+        if not is_proved and not intent.is_named([name.target], intent.PAST):
             return
-        source = followed_by(store.item)
-        advice = offer("keep a real copy", source) if source else "keep a `.clone()` of the tensor each time"
-        if any(each.location == place for each in also):
-            self._file(place, record, [], "several of these items are one tensor, which is written in place", advice)
-        else:
-            self._file(place, record, also, "each time, this keeps the one tensor that is written in place", advice)
-
-    def _report_renaming(self, use: Call, assignment: ast.Assign, record: StorageRecord, also: list[Related]) -> None:
-        advice = "keep a `.detach().clone()` of each"
-        if isinstance(assignment.value, ast.Name | ast.Attribute | ast.Subscript):
-            copying = ".detach().clone()" if use.receiver.requires_grad else ".clone()"
-            advice = offer("keep a real copy", followed_by(assignment.value, copying))
-        label = "this makes no copy, only another name for the same memory"
-        self._file(code_of(assignment).location(assignment), record, also, label, advice)
+        also = related("read", effect, use.site)
+        for known in filter(None, map(self.known, use.args[:2])):
+            # In `previous = x.detach()`, other uses mark the call. The same place makes it the same finding.
+            taking = known.alias.taking if known.alias else None
+            if taking and taking.name in DETACHING and (node := node_of(taking.site)) and is_within(node, name.value):
+                self._report(taking, record, also, is_hint=not is_proved)
+                return
+        facts = messages.facts_for([name.kept], is_weight=any(map(_is_trainable, use.args[:2])))
+        label = "this makes no copy, only a second name for the same memory"
+        self._file(statement_of(name.target), record, also, label, facts, is_hint=not is_proved)
 
     def _file(
-        self, place: Locatable, record: StorageRecord, also: list[Related], label: str, advice: str, name: str = ""
+        self,
+        at: CallSite | ast.AST,
+        record: StorageRecord,
+        also: list[Related],
+        label: str,
+        facts: Facts,
+        *,
+        is_hint: bool = False,
     ) -> None:
+        node, place = (node_of(at), at) if isinstance(at, CallSite) else (at, code_of(at).location(at))
         # One use of a state_dict shows in each of its entries, so only one of them counts the repeats.
-        counter = self._counted_by.get(location := location_of(place))
-        if counter is not None and counter() not in (None, record):
+        key = location_of(place), is_hint
+        if key in self._counted_by and self._counted_by[key]() not in (None, record):
             return
-        self._counted_by[location] = weakref.ref(record)
-        if not self.counts_repeat(place):
+        self._counted_by[key] = weakref.ref(record)
+        if not self.counts_repeat(place, is_hint=is_hint):
             write = next(iter(self.aliases_of(record).last_write), None)
-            also = related("written", "the original is written in place here", write) + also
-            self.found(place, label, message=MESSAGE, also=also, help=[advice], facts={"operation": name})
+            also = related("written", messages.WRITTEN, write) + also
+            helps = messages.help_for(node, facts, is_hint=is_hint)
+            self.found(place, label, facts=facts, also=also, help=helps, is_hint=is_hint)
 
 
 def _are_same(a: object, b: object) -> bool:
@@ -254,12 +284,8 @@ def _are_same(a: object, b: object) -> bool:
     return existing_record(a) is existing_record(b) and Region.of(a) == Region.of(b)
 
 
-def _times_listed(tensor: Tensor) -> int:
-    """How often lists hold this very object, directly or in a tuple or dictionary. Slow."""
-    records = [each for each in gc.get_referrers(tensor) if isinstance(each, tuple | dict)]
-    wanted = {id(each) for each in (tensor, *records)}
-    lists = (each for each in gc.get_referrers(tensor, *records) if isinstance(each, list | deque))
-    return sum(id(item) in wanted for each in lists if each is not records for item in each)
+def _is_trainable(kept: object) -> bool:
+    return isinstance(kept, Tensor) and kept.requires_grad and is_weight(kept)
 
 
 def _is_everything(index: object) -> bool:

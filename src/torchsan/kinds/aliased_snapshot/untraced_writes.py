@@ -1,8 +1,7 @@
-"""aliased-snapshot, where the writes are not heard: an array that NumPy refills, and an optimizer's own state."""
+"""aliased-snapshot, where the writes are not traced: an array that NumPy refills, and an optimizer's own state."""
 
 from __future__ import annotations
 
-import ast
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +11,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from torchsan.checks.base import Check, Reporter, related
-from torchsan.kinds.aliased_snapshot import KIND, keeping
-from torchsan.syntax.help import followed_by, offer, quote
+from torchsan.kinds.aliased_snapshot import KIND, collecting, messages
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Call, Step, tensors_in
@@ -23,11 +21,10 @@ from torchsan.trace.storage_records import StorageRecord, record_of
 _SAMPLE = 64
 _MOST_ENTRIES = 32
 
-MESSAGE = "this is kept like a copy, but it shares memory with a tensor that goes on changing"
-CHANGED = "this has changed along with the original"
-
 
 class _Wrapped(NamedTuple):
+    """A tensor made of an array, with some of the values that the array held then."""
+
     record: weakref.ref[StorageRecord]
     layout: tuple[object, ...]
     sample: bytes
@@ -41,28 +38,24 @@ class RefilledArray(Check):
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._piles: dict[Instruction, list[_Wrapped]] = {}
+        self._wrapped: dict[Instruction, list[_Wrapped]] = {}
 
     def after_call(self, call: Call) -> None:
         array, tensor, site = call.receiver, call.result, call.site
-        if not hasattr(array, "flat") or not site.is_direct or not keeping.pile_size(site.instruction):
+        if not hasattr(array, "flat") or not site.is_direct or not collecting.copies_needed(site.instruction):
             return
         record = record_of(tensor)
         if record is None or tensor.untyped_storage().resizable():
             return
         sample = array.flat[:: max(array.size // _SAMPLE, 1)].tobytes()
         new = _Wrapped(weakref.ref(record), (tensor.data_ptr(), array.shape, array.strides), sample)
-        earlier = self._piles.get(site.instruction, [])[-2:]
+        earlier = self._wrapped.get(site.instruction, [])[-2:]
         kept = [each for each in earlier if each.layout == new.layout and each.sample != sample and _is_kept(each)]
-        self._piles[site.instruction] = [*kept, new]
+        self._wrapped[site.instruction] = [*kept, new]
         if len(kept) == 2 and not self.counts_repeat(site):
-            self.found(
-                site,
-                "each of the 3 made here so far shows the latest values",
-                message="this is kept like a copy, but it shares memory with an array that goes on changing",
-                help=[offer("keep a real copy", followed_by(node_of(site)))],
-                facts={"operation": call.name},
-            )
+            node = node_of(site)
+            facts = messages.facts_for([node], call.name)
+            self.found(site, messages.SAME_EACH_TIME, facts=facts, help=messages.help_for(node, facts))
 
 
 def _is_kept(wrapped: _Wrapped) -> bool:
@@ -73,6 +66,8 @@ def _is_kept(wrapped: _Wrapped) -> bool:
 
 @dataclass(slots=True)
 class _Taken:
+    """One call of `optimizer.state_dict()`."""
+
     identity: int
     """Of the dictionary of states. Holding that would keep its tensors alive."""
     site: CallSite
@@ -93,7 +88,7 @@ class KeptOptimizerState(Check):
 
     def after_call(self, call: Call) -> None:
         if call.name == "Optimizer.load_state_dict":
-            self._check(call.argument(1, "state_dict"), call.site, "so this loads the state onto itself")
+            self._check(call.argument(1, "state_dict"), call.site, messages.LOADED_ONTO_ITSELF)
         elif isinstance(state := call.result.get("state"), dict) and state:
             site = CallSite(call.site.code, call.site.lasti)
             takings = self._taken.setdefault(call.receiver, {})
@@ -112,7 +107,7 @@ class KeptOptimizerState(Check):
             return
         for saved in torch_frames.objects_being_saved():
             for each in _dictionaries(saved):
-                self._check(each, call.site, "so this saves the latest state, not that of that time", is_save=True)
+                self._check(each, call.site, messages.SAVED, is_save=True)
 
     def _check(self, given: Any, site: CallSite, use: str, *, is_save: bool = False) -> None:
         state = given.get("state") if isinstance(given, dict) else None
@@ -121,19 +116,12 @@ class KeptOptimizerState(Check):
             if taken is None or not _holds(optimizer, next(tensors_in(state), None)):
                 continue
             del takings[taken.site.instruction]
-            if is_save and keeping.is_repeated_without(user_stack(), taken.stack):
+            if is_save and collecting.is_repeated_without(user_stack(), taken.stack):
                 continue  # saved again and again, so it is meant to follow
             node = node_of(taken.site)
-            source = f"copy.deepcopy({quote(node)})" if isinstance(node, ast.expr) else None
-            self.found(
-                taken.site,
-                CHANGED,
-                message=MESSAGE,
-                also=related("written", "the original is written in place here", taken.stepped_at)
-                + related("read", use, site),
-                help=[offer("keep a real copy", source)],
-                facts={"operation": "state_dict"},
-            )
+            facts = messages.facts_for([node], "state_dict")
+            also = related("written", messages.WRITTEN, taken.stepped_at) + related("read", use, site)
+            self.found(taken.site, messages.NO_COPY, facts=facts, also=also, help=messages.help_for(node, facts))
 
 
 def _holds(optimizer: Optimizer, tensor: Tensor | None) -> bool:

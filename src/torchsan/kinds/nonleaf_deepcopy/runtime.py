@@ -11,12 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
-from torchsan.checks.base import Locatable, related
+from torchsan.checks.base import related
 from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.checks.graphs import maker
-from torchsan.kinds.nonleaf_deepcopy import KIND
+from torchsan.kinds.nonleaf_deepcopy import KIND, Facts, cures, messages
 from torchsan.syntax.code import code_of
-from torchsan.syntax.help import as_receiver, offer, quote
 from torchsan.syntax.nodes import callee_of, module_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
@@ -25,6 +24,8 @@ from torchsan.trace.sites import USER, CallSite, Instruction, owners
 
 
 class NonleafDeepcopy(ErrorCheck):
+    """When deepcopy raises, finds the way to the tensor in its frames, and the line that stored it there."""
+
     kind = KIND
 
     def explain(self, failure: Failure) -> None:
@@ -35,35 +36,33 @@ class NonleafDeepcopy(ErrorCheck):
             return
         tensor, site = chain[-1], failure.site
         node = node_of(site)
-        copied = node.args[0] if isinstance(node, ast.Call) and callee_of(node) == "deepcopy" and node.args else None
-        steps = _steps(chain)
-        path = (quote(copied) if copied else type(chain[0]).__name__) + "".join(step for _, step in steps)
+        copied, steps = cures.copied_by(node), _steps(chain)
+        start = code_of(copied).quote(copied) if copied else type(chain[0]).__name__
+        facts = Facts(path=start + "".join(step for _, step in steps), is_whole=not steps)
         made = maker(tensor.grad_fn)
-        stored = _where_stored(steps, path, [made[1], site] if made else [site])
-        also = related("written", "it was stored here, graph and all", stored)
-        if made and not stored:
-            also += related("created", f"it got its graph here, from {made[0]}", made[1])
-        if steps:
-            helps = ["store it without its graph, with `.detach()`"]
+        store = _where_stored(steps, facts["path"], [made[1], site] if made else [site])
+        if store:
+            also = related("written", messages.STORED, code_of(store).location(store))
         else:
-            source = as_receiver(copied) if copied else None
-            helps = [
-                offer("for a copy that gradients flow through", source and f"{source}.clone()"),
-                offer("for the values alone", source and f"{source}.detach().clone()"),
-            ]
-        if steps and hasattr(steps[-1][0], "weight_g"):
-            helps = ["use `torch.nn.utils.parametrizations.weight_norm`, which stores no such tensor"]
-        elif steps and hasattr(steps[-1][0], f"{steps[-1][1][1:]}_orig"):
-            helps = ["pruning and the old `spectral_norm` store this: copy the model before them, or after `remove`"]
+            also = related("created", f"{messages.CREATED}, from {made[0]}", made[1]) if made else []
+        advice = _help_for_reparametrization(*steps[-1]) if steps else None
         self.found(
             CallSite(site.code, site.lasti) if copied else site,
-            f"`{path}` is the result of an operation, not a leaf",
-            message="deepcopy cannot copy a tensor that is part of a graph",
+            messages.label_for(facts),
+            facts=facts,
             also=also,
-            help=[*helps, "or use `torchsan.snapshot`, which copies such tensors too"],
-            facts={"path": path, "is_whole": not steps},
+            help=[advice, messages.SNAPSHOT] if advice else messages.help_for(node, store, facts),
             error=failure.error,
         )
+
+
+def _help_for_reparametrization(owner: object, step: str) -> str | None:
+    """If one of torch.nn.utils has stored the tensor. They keep what it is computed from under these names."""
+    if hasattr(owner, f"{step[1:]}_g"):
+        return "use `torch.nn.utils.parametrizations.weight_norm`, which stores no such tensor"
+    if hasattr(owner, f"{step[1:]}_orig"):
+        return "pruning or the old `spectral_norm` stored it, so copy the model before that, or after its `remove`"
+    return None
 
 
 def _steps(chain: list[Any]) -> list[tuple[Any, str]]:
@@ -85,7 +84,7 @@ def _steps(chain: list[Any]) -> list[tuple[Any, str]]:
     return steps
 
 
-def _where_stored(steps: list[tuple[Any, str]], path: str, near: list[CallSite]) -> Locatable | None:
+def _where_stored(steps: list[tuple[Any, str]], path: str, near: list[CallSite]) -> ast.AST | None:
     """The assignment that put the tensor, or the container that holds it, in its place."""
     if not steps:
         return None
@@ -96,18 +95,21 @@ def _where_stored(steps: list[tuple[Any, str]], path: str, near: list[CallSite])
     ]
     # The surest ending first: `['pred']` or `.cache`, and then that of the container, under any key.
     last = steps[-1][1]
-    container = re.search(r"(\.?\w+|\[[^\[]*\])$", path.removesuffix(last)) if last.startswith("[") else None
-    for ending, is_container in [(last, False)] + ([(container[1], True)] if container else []):
+    endings = [(last, False)]
+    if last.startswith("[") and (container := re.search(r"(\.?\w+|\[[^\[]*\])$", path.removesuffix(last))):
+        endings.append((container[1], True))
+    for ending, is_container in endings:
         for instruction in instructions:
             node = node_of(instruction)
             stores = [each for each in ast.walk(module_of(node)) if _stores(each, ending, is_container)] if node else []
             if stores:
-                return code_of(stores[0]).location(_nearest_after(getattr(node, "lineno", 0), stores))
+                return _nearest_after(getattr(node, "lineno", 0), stores)
     return None
 
 
-def _nearest_after(line: int, nodes: list[Any]) -> Any:
-    return min(nodes, key=lambda each: (each.lineno < line, abs(each.lineno - line)))
+def _nearest_after(line: int, nodes: list[Any]) -> ast.AST:
+    nearest: ast.AST = min(nodes, key=lambda each: (each.lineno < line, abs(each.lineno - line)))
+    return nearest
 
 
 def _inside(code: Any) -> Instruction:
@@ -124,7 +126,7 @@ def _stores(node: Any, ending: str, is_container: bool) -> bool:
     if isinstance(node.value, ast.Dict) and any(key and f"[{ast.unparse(key)}]" == ending for key in node.value.keys):
         return True
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-    kinds = ast.Attribute, ast.Subscript, *[ast.Name] * is_container
+    kinds = (ast.Attribute, ast.Subscript, ast.Name) if is_container else (ast.Attribute, ast.Subscript)
     return any(
         isinstance(each, kinds) and ast.unparse(each).endswith(ending) for one in targets for each in ast.walk(one)
     )

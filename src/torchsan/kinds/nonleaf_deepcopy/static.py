@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from torchsan.kinds.nonleaf_deepcopy import KIND
+from torchsan.kinds.nonleaf_deepcopy import KIND, Facts, messages
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import DictValue, Instance, ListValue, Tensor, Value
 
@@ -21,16 +21,11 @@ class NonleafDeepcopy(Rule):
             step = tensor.history.node
             is_computed = tensor.history.grad and not tensor.history.leaf
             if is_computed and step and not step.leaf and self.state.reaches(step.point):
-                also = related("created", "it got its graph here", step.point)
-                if tensor is not value:
-                    also += related("written", "and was stored here", tensor.stored)
-                    help = [f"store `{path}` with `.detach()`", f"or copy with `torchsan.snapshot({name})`"]
-                elif ".data = " in point.quote(point.statement):
-                    help = [f"use `{name}` itself: a copy into `.data` runs, but nothing behind it is trained"]
-                else:
-                    help = [f"keep the graph with `{name}.clone()`, or only the values with `{name}.detach().clone()`"]
-                message = "deepcopy cannot copy a tensor that has a graph"
-                self.found(point, f"`{path}` is not a leaf", message=message, also=also, help=help)
+                facts = Facts(path=path, is_whole=tensor is value)
+                stored = None if tensor is value else tensor.stored
+                also = related("created", messages.CREATED, step.point) + related("written", messages.STORED, stored)
+                helps = messages.help_for(node, stored.node if stored and stored.code else None, facts)
+                self.found(point, messages.label_for(facts), facts=facts, also=also, help=helps)
                 return
 
 

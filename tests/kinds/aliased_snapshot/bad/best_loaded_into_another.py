@@ -7,10 +7,10 @@ from torch import nn
 model, final = nn.Linear(2, 1), nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 lowest = math.inf
-for score in (3.0, 1.0, 2.0, 4.0):
+for score in torch.tensor([3.0, 1.0, 2.0, 4.0]).tolist():
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     if score < lowest:
-        lowest, best = score, model.state_dict()  # blamed by run
+        lowest, best = score, model.state_dict()  # blamed by run and check
         #> lowest, best = score, copy.deepcopy(model.state_dict())
 final.load_state_dict(best)

@@ -10,4 +10,3 @@ def windows():
 
 
 print(torch.stack(list(windows())))
-#: fix leaves it

@@ -8,4 +8,3 @@ for x in torch.randn(4, 2):
     kept.append([p.grad for p in model.parameters()])  # blamed by run
     #> kept.append([p.grad.clone() for p in model.parameters()])
 print(torch.stack([each[0] for each in kept]))
-#: fix leaves it

@@ -5,4 +5,3 @@ states = [torch.zeros(2)] * 4  # blamed by run
 for at in range(4):
     states[at] += at
 print(torch.stack(states))
-#: fix leaves it

@@ -17,4 +17,3 @@ optimizer, consolidation = torch.optim.SGD(model.parameters(), lr=0.1), Consolid
 for _ in range(3):
     (model(torch.ones(2)).sum() + consolidation.penalty()).backward()
     optimizer.step()
-#: fix leaves it

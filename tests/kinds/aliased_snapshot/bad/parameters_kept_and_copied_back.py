@@ -10,4 +10,3 @@ optimizer.step()
 with torch.no_grad():
     for name, p in model.named_parameters():
         p.copy_(backup[name])
-#: fix leaves it

@@ -9,4 +9,3 @@ model(torch.ones(2)).sum().backward()
 optimizer.step()
 for old, new in zip(before, model.parameters(), strict=False):
     print((new - old).norm())
-#: fix leaves it

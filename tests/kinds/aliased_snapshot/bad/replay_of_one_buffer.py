@@ -18,4 +18,3 @@ for _ in range(6):
     #> replay.push(state.clone(), 1.0)
 states, rewards = zip(*replay.items, strict=False)
 print(torch.stack(states))
-#: fix leaves it

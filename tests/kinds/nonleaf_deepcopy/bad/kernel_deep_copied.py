@@ -10,7 +10,7 @@ class Planes(nn.Module):
     def __init__(self, shape):
         super().__init__()
         self.centres = nn.Parameter(torch.randn(shape[1:]))
-        self.planes = nn.Parameter(torch.Tensor(shape))  # blamed by run as shape-as-data
+        self.planes = nn.Parameter(torch.Tensor(shape))  # hinted by run as shape-as-data
         #> self.planes = nn.Parameter(torch.empty(shape))
 
     def forward(self, images):

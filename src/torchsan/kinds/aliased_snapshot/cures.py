@@ -1,0 +1,92 @@
+"""The rewrite that keeps a real copy."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from torchsan.kinds.aliased_snapshot import Facts
+from torchsan.operators import Result, operator
+from torchsan.syntax.code import Change, Code
+from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.nodes import callee_of, is_within, parent_of, same
+from torchsan.syntax.operands import is_method_call
+from torchsan.syntax.rewrites import Rewrite
+from torchsan.syntax.scopes import variable_of
+
+
+def real_copy(code: Code, marked: ast.AST, facts: Facts) -> Iterator[Rewrite]:
+    """Copy each expression that the facts name. There is no rewrite unless all of them can be copied."""
+    wanted: Any = ast.parse(f"[{facts['kept']}]", mode="eval").body
+    copies = [_copied(code, node, facts) for node in _kept_in(marked, wanted.elts)]
+    if copies and all(copies):
+        summary = "make a tensor for each item" if isinstance(marked, ast.BinOp) else "keep a real copy"
+        yield Rewrite(summary, [change for each in copies for change in each])
+
+
+def _kept_in(node: ast.AST, wanted: list[ast.expr]) -> Iterator[ast.expr]:
+    """Where those expressions are kept as they are: the first `x` of `seen.append((x, x.sum(), f(x + 1)))`."""
+    if isinstance(node, ast.expr) and any(same(node, each) for each in wanted):
+        if not isinstance(getattr(node, "ctx", None), ast.Store):
+            yield node
+    elif not isinstance(node, ast.Attribute | ast.Subscript | ast.BinOp | ast.comprehension):
+        for child in ast.iter_child_nodes(node):
+            yield from _kept_in(child, wanted)
+
+
+def _copied(code: Code, node: Any, facts: Facts) -> list[Change]:
+    copy = ".detach().clone()" if facts["is_weight"] else ".clone()"
+    if facts["operation"] == "state_dict":
+        return _deep_copied(code, node) if callee_of(node) == "state_dict" else []
+    if isinstance(node, ast.BinOp) and isinstance(node.left, ast.List):
+        return _one_for_each_item(code, node, copy)
+    if callee_of(node) in ("list", "dict") and not is_method_call(node):
+        return _each_copied(code, node, copy)
+    is_array = facts["operation"] == "numpy"
+    # The copy comes last, since `.cpu()` and `.float()` are what the reader takes for one.
+    while is_method_call(outer := parent_of(parent_of(node))) and is_within(node, outer.func):
+        if outer.func.attr != "numpy" and not operator(outer.func.attr).is_conversion:
+            break
+        node = outer
+    return code.append(node, ".copy()" if is_array or callee_of(node) == "numpy" else copy)
+
+
+def _one_for_each_item(code: Code, product: Any, copy: str) -> list[Change]:
+    """A comprehension in place of `[tensor] * n`."""
+    item = product.left.elts[0]
+    if not isinstance(item, ast.Name | ast.Attribute | ast.Call):
+        return []
+    function = qualified_name(getattr(item, "func", None)) or ""
+    name = function.rpartition(".")[2]
+    may_alias = name == "from_numpy" or operator(name).result in (Result.VIEW, Result.VIEW_OR_COPY)
+    source = code.text(item) if function.startswith("torch.") and not may_alias else code.text(item) + copy
+    unused = "_" if "_" not in {getattr(each, "id", None) for each in ast.walk(item)} else code.fresh_name(item, "i")
+    return code.replace(product, f"[{source} for {unused} in range({code.text(product.right)})]")
+
+
+def _each_copied(code: Code, call: ast.Call, copy: str) -> list[Change]:
+    """A comprehension in place of `list(model.parameters())` or `dict(model.named_parameters())`."""
+    items, tensor, name = code.arguments(call), code.fresh_name(call, "p"), code.fresh_name(call, "name")
+    calls = callee_of(call), callee_of(next(iter(call.args), None))
+    if calls == ("list", "parameters"):
+        return code.replace(call, f"[{tensor}{copy} for {tensor} in {items}]")
+    if calls == ("dict", "named_parameters"):
+        return code.replace(call, f"{{{name}: {tensor}{copy} for {name}, {tensor} in {items}}}")
+    return []
+
+
+def _deep_copied(code: Code, call: ast.Call) -> list[Change]:
+    """`copy.deepcopy` around the call, in place of a shallow `.copy()` after it."""
+    outer = parent_of(parent_of(call))
+    is_shallow = getattr(parent_of(call), "attr", None) == "copy" and isinstance(outer, ast.Call)
+    dropping = code.splice(code.source.span(call)[1], code.source.span(outer)[1], "") if is_shallow else []
+    for statement in code.tree.body:
+        if isinstance(statement, ast.ImportFrom) and statement.module == "copy":
+            names = {each.name: each.asname or each.name for each in statement.names}
+            importing = [] if "deepcopy" in names else code.wrap(statement.names[-1], "", ", deepcopy")
+            return importing + code.wrap(call, f"{names.get('deepcopy', 'deepcopy')}(", ")") + dropping
+    module, importing = code.module("copy")
+    if not all(isinstance(parent_of(each), ast.Import) for each in variable_of(module, call).bindings):
+        return []  # a variable hides the module
+    return importing + code.wrap(call, f"{module}.deepcopy(", ")") + dropping
