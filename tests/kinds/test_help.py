@@ -34,7 +34,7 @@ def follow_the_help(command, program):
         return
 
     left = report_of("run", source).findings
-    if left and len({*program.findings("run"), *program.findings("check")}) > 1:
+    if left and len({(each.line, each.kind) for each in program.verdicts["run"] + program.verdicts["check"]}) > 1:
         return  # the program has another bug, for which this command gives no code
     assert not left, f"run now says:\n{report_of('run', source)}"
     error = plain(source).error
