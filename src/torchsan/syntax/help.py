@@ -169,23 +169,6 @@ def _is_compound(statement: ast.stmt) -> bool:
     return hasattr(statement, "body") or isinstance(statement, ast.Match)
 
 
-# Pieces of source, for labels and for help that is not made of changes
-
-
 def quote(node: ast.AST | None) -> str:
     """The node's source on one line, or nothing for no node."""
     return code_of(node).quote(node) if node else ""
-
-
-def as_receiver(node: ast.AST) -> str:
-    """The same, fit to be followed by `.clone()`."""
-    return code_of(node).quote_operand(node)
-
-
-def followed_by(node: ast.AST | None, call: str = ".clone()") -> str | None:
-    return None if node is None else as_receiver(node) + call
-
-
-def offer(advice: str, source: str | None) -> str:
-    """A help line, with the source to write if that is known and short."""
-    return f"{advice}: `{source}`" if source and len(source) <= _LONGEST_QUOTE else advice
