@@ -16,7 +16,7 @@ WITH_NAMESAKE = frozenset(row.name for row in operators() if _has_in_place_names
 SAME_SHAPE = frozenset({"flip", "gelu", "log_softmax", "normalize", "roll", "softmax"})
 """They have no in-place form, but their names are orders, and the result fits into the tensor."""
 
-MAY_CHANGE_NOTHING = (CONVERSIONS | RESHAPES | {"permute", "view"}) - {"cpu", "contiguous", "type"}
-"""They change the shape, dtype or device, if anything. `cpu` is also called to wait for a device."""
+MAY_CHANGE_NOTHING = (CONVERSIONS | RESHAPES | {"permute", "view"}) - {"cpu", "type"}
+"""They change the shape, dtype, device or memory format, if anything. `cpu` is also called to wait for a device."""
 
 REPORTED = WITH_NAMESAKE | SAME_SHAPE | MAY_CHANGE_NOTHING | {"pad", "sort"}

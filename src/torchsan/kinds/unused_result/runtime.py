@@ -142,7 +142,7 @@ def _has_effect(call: Call, node: ast.AST) -> bool:
         return True
     if not isinstance(result, Tensor) or receiver.is_nested or (result.is_cpu and not receiver.is_cpu):
         return False  # a move to the CPU is also a way to wait for the device
-    return _type_of(result) != _type_of(receiver)
+    return "memory_format" in call.kwargs or _type_of(result) != _type_of(receiver)
 
 
 def _was_warm_up(dropped: CallSite, kept: CallSite) -> bool:

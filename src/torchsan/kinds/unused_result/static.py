@@ -69,6 +69,8 @@ def _changes_nothing(call: ast.Call, operation: str, tensor: Tensor) -> bool:
     """Whether keeping the result would make no difference either."""
     if operation == "detach":
         return tensor.history.grad is False
+    if operation == "contiguous":
+        return not call.keywords
     if operation == "to":  # a move to the CPU is also a way to wait for the device
         return [getattr(each, "value", None) for each in call.args] == ["cpu"]
     return tensor.dtype is not None and tensor.dtype == operator(operation).dtype
