@@ -23,5 +23,6 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         # Unless a variable may be rebound, an edit must agree with the program in which the tensor itself changes.
         others = [keep] if isinstance(call.tensor, ast.Name) else []
         ambiguity = "an alias sees the tensor too: these edits both run, and give different results"
-        yield Plan(proposals, change, alternatives=others, ambiguity=ambiguity)
+        reference = Proposal("the original, with the call made in place", change.changes)
+        yield Plan(proposals, reference, alternatives=others, ambiguity=ambiguity)
         yield Plan([keep], is_fallback=True)  # the tensor cannot be written as it is
