@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchsan
+from torchsan.kinds.saved_overwritten.cures import WITH_INDICES
 from torchsan.kinds.stale_weights import forward_calls
 from torchsan.kinds.untracked_write.static import FILLS, LIMITS
 from torchsan.operators import is_in_place, operator
@@ -331,6 +332,7 @@ def test_forward_calls_are_recorded_only_in_the_first_steps():
 def test_the_operators_that_these_kinds_list_exist():
     assert all(is_in_place(f"{name}_") for name in LIMITS | FILLS)
     assert all(operator(name).namespaces for name in forward_calls.COMPOSITES)
+    assert all(isinstance(getattr(torch.ones(2), name)(0), tuple) for name in WITH_INDICES)
 
 
 def test_a_pre_hook_that_must_return_a_pair_is_not_told_to_return_its_inputs():

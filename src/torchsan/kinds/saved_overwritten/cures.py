@@ -31,6 +31,9 @@ from torchsan.syntax.rebinding import other_holder
 from torchsan.syntax.rewrites import Rewrite
 from torchsan.syntax.scopes import variable_of
 
+WITH_INDICES = frozenset({"max", "median", "min", "nanmedian"})
+"""These give a tuple only along a dimension, so the table of operators does not say that they do."""
+
 
 class Overwrite(NamedTuple):
     """A changed save, as the source shows it. A node is None where its source is missing."""
@@ -130,7 +133,13 @@ def _may_be_a_container(overwrite: Overwrite) -> bool:
     if len(holders) < 2 or (isinstance(overwrite.write, ast.Assign) and holders[1] is target):
         return False
     made_by = [each for each in aliases.values_of(overwrite.holder)[-1:] if isinstance(each, ast.Call)]
-    return not any(_is_operator(each) and not operator(callee_of(each) or "").returns_tuple for each in made_by)
+    return not any(_is_operator(each) and not _may_give_a_tuple(each) for each in made_by)
+
+
+def _may_give_a_tuple(node: ast.AST) -> bool:
+    row = operator(callee_of(node) or "")
+    is_unpacked = any(isinstance(each, ast.Tuple | ast.List) for each in getattr(parent_of(node), "targets", ()))
+    return row.returns_tuple or row.name in WITH_INDICES or is_unpacked
 
 
 def _is_none(node: ast.expr | None) -> bool:
@@ -197,15 +206,20 @@ def _copy_for_the_saver(overwrite: Overwrite) -> Rewrite:
     saved_at, is_result = overwrite.saved_at, overwrite.facts.get("saved_result")
     if saved_at is not None and (is_result or not _is_operator(saved_at)):
         # What a layer saved is its own result only if that is what is written.
-        is_written = _defines_holder(overwrite) or (_is_operator(saved_at) and saved_at is not overwrite.marked)
-        if is_written and (copy := _copy_of_result(overwrite)).changes:
+        if _is_operator(saved_at):
+            is_written = saved_at is not overwrite.marked
+        else:
+            is_written = _defines_holder(overwrite) and not _may_be_a_container(overwrite)
+        if is_written and not _may_give_a_tuple(saved_at) and (copy := _copy_of_result(overwrite)).changes:
             return copy
     if is_result:
         return Rewrite(f"let {overwrite.saver} keep its own result, with `.clone()` after it", [])
     if inputs := _written_inputs(overwrite):
         return _copy_of_inputs(overwrite, inputs)
     inputs = _inputs_of(saved_at)
-    if len(inputs) == 1 and _is_operator(saved_at) and not isinstance(saved_at, ast.Subscript):
+    # Saved indices, as those of `max`, pass for an input.
+    is_plain = _is_operator(saved_at) and not _may_give_a_tuple(saved_at) and not isinstance(saved_at, ast.Subscript)
+    if len(inputs) == 1 and is_plain:
         return _copy_of_inputs(overwrite, inputs)
     return Rewrite(f"give {overwrite.saver} a `.clone()` of that tensor", [])
 
@@ -284,9 +298,8 @@ def _is_instance(node: ast.AST) -> bool:
 
 
 def _defines_holder(overwrite: Overwrite) -> bool:
-    """Whether the written variable was assigned the saver's result, and nothing besides."""
-    values = aliases.values_of(overwrite.holder)[-1:]
-    return values == [overwrite.saved_at] and not isinstance(statement_of(values[0]).targets[0], ast.Tuple)
+    """Whether the written variable was assigned the saver's result."""
+    return aliases.values_of(overwrite.holder)[-1:] == [overwrite.saved_at]
 
 
 def _is_only_saver(overwrite: Overwrite) -> bool:
