@@ -133,7 +133,7 @@ def test_odd_programs_end_without_a_fault(tmp_path, code):
 def test_a_fault_of_ours_spares_the_other_files(tmp_path, monkeypatch):
     analyse = command.analyse
     monkeypatch.setattr(
-        command, "analyse", lambda cells: 1 / 0 if cells[0][0].path.endswith("a.py") else analyse(cells)
+        command, "analyse", lambda cells, project: 1 / 0 if cells[0][0].path.endswith("a.py") else analyse(cells)
     )
     plant(tmp_path, {"a.py": BUG, "b.py": BUG})
     report = check([str(tmp_path)], Settings())

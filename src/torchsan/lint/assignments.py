@@ -117,6 +117,8 @@ class Assigner(Evaluator):
             return
         lose_track(base)
         lose_track(value)
+        if isinstance(base, Tensor):
+            base.changes += 1
         if isinstance(base, DictValue):
             for name in list(base.entries):
                 self.store(base.entries, name, Tensor())

@@ -59,6 +59,9 @@ def compute(
         _record(state, result.history, operation, inputs, node)
         if result.history.grad and not _is_differentiable(row, inputs, operands):
             result.history.grad = result.history.node = None
+        if result.history.node:
+            is_total = operation in ("mean", "sum") and len(arguments) == 1
+            result.history.node.is_loss = is_total or operation.endswith("_loss") or "cross_entropy" in operation
         save_operands(state, row, result, operands, row.name if "weight" in operands else operation)
     return result
 
@@ -116,7 +119,8 @@ def write(
     state.emit(Listener.on_read, others, f"{operation}_", node)
     state.emit(Listener.before_write, event)
     if reason := _refusal(state, target):
-        state.emit(Listener.write_refused, event, reason)
+        with state.maybe("" if reason == "inference" else state.mode.grad_doubt):
+            state.emit(Listener.write_refused, event, reason)
         return target
     record_write(event)
     history = target.history

@@ -45,7 +45,6 @@ def _unpacking_raises(state: ProgramState, backward: Backward, node: GraphNode, 
     # Each `.data` has a version counter of its own, and NumPy has none.
     counted = next((write for write in writes if write.target.untracked is save.tensor.untracked), None)
     if writes:
-        doubt = f"whether {save.operation} saves its {save.what} depends on its arguments, their layout or the device"
-        with state.maybe("" if save.is_sure else doubt):
+        with state.maybe(save.doubt):
             state.emit(Listener.on_changed_save, ChangedSave(backward, node, save, writes, counted))
-    return counted is not None and save.is_sure
+    return counted is not None and not save.doubt

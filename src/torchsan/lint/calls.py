@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torchsan.lint import factories, modules, tensors
 from torchsan.lint.autograd import compute, unknown_result, write
+from torchsan.lint.conditions import PURE_METHODS
 from torchsan.lint.events import Listener
 from torchsan.lint.saves import save
 from torchsan.lint.state import PROGRAM_DEPTH, ProgramState
@@ -29,9 +30,9 @@ from torchsan.lint.values import (
     integer,
 )
 from torchsan.lint.views import piece
-from torchsan.operators import operator
+from torchsan.operators import layer, operator
 
-_HAS_WEIGHTS = re.compile(r"nn\.(Linear|Conv\dd|Embedding|Parameter)\(")
+_LAYER = re.compile(r"torch\.nn\.(\w+)\(")
 _MODULE_METHODS = frozenset({"parameters", "named_parameters", "state_dict", "load_state_dict"})
 _ARRAY_MAKERS = frozenset(
     [
@@ -52,6 +53,7 @@ _INIT_FILLS = {"zeros": "zero", "ones": "fill", "constant": "fill"}
 
 
 def call_value(state: ProgramState, callee: Value, call: CallArgs) -> Value:
+    callee = state.resolve(callee)
     if isinstance(callee, Imported):
         return _imported(state, callee.name, call)
     if isinstance(callee, Function):
@@ -73,7 +75,10 @@ def _unknown(state: ProgramState, call: CallArgs) -> Tensor:
 
 
 def call_method(state: ProgramState, receiver: Value, name: str, call: CallArgs) -> Value:
+    receiver = state.resolve(receiver)
     if isinstance(receiver, Tensor):
+        if name not in PURE_METHODS:
+            receiver.changes += 1
         if receiver.module is None and name in _MODULE_METHODS and not receiver.is_tensor:
             receiver.module = modules.opaque(state.point(call.node), has_weights=False)
         if receiver.module is None:
@@ -82,7 +87,7 @@ def call_method(state: ProgramState, receiver: Value, name: str, call: CallArgs)
             return tensors.method(state, receiver, name, call)
         receiver = receiver.module
     if isinstance(receiver, Imported):
-        return _imported(state, f"{receiver.name}.{name}", call)
+        return call_value(state, receiver.member(name), call)
     if isinstance(receiver, Instance):
         return _instance_method(state, receiver, name, call)
     if isinstance(receiver, Optimizer):
@@ -91,7 +96,7 @@ def call_method(state: ProgramState, receiver: Value, name: str, call: CallArgs)
         return _list_method(state, receiver, name, call)
     if isinstance(receiver, StateDict) and name == "copy":
         return replace(receiver)
-    if isinstance(receiver, Class) and name == "apply" and receiver.extends("Function"):
+    if isinstance(receiver, Class) and name == "apply" and receiver.is_autograd_function:
         return _custom_function(state, receiver, call)
     if isinstance(receiver, DictValue):
         lose_track(receiver)
@@ -101,14 +106,15 @@ def call_method(state: ProgramState, receiver: Value, name: str, call: CallArgs)
 
 
 def construct(state: ProgramState, cls: Class, call: CallArgs) -> Value:
-    is_module = cls.extends("Module", "PreTrainedModel")
+    is_module = cls.is_module
     if state.max_depth < PROGRAM_DEPTH:
         for value in call.values():
             lose_track(value)
         if not is_module:
             return Tensor()
-        lines = cls.source.lines[cls.node.lineno - 1 : cls.node.end_lineno]
-        return modules.opaque(state.point(call.node), has_weights=any(map(_HAS_WEIGHTS.search, lines)))
+        made = _LAYER.findall(state.file.importer.text_of(cls))
+        has_weights = any(name == "Parameter" or ((row := layer(name)) and row.has_weights) for name in made)
+        return modules.opaque(state.point(call.node), has_weights=has_weights)
     instance = Instance()
     instance.cls, instance.is_module, instance.made = cls, is_module, state.point(call.node)
     if init := cls.method("__init__"):

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from torchsan.findings.finding import Finding
@@ -11,6 +12,7 @@ from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings
 from torchsan.lint.analysis import analyse
 from torchsan.lint.discovery import find_files
+from torchsan.lint.project import Project
 from torchsan.source.files import SourceError, read
 from torchsan.source.paths import shown
 
@@ -29,11 +31,17 @@ def check(paths: list[str], settings: Settings) -> Report:
     """Check files and folders, or the working directory if none is given."""
     report = Report(settings)
     files = sorted(find_files(paths or ["."], settings, report.problems))
+    found: dict[tuple[str, int, int, int, str], Finding] = {}  # several files may lead to the same one
     for outcome in _outcomes(files):
         report.problems += outcome.problems
         report.faults += outcome.faults
         for finding in outcome.findings:
-            report.add(finding)
+            at = finding.location
+            key = at.path, at.cell or 0, at.line, at.column, finding.kind
+            if key not in found or (found[key].is_hint and not finding.is_hint):
+                found[key] = finding
+    for key in sorted(found):
+        report.add(found[key])
     return report
 
 
@@ -46,15 +54,30 @@ def _outcomes(files: list[str]) -> Iterator[_Outcome]:
 
         try:
             with ProcessPoolExecutor(workers) as pool:
-                for outcome in pool.map(_check_file, files, chunksize=8):
+                for outcome in pool.map(_check_in_worker, files, chunksize=8):
                     done += 1
                     yield outcome
         except (OSError, NotImplementedError, BrokenExecutor):
             pass  # no processes to be had here, so do the rest in this one
-    yield from map(_check_file, files[done:])
+    project = Project()
+    gc.freeze()
+    try:
+        yield from (_check_file(path, project) for path in files[done:])
+    finally:
+        gc.unfreeze()
 
 
-def _check_file(path: str) -> _Outcome:
+@cache
+def _project_of_worker() -> Project:
+    gc.freeze()
+    return Project()
+
+
+def _check_in_worker(path: str) -> _Outcome:
+    return _check_file(path, _project_of_worker())
+
+
+def _check_file(path: str, project: Project) -> _Outcome:
     outcome = _Outcome([], [], [])
     # A syntax tree is many objects and no garbage: collecting while it grows would double the time to parse.
     collecting, limit = gc.isenabled(), sys.getrecursionlimit()
@@ -67,7 +90,7 @@ def _check_file(path: str) -> _Outcome:
             except SourceError as error:  # the notebook's other cells are still checked
                 outcome.problems.append(str(error))
         sys.setrecursionlimit(max(limit, 3000))
-        outcome.findings.extend(analyse(cells))
+        outcome.findings.extend(analyse(cells, project))
     except SourceError as error:
         outcome.problems.append(str(error))
     except RecursionError:
@@ -77,5 +100,7 @@ def _check_file(path: str) -> _Outcome:
     finally:
         sys.setrecursionlimit(limit)
         if collecting:
+            gc.collect()
+            gc.freeze()  # the trees of imported files stay, and need not be searched for garbage again
             gc.enable()
     return outcome

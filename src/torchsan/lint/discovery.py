@@ -19,17 +19,17 @@ if TYPE_CHECKING:
 _SKIPPED = frozenset({".git", ".hg", ".ipynb_checkpoints", ".nox", ".tox", "__pycache__", "node_modules"})
 
 
-def find_files(paths: Sequence[str], settings: Settings, problems: list[str]) -> list[str]:
+def find_files(paths: Sequence[str], settings: Settings, problems: list[str], *, is_deep: bool = True) -> list[str]:
     """Each named file, and the Python files and notebooks in each named folder that Git would not ignore."""
     found: dict[str, str] = {}
     for path in map(os.path.abspath, paths):
-        for file in _walk(path, settings, problems) if os.path.isdir(path) else [path]:
+        for file in _walk(path, settings, problems, is_deep) if os.path.isdir(path) else [path]:
             if not settings.excludes(file):
                 found.setdefault(os.path.realpath(file) if os.path.islink(file) else file, file)
     return list(found.values())
 
 
-def _walk(root: str, settings: Settings, problems: list[str]) -> Iterator[str]:
+def _walk(root: str, settings: Settings, problems: list[str], is_deep: bool) -> Iterator[str]:
     stack = [(root, _inherited(root))]
     while stack:
         folder, ignores = stack.pop()
@@ -45,7 +45,8 @@ def _walk(root: str, settings: Settings, problems: list[str]) -> Iterator[str]:
             ignores += _read_ignores(folder)
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                if not (entry.name in _SKIPPED or _is_ignored(entry.path + "/", ignores) or settings.excludes(entry)):
+                is_skipped = not is_deep or entry.name in _SKIPPED or _is_ignored(entry.path + "/", ignores)
+                if not (is_skipped or settings.excludes(entry)):
                     stack.append((entry.path, ignores))
             elif entry.name.endswith((".py", ".ipynb")) and not _is_ignored(entry.path, ignores):
                 yield entry.path

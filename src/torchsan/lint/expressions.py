@@ -4,10 +4,12 @@ import ast
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 from torchsan.lint import calls, operators, views
 from torchsan.lint.autograd import unknown_result
+from torchsan.lint.conditions import condition_of
 from torchsan.lint.events import Listener
 from torchsan.lint.state import Exit, ProgramState
 from torchsan.lint.tracking import join, lose_track
@@ -15,7 +17,6 @@ from torchsan.lint.values import (
     CallArgs,
     Const,
     DictValue,
-    Frame,
     Function,
     Imported,
     Instance,
@@ -41,13 +42,11 @@ class Evaluator(ProgramState):
         return _HANDLERS.get(type(node), Evaluator._other)(self, node)
 
     def lookup(self, name: str) -> Value:
-        frame: Frame | None = self.frame
-        while frame is not None:
-            if (value := frame.names.get(name)) is not None:
-                return value
-            frame = frame.function.outer if frame.function else None
-        if name in _BUILTINS:
-            return _BUILTINS[name]
+        frame = self.frame
+        while (value := frame.names.get(name)) is None and frame.function:
+            frame = frame.function.outer
+        if value := value or self.file.importer.global_name(frame.source.path, name) or _BUILTINS.get(name):
+            return value
         value = self.frame.names[name] = Tensor()
         return value
 
@@ -67,7 +66,7 @@ class Evaluator(ProgramState):
     def attribute(self, owner: Value, node: ast.Attribute) -> Value:
         name = node.attr
         if isinstance(owner, Imported):
-            return Imported(f"{owner.name}.{name}")
+            return owner.member(name)
         if isinstance(owner, Instance):
             if name in owner.attrs:
                 return owner.attrs[name]
@@ -86,6 +85,8 @@ class Evaluator(ProgramState):
                 return views.method(self, name, owner, CallArgs(node, [owner])) or Tensor()
             if name == "requires_grad" and owner.history.grad is not None:
                 return Const(owner.history.grad)
+            if name == "grad" and owner.is_parameter and owner.history.leaf and owner.history.grad is None:
+                owner.history.grad = True  # only weights that are trained have a gradient to use
             if name not in ("shape", "dtype", "device", "ndim", "grad"):
                 lose_track(owner)
         if owner.attrs is None:
@@ -219,8 +220,9 @@ class Evaluator(ProgramState):
         if test is not None:
             return self.evaluate(node.body if test else node.orelse)
         found: list[Value] = []
-        self.fork([lambda: found.append(self.evaluate(node.body)), lambda: found.append(self.evaluate(node.orelse))])
-        return join(*found)
+        sides = [lambda: found.append(self.evaluate(node.body)), lambda: found.append(self.evaluate(node.orelse))]
+        self.fork(sides, condition_of(node.test, self.lookup))
+        return reduce(join, found)
 
     def _sequence(self, node: ast.List | ast.Tuple) -> Value:
         items = ListValue([], is_tuple=isinstance(node, ast.Tuple), made=self.point(node))
@@ -296,7 +298,7 @@ def _shallow_copy(state: ProgramState, node: ast.DictComp) -> ast.expr | None:
     if len(node.generators) > 1 or loop.ifs or not (isinstance(source, ast.Attribute) and source.attr == "items"):
         return None
     value = ast.unparse(node.value).replace(".detach()", "").removesuffix(".data")
-    value = value.replace(".cpu()", "") if state.file.one_device else value
+    value = value.replace(".cpu()", "") if state.file.importer.one_device else value
     return source.value if ast.unparse(loop.target) == f"({ast.unparse(node.key)}, {value})" else None
 
 
@@ -323,5 +325,6 @@ _BUILTINS = {
     for name in (
         *("len", "int", "float", "range", "dict", "list", "tuple", "reversed", "enumerate", "zip", "sum", "print"),
         *("isinstance", "hasattr", "type", "id", "callable", "setattr", "delattr", "object"),
+        *("open", "staticmethod", "classmethod", "property", "getattr"),
     )
 }

@@ -47,7 +47,7 @@ def layer(state: ProgramState, name: str, call: CallArgs) -> Value:
         if row.inplace_position is not None:
             module.inplace = call.flag(row.inplace_position, "inplace")
             may_be_off = name.startswith("Dropout") and not truth(call.get(0, "p") or Const(0.5))
-            if state.file.sets_inplace or (module.inplace and may_be_off):
+            if state.file.importer.sets_inplace or (module.inplace and may_be_off):
                 module.inplace = None
     elif name == "Sequential":
         module.children = call.spread or ListValue(list(call.args), exact=call.complete)

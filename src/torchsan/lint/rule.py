@@ -17,6 +17,7 @@ _WRITES = re.compile(r"_\((?<!__\()|=(?:(?<=[-+*/\]]=)|(?<=\] =)|(?<=out=)|(?<=\
 class FunctionText:
     """The source of a function, from which the rules decide cheaply whether it is worth interpreting.
 
+    It has no comments, its strings are empty, and what is imported from torch or copy has its full name.
     `is_forward` says that it computes a module's output or loss. Then `init` is the source of the module's `__init__`.
     """
 
@@ -68,7 +69,7 @@ class Rule(Listener):
         )
         if doubt := self.state.mode.doubt:
             finding.is_hint, finding.notes = True, [*finding.notes, doubt]
-        filed, key = self.state.file.findings, (at.cell or 0, at.line, at.column, finding.kind)
+        filed, key = self.state.file.findings, (at.path, at.cell or 0, at.line, at.column, finding.kind)
         if key not in filed or (filed[key].is_hint and not finding.is_hint):
             filed[key] = finding
 

@@ -99,7 +99,10 @@ def save(
 ) -> None:
     node = result.history.node
     if node and result.history.grad and isinstance(tensor, Tensor) and tensor.is_tensor and not state.mode.protected:
-        node.saves += (SavedTensor(tensor, len(tensor.storage.writes), operation, what, is_sure),)
+        doubt = state.mode.grad_doubt
+        if not is_sure:
+            doubt = f"whether {operation} saves its {what} depends on its arguments, their layout or the device"
+        node.saves += (SavedTensor(tensor, len(tensor.storage.writes), operation, what, doubt),)
         node.has_buffers |= is_sure
         state.effects += 1
 

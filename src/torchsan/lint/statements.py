@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from torchsan.lint import calls
+from torchsan.lint import calls, contexts
 from torchsan.lint.assignments import Assigner
 from torchsan.lint.autograd import unknown_result
+from torchsan.lint.conditions import condition_of
 from torchsan.lint.events import Listener
-from torchsan.lint.state import PROGRAM_DEPTH, Exit, Mode
+from torchsan.lint.imports import describe_class, imported_by
+from torchsan.lint.state import PROGRAM_DEPTH, Exit
 from torchsan.lint.tracking import inside, join, lose_track
 from torchsan.lint.values import (
     CallArgs,
@@ -30,8 +32,9 @@ from torchsan.lint.values import (
 
 _MOST_STEPS = 20_000  # statements in one pass, after which calls are not followed and loops turn once
 _MOST_MEMBERS = 4  # of a list, that a loop is followed through
-_HARMLESS = re.compile(r"staticmethod|classmethod|override|no_grad|enable_grad|inference_mode|protect|docstring")
-_TENSOR = re.compile(r"(torch\.)?(Float|Long|Int|Bool)?Tensor")
+_MOST_LINES = 30  # of a function that is followed from one that is checked alone
+_YIELD = re.compile(r"\byield\b")
+_TENSOR = re.compile(r"torch\.(Float|Long|Int|Bool)?Tensor")
 
 
 class Interpreter(Assigner):
@@ -51,22 +54,23 @@ class Interpreter(Assigner):
 
     def invoke(self, function: Function, call: CallArgs) -> Value:
         node, frame = function.node, self.frame
-        decorators = [ast.unparse(decorator) for decorator in getattr(node, "decorator_list", ())]
-        is_plain = not isinstance(node, ast.AsyncFunctionDef) and all(map(_HARMLESS.search, decorators))
+        decorators = getattr(node, "decorator_list", ())
         is_start = frame.depth == 0 and not self.is_whole
-        if not is_start and not (is_plain and self._may_enter(function)):
+        if not is_start and not self._may_enter(function):
             self._forget_attributes(function.bound)
             return unknown_result(self, call.values(), call.node)
         if self.is_whole:
             self.file.followed.add(node)
+        self.file.importer.enter(function)
         inner = Frame(function.source, [node], {}, function, self.point(call.node), frame.depth + 1)
         before = self.statement, self.branch, self.mode
         self.frame = inner
-        for decorator in getattr(node, "decorator_list", ()):
-            self.mode = self._entered(decorator)
+        for decorator in decorators:
+            self.mode = contexts.mode_inside(self, decorator)
+        kinds = [decorator.id for decorator in decorators if isinstance(decorator, ast.Name)]
         args = call.args
-        if function.bound and "staticmethod" not in decorators:
-            args = [Tensor() if "classmethod" in decorators else function.bound, *args]
+        if function.bound and "staticmethod" not in kinds:
+            args = [Tensor() if "classmethod" in kinds else function.bound, *args]
         self._bind_parameters(node.args, CallArgs(call.node, args, call.kwargs, call.complete))
         if isinstance(node, ast.Lambda):
             inner.returned.append(self.evaluate(node.body))
@@ -80,13 +84,27 @@ class Interpreter(Assigner):
         if self.frame.depth >= self.max_depth or self.steps > _MOST_STEPS:
             return False
         node = function.node
-        lines = function.source.lines[node.lineno - 1 : node.end_lineno]
-        if (self.max_depth < PROGRAM_DEPTH and len(lines) > 30) or any("yield" in line for line in lines):
+        if isinstance(node, ast.AsyncFunctionDef) or not self._has_plain_decorators(function):
+            return False
+        text = self.file.importer.text_of(function)
+        is_long = (
+            self.max_depth < PROGRAM_DEPTH and sum(1 for line in text.split("\n") if line.strip(' "')) > _MOST_LINES
+        )
+        if is_long or ("yield" in text and _YIELD.search(text)):
             return False
         frame: Frame | None = self.frame
         while frame and (frame.function is None or frame.function.node is not node):
             frame = frame.caller.frame if frame.caller else None
         return frame is None  # no recursion
+
+    def _has_plain_decorators(self, function: Function) -> bool:
+        decorators = getattr(function.node, "decorator_list", ())
+        frame = self.frame
+        if decorators:  # their names are those of the place where the function is defined
+            self.frame = Frame(function.source, [], {}, function)
+        is_plain = all(contexts.is_transparent(self, decorator) for decorator in decorators)
+        self.frame = frame
+        return is_plain
 
     def _forget_attributes(self, value: Value | None) -> None:
         """A method that is not followed may set any attribute."""
@@ -108,9 +126,7 @@ class Interpreter(Assigner):
             value = call.args[position] if is_given else kwargs.pop(parameter.arg, None)
             if value is None:
                 value = self.evaluate(default) if default and call.complete else Tensor()
-            hint = parameter.annotation
-            match = _TENSOR.fullmatch(_dotted(hint)) if hint else None
-            if isinstance(value, Tensor) and match and (match[1] or self._is_torch(match[0])):
+            if isinstance(value, Tensor) and parameter.annotation and self._is_tensor_type(parameter.annotation):
                 self.mark_tensor(value)
             self.bind(parameter.arg, value)
         for value in (*call.args[len(positional) :], *kwargs.values()):
@@ -119,37 +135,15 @@ class Interpreter(Assigner):
             if rest:
                 self.bind(rest.arg, Tensor())
 
-    def _is_torch(self, name: str) -> bool:
-        value = self.lookup(name)
-        return isinstance(value, Imported) and value.name.startswith("torch.")
-
-    def _entered(self, context: ast.expr) -> Mode:
-        """The mode inside a `with` block or a decorated function."""
-        callee = context.func if isinstance(context, ast.Call) else context
-        name, mode = _dotted(callee).rpartition(".")[2].lower(), self.mode
-        given = [*context.args, *(word.value for word in context.keywords)] if isinstance(context, ast.Call) else []
-        if name in ("no_grad", "enable_grad"):
-            return mode._replace(grad=name == "enable_grad" and not mode.inference)
-        if name in ("set_grad_enabled", "inference_mode"):
-            is_on = truth(self.evaluate(given[0])) if given else True
-            if name == "set_grad_enabled":
-                return mode._replace(grad=is_on and not mode.inference)
-            return mode._replace(grad=False, inference=True) if is_on else mode._replace(grad=None, expects_error=True)
-        if "raises" in name or name == "suppress":
-            return mode._replace(expects_error=True)
-        if name in ("protect", "allow_mutation_on_saved_tensors", "saved_tensors_hooks", "save_on_cpu"):
-            return mode._replace(protected=True)
-        if name == "autocast":
-            return mode._replace(autocast=True)
-        if "fake" in name or name == "device":
-            return mode._replace(probing=True)
-        is_hidden = not isinstance(context, ast.Call) and not _HARMLESS.search(name)
-        return mode._replace(grad=None) if is_hidden or re.search("grad|infer|eval|context|ctx", name) else mode
+    def _is_tensor_type(self, annotation: ast.expr) -> bool:
+        first, *rest = _dotted(annotation).split(".")
+        value = self.lookup(first) if first.isidentifier() else None
+        return isinstance(value, Imported) and _TENSOR.fullmatch(".".join([value.name, *rest])) is not None
 
     def _with(self, node: ast.With | ast.AsyncWith) -> Exit:
         outer = self.mode
         for item in node.items:
-            inner = self._entered(item.context_expr)
+            inner = contexts.mode_inside(self, item.context_expr)
             self.evaluate(item.context_expr)
             self.mode = inner
             if item.optional_vars:
@@ -168,7 +162,8 @@ class Interpreter(Assigner):
             return self.execute(node.body if test else node.orelse)
         if isinstance(value, Tensor):
             self.emit(Listener.on_read, [value], "bool", node.test)
-        return self.fork([partial(self.execute, node.body), partial(self.execute, node.orelse)])
+        sides = [partial(self.execute, node.body), partial(self.execute, node.orelse)]
+        return self.fork(sides, condition_of(node.test, self.lookup))
 
     def _try(self, node: ast.Try | ast.TryStar) -> Exit:
         def attempt() -> Exit:
@@ -231,7 +226,7 @@ class Interpreter(Assigner):
             return [reduce(join, taken)]
         count = _MOST_MEMBERS if self.loops <= 1 else 1
         lose_track(ListValue(taken[count:]))
-        return taken[:count] or [Tensor()]
+        return [Number() if isinstance(value, Number) else value for value in taken[:count]] or [Tensor()]
 
     def _expression(self, node: ast.Expr) -> None:
         value = self.evaluate(node.value)
@@ -258,18 +253,16 @@ class Interpreter(Assigner):
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
-            if isinstance(node, ast.ImportFrom):
-                name = f"{'.' * node.level}{node.module or ''}.{alias.name}"
-            else:
-                name = alias.name if alias.asname else alias.name.partition(".")[0]
-            self.frame.names[alias.asname or alias.name.partition(".")[0]] = Imported(name)
+            name, value = imported_by(node, alias, self.frame.source.path)
+            self.frame.names[name] = value
 
     def _share(self, node: ast.Global | ast.Nonlocal) -> None:
         for name in node.names:
             frame = self.frame
             while frame.function and (frame is self.frame or isinstance(node, ast.Global) or name not in frame.names):
                 frame = frame.function.outer
-            self.frame.shared[name] = frame
+            if not frame.is_imported:
+                self.frame.shared[name] = frame
 
     def _function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         outer = self.frame.function
@@ -279,11 +272,8 @@ class Interpreter(Assigner):
         self.bind(node.name, self.describe(node))
 
     def describe(self, node: ast.ClassDef) -> Class:
-        cls = Class(node, self.frame.source, [self.evaluate(base) for base in node.bases])
-        for member in node.body:
-            if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
-                cls.methods[member.name] = Function(member, cls.source, self.frame, f"{node.name}.{member.name}", cls)
-        return cls
+        bases = [self.file.importer.resolve(self.evaluate(base)) for base in node.bases]
+        return describe_class(node, self.frame, bases)
 
 
 def _dotted(node: ast.expr) -> str:
@@ -304,7 +294,7 @@ def _another(value: Value) -> Value:
     """The next member of a stream, of which only the structure is known."""
     if isinstance(value, ListValue):
         return ListValue(list(map(_another, value.values)), value.exact, value.is_tuple)
-    return value if isinstance(value, Number) else Tensor(isinstance(value, Tensor) and value.is_tensor)
+    return Number() if isinstance(value, Number) else Tensor(isinstance(value, Tensor) and value.is_tensor)
 
 
 _HANDLERS: dict[type[ast.AST], Callable[[Interpreter, Any], Exit]] = {

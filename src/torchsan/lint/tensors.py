@@ -248,6 +248,7 @@ def set_requires_grad(state: ProgramState, tensor: Tensor, wanted: bool | None, 
 
 def _backward(state: ProgramState, roots: list[Tensor], call: CallArgs) -> Value:
     state.effects += 1
+    state.mode = state.mode._replace(grad_doubt="")  # nobody calls backward with autograd off
     keeps = call.flag(2, "retain_graph") is not False or call.flag(3, "create_graph") is not False
     state.retained += keeps
     state.last_backward = state.point(call.node)

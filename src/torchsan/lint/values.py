@@ -6,11 +6,12 @@ Every fact here is sure or absent. The fields default at class level, since a la
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torchsan.operators import Layer
+from torchsan.operators import Layer, layer
 from torchsan.source.files import Source
 from torchsan.syntax.code import Code, LazyCodes
 
@@ -18,23 +19,47 @@ AstNode = ast.expr | ast.stmt
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
+class Condition(NamedTuple):
+    """The outcome of a test. Two tests have the same key if they must have the same outcome."""
+
+    key: Hashable
+    holds: bool
+
+    def negated(self) -> Condition:
+        return Condition(self.key, not self.holds)
+
+
 class Branch:
     """One side of an `if`, on one pass through it."""
 
     left = False  # it ended in return, raise, break or continue
 
-    def __init__(self, parent: Branch | None) -> None:
-        self.parent = parent
+    def __init__(self, parent: Branch | None, condition: Condition | None = None) -> None:
+        self.parent, self.condition = parent, condition
 
     def goes_with(self, other: Branch) -> bool:
-        """Whether some run surely takes both. Two separate conditions may exclude each other, so they do not count."""
+        """Whether some run surely takes both. Two different conditions may exclude each other, so they do not count."""
         return self.lies_in(other) or other.lies_in(self)
 
     def lies_in(self, other: Branch) -> bool:
+        """Whether each run that takes this one takes the other too."""
         branch: Branch | None = self
         while branch is not None and branch is not other and not branch.left:
             branch = branch.parent
-        return branch is other
+        if branch is other:
+            return True
+        if other.condition is None or other.parent is None or other.left:
+            return False
+        return self.outcome(other.condition) is True and self.lies_in(other.parent)
+
+    def outcome(self, condition: Condition) -> bool | None:
+        """Whether the condition holds here, if this branch or one around it has tested it."""
+        branch: Branch | None = self
+        while branch is not None:
+            if branch.condition and branch.condition.key == condition.key:
+                return branch.condition.holds == condition.holds
+            branch = branch.parent
+        return None
 
 
 @dataclass(eq=False)
@@ -49,6 +74,7 @@ class Frame:
     depth: int = 0
     returned: list[Value] = field(default_factory=list)
     shared: dict[str, Frame] = field(default_factory=dict)  # the owners of `global` and `nonlocal` names
+    is_imported: bool = False  # the top level of a file that is not followed, whose variables are unknown
 
 
 class ProgramPoint(NamedTuple):
@@ -104,6 +130,10 @@ class Imported(Value):
     """A module, or something in one, known by its dotted name."""
 
     name: str
+    importer: str = ""  # the path of the file from which the name is looked up
+
+    def member(self, name: str) -> Imported:
+        return Imported(f"{self.name}.{name}", self.importer)
 
 
 @dataclass(eq=False)
@@ -127,7 +157,7 @@ class DictValue(Value):
 
 @dataclass(eq=False)
 class Function(Value):
-    """A function of this file. As a method it has an `owner`, and may be `bound` to an instance."""
+    """A function of the project. As a method it has an `owner`, and may be `bound` to an instance."""
 
     node: Definition
     source: Source
@@ -139,18 +169,17 @@ class Function(Value):
 
 @dataclass(eq=False)
 class Class(Value):
-    """A class of this file."""
+    """A class of the project."""
 
     node: ast.ClassDef
     source: Source
     bases: list[Value]
     methods: dict[str, Function] = field(default_factory=dict)
 
-    def lineage(self) -> Iterator[Value]:
-        for base in self.bases:
-            yield base
-            if isinstance(base, Class):
-                yield from base.lineage()
+    def lineage(self) -> list[Value]:
+        """Its ancestors. One that several bases share comes after them all, as in Python."""
+        found = [each for base in self.bases for each in (base, *(base.lineage() if isinstance(base, Class) else ()))]
+        return list(dict.fromkeys(reversed(found)))[::-1]
 
     def method(self, name: str, *, inherited: bool = False) -> Function | None:
         for cls in self.lineage() if inherited else (self, *self.lineage()):
@@ -158,12 +187,30 @@ class Class(Value):
                 return cls.methods[name]
         return None
 
-    def extends(self, *endings: str) -> bool:
-        return any(isinstance(base, Imported) and base.name.endswith(endings) for base in self.lineage())
+    def _library_bases(self) -> list[str]:
+        return [base.name for base in self.lineage() if isinstance(base, Imported)]
+
+    @property
+    def is_autograd_function(self) -> bool:
+        return any(name.startswith("torch.autograd.") and name.endswith("Function") for name in self._library_bases())
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it extends nn.Module, or has a plain `forward` and a base from a library that is out of sight."""
+        libraries = set()
+        for name in self._library_bases():
+            library, last = name.partition(".")[0], name.rpartition(".")[2]
+            if (library == "torch" and (layer(last) or last == "ScriptModule")) or last == "LightningModule":
+                return True
+            libraries.add(library)
+        forward = self.method("forward")
+        if forward is None or "staticmethod" in map(ast.unparse, getattr(forward.node, "decorator_list", ())):
+            return False
+        return bool(libraries - {"torch"} - sys.stdlib_module_names)
 
 
 class Instance(Value):
-    """An object of a class in this file, one of torch.nn's layers, or a module of which only the weights are known."""
+    """An object of one of the project's classes, a layer of torch.nn, or a module of which only weights are known."""
 
     cls: Class | None = None
     layer: str | None = None
@@ -241,7 +288,7 @@ class SavedTensor(NamedTuple):
     version: int
     operation: str
     what: str  # result, input, weight, mask or indices
-    is_sure: bool = True  # otherwise it depends on a layout, a device or a release
+    doubt: str = ""  # why it may not have been saved after all
 
 
 class GraphNode:
@@ -249,6 +296,7 @@ class GraphNode:
 
     saves: tuple[SavedTensor, ...] = ()
     operation = ""
+    is_loss = False  # one of PyTorch's losses, or the mean or sum of a whole tensor
     has_buffers = False  # it saved something, known or not, so it can run only once
     leaf: Tensor | None = None
     is_unknown_call = False  # an unknown call, which may have detached its arguments
@@ -298,6 +346,7 @@ class Tensor(Value):
     transposed: Tensor | None = None
     alias_of: Tensor | None = None  # by detach(), .data or .numpy()
 
+    changes = 0  # calls and assignments that may have changed it, if it is no tensor
     stored: ProgramPoint | None = None
     module: Instance | None = None  # it turned out to be a module
     attrs: dict[str, Value] | None = None

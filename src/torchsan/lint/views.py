@@ -104,7 +104,12 @@ def subscript(state: ProgramState, base: Tensor, index: Sequence[Value], node: a
         result = copy(state, base, f"indexing with {item_kind} gathers the elements", node)
         result.has_axes = True
         for item in index:
-            if isinstance(item, Tensor) and item.has_axes and item.dtype in ("int", "bool") and state.file.one_device:
+            if (
+                isinstance(item, Tensor)
+                and item.has_axes
+                and item.dtype in ("int", "bool")
+                and state.file.importer.one_device
+            ):
                 save(state, result, item, "indexing", "index")
         return result
     if not is_basic(index):
@@ -257,10 +262,12 @@ def _converted(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> 
     cast = operator(name).dtype
     wanted = _dtype(cast) or next(filter(None, map(dtype_of, call.values())), None)
     own = base.dtype or ("float32" if base.history.grad else None)
-    if own == "float32" and not state.file.one_precision:
+    if own == "float32" and not state.file.importer.one_precision:
         own = None
     is_plain = len(call.values()) == (1 if cast or name == "cpu" else 2)
-    if is_plain and ((name == "cpu" and state.file.one_device) or (wanted and wanted == own and wanted != "int")):
+    if is_plain and (
+        (name == "cpu" and state.file.importer.one_device) or (wanted and wanted == own and wanted != "int")
+    ):
         return base
     if wanted in ("int", "bool") or cast == "uint8":
         lose_track(base)

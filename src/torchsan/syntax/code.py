@@ -203,15 +203,21 @@ class Code:
 
 
 class LazyCodes:
-    """The parsed cells of one file. Each gets its `Code` when that is first asked for."""
+    """Parsed files and cells. Each gets its `Code` when that is first asked for."""
 
     def __init__(self, cells: Sequence[tuple[Source, ast.Module]]) -> None:
-        self._trees = {source.cell: tree for source, tree in cells}
+        self._trees: dict[str, dict[int | None, ast.Module]] = {}
+        self.add(cells)
+
+    def add(self, cells: Sequence[tuple[Source, ast.Module]]) -> None:
+        for source, tree in cells:
+            self._trees.setdefault(source.path, {})[source.cell] = tree
 
     def of(self, source: Source) -> Code:
-        tree = self._trees[source.cell]
+        trees = self._trees[source.path]
+        tree = trees[source.cell]
         if "code" not in vars(tree):
-            Code(source, tree, [each for each in self._trees.values() if each is not tree])
+            Code(source, tree, [each for each in trees.values() if each is not tree])
         return code_of(tree)
 
 
