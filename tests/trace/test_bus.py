@@ -1,15 +1,22 @@
 """Events reach those who subscribed to them, in each scope of the bus, and in the promised order."""
 
+import ast
+import threading
 import weakref
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import torch
 
 import torchsan
 from torchsan.checks.session import CHECKS
+from torchsan.fix.trial.probes import all_probes
+from torchsan.fix.trial.recorder import Probe
+from torchsan.trace.bus import Subscriber
 from torchsan.trace.events import ANY_WRITING_CALL
 from torchsan.trace.listeners import Listener
+from torchsan.trace.reads import Reader
 from torchsan.trace.scope import Scope
 from torchsan.trace.storage_records import record_of
 from torchsan.undo.conflicts import ConflictListener
@@ -118,7 +125,59 @@ def test_a_higher_layer_has_events_of_its_own(subscribe):
     assert log.entries == ["exp"]
 
 
-@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
-def test_a_check_handles_exactly_the_calls_that_it_asks_for(check):
-    assert bool(check.before_call_names) == (check.before_call is not Listener.before_call)
-    assert bool(check.after_call_names) == (check.after_call is not Listener.after_call)
+def test_a_thread_misses_no_call_while_another_changes_the_audience(subscribe):
+    class Calls(Log):
+        after_call_names = frozenset({"sin"})
+
+        def after_call(self, call):
+            self.entries.append(call.name)
+
+    class Interrupted(Calls):
+        """Is asked for its names in the middle of each change, and lets another thread make a call then."""
+
+        calls_made = 0
+
+        @property
+        def after_call_names(self):
+            thread = threading.Thread(target=lambda: torch.ones(1).sin())
+            thread.start()
+            thread.join()
+            self.calls_made += 1
+            return frozenset()
+
+    first, log = subscribe(Interrupted()), subscribe(Calls())
+    first.calls_made, log.entries = 0, []
+    subscribe(Log())
+    assert len(log.entries) == first.calls_made > 0
+
+
+def subclasses_of(base):
+    return {found for each in base.__subclasses__() for found in (each, *subclasses_of(each))}
+
+
+LISTENERS = {*CHECKS, *all_probes()} | subclasses_of(Subscriber) | subclasses_of(Reader)
+OUR_LISTENERS = [each for each in LISTENERS if each.__module__.startswith("torchsan.")]
+
+
+def test_a_listener_handles_exactly_the_calls_that_it_asks_for():
+    for each in OUR_LISTENERS:
+        if issubclass(each, Listener) and each is not Probe:  # which names calls for its subclasses
+            assert bool(each.before_call_names) == (each.before_call is not Listener.before_call), each
+            assert bool(each.after_call_names) == (each.after_call is not Listener.after_call), each
+
+
+def test_no_handler_is_misspelt():
+    """Handlers are found by name, so a misspelt one would be a new method that nothing calls."""
+
+    def unused_in(listener):
+        own = {name for name in vars(listener) if not name.startswith("_")}
+        return own - {name for base in listener.__bases__ for name in dir(base)} - used
+
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in Path(torchsan.__file__).parent.rglob("*.py")]
+    used = {node.attr for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+
+    class Misspelt(Listener):
+        def after_steps(self, step): ...
+
+    assert unused_in(Misspelt) == {"after_steps"}
+    assert {each.__qualname__: unused_in(each) for each in OUR_LISTENERS if unused_in(each)} == {}

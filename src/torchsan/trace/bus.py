@@ -118,10 +118,13 @@ class CallEvent(Event[*Payload]):
         super().__init__(handler)
 
     def update_audience(self) -> None:
-        self.audiences.clear()
+        new: dict[str, tuple[Subscriber, ...]] = {}
         for subscriber in self._overriders():
             for name in self._names_of(subscriber):
-                self.audiences[name] = (*self.audiences.get(name, ()), subscriber)
+                new[name] = (*new.get(name, ()), subscriber)
+        self.audiences.update(new)  # it is never cleared, or a call in another thread could find it empty
+        for name in self.audiences.keys() - new.keys():
+            self.audiences.pop(name, None)
 
 
 class GuardEvent(Event[*Payload]):
