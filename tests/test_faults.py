@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import traceback
 import warnings
 from pathlib import Path
 
@@ -69,6 +70,16 @@ def test_an_error_from_a_signal_handler_is_the_programs(monkeypatch):
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert report.faults == []
+
+
+def test_an_interrupt_inside_a_check_shows_none_of_its_frames(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(lost, "record_of", interrupt)
+    with pytest.raises(KeyboardInterrupt) as raised, torchsan.watch():
+        torch.ones(3)[[0]].zero_()
+    assert {entry.filename for entry in traceback.extract_tb(raised.value.__traceback__)} == {__file__}
 
 
 @pytest.mark.filterwarnings("ignore:torchsan itself")

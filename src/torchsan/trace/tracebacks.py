@@ -3,9 +3,10 @@
 import os
 from types import TracebackType
 
-_SCAFFOLDING = tuple(
-    os.path.join(os.path.dirname(os.path.dirname(__file__)), part)
-    for part in ("runner.py", "run" + os.sep, "trace" + os.sep, "checks" + os.sep, "undo" + os.sep, "fix" + os.sep)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_SCAFFOLDING = (
+    os.path.join(_PACKAGE, "runner.py"),
+    *(os.path.join(_PACKAGE, folder, "") for folder in ("run", "trace", "checks", "undo", "fix", "kinds")),
 )
 _TRACERS = tuple(os.path.join("torchsan", "trace", name) for name in ("dispatch_mode.py", "write_operators.py"))
 _OPERATOR_CALLS = os.path.join("torch", "_ops.py")  # through which a dispatch mode passes an operator on
