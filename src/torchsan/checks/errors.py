@@ -45,7 +45,7 @@ class ErrorCheck(Check):
     """A check that is asked to `explain` each new error, unless the program is ready to catch it."""
 
     def explain(self, failure: Failure) -> None:
-        """File a finding, with `error=failure.error`, if the error is of this check's kinds."""
+        """File a finding, with `error=failure.error`, if the error is of this check's kind."""
         raise NotImplementedError
 
     def call_failed(self, call: Call, error: Exception) -> None:
@@ -55,6 +55,7 @@ class ErrorCheck(Check):
         self.escaped(error)
 
     def escaped(self, error: BaseException, call: Call | None = None) -> None:
+        """An error has left this call into PyTorch; or, without `call`, a backward pass or the whole program."""
         if not isinstance(error, RuntimeError | TypeError | IndexError) or self.reporter.has_explained(error):
             return
         trail = trail_of(error)

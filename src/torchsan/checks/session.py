@@ -120,7 +120,7 @@ class Session:
             self._each(self._active(), lambda check: check.flush(is_final=True))
 
     def protected(self) -> list[tuple[Location, int, int]]:
-        """Each line whose writes would have spoilt a save: how many writes, and how many bytes were kept."""
+        """Each line whose writes would have overwritten a save: how many writes, and how many bytes were kept."""
         costs: dict[Location, tuple[int, int]] = {}
         for instruction, (writes, nbytes) in self._block.costs.items() if self._block else ():
             location = location_of(instruction)

@@ -40,6 +40,6 @@ class Finding:
     ranks: list[int] = field(default_factory=list)
     """The processes of a distributed job that met it."""
     facts: dict[str, str | int | bool] = field(default_factory=dict)
-    """What `fix` needs to know beyond the locations."""
+    """What the headline and the cures need to know beyond the locations. Each kind lists its keys in its `Facts`."""
     is_hint: bool = False
     """Whether a correct program might do the same on purpose. The first help then states that intent in code."""

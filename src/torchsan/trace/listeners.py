@@ -63,7 +63,10 @@ AFTER_STEP = Broadcast(Listener.after_step)
 
 
 class Guard(Protocol):
-    """Keeps the values that autograd has saved from one storage, and so is told of whatever could lose them."""
+    """Keeps the values that autograd has saved from one storage, and so gets each event that could lose them.
+
+    `undo.listening_journal.ListeningJournal` implements it. A storage has a guard only while it has live saves.
+    """
 
     def before_write(self, write: Write) -> None: ...
     def after_write(self, write: Write, version_moves: int) -> None: ...

@@ -35,8 +35,11 @@ class Write:
     fills_own_save = False
     """The operator has just saved its target, and backward expects what it is about to put there."""
     is_compiled = False
+    """Compiled code has declared the write, and will make it later, untraced."""
     moves_version = False
+    """PyTorch counts the write in the target's version, so backward will refuse a save from before it."""
     moved_version_first = False
+    """The version has moved already, before the write was emitted."""
     pending: Any = None
     """The guard's own state, from before the write to after it."""
 

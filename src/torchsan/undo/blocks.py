@@ -36,6 +36,7 @@ class ProtectedBlock:
         """For each line that would have overwritten a save: how often, and how many bytes were kept."""
 
     def charge(self, site: CallSite, nbytes: int) -> None:
+        """Add one write, for which this many bytes were kept, to `costs`."""
         writes, total = self.costs.get(site.instruction, (0, 0))
         self.costs[site.instruction] = writes + 1, total + nbytes
 

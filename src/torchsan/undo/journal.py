@@ -33,6 +33,7 @@ class Journal(StorageHistory[Save]):
     """
 
     def live(self, *, oldest_first: bool = False, most: int | None = None) -> Iterator[Save]:
+        """The saves that are still in this journal, the newest first."""
         while True:
             try:
                 references = list(islice(self.saves if oldest_first else reversed(self.saves), most))

@@ -35,7 +35,7 @@ class ReadTracker(reads.Reader):
 
     is_needed = True
     """False where it is known beforehand that tracking would find nothing."""
-    _observer: calls.CallMode | None = None
+    _call_mode: calls.CallMode | None = None
     _is_on = False
 
     def __init__(self, *, protects: bool) -> None:
@@ -44,14 +44,14 @@ class ReadTracker(reads.Reader):
     def start(self) -> None:
         reads.add(self)
         self._is_on = True
-        self._observer = calls.start() if self.protects else None
+        self._call_mode = calls.start() if self.protects else None
 
     def stop(self) -> None:
         if self._is_on:
             self._is_on = False
             reads.remove(self)
-            if self._observer is not None:
-                calls.stop(self._observer)
+            if self._call_mode is not None:
+                calls.stop(self._call_mode)
 
 
 def contained(method: F) -> F:

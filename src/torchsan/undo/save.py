@@ -162,6 +162,7 @@ class Save:
         return self.cursor.entry is None and self.snapshot is None and not self.history.is_copy
 
     def may_be_overwritten(self) -> bool:
+        """Whether a write that was logged after the save may overlap it."""
         return self.cursor.entry is not None and self.cursor.may_overlap(self.region)
 
     def has_missed_a_write(self) -> bool:
@@ -221,11 +222,12 @@ class Save:
             then = self.kept_values()
             return then is not None and not changed.all() and not (changed & (then != 0)).any()
 
-    def fix_view(self, tensor: Tensor) -> None:
+    def record_view_spec(self, tensor: Tensor) -> None:
         """Take `view_spec` now, where the tensor is not held or can change without a traced write."""
         self.view_spec = ViewSpec.of(tensor)
 
     def follow_object(self, tensor: Tensor) -> None:
+        """Note that backward will read this very object, wherever `.data =` has moved it by then."""
         self.program_tensor = weakref.ref(tensor)
 
     def assign_to_function(self, name: str, dirty_marks: int) -> None:
@@ -245,6 +247,7 @@ class Save:
         history.saves[weakref.ref(self, history.saves.pop)] = None
 
     def follow_counter(self, counters: VersionCounters) -> None:
+        """From now on, count the traced moves of its version, which `has_missed_a_write` needs."""
         if self.tensor is not None and self.counter is None:
             self.counter = counters.of(self.tensor) or VersionCounter(self.tensor)
             self._moves_before = self.counter.traced_moves

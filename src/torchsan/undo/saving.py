@@ -31,7 +31,7 @@ def save_of(tensor: Tensor, block: ProtectedBlock | None, *, is_kept_by_others: 
         record = record_of(tensor)
         if is_kept_by_others:
             if record is not None:
-                save.fix_view(tensor)
+                save.record_view_spec(tensor)
         elif isinstance(save, WatchedSave):
             save.hold(tensor)
         else:
@@ -43,7 +43,7 @@ def save_of(tensor: Tensor, block: ProtectedBlock | None, *, is_kept_by_others: 
             journal = ListeningJournal.track(record, save, tensor)
             is_at_risk = is_exposed(record, tensor.untyped_storage()) or (block and block.has_given_up)
             if is_at_risk and (block or _is_worth_watching(save, tensor, record)):
-                save.fix_view(tensor)
+                save.record_view_spec(tensor)
                 with lock, unobserved():
                     journal.snapshot_new(save, tensor)
     except Exception as error:
@@ -66,7 +66,7 @@ def delegate(tensor: Tensor) -> tuple[Save, Tensor]:
     with unobserved():
         copy = laid_out(tensor, Region.of(tensor)) if record else copy_of(tensor)
         if record is not None and (copy_record := record_of(copy)) is not None:
-            save.fix_view(tensor)
+            save.record_view_spec(tensor)
             save.locate_copy(copy_record, ViewSpec.of(copy))
             ListeningJournal.track(record, save, tensor)
         if type(tensor) is Parameter:  # offloading hooks leave these where they are
