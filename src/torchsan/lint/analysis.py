@@ -123,7 +123,7 @@ def _interpret(
     """Step through one function, and say whether a backward pass through its result was assumed."""
     state = _start(file, Frame(function.source, [], {}), grad, is_whole=False)
     state.max_depth = PROGRAM_DEPTH if trains else LIBRARY_DEPTH
-    state.follows_imports = trains or is_forward
+    state.follows_imports = trains
     if cls := function.owner:
         instance = Instance()
         instance.cls, instance.is_module = cls, cls.is_module
@@ -131,6 +131,7 @@ def _interpret(
         if init and init.node is not function.node and f"{_receiver(function)}." in file.importer.text_of(function):
             _set_up(state, instance, init)
         function = replace(function, bound=instance)
+    state.follows_imports = trains or is_forward
     result = state.invoke(function, CallArgs(function.node, [], complete=False))
     roots = tensors_in([result])
     if not is_forward:

@@ -12,6 +12,7 @@ from torchsan.syntax.code import LazyCodes
 
 _MOST_STARS = 24  # a file with more gathers a whole library, all of which would have to be parsed
 _MOST_FILES = 200  # that one checked file leads to
+_STAR_IMPORT = re.compile(r"import\s*\*")
 _OTHER_FLOATS = re.compile(r"\.(?:b?float16|float64|half|double|autocast|set_default_\w+|(?:Half|Double)Tensor)\b")
 _OTHER_DEVICES = re.compile(r"\.(?:(?:cuda|xpu|mps|set_default_device)\b|to\((?!torch\.[fbhil]))|device[=(]")
 _SETS_INPLACE = re.compile(r"(\w*)\.inplace\s*=[^=]")
@@ -108,6 +109,9 @@ class Importer:
         for _, statement in reversed(stars if len(stars) <= _MOST_STARS else []):
             assert isinstance(statement, ast.ImportFrom)
             path = self.project.module("." * statement.level + (statement.module or ""), file)
+            other = self.project.file(path) if path else None
+            if not other or not any(name in each.text or _STAR_IMPORT.search(each.text) for each in other.sources):
+                continue  # which saves parsing it
             if path and self._reach(path) and self.files[path].exports(name):
                 found = self.global_name(path, name)
                 if found or name in self.files[path].definitions:

@@ -84,6 +84,8 @@ class Interpreter(Assigner):
         if self.frame.depth >= self.max_depth or self.steps > _MOST_STEPS:
             return False
         node = function.node
+        if not self.follows_imports and function.outer.is_imported:
+            return False
         if isinstance(node, ast.AsyncFunctionDef) or not self._has_plain_decorators(function):
             return False
         text = self.file.importer.text_of(function)
