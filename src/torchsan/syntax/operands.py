@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchsan.operators import is_tensor_method
@@ -121,6 +122,18 @@ def holders_of(node: Any) -> list[ast.expr]:
             holders, node = [], node.func.value
         else:
             return [node, *holders] if isinstance(node, ast.Name | ast.Attribute) else []
+
+
+def assignments_among(nodes: Iterable[ast.AST]) -> Iterator[tuple[Any, Any]]:
+    """Each target with its value, also those of `a, b = x, y`. For `a, b = pair`, that is `pair` for both."""
+    for statement in nodes:
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
+            for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+                targets, values = getattr(target, "elts", None), getattr(statement.value, "elts", [])
+                if targets and len(targets) == len(values):
+                    yield from zip(targets, values, strict=True)
+                else:
+                    yield from ((each, statement.value) for each in targets or [target])
 
 
 def definition_of(name: ast.expr, write: ast.AST) -> ast.Assign | None:

@@ -102,4 +102,7 @@ class Aliases:
         before, then = self._references.get(where, (count, -1))
         if then != clock:
             self._references[where] = count, clock
-            self.growth = self.growth + 1 if count > before else 0 if count < before else self.growth
+            if count > before:
+                self.growth += 1
+            elif count < before:
+                self.growth = 0

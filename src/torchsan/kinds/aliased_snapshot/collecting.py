@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from torchsan.kinds.aliased_snapshot.intent import assignments_in, is_appending
+from torchsan.kinds.aliased_snapshot.intent import is_appending, keepers_of
 from torchsan.kinds.aliased_snapshot.second_names import last_name, may_alias, without_aliasing
+from torchsan.kinds.saved_overwritten.aliases import is_written_at
 from torchsan.syntax.imports import is_namespace
+from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
     LOOPS,
     ancestors,
@@ -25,7 +27,7 @@ from torchsan.syntax.nodes import (
     uses_of,
     words_in,
 )
-from torchsan.syntax.operands import holder_of, operands_of, written_by
+from torchsan.syntax.operands import assignments_among, holder_of, operands_of, written_by
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import variable_of
 from torchsan.trace.sites import Instruction
@@ -63,9 +65,9 @@ def _may_store(call: Any) -> bool:
         return False
     functions = (each for each in ast.walk(module_of(call)) if isinstance(each, ast.FunctionDef))
     if definitions := [each for each in functions if each.name == callee_of(call)]:
-        targets = (target for each in definitions for target, _ in assignments_in(each))
-        appends = any(is_appending(part) for each in definitions for part in ast.walk(each))
-        return appends or any(isinstance(each, ast.Subscript) for each in targets)
+        inside = [part for each in definitions for part in ast.walk(each)]
+        fills_an_item = any(isinstance(target, ast.Subscript) for target, _ in assignments_among(inside))
+        return fills_an_item or any(map(is_appending, inside))
     if isinstance(call.func, ast.Name):
         return bool(variable_of(call.func.id, call).bindings)  # a builtin keeps nothing
     return not (callee_of(call) or "_").endswith("_")
@@ -104,8 +106,10 @@ class Listings:
     def _among(self, item: ast.expr | None) -> list[ast.expr]:
         if isinstance(item, ast.Tuple | ast.List):
             return self._at_slots(item.elts)
+        keys = [key for _, _, key in self._slots]
+        if isinstance(item, ast.Call) and callee_of(item) == "dict":
+            return [each.value for each in item.keywords if each.arg in keys]
         if isinstance(item, ast.Dict):
-            keys = [key for _, _, key in self._slots]
             entries = zip(item.keys, item.values, strict=True)
             return [value for key, value in entries if isinstance(key, ast.Constant) and key.value in keys]
         if isinstance(item, ast.ListComp):
@@ -140,6 +144,15 @@ def where_stored(write: Sequence[Instruction]) -> ast.Call | None:
             others = [each for each in given if each is not node and _may_store(each)]
             if len(others) == 1:
                 return others[0]
+    return None
+
+
+def where_stored_after_a_write(taken: ast.AST | None) -> ast.Call | None:
+    """The `append` of `w = p.data; w.clamp_(0, 1); seen.append(w)`. A copy in the first line would lose the write."""
+    for variable in keepers_of(taken):
+        reads = later_reads(variable.id, variable) if isinstance(variable, ast.Name) else []
+        if any(map(is_written_at, reads)):
+            return next((outer for each in reads for outer in ancestors(each) if is_appending(outer)), None)
     return None
 
 
@@ -182,7 +195,7 @@ def where_multiplied(write: Instruction) -> ast.BinOp | None:
     while isinstance(target, ast.Subscript) and isinstance(target.value, ast.Subscript):
         target = target.value
     name = last_name(target.value) if isinstance(target, ast.Subscript) else None
-    for holder, value in assignments_in(module_of(node)) if node and name else ():
+    for holder, value in assignments_among(ast.walk(module_of(node))) if node and name else ():
         if last_name(holder) == name and isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mult):
             return value if isinstance(value.left, ast.List) and len(value.left.elts) == 1 else None
     return None

@@ -19,20 +19,32 @@ from torchsan.syntax.scopes import variable_of
 def real_copy(code: Code, marked: ast.AST, facts: Facts) -> Iterator[Rewrite]:
     """Copy each expression that the facts name. There is no rewrite unless all of them can be copied."""
     wanted: Any = ast.parse(f"[{facts['kept']}]", mode="eval").body
-    copies = [_copied(code, node, facts) for node in _kept_in(marked, wanted.elts)]
+    copies = [_copied(code, node, facts) for each in wanted.elts for node in _kept_in([marked], each)]
     if copies and all(copies):
         summary = "make a tensor for each item" if isinstance(marked, ast.BinOp) else "keep a real copy"
-        yield Rewrite(summary, [change for each in copies for change in each])
+        yield Rewrite(summary, [change for each in dict.fromkeys(map(tuple, copies)) for change in each])
 
 
-def _kept_in(node: ast.AST, wanted: list[ast.expr]) -> Iterator[ast.expr]:
-    """Where those expressions are kept as they are: the first `x` of `seen.append((x, x.sum(), f(x + 1)))`."""
-    if isinstance(node, ast.expr) and any(same(node, each) for each in wanted):
-        if not isinstance(getattr(node, "ctx", None), ast.Store):
-            yield node
+def _kept_in(nodes: list[ast.AST], wanted: ast.expr) -> list[ast.AST]:
+    """Where the expression is kept as it is: the first `x` of `seen.append((x, x.sum(), advance(x)))`.
+
+    A call's arguments count only if it stands nowhere outside them, since that call may be meant to write to it.
+    """
+    parts = [part for node in nodes for part in _parts_of(node, wanted)]
+    found = [each for each in parts if same(each, wanted) and not isinstance(getattr(each, "ctx", None), ast.Store)]
+    arguments = [child for each in parts if isinstance(each, ast.Call) for child in ast.iter_child_nodes(each)]
+    if found or not arguments:
+        return found
+    return _kept_in(arguments, wanted)
+
+
+def _parts_of(node: ast.AST, wanted: ast.expr) -> Iterator[ast.AST]:
+    """What a statement, a tuple or the like holds. Calls are not looked into."""
+    if same(node, wanted) or isinstance(node, ast.Call):
+        yield node
     elif not isinstance(node, ast.Attribute | ast.Subscript | ast.BinOp | ast.comprehension):
         for child in ast.iter_child_nodes(node):
-            yield from _kept_in(child, wanted)
+            yield from _parts_of(child, wanted)
 
 
 def _copied(code: Code, node: Any, facts: Facts) -> list[Change]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from torchsan.syntax.imports import qualified_name
@@ -19,12 +19,13 @@ from torchsan.syntax.nodes import (
     is_within,
     loops_around,
     parent_of,
+    same,
     scope_of,
     statement_of,
     uses_of,
     words_in,
 )
-from torchsan.syntax.operands import definition_of, is_method_call, operands_of
+from torchsan.syntax.operands import assignments_among, definition_of, is_method_call, operands_of
 
 BEST = frozenset({"best", "snapshot", "snapshots"})
 """Under these names, any read of changed values is suspect."""
@@ -42,18 +43,6 @@ def is_appending(node: ast.AST | None) -> bool:
     return callee_of(node) in _ADDING_TO_A_CONTAINER and is_method_call(node)
 
 
-def assignments_in(scope: ast.AST) -> Iterator[tuple[Any, Any]]:
-    """Each target with its value, also those of `a, b = x, y`."""
-    for statement in ast.walk(scope):
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value is not None:
-            for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
-                targets, values = getattr(target, "elts", None), getattr(statement.value, "elts", [])
-                if targets and len(targets) == len(values):
-                    yield from zip(targets, values, strict=True)
-                else:
-                    yield from ((each, statement.value) for each in targets or [target])
-
-
 def keepers_of(node: ast.AST | None) -> list[ast.expr]:
     """What the line assigns the value to, or appends it to. Nothing, if it is only an argument of some function."""
     if node is None:
@@ -64,7 +53,7 @@ def keepers_of(node: ast.AST | None) -> list[ast.expr]:
                 return operands_of(outer)[:1]
             if callee_of(outer) not in _MAKING_A_CONTAINER:
                 return []
-    return [target for target, value in assignments_in(statement_of(node)) if is_within(node, value)]
+    return [target for target, value in assignments_among([statement_of(node)]) if is_within(node, value)]
 
 
 def is_named(nodes: Iterable[ast.AST], words: frozenset[str]) -> bool:
@@ -81,11 +70,16 @@ def is_kept_at_a_new_best(node: ast.AST | None) -> bool:
     for branching in ancestors(node) if node else ():
         if isinstance(branching, ast.If) and node and is_within(branching, scope_of(node)):
             block = branching.body if any(is_within(node, each) for each in branching.body) else branching.orelse
-            simple = [each for each in block if isinstance(each, ast.Assign)]
-            updates = [pair for each in simple for pair in assignments_in(each)]
+            updates = [pair for pair in assignments_among(block) if not _sets_the_size(pair[1], node)]
             if any(_raises_the_bar(order, *update) for order in _orders_in(branching) for update in updates):
                 return True
     return False
+
+
+def _sets_the_size(value: ast.expr, node: ast.AST) -> bool:
+    """As `n` does in `pool[:n]`. A window that grows with the largest request is no record of a best score."""
+    bounds = (each.upper for each in ast.walk(node) if isinstance(each, ast.Slice) and each.lower is None)
+    return any(each is not None and same(each, value) for each in bounds)
 
 
 def _orders_in(branching: ast.If) -> list[ast.Compare]:

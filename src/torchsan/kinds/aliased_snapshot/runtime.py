@@ -11,6 +11,7 @@ import gc
 import weakref
 from collections import Counter
 from functools import lru_cache
+from typing import Any
 
 from torch import Tensor
 
@@ -80,7 +81,11 @@ class AliasedSnapshot(AliasTracker):
             return
         gc.collect()  # garbage is not kept on purpose
         held = [holder() for holder, _ in alias.earlier]
-        if all(each is not None and (not isinstance(each, Tensor) or holders_of(each) == 1) for each in held):
+        if any(each is None or (isinstance(each, Tensor) and holders_of(each) != 1) for each in held):
+            return
+        if store := collecting.where_stored_after_a_write(node_of(instruction)):
+            self._report_store(store, held, record, [])
+        else:
             self._report(taking, record, [], label=messages.SAME_EACH_TIME, kept=held[-1])
 
     def held_more(self, target: Tensor, record: StorageRecord) -> None:
@@ -131,8 +136,9 @@ class AliasedSnapshot(AliasTracker):
     def after_export(self, call: Call) -> None:
         """What NumPy does with two arrays is not traced, so look in the source for their difference."""
         known = self.known(call.receiver)
-        for alias in list(known.aliases.latest.values()) if known else ():
-            assert known is not None
+        if known is None:
+            return
+        for alias in list(known.aliases.latest.values()):
             if alias.holder() is None or isinstance(alias.holder(), Tensor) or not known._replace(alias=alias).stale:
                 continue
             export, taken = node_of(call.site), alias.taking.site.instruction
@@ -233,8 +239,10 @@ class AliasedSnapshot(AliasTracker):
         facts = messages.facts_for([node_of(taking.site)], taking.name, is_weight=_is_trainable(kept))
         self._file(taking.site, record, also, label, facts, is_hint=is_hint)
 
-    def _report_store(self, store: ast.AST, tensors: list[Tensor], record: StorageRecord, also: list[Related]) -> None:
-        if (code_of(store).location(store), False) not in self._counted_by:
+    def _report_store(self, store: ast.AST, tensors: list[Any], record: StorageRecord, also: list[Related]) -> None:
+        # A view in its argument may have been reported already, as in `seen.append(x.view(-1))`.
+        inside = (each for each in ast.walk(store) if isinstance(each, ast.expr))
+        if not any((code_of(store).location(each), False) in self._counted_by for each in inside):
             kept = collecting.Listings(tensors).kept_by(store)
             facts = messages.facts_for(kept, is_weight=_is_trainable(tensors[0]))
             self._file(store, record, also, messages.SAME_EACH_TIME, facts)

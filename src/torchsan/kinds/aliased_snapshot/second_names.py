@@ -6,7 +6,6 @@ import ast
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from torchsan.kinds.aliased_snapshot.intent import assignments_in
 from torchsan.operators import Result, operator
 from torchsan.syntax.nodes import (
     ancestors,
@@ -19,7 +18,7 @@ from torchsan.syntax.nodes import (
     scope_of,
     start_of,
 )
-from torchsan.syntax.operands import holder_of, is_method_call, operands_of, written_by
+from torchsan.syntax.operands import assignments_among, holder_of, is_method_call, operands_of, written_by
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import variable_of
 from torchsan.trace.sites import Instruction
@@ -113,7 +112,7 @@ def _assignments_to(holder: ast.AST, near: ast.AST) -> list[tuple[Any, Any]]:
     scope = variable_of(holder.id, holder).scope if isinstance(holder, ast.Name) else module_of(near)
     found = [
         (target, value)
-        for target, value in assignments_in(scope)
+        for target, value in assignments_among(ast.walk(scope))
         if name and _holder_name(target) == name and ast.unparse(value) not in ("None", "{}", "[]")
     ]
     return sorted(found, key=lambda each: (start_of(each[0]) > start_of(near), -each[0].lineno))
@@ -169,7 +168,7 @@ def _origin(node: Any) -> str:
         elif iterable := _iterable_of(node):
             node = iterable
         elif isinstance(node, ast.Attribute):
-            values = [value for target, value in assignments_in(module_of(node)) if same(target, node)]
+            values = [value for target, value in assignments_among(ast.walk(module_of(node))) if same(target, node)]
             if len(values) != 1 or not isinstance(values[0], ast.Name):
                 return f"{_origin(node.value)}.{node.attr}"
             return values[0].id

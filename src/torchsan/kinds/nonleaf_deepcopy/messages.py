@@ -8,7 +8,7 @@ from torchsan.kinds.detached_copy.cures import direct_uses, rewrap_in
 from torchsan.kinds.nonleaf_deepcopy import Facts, cures
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
-from torchsan.syntax.nodes import module_of, parent_of, statement_of
+from torchsan.syntax.nodes import callee_of, module_of, parent_of, statement_of, words_in
 
 STORED = "it was stored here, with its graph"
 CREATED = "it got its graph here"
@@ -49,9 +49,9 @@ def _help_where_stored(call: ast.AST | None, store: ast.AST | None, path: str) -
     code = code_of(store)
     if parameter := next(cures.computed_inside_parameter(code, store), None):
         return [help_line(*parameter, code, call)]
-    if not cures.stores_the_tensor_itself(store, path):
+    detached = next(cures.stored_without_graph(code, store, path), None)
+    if detached is None or not cures.stores_the_tensor_itself(store, path):
         return [choice]
-    detached = next(cures.stored_without_graph(code, store, path))
     if _is_attribute_never_read(path, [store, call]):
         return [help_line(f"{detached.summary}, unless a loss needs it", detached.changes, code, call)]
     return [
@@ -61,8 +61,11 @@ def _help_where_stored(call: ast.AST | None, store: ast.AST | None, path: str) -
 
 
 def _is_attribute_never_read(path: str, nodes: list[ast.AST | None]) -> bool:
-    """In the files of these nodes."""
-    name = path.rpartition(".")[2]
-    attributes = (each for node in nodes if node for each in ast.walk(module_of(node)))
-    reads = (each.attr for each in attributes if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
+    """In the files of these nodes, by `getattr` either. PyTorch's own layers read `weight` and `bias`."""
+    name, reads = path.rpartition(".")[2], {"weight", "bias"}
+    for each in (part for node in nodes if node for part in ast.walk(module_of(node))):
+        if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load):
+            reads.add(each.attr)
+        elif callee_of(each) == "getattr":
+            reads.update(words_in(each))
     return name.isidentifier() and name not in reads

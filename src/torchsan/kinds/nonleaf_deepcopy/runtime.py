@@ -121,7 +121,7 @@ def _stores(node: Any, ending: str, is_container: bool) -> bool:
         return is_container and ast.unparse(node.func).rpartition(".")[0].endswith(ending)
     if not isinstance(node, ast.Assign | ast.AugAssign) or isinstance(node.value, ast.Constant):
         return False
-    if not getattr(node.value, "elts", True) or not getattr(node.value, "keys", True):
+    if ast.unparse(node.value) in ("[]", "()", "{}"):
         return False
     if isinstance(node.value, ast.Dict) and any(key and f"[{ast.unparse(key)}]" == ending for key in node.value.keys):
         return True

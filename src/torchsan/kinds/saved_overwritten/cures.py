@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from torchsan.kinds.saved_overwritten import Facts, aliases
-from torchsan.operators import is_tensor_method, operator
+from torchsan.kinds.saved_overwritten.aliases import is_operator
+from torchsan.operators import operator
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import alternatives, help_line
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import (
+    ancestors,
     asks_for_metadata,
     block_of,
     callee_of,
@@ -26,13 +28,14 @@ from torchsan.syntax.nodes import (
     start_of,
     statement_of,
 )
-from torchsan.syntax.operands import holders_of, is_method_call, operands_of, possible_tensors, target_of, whole_chain
-from torchsan.syntax.rebinding import other_holder
+from torchsan.syntax.operands import holders_of, operands_of, possible_tensors, target_of, whole_chain
 from torchsan.syntax.rewrites import Rewrite
 from torchsan.syntax.scopes import variable_of
 
 WITH_INDICES = frozenset({"max", "median", "min", "nanmedian"})
 """These give a tuple only along a dimension, so the table of operators does not say that they do."""
+WRITE_LATER = "move the write to after backward"
+_WITHOUT_GRAD = frozenset({"torch.no_grad", "torch.inference_mode", "torch.set_grad_enabled"})
 
 
 class Overwrite(NamedTuple):
@@ -49,6 +52,8 @@ class Overwrite(NamedTuple):
     """A node in the forward hook that made the write, if one did."""
     is_array: bool = False
     """Whether the write goes through a NumPy array."""
+    is_weight: bool = False
+    """Whether the saved tensor is a parameter. A new tensor in its place would be one that no optimizer has."""
 
     @property
     def saver(self) -> str:
@@ -75,23 +80,38 @@ def help_for(overwrite: Overwrite) -> list[str]:
         return [worded(rewrite, overwrite.hook)]
     copy = _copy_for_the_saver(overwrite)
     for_saver = worded(copy, overwrite.saved_at) if copy.changes else copy.summary
+    if overwrite.is_weight:
+        for_saver = WRITE_LATER
     write, holder = overwrite.write, overwrite.holder
     new_tensor, is_whole = _new_tensor_for_the_write(overwrite)
     if new_tensor is None or not _is_result_used(overwrite):
         return [for_saver]
-    if other := other_holder(holder, write):
+    other = aliases.other_user(holder, write)
+    if other is None and overwrite.is_weight and aliases.is_view(holder):
+        other = "a parameter"
+    if other:
         return [
             f"{other} shares this tensor with `{holder.id}`, so decide whether the write is meant for both",
             worded(new_tensor, write, f"if it is only for `{holder.id}`, "),
             f"if it is for both, {for_saver}",
         ]
-    is_alone = isinstance(holder, ast.Name) and aliases.has_no_alias(holder)
-    for_write = worded(new_tensor, write, "" if is_alone else "if no alias is meant to see the write, ")
+    if overwrite.is_weight or would_lose_its_graph(overwrite):
+        return [for_saver]
+    if aliases.is_also_read_through_its_target(write, holder):
+        return alternatives(for_saver, worded(new_tensor, write, f"if `{holder.id}` is not meant to change, "))
+    condition = "" if aliases.is_new_tensor(holder) else "if no alias is meant to see the write, "
+    for_write = worded(new_tensor, write, condition)
     if copy.changes and isinstance(holder, ast.Attribute):  # state that others hold is better left in place
         return alternatives(for_saver, for_write)
     if copy.changes and not is_whole and _is_only_saver(overwrite):
         return [for_saver]
     return alternatives(for_write, for_saver)
+
+
+def uses_gradient(write: ast.AST | None) -> bool:
+    """Whether its statement computes with a `.grad`, as a step by hand does."""
+    nodes = ast.walk(statement_of(write)) if write else ()
+    return any(isinstance(each, ast.Attribute) and each.attr == "grad" for each in nodes)
 
 
 def with_protect(lines: list[str]) -> list[str]:
@@ -108,7 +128,7 @@ def build_out_of_place(layer: str) -> str:
 def _new_tensor_for_the_write(overwrite: Overwrite) -> tuple[Rewrite | None, bool]:
     """The rewrite, and whether it takes the write's place, so that nothing is copied."""
     write, holder = overwrite.write, overwrite.holder
-    if write is None:
+    if write is None or _is_field_of_a_result(holder):
         return None, False
     is_variable = isinstance(target_of(write), ast.Name)  # then `help_for` looks for other holders itself
     if changes := rewrites.out_of_place(code_of(write), write, is_verified=is_variable):
@@ -117,6 +137,20 @@ def _new_tensor_for_the_write(overwrite: Overwrite) -> tuple[Rewrite | None, boo
     if is_saved_by_the_write or not isinstance(holder, ast.Name) or _may_be_a_container(overwrite):
         return None, False
     return next(rewrites.writes_to_a_copy(code_of(write), write, overwrite.copy_call, is_verified=True), None), False
+
+
+def would_lose_its_graph(overwrite: Overwrite) -> bool:
+    """Whether the write is in a `no_grad` block, to a tensor from outside it, whose graph a new one would lack."""
+    for block in ancestors(overwrite.write):
+        callees = (getattr(item.context_expr, "func", None) for item in getattr(block, "items", ()))
+        if not _WITHOUT_GRAD.isdisjoint(map(qualified_name, callees)):
+            return not any(is_within(each, block) for each in aliases.values_of(overwrite.holder)[-1:])
+    return False
+
+
+def _is_field_of_a_result(holder: Any) -> bool:
+    """As `top.indices` is, to which nothing can be assigned."""
+    return isinstance(holder, ast.Attribute) and any(map(_may_give_a_tuple, aliases.values_of(holder.value)[-1:]))
 
 
 def _is_result_used(overwrite: Overwrite) -> bool:
@@ -133,7 +167,7 @@ def _may_be_a_container(overwrite: Overwrite) -> bool:
     if len(holders) < 2 or (isinstance(overwrite.write, ast.Assign) and holders[1] is target):
         return False
     made_by = [each for each in aliases.values_of(overwrite.holder)[-1:] if isinstance(each, ast.Call)]
-    return not any(_is_operator(each) and not _may_give_a_tuple(each) for each in made_by)
+    return not any(is_operator(each) and not _may_give_a_tuple(each) for each in made_by)
 
 
 def _may_give_a_tuple(node: ast.AST) -> bool:
@@ -204,9 +238,9 @@ def copies_for_the_saver(overwrite: Overwrite) -> Iterator[Rewrite]:
 def _copy_for_the_saver(overwrite: Overwrite) -> Rewrite:
     """It has no changes where the source leaves a doubt about what to copy."""
     saved_at, is_result = overwrite.saved_at, overwrite.facts.get("saved_result")
-    if saved_at is not None and (is_result or not _is_operator(saved_at)):
+    if saved_at is not None and (is_result or not is_operator(saved_at)):
         # What a layer saved is its own result only if that is what is written.
-        if _is_operator(saved_at):
+        if is_operator(saved_at):
             is_written = saved_at is not overwrite.marked
         else:
             is_written = _defines_holder(overwrite) and not _may_be_a_container(overwrite)
@@ -217,9 +251,7 @@ def _copy_for_the_saver(overwrite: Overwrite) -> Rewrite:
     if inputs := _written_inputs(overwrite):
         return _copy_of_inputs(overwrite, inputs)
     inputs = _inputs_of(saved_at)
-    # Saved indices, as those of `max`, pass for an input.
-    is_plain = _is_operator(saved_at) and not _may_give_a_tuple(saved_at) and not isinstance(saved_at, ast.Subscript)
-    if len(inputs) == 1 and is_plain:
+    if len(inputs) == 1 and is_operator(saved_at) and not isinstance(saved_at, ast.Subscript):
         return _copy_of_inputs(overwrite, inputs)
     return Rewrite(f"give {overwrite.saver} a `.clone()` of that tensor", [])
 
@@ -244,7 +276,7 @@ def _written_inputs(overwrite: Overwrite) -> list[ast.expr]:
     if holder is None or saved_at is None:
         return []
     inputs = [each for each in _inputs_of(saved_at) if aliases.may_share_memory(each, holder)]
-    if not _is_operator(saved_at) and _may_be_a_container(overwrite):
+    if not is_operator(saved_at) and _may_be_a_container(overwrite):
         inputs = [each for each in inputs if each is not aliases.base_of(each)]
     if not inputs:
         return []
@@ -269,7 +301,7 @@ def _inputs_of(node: Any) -> list[ast.expr]:
     """The expressions that may be tensors among the operands of a call, an operator or an index."""
     written = target_of(node)
     if isinstance(node, ast.Call):
-        inputs = [*(operands_of(node) if _is_operator(node) else node.args), *(each.value for each in node.keywords)]
+        inputs = [*(operands_of(node) if is_operator(node) else node.args), *(each.value for each in node.keywords)]
         inputs = [each for each in inputs if written is None or not is_within(written, each)]
     elif isinstance(node, ast.Subscript):
         inputs = [node.slice]
@@ -278,23 +310,6 @@ def _inputs_of(node: Any) -> list[ast.expr]:
     else:
         inputs = operands_of(node)
     return possible_tensors(inputs)
-
-
-def _is_operator(node: ast.AST) -> bool:
-    """Whether it is one of PyTorch's operators itself, and not a layer or another function that runs one."""
-    if not isinstance(node, ast.Call):
-        return True
-    if not is_method_call(node):
-        return (qualified_name(node.func) or "").startswith("torch.")
-    return is_tensor_method(callee_of(node) or "") and not _is_instance(operands_of(node)[0])
-
-
-def _is_instance(node: ast.AST) -> bool:
-    """Whether it is the first parameter of a method, as `self` is in `self.relu(x)`."""
-    method = variable_of(node.id, node).scope if isinstance(node, ast.Name) else None
-    if not isinstance(method, ast.FunctionDef) or not isinstance(parent_of(method), ast.ClassDef):
-        return False
-    return not method.decorator_list and [each.arg for each in method.args.args[:1]] == [ast.unparse(node)]
 
 
 def _defines_holder(overwrite: Overwrite) -> bool:
@@ -317,4 +332,4 @@ def _is_only_saver(overwrite: Overwrite) -> bool:
 
 def _may_save_its_result(node: ast.AST) -> bool:
     row = operator(callee_of(node) or "")
-    return not _is_operator(node) or any(each.what == "result" for each in (*row.saves, *row.may_save))
+    return not is_operator(node) or any(each.what == "result" for each in (*row.saves, *row.may_save))

@@ -43,10 +43,13 @@ def plan_for(context: FixContext, overwrite: cures.Overwrite, preferred: Iterabl
     # State that others hold, such as a buffer, is better left in place.
     is_state = isinstance(overwrite.holder, ast.Attribute) or isinstance(target_of(write), ast.Subscript)
     proposals = copies + out_of_place if is_state else out_of_place + copies
+    is_unshared = aliases.is_new_tensor(overwrite.holder) and not aliases.other_user(overwrite.holder, overwrite.write)
+    # Then a new tensor gives other results only because it has no graph, and nobody means that.
+    is_unambiguous = is_unshared and cures.would_lose_its_graph(overwrite)
     return Plan(
         in_hook + proposals + to_a_copy,
         replace(AS_WRITTEN, objection=_why_protect_shows_nothing),
-        alternatives=in_hook or out_of_place + to_a_copy,
+        alternatives=[] if is_unambiguous else in_hook or out_of_place + to_a_copy,
         ambiguity=_AMBIGUITY,
     )
 

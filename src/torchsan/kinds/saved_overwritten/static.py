@@ -10,14 +10,14 @@ from torchsan.syntax.rewrites import inplace_off
 
 
 class SavedOverwritten(Rule):
-    """Reports the write at which backward raises, unless it is an optimizer's step."""
+    """Reports the write at which backward raises, unless it is a training step."""
 
     kind = KIND
     triggers = ("backward(",)
 
     def on_changed_save(self, change: ChangedSave) -> None:
         write = change.counted
-        if write is None or write.operation == "step":
+        if write is None or is_step(change, write):
             return
         overwrite, also = overwrite_of(change, write), places_of(change)
         if write.layer and (made := write.layer.made):
@@ -36,11 +36,19 @@ def places_of(change: ChangedSave) -> list[Related]:
     return saved + related("needed", needed, change.backward.point)
 
 
+def is_step(change: ChangedSave, write: InPlaceOp) -> bool:
+    """Whether it is an optimizer's step, or adds something made of a gradient to a trainable leaf."""
+    if write.operation in ("add", "sub", "addcdiv", "addcmul") and change.save.tensor.history.leaf:
+        return cures.uses_gradient(_linked_node(write.point))
+    return write.operation == "step"
+
+
 def overwrite_of(change: ChangedSave, write: InPlaceOp) -> cures.Overwrite:
-    save, is_step = change.save, write.operation == "step"
-    facts = Facts(saver=save.operation, saved_result=save.what == "result", is_step=is_step)
-    node = _linked_node(write.point)
-    return cures.Overwrite(facts, node, node, _linked_node(change.node.point), is_array=write.target.is_array)
+    save, node = change.save, _linked_node(write.point)
+    facts = Facts(saver=save.operation, saved_result=save.what == "result", is_step=is_step(change, write))
+    is_weight = save.what == "weight" or save.tensor.is_parameter
+    saved_at = _linked_node(change.node.point)
+    return cures.Overwrite(facts, node, node, saved_at, is_array=write.target.is_array, is_weight=is_weight)
 
 
 def _linked_node(point: ProgramPoint) -> AstNode:

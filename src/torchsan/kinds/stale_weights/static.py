@@ -1,6 +1,6 @@
-"""Finds optimizer steps that change weights that backward still needs."""
+"""Finds training steps that change weights that backward still needs."""
 
-from torchsan.kinds.saved_overwritten.static import overwrite_of, places_of
+from torchsan.kinds.saved_overwritten.static import is_step, overwrite_of, places_of
 from torchsan.kinds.stale_weights import FORWARD, KIND, REORDER
 from torchsan.lint.events import ChangedSave
 from torchsan.lint.rule import Rule, related
@@ -14,7 +14,7 @@ class StaleWeights(Rule):
     triggers = ("backward(",)
 
     def on_changed_save(self, change: ChangedSave) -> None:
-        if (step := change.counted) and step.operation == "step":
+        if (step := change.counted) and is_step(change, step):
             also = places_of(change) + related("forward", FORWARD, _outermost_module_call(change.node.point))
             facts = overwrite_of(change, step).facts
             self.found(step.point, "updates the weights in place", facts=facts, also=also, help=list(REORDER))

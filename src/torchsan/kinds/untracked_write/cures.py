@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchsan.kinds.saved_overwritten.aliases import is_used_after
-from torchsan.kinds.saved_overwritten.cures import Overwrite, help_for, with_protect
+from torchsan.kinds.saved_overwritten.cures import Overwrite, help_for, uses_gradient, with_protect
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.imports import qualified_name
@@ -13,7 +13,6 @@ from torchsan.syntax.nodes import callee_of, is_within, statement_of
 from torchsan.syntax.rewrites import Rewrite
 
 SHARED_HERE = "this shares the memory, and makes no copy"
-WRITE_LATER = "move the write to after backward"
 
 
 def own_memory(export: Any) -> Iterator[Rewrite]:
@@ -27,7 +26,7 @@ def own_memory(export: Any) -> Iterator[Rewrite]:
 def help_for_array(overwrite: Overwrite, export: Any) -> list[str]:
     """For a write through an array. A tensor made of it can be a copy, unless that is meant to see the write."""
     helps = help_for(overwrite)
-    if callee_of(export) != "numpy" and not _is_meant_to_see(export, overwrite):
+    if callee_of(export) != "numpy" and not overwrite.is_weight and not _is_meant_to_see(export, overwrite):
         helps = [help_line(*each, code_of(export), overwrite.marked) for each in own_memory(export)] or helps
     return with_protect(helps)
 
@@ -42,6 +41,4 @@ def _is_meant_to_see(export: Any, overwrite: Overwrite) -> bool:
 
 def is_step(overwrite: Overwrite) -> bool:
     """Whether the write is an optimizer's step, or computes with a gradient as a step by hand does."""
-    nodes = ast.walk(statement_of(overwrite.write)) if overwrite.write else ()
-    uses_gradient = any(isinstance(each, ast.Attribute) and each.attr == "grad" for each in nodes)
-    return overwrite.facts.get("is_step", False) or uses_gradient
+    return overwrite.facts.get("is_step", False) or uses_gradient(overwrite.write)

@@ -4,7 +4,6 @@ import ast
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Parameter
 
 from torchsan.checks.base import Locatable, related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
@@ -23,7 +22,6 @@ from torchsan.syntax.operands import written_by
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call
 from torchsan.trace.introspection import FUSED_OPTIMIZER_PREFIX
-from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import NUMPY, OTHER_LIBRARY, OTHER_PROCESS, record_of
 from torchsan.undo.conflicts import CHECKPOINT, Conflict
@@ -84,8 +82,6 @@ class UntrackedWrite(ConflictCheck):
             helps = list(REORDER)
         elif conflict.kept_in:
             helps = conflicts.help_for(conflict, cause)
-        elif save.tensor is not None and isinstance(root_of(save.tensor), Parameter):
-            helps = with_protect([cures.WRITE_LATER])
         notes = [f"PyTorch raises nothing: {why}"]
         self.found(
             place,

@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from torchsan.kinds.saved_overwritten.cures import help_for, with_protect
+from torchsan.kinds.saved_overwritten.cures import WRITE_LATER, help_for, with_protect
 from torchsan.kinds.saved_overwritten.static import overwrite_of, places_of
 from torchsan.kinds.stale_weights import REORDER
 from torchsan.kinds.untracked_write import KIND, cures
@@ -44,12 +44,12 @@ class UntrackedWrite(Rule):
             helps = ["if it is meant to act once for each step, move it out of the loop, before the first forward pass"]
         elif cures.is_step(overwrite):
             helps = list(REORDER)
-        elif change.save.what == "weight":
-            helps = with_protect([cures.WRITE_LATER])
+        elif overwrite.is_weight:
+            helps = with_protect(help_for(overwrite))
         elif overwrite.is_array and alias.source is write.point.source:
             helps = cures.help_for_array(overwrite, alias.node)
         else:
-            helps = with_protect([*help_for(overwrite), f"or {cures.WRITE_LATER}"])
+            helps = with_protect([*help_for(overwrite), f"or {WRITE_LATER}"])
         also = places_of(change) + related("created", cures.SHARED_HERE, alias)
         label = f"{way} hides it from autograd's check"
         self.found(write.point, label, facts=overwrite.facts, also=also, help=helps, is_hint=is_hint)
