@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch import Tensor
 
-from torchsan.fix.trial import recorder, uninitialized
+from torchsan.checks.calls import ALLOCATING
+from torchsan.fix.trial import recorder
 from torchsan.operators import in_place_names, operator, out_of_place_names
+from torchsan.operators.families import RESIZES
 from torchsan.ops import probe_call
 from torchsan.syntax import nodes
 from torchsan.trace import calls, reads, write_operators
@@ -21,7 +23,7 @@ CALL_NAMES = {
     "exporting": reads._EXPORTS | reads._GIVES_VALUES,
     "picking": reads._PICKS,
     "recorded": recorder._MOVES | recorder._FILLING,
-    "allocating": uninitialized._ALLOCATING | uninitialized._RESIZING,
+    "allocating": ALLOCATING | RESIZES,
     "probed": probe_call._RESOLVES | probe_call._SIZED_BY_VALUES,
 }
 
@@ -65,4 +67,4 @@ def test_no_indexed_write_is_forgotten():
 
 def test_no_allocation_is_forgotten():
     allocating = out_of_place_names(lambda row: "empty" in row.name)
-    assert allocating - uninitialized._ALLOCATING == {"empty_quantized"}  # quantized tensors are not filled
+    assert allocating - ALLOCATING == {"empty_quantized"}  # quantized tensors are not filled

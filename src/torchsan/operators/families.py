@@ -9,6 +9,9 @@ CONVERSIONS = out_of_place_names(lambda row: row.is_conversion)
 RESHAPES = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as"})
 """They give a view if the strides allow it, and otherwise a copy."""
 
+RESIZES = frozenset({"resize_", "resize_as_"})
+"""They may grow a tensor's storage, and give the new elements no values."""
+
 VIEW_PROPERTIES = out_of_place_names(lambda row: row.is_property and row.result is Result.VIEW)
 """The attributes of a tensor that share its memory, such as `T` and `data`."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchsan.operators import is_tensor_method
-from torchsan.syntax.imports import is_namespace
+from torchsan.syntax.imports import is_namespace, qualified_name
 from torchsan.syntax.nodes import (
     callee_of,
     end_of,
@@ -31,6 +31,12 @@ def is_method_call(node: ast.AST | None) -> bool:
 def is_in_place_call(node: ast.AST | None) -> bool:
     name = callee_of(node) or ""
     return name.endswith("_") and not name.endswith("__")
+
+
+def makes_parameter(node: ast.AST | None) -> bool:
+    """True for `nn.Parameter(x)`, under whatever name that was imported."""
+    names = "torch.nn.Parameter", "torch.nn.parameter.Parameter"
+    return isinstance(node, ast.Call) and bool(node.args) and qualified_name(node.func) in names
 
 
 def operands_of(node: Any) -> list[ast.expr]:

@@ -6,12 +6,11 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from numbers import Integral
 
 import torch
 from torch import Tensor
 
-from torchsan.checks.calls import only_takes_the_shape
+from torchsan.checks.calls import is_uninitialized, only_takes_the_shape
 from torchsan.checks.graphs import leaf_of
 from torchsan.fix.trial.digests import digest_of
 from torchsan.fix.trial.record import BackwardPass, Gradient, Line, RecordedCall, RunRecord, TrialSpec
@@ -51,14 +50,6 @@ def reads_nothing(call: Call) -> bool:
         return False
     record, results = record_of(receiver), list(tensors_in(call.result))
     return record is not None and bool(results) and all(existing_record(each) is record for each in results)
-
-
-def is_uninitialized(call: Call) -> bool:
-    """Whether the call gives a new tensor whose elements have no values yet."""
-    if call.name in ("Tensor", "new"):  # they take either sizes or data
-        sizes = call.args[1:] if call.name == "new" else call.args
-        return bool(sizes or "size" in call.kwargs) and all(isinstance(each, Integral | torch.Size) for each in sizes)
-    return "empty" in call.name
 
 
 class Probe(Listener):

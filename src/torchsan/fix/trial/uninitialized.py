@@ -5,15 +5,15 @@ import threading
 import torch
 from torch import Tensor
 
+from torchsan.checks.calls import ALLOCATING, is_uninitialized
 from torchsan.fix.trial.record import RunRecord, TrialSpec
-from torchsan.fix.trial.recorder import Probe, is_uninitialized
+from torchsan.fix.trial.recorder import Probe
+from torchsan.operators.families import RESIZES
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.events import Call
 from torchsan.trace.private import unobserved
 from torchsan.trace.storage_records import bytes_of, record_of
 
-_ALLOCATING = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
-_RESIZING = frozenset({"resize_", "resize_as_"})
 _MOST_BYTES = 2**28  # a larger buffer may count on its pages being handed out only when they are used
 # Not 0, or an edit that reads garbage in place of zeros would pass. 1 is nearly always valid as an index.
 _GARBAGE = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32, torch.float64), -0.7310586)
@@ -23,8 +23,8 @@ _GARBAGE |= dict.fromkeys((torch.int16, torch.int32, torch.int64), 1)
 class UninitializedMemoryFiller(Probe):
     """Fills each new uninitialised tensor. A program may compute with such values, and mask the results later."""
 
-    before_call_names = _RESIZING
-    after_call_names = _RESIZING | _ALLOCATING | {"Tensor", "new"}
+    before_call_names = RESIZES
+    after_call_names = RESIZES | ALLOCATING
 
     def __init__(self, run: RunRecord, spec: TrialSpec) -> None:
         super().__init__(run, spec)
@@ -34,7 +34,7 @@ class UninitializedMemoryFiller(Probe):
         self._thread.bytes_before = call.receiver.untyped_storage().nbytes() if record_of(call.receiver) else 0
 
     def after_call(self, call: Call) -> None:
-        if call.name in _RESIZING:
+        if call.name in RESIZES:
             _fill(call.result, self._thread.bytes_before)
         elif is_uninitialized(call) and call.target is None:
             _fill(call.result, 0)

@@ -1,14 +1,14 @@
 """The help for an allocation. It begins with code only where the read shows which first values were meant."""
 
 import ast
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from torchsan.kinds.uninitialized_read.uses import INDEXED_REDUCTIONS, INDEXED_SUMS
-from torchsan.syntax.code import Change, Code, code_of
+from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.help import alternatives, help_line
-from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.nodes import keyword_of, parent_of, same, statement_of
-from torchsan.syntax.operands import operands_of, written_by
+from torchsan.syntax.nodes import end_of, keyword_of, parent_of, same, statement_of
+from torchsan.syntax.operands import makes_parameter, operands_of, written_by
 from torchsan.syntax.rewrites import with_factory
 
 SUMS = frozenset({"add", "sub", "addcmul", "addcdiv", "addmm", "index_put"})
@@ -28,30 +28,33 @@ class Use(NamedTuple):
     is_parameter: bool
     is_partly_filled: bool = False
     """Whether the program had written to some of the tensor."""
+    is_ragged: bool = False
+    """Whether the unwritten elements lie as padding does. Whole rows are as often those that a loop has missed."""
 
 
 def help_for(allocation: ast.AST | None, use: Use) -> list[str]:
-    def zeros(advice: str) -> str | None:
-        changes = with_factory(code_of(allocation), allocation, "zeros") if allocation else []
-        return help_line(advice, changes, code_of(allocation), allocation) if allocation and changes else None
+    to_zeros = with_factory(code_of(allocation), allocation, "zeros") if allocation else []
 
-    if use.is_parameter or _becomes_parameter(allocation):
+    def zeros(advice: str, more: Sequence[Change] = ()) -> str | None:
+        if allocation is None or not to_zeros:
+            return None
+        return help_line(advice, [*to_zeros, *more], code_of(allocation), allocation)
+
+    if use.is_parameter or (allocation and makes_parameter(parent_of(allocation))):
         return alternatives("fill it first, with a function of `torch.nn.init`", zeros("for a bias, start from zeros"))
-    if use.operation in INDEXED_REDUCTIONS and use.node and (changes := _without_self(code_of(use.node), use.node)):
-        return [help_line("leave the old values out of the reduction", changes, code_of(use.node), allocation)]
+    if use.operation in INDEXED_REDUCTIONS:
+        advice = "pass `include_self=False`, and start from zeros for the elements that the index leaves out"
+        changes = _without_self(use.node, allocation)
+        return [(zeros(advice, changes) if changes else None) or advice]
     if _is_sum(use):
         return [zeros("start the sum from zeros") or "fill it with zeros before the sum begins"]
     if use.is_partly_filled:
-        return alternatives(zeros("if the rest is padding, start from zeros"), "fill the rest, or do not read it")
+        padding, filling = zeros("if the rest is padding, start from zeros"), "fill the rest, or do not read it"
+        return alternatives(padding, filling) if use.is_ragged else alternatives(filling, padding)
     if use.operation in RECURRENT and not use.is_first_operand:
         return [zeros("start the state from zeros") or "fill it with zeros first"]
     advice = "give every element a value first, as `torch.zeros`, `torch.ones` or `torch.randn` do"
     return alternatives(advice, zeros("if that value is zero, write"))
-
-
-def _becomes_parameter(allocation: ast.AST | None) -> bool:
-    outer = parent_of(allocation) if allocation else None
-    return (qualified_name(getattr(outer, "func", None)) or "").endswith(".Parameter")
 
 
 def _is_sum(use: Use) -> bool:
@@ -63,7 +66,10 @@ def _is_sum(use: Use) -> bool:
     return use.operation in INDEXED_SUMS or written_by(use.node) is not None or is_assigned_back
 
 
-def _without_self(code: Code, call: Any) -> list[Change]:
+def _without_self(call: ast.AST | None, allocation: ast.AST | None) -> list[Change]:
     if not isinstance(call, ast.Call) or keyword_of(call, "include_self") is not None:
         return []
-    return code.replace(call, f"{code.text(call.func)}({code.arguments(call)}, include_self=False)")
+    if allocation is None or code_of(call) is not code_of(allocation):  # a line of help changes only one file
+        return []
+    last = max([*call.args, *(each.value for each in call.keywords)], key=end_of)
+    return code_of(call).wrap(last, "", ", include_self=False")

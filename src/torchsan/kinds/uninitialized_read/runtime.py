@@ -12,18 +12,19 @@ import torch
 from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter, related
-from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
+from torchsan.checks.calls import ALLOCATING, is_uninitialized, only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
 from torchsan.kinds.uninitialized_read import KIND, LABEL, read_by, uninitialized_state
 from torchsan.kinds.uninitialized_read.cures import Use, help_for
 from torchsan.kinds.uninitialized_read.native_calls import was_given_to_native_code
-from torchsan.kinds.uninitialized_read.uses import is_result_unused
+from torchsan.kinds.uninitialized_read.uses import belongs_to_a_model, is_result_unused
 from torchsan.operators import plain_name
+from torchsan.operators.families import RESIZES
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
 from torchsan.trace import nodes, torch_frames
 from torchsan.trace.devices import SyncBudget, is_capturing
-from torchsan.trace.events import Backward, Call, thread
+from torchsan.trace.events import Backward, Call, tensors_in, thread
 from torchsan.trace.private import root_of, unobserved
 from torchsan.trace.sites import PASS_THROUGH, TORCH_FOLDER, CallSite, Instruction, frames, owners, user_stack
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, is_exposed, record_of
@@ -35,7 +36,6 @@ _DEEPEST = 16
 _LONGEST_WARM_UP = 12
 """How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
 _EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
-_RESIZING = frozenset({"resize_", "resize_as_"})
 
 
 class _Read(NamedTuple):
@@ -68,6 +68,10 @@ class _Allocation:
     origin: weakref.ref[StorageRecord] | None = None
     """On a CUDA device, the storage in which the unwritten elements were allocated."""
 
+    def is_reinterpreted_by(self, tensor: Tensor) -> bool:
+        """Whether the flags no longer fit, as after `view(dtype)` or `resize_`."""
+        return tensor.element_size() != self.itemsize or tensor.untyped_storage().nbytes() != self.size * self.itemsize
+
     def unwritten_in(self, tensor: Tensor) -> Tensor:
         if self.unwritten is None:
             return torch.ones((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
@@ -95,8 +99,8 @@ class UninitializedRead(Check):
     """Reports the allocation, once arithmetic spreads an unwritten element where it can no longer be masked."""
 
     kind = KIND
-    before_call_names = _RESIZING
-    after_call_names = _RESIZING | {"empty", "empty_like", "empty_strided", "new_empty", "new", "Tensor"}
+    before_call_names = RESIZES
+    after_call_names = RESIZES | ALLOCATING
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -114,16 +118,12 @@ class UninitializedRead(Check):
         site, tensor = call.site, call.result
         if self._waiting:
             self._report_uncaptured()
-        if call.name in ("Tensor", "new"):
-            sizes = call.args[1:] if call.name == "new" else call.args
-            if not sizes or not all(isinstance(each, int | torch.Size) for each in sizes):
-                return
         is_asked_for = site.is_direct or torch_frames.is_in_to_empty(site)
         if not is_asked_for or site.instruction in self._filled_elsewhere or "out" in call.kwargs:
             return
-        if call.name not in _RESIZING:
+        if is_uninitialized(call):
             self._track(tensor, site)
-        elif tensor.numel() > self._size_before and (allocation := self._track(tensor, site)):
+        elif call.name in RESIZES and tensor.numel() > self._size_before and (allocation := self._track(tensor, site)):
             with unobserved():
                 allocation.unwritten = torch.arange(allocation.size, device=tensor.device) >= self._size_before
 
@@ -185,29 +185,23 @@ class UninitializedRead(Check):
         if allocation is None or only_makes_a_view(call, record) or only_takes_the_shape(call):
             return
         storage = tensor.untyped_storage()
-        is_reinterpreted = (
-            tensor.element_size() != allocation.itemsize or storage.nbytes() != allocation.size * allocation.itemsize
-        )
-        if is_reinterpreted or (allocation.read is None and (call.name in _EXPORTS or is_exposed(record, storage))):
+        is_exported = allocation.read is None and (call.name in _EXPORTS or is_exposed(record, storage))
+        if is_exported or allocation.is_reinterpreted_by(tensor):
             self._forget(record)
             return
         with unobserved():
             if call.name in uninitialized_state.MOVES and call.target is None:
                 if self._syncs.allows(tensor.device, call.site) and not self._is_filled_elsewhere(tensor, allocation):
-                    self._pass_on(
-                        uninitialized_state.moved(call, self._unwritten_in), call.result, allocation, allocation.read
-                    )
+                    moved = uninitialized_state.moved(call, self._unwritten_in)
+                    self._pass_on(moved, call.result, allocation, allocation.read)
                 return
-            if not (allocation.read or uninitialized_state.may_use(call)) or not self._syncs.allows(
-                tensor.device, call.site
-            ):
+            may_matter = allocation.read or uninitialized_state.may_use(call)
+            if not may_matter or not self._syncs.allows(tensor.device, call.site):
                 return
             flags = uninitialized_state.used(call, tensor, self._unwritten_in)
             if flags is None and allocation.read and call.target is None and call.name != "__setitem__":
                 flags = allocation.unwritten_in(tensor)
-            if flags is None or not flags.any():
-                return
-            if call.target is not None or not is_result_unused(_running_nodes()):
+            if flags is not None and flags.any():
                 self._on_arithmetic(call, tensor, record, flags)
 
     def _on_arithmetic(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor) -> None:
@@ -215,18 +209,18 @@ class UninitializedRead(Check):
         if self._is_filled_elsewhere(tensor, allocation):
             self._forget(record)
             return
-        use = Use(
-            plain_name(call.name),
-            node_of(call.site),
-            is_first_operand=tensor is call.receiver,
-            is_parameter=isinstance(root_of(tensor), torch.nn.Parameter),
-            is_partly_filled=allocation.is_partly_filled,
-        )
-        whole = ViewSpec(Region.of(flags.contiguous()), tensor.dtype)
-        read = allocation.read or _Read(use, call.site, Elements.of_mask(flags, whole))
-        spread = (
-            uninitialized_state.computed(call, self._unwritten_in) if call.target is None or allocation.read else None
-        )
+        read = allocation.read or _read_of(call, tensor, flags, allocation)
+        is_added_to = call.target is tensor and allocation.read is None
+        may_be_dummy = not (is_added_to or read.use.is_parameter or belongs_to_a_model(node_of(allocation.site)))
+        if may_be_dummy and is_result_unused(_running_nodes()):
+            # The results are followed all the same: another file or a later cell may yet use them.
+            for result in filter(record_of, tensors_in(call.result)):
+                self._pass_on(flags.new_ones(result.shape, device=result.device), result, allocation, read)
+            if call.target is tensor:
+                allocation.kept_by = id(call)
+            return
+        may_be_masked = call.target is None or allocation.read
+        spread = uninitialized_state.computed(call, self._unwritten_in) if may_be_masked else None
         if spread is not None and not spread.all():
             if call.target is None:
                 self._pass_on(spread, call.result, allocation, read)
@@ -272,19 +266,15 @@ class UninitializedRead(Check):
         if flags is None or not isinstance(result, Tensor) or flags.shape != result.shape or not flags.any():
             return
         if 0 not in result.stride() and (allocation := self._track(result, source.site)):
-            allocation.read, allocation.unwritten = (
-                read,
-                torch.zeros(allocation.size, dtype=torch.bool, device=result.device),
-            )
+            allocation.read = read
+            allocation.unwritten = torch.zeros(allocation.size, dtype=torch.bool, device=result.device)
             allocation.origin, allocation.is_partly_filled = source.origin, source.is_partly_filled
             allocation.unwritten_in(result).copy_(flags)
 
     def _unwritten_in(self, tensor: Tensor) -> Tensor:
         record = existing_record(tensor)
         allocation: _Allocation | None = record.write_listeners.get(self) if record else None
-        if allocation is None or allocation.size * allocation.itemsize != tensor.untyped_storage().nbytes():
-            allocation = None
-        if allocation is None or allocation.itemsize != tensor.element_size():
+        if allocation is None or allocation.is_reinterpreted_by(tensor):
             return torch.zeros((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
         return allocation.unwritten_in(tensor)
 
@@ -296,6 +286,19 @@ class UninitializedRead(Check):
             help = ["initialise or load every parameter and buffer after this"]
         also = related("read", f"{read_by(read.use.operation)}: {read.elements}", read.site)
         self.found(CallSite(site.code, site.lasti), LABEL, also=also, help=help, picture=read.elements.picture)
+
+
+def _read_of(call: Call, tensor: Tensor, flags: Tensor, allocation: _Allocation) -> _Read:
+    uneven_axes = [axis for axis in range(flags.dim()) if (flags.any(axis) != flags.all(axis)).any()]
+    use = Use(
+        plain_name(call.name),
+        node_of(call.site),
+        is_first_operand=tensor is call.receiver,
+        is_parameter=isinstance(root_of(tensor), torch.nn.Parameter),
+        is_partly_filled=allocation.is_partly_filled,
+        is_ragged=len(uneven_axes) > 1,
+    )
+    return _Read(use, call.site, Elements.of_mask(flags, ViewSpec(Region.of(flags.contiguous()), tensor.dtype)))
 
 
 def _running_nodes() -> list[ast.AST | None]:

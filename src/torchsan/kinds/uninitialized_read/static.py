@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from torchsan.kinds.uninitialized_read import KIND, LABEL, read_by
 from torchsan.kinds.uninitialized_read.cures import Use, help_for
-from torchsan.kinds.uninitialized_read.uses import INDEXED_SUMS, is_arithmetic, is_result_unused
+from torchsan.kinds.uninitialized_read.uses import INDEXED_SUMS, belongs_to_a_model, is_arithmetic, is_result_unused
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.values import AstNode, InPlaceOp, ProgramPoint, Tensor
 from torchsan.operators import layer, plain_name
@@ -23,7 +23,10 @@ class UninitializedRead(Rule):
             return
         point = self.state.point(node)
         for tensor in tensors:
-            if tensor.storage.unwritten and not is_result_unused(list(_stack_at(point))):
+            if (made := tensor.storage.unwritten) is None:
+                continue
+            may_be_dummy = not tensor.is_parameter and not belongs_to_a_model(made.linked_node)
+            if not (may_be_dummy and is_result_unused(list(_stack_at(point)))):
                 self._judge(tensor, operation, point, is_first=tensor is tensors[0] and not operation.endswith("_"))
 
     def before_write(self, write: InPlaceOp) -> None:
@@ -34,9 +37,9 @@ class UninitializedRead(Rule):
     def _judge(self, tensor: Tensor, operation: str, point: ProgramPoint, *, is_first: bool) -> None:
         made = tensor.storage.unwritten
         if made and self.state.reaches(made) and not self.state.mode.probing:
-            use = Use(plain_name(operation), _linked(point), is_first, tensor.is_parameter)
+            use = Use(plain_name(operation), point.linked_node, is_first, tensor.is_parameter)
             also = related("read", read_by(use.operation), point)
-            self.found(made, LABEL, also=also, help=help_for(_linked(made), use))
+            self.found(made, LABEL, also=also, help=help_for(made.linked_node, use))
 
 
 def _computes(operation: str, node: AstNode) -> bool:
@@ -44,15 +47,9 @@ def _computes(operation: str, node: AstNode) -> bool:
     return (is_arithmetic(operation) and not keyword_of(node, "beta")) or plain_name(operation) in INDEXED_SUMS
 
 
-def _linked(point: ProgramPoint) -> AstNode:
-    """The point's node, once it knows its parents."""
-    point.codes.of(point.source)
-    return point.node
-
-
 def _stack_at(point: ProgramPoint | None) -> Iterator[AstNode]:
     while point is not None:
-        yield _linked(point)
+        yield point.linked_node
         point = point.frame.caller
 
 

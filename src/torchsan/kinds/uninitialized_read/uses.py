@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from torchsan.operators import Elements, operator
+from torchsan.operators import Elements, is_tensor_method, operator
 from torchsan.operators.families import MATRIX_PRODUCTS
 from torchsan.syntax.code import code_of
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import ancestors, asks_for_metadata, callee_of, chain_end, scope_of, statement_of
-from torchsan.syntax.operands import written_by
+from torchsan.syntax.nodes import ancestors, asks_for_metadata, callee_of, chain_end, parent_of, scope_of, statement_of
+from torchsan.syntax.operands import makes_parameter, written_by
 
 INDEXED_SUMS = frozenset({"index_add", "scatter_add"})
 INDEXED_REDUCTIONS = frozenset({"index_reduce", "scatter_reduce"})
@@ -29,26 +29,44 @@ def is_arithmetic(name: str) -> bool:
     return (row.elements is Elements.COMPUTED and row.name not in MAY_SKIP_ELEMENTS) or row.name in ALSO_ARITHMETIC
 
 
+def belongs_to_a_model(allocation: ast.AST | None) -> bool:
+    """Whether it makes a parameter, a buffer or a state inside `forward`, and so is no dummy input."""
+    if allocation is None:
+        return False
+    outer = parent_of(allocation)
+    return makes_parameter(outer) or callee_of(outer) in ("register_buffer", "Buffer") or _is_in_forward(allocation)
+
+
 def is_result_unused(stack: Sequence[ast.AST | None]) -> bool:
     """Whether a result is dropped or only asked for its shape, as in a warm-up or in finding a layer's input width.
 
     `stack` has the expression that computes it, and then the calls that led there. A module's `forward` is taken to
-    do nothing with its values but return them.
+    do nothing with its values but return them. Its result may be left in a variable that no line reads, as by
+    `_ = model(x)`. Any other value in such a variable is there for an importer, a later cell or a debugger.
     """
-    forwards = [at for at, node in enumerate(stack) if node and getattr(scope_of(node), "name", None) == "forward"]
+    forwards = [at for at, node in enumerate(stack) if node and _is_in_forward(node)]
     for at, node in enumerate(stack):
         users = _final_users(node) if node else None
         if users == ():
             return True
-        is_in_forward = bool(forwards) and at <= forwards[-1]
-        if not is_in_forward and not (users and all(isinstance(each, ast.Return) for each in users)):
-            return False
+        if forwards and at <= forwards[-1]:
+            continue
+        if users is None or not all(isinstance(each, ast.Return) for each in users):
+            return bool(forwards) and users is not None and all(_only_keeps(each, node) for each in users)
     return False
+
+
+def _is_in_forward(node: ast.AST) -> bool:
+    return getattr(scope_of(node), "name", None) == "forward"
+
+
+def _only_keeps(statement: ast.stmt, node: ast.AST | None) -> bool:
+    return bool(_assigned_by(statement)) and getattr(statement, "value", None) is node
 
 
 @lru_cache(maxsize=1024)
 def _final_users(node: ast.AST) -> tuple[ast.stmt, ...]:
-    """The statements that use the node's values, other than to put something into a variable."""
+    """The statements that use the node's values, or leave them in a variable that no line here reads."""
     return tuple(_follow(node, set()))
 
 
@@ -58,21 +76,25 @@ def _follow(node: ast.AST, seen: set[ast.AST]) -> Iterator[ast.stmt]:
         return
     seen.add(node)
     statement = statement_of(node)
-    # A notebook shows a cell's last value, and the cell that reads a variable may not be written yet.
-    is_in_cell = code_of(node).source.cell is not None and isinstance(scope_of(node), ast.Module)
     if any(written_by(each) is not None or callee_of(each) == "backward" for each in outers):
         yield statement
-    elif isinstance(statement, ast.Expr) and chain_end(node) is statement.value:
-        if is_in_cell and statement is scope_of(node).body[-1]:
-            yield statement
     elif names := _assigned_by(statement):
         reads = [read for name in names for read in later_reads(name, statement)]
-        if is_in_cell and not reads:
+        if not reads:
             yield statement
         for read in reads:
             yield from _follow(read, seen)
-    else:
+    elif not _drops(statement, node):
         yield statement
+
+
+def _drops(statement: ast.stmt, node: ast.AST) -> bool:
+    """As `net(x).sum()` drops `net(x)`. `trainer.run()` may do anything, and a notebook shows a cell's last value."""
+    if not isinstance(statement, ast.Expr) or chain_end(node) is not statement.value:
+        return False
+    code = code_of(node)
+    is_shown = code.source.cell is not None and statement is code.tree.body[-1]
+    return not is_shown and all(is_tensor_method(name) for name in map(callee_of, ancestors(node)) if name)
 
 
 def _assigned_by(statement: Any) -> list[str]:

@@ -1,0 +1,3 @@
+import torch
+
+SCALE = torch.empty(4) * 2  # blamed by run and check
