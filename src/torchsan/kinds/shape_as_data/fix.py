@@ -10,6 +10,7 @@ from torchsan.kinds.shape_as_data.cures import as_shape
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     made = context.at(context.finding.location)
-    if made is not None and (rewrite := as_shape(*made)).changes:
+    use = context.related("read")
+    if made is not None and (rewrite := as_shape(*made, use[1] if use else None)).changes:
         yield Plan([Proposal(*rewrite)])
         yield Choice("which values the tensor should start with")

@@ -14,11 +14,10 @@ from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.errors import ErrorCheck
 from torchsan.findings.finding import Related
 from torchsan.kinds.shape_as_data import KIND, NEEDS_SHAPE, OVERWRITTEN, label_for
-from torchsan.kinds.shape_as_data.cures import help_for, is_list_of_literals
+from torchsan.kinds.shape_as_data.cures import help_for, is_list_of_literals, may_be_reset_data
 from torchsan.operators.families import FILLS
-from torchsan.syntax.code import code_of
-from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import keyword_of, parent_of
+from torchsan.syntax.operands import makes_parameter
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts, torch_frames
 from torchsan.trace.events import Call
@@ -76,7 +75,7 @@ class ShapeAsData(ErrorCheck):
             return
         index = call.args[1] if call.name == "__setitem__" else None
         if call.name in FILLS or "out" in call.kwargs or _is_everything(index):
-            is_hint = is_list_of_literals(made.node.args[0])
+            is_hint = may_be_reset_data(made.node, node_of(call.site))
             self._report(made, related("written", OVERWRITTEN, call.site), is_hint=is_hint)
         elif call.name == "copy_" and getattr(call.args[-1], "shape", None) == made.numbers:
             self._report(made, related("written", NEEDS_SHAPE, call.site))
@@ -90,17 +89,22 @@ class ShapeAsData(ErrorCheck):
         trail = trail_of(error)
         tensors = call.tensors() if call else [torch_frames.tensor_being_initialized(frame) for frame, _ in trail[:1]]
         for made in map(self._unread, tensors):
-            if made and len(made.numbers) > 1 and not self.reporter.has_explained(error):
-                # Lists of data often meet a tensor of another shape. But nobody initialises data.
-                may_be_data = made.is_list and call is not None and not _is_list_of_variables(made.node.args[0])
-                if not (may_be_data and is_list_of_literals(made.node.args[0])):
-                    self._report(made, related("read", NEEDS_SHAPE, site_in(trail)), error, is_hint=may_be_data)
+            if not made or len(made.numbers) < 2 or self.reporter.has_explained(error):
+                continue
+            # Lists of data often meet a tensor of another shape. But nobody initialises data.
+            argument, site = made.node.args[0], site_in(trail)
+            may_be_data = made.is_list and call is not None
+            if may_be_data and is_list_of_literals(argument):
+                continue
+            is_hint = may_be_data and not isinstance(argument, ast.List)
+            is_read = call is not None and call.target is None
+            help = help_for(made.node, node_of(site) if site else None, is_hint=is_hint, is_read=is_read)
+            also = related("read", NEEDS_SHAPE, site)
+            self.found(made.site, label_for(list(made.numbers)), also=also, help=help, error=error, is_hint=is_hint)
 
-    def _report(
-        self, made: _Constructor, also: list[Related], error: BaseException | None = None, *, is_hint: bool = False
-    ) -> None:
-        help = help_for(code_of(made.node), made.node, is_hint=is_hint)
-        self.found(made.site, label_for(list(made.numbers)), also=also, help=help, error=error, is_hint=is_hint)
+    def _report(self, made: _Constructor, also: list[Related], *, is_hint: bool = False) -> None:
+        help = help_for(made.node, is_hint=is_hint)
+        self.found(made.site, label_for(list(made.numbers)), also=also, help=help, is_hint=is_hint)
 
 
 def _could_be_sizes(given: object) -> bool:
@@ -111,10 +115,6 @@ def _could_be_sizes(given: object) -> bool:
     return all(type(each) is int and each > 0 for each in given) and not is_scalar and list(given) != [1]
 
 
-def _is_list_of_variables(argument: ast.expr) -> bool:
-    return isinstance(argument, ast.List) and not is_list_of_literals(argument)
-
-
 def _is_named_like_a_shape(argument: ast.expr) -> bool:
     """An `anchor_size` may be something to learn; a `shape`, or `(out_features, in_features)`, is not."""
     text = ast.unparse(argument)
@@ -123,7 +123,7 @@ def _is_named_like_a_shape(argument: ast.expr) -> bool:
 
 def _becomes_trained_parameter(node: ast.AST) -> bool:
     outer = parent_of(node)
-    if not (qualified_name(getattr(outer, "func", None)) or "").endswith(".Parameter"):
+    if not makes_parameter(outer):
         return False
     return len(outer.args) == 1 and getattr(keyword_of(outer, "requires_grad"), "value", True) is True
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from torchsan.kinds.shape_as_data import KIND, NEEDS_SHAPE, OVERWRITTEN, label_for
-from torchsan.kinds.shape_as_data.cures import help_for, is_list_of_literals
+from torchsan.kinds.shape_as_data.cures import help_for, may_be_reset_data
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import AstNode, CallArgs, InPlaceOp, ListValue, Number, ProgramPoint, Storage, Tensor, integer
@@ -38,10 +38,10 @@ class ShapeAsData(Rule):
         if storage not in self._unread or storage.writes or storage.has_escaped or write.is_partial:
             return
         made, numbers = self._unread[storage]
-        if not isinstance(made.node, ast.Call):
+        if not isinstance(call := made.linked_node, ast.Call):
             return
         if f"{write.operation}_" in FILLS or (write.operation == "copy" and not _shapes_of(write)):
-            use, is_hint = OVERWRITTEN, is_list_of_literals(made.node.args[0])
+            use, is_hint = OVERWRITTEN, may_be_reset_data(call, write.point.linked_node)
         elif write.operation == "copy" and _shapes_of(write) == [tuple(numbers)] and None not in numbers:
             use, is_hint = NEEDS_SHAPE, False
         elif write.operation == "copy" and _shapes_of(write) == [None] and write.target.is_parameter:
@@ -49,9 +49,7 @@ class ShapeAsData(Rule):
         else:
             return
         also = related("written", use, write.point)
-        self.found(
-            made, label_for(numbers), also=also, help=help_for(made.code, made.node, is_hint=is_hint), is_hint=is_hint
-        )
+        self.found(made, label_for(numbers), also=also, help=help_for(call, is_hint=is_hint), is_hint=is_hint)
 
 
 def _shapes_of(write: InPlaceOp) -> list[tuple[int | None, ...] | None]:

@@ -1,5 +1,5 @@
 import torch
 
 out = torch.Tensor((2, 3))  # blamed by run
-#> out = torch.empty((2, 3))
+#> out = torch.zeros((2, 3))
 out[1, 2] = 1.0
