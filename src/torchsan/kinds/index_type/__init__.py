@@ -4,7 +4,7 @@ from typing import Literal, TypedDict
 
 from torchsan.findings.kind import Kind
 
-Need = Literal["tensor", "tuple", "list", "int", "integers", "booleans", "positions"]
+Need = Literal["tensor", "tuple", "coordinates", "list", "int", "integers", "booleans", "positions"]
 
 
 class Facts(TypedDict):
@@ -15,7 +15,8 @@ class Facts(TypedDict):
     given: str
     """The type of the index, such as "list" or "numpy.ndarray". It is "tensor" if only the dtype is wrong."""
     needs: Need
-    """A Python type; or a tensor of "integers" or "booleans"; or "positions" in place of a mask."""
+    """A Python type; a tensor of "integers" or "booleans"; "positions" in place of a mask; or "coordinates", which
+    is a tuple in place of a tensor that could be split along either axis."""
     may_be_mask: bool
     """Whether the index could be meant as a mask just as well as positions."""
 

@@ -7,7 +7,8 @@ from torchsan.kinds.index_type import Facts
 from torchsan.operators import operator
 from torchsan.syntax.code import Code
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.nodes import callee_of, keyword_of
+from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.nodes import ancestors, callee_of, is_within, keyword_of
 from torchsan.syntax.operands import definition_of, is_method_call, items_of, operands_of, written_by
 from torchsan.syntax.rewrites import Rewrite
 
@@ -79,8 +80,17 @@ def _in_brackets(code: Code, call: ast.Call, index: ast.expr, facts: Facts) -> I
         return
     skipped = ["..."] if code.text(dim) == "-1" else [":"] * int(code.text(dim))
     positions = {"int": "[{}]", "tuple": "list({})"}.get(facts["given"], "{}").format(code.text(index))
-    subscript = f"{code.tight(operands[0])}[{', '.join([*skipped, positions])}]"
+    items = [*skipped, positions]
+    if not skipped and facts["given"] in ("list", "tuple") and not _holds_only_numbers(index):
+        items.append("...")  # alone in brackets, a list of tensors is taken as one index for each axis
+    subscript = f"{code.tight(operands[0])}[{', '.join(items)}]"
     yield Rewrite("index with brackets", code.replace(call, subscript))
+
+
+def _holds_only_numbers(index: ast.expr) -> bool:
+    definition = definition_of(index, index) if isinstance(index, ast.Name) else None
+    items = getattr(definition.value if definition else index, "elts", [])
+    return bool(items) and all(isinstance(getattr(each, "operand", each), ast.Constant) for each in items)
 
 
 def _as_tensor(code: Code, call: ast.AST, index: ast.expr, facts: Facts) -> Iterator[Rewrite]:
@@ -113,7 +123,14 @@ def _floor_division(code: Code, index: ast.expr) -> Iterator[Rewrite]:
     division = definition.value if definition else index
     if not isinstance(division, ast.BinOp) or not isinstance(division.op, ast.Div):
         return
+    reads = later_reads(ast.unparse(index), definition) if definition else []
+    if not all(each is index or _is_in_brackets(each) for each in reads):
+        return  # another line needs the fraction
     parts = [*ast.walk(division.left), *ast.walk(division.right)]
     if not any(isinstance(each, ast.Div) or isinstance(getattr(each, "value", None), float) for each in parts):
         at = code.source.text.index("/", code.source.span(division.left)[1])
         yield Rewrite("divide with `//`, since `/` gives floats", code.splice(at, at + 1, "//"))
+
+
+def _is_in_brackets(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Subscript) and is_within(node, each.slice) for each in ancestors(node))

@@ -10,6 +10,7 @@ from torchsan.syntax.help import alternatives, help_line
 _LABELS: dict[Need, str] = {
     "tensor": "{operation} takes only a tensor here, and got {given}",
     "tuple": "{operation} takes a tuple of tensors, one for each axis",
+    "coordinates": "{operation} takes a tuple of tensors, one for each axis",
     "list": "brackets do not take {given}",
     "int": "brackets need an integer, and got {given}",
     "integers": "{operation} needs a tensor of 64-bit integers",
@@ -19,6 +20,7 @@ _LABELS: dict[Need, str] = {
 _ADVICE: dict[Need, str] = {
     "tensor": "make the index a tensor, on the device of the data",
     "tuple": "wrap the index in a tuple",
+    "coordinates": "pass `index.unbind(1)` if each row is a point, or `index.unbind(0)` if each row is for one axis",
     "list": "make the index a list or a tensor",
     "int": "convert it with `int()` or `round()`",
     "integers": "compute the index in integers, or round it and convert it with `.long()`",

@@ -45,6 +45,8 @@ class IndexType(ErrorCheck):
             index, value, axis_size = _refused_item(failure, node, needs)
         else:
             index, value, axis_size = _index_node(failure, node, operation), _index_value(failure, operation), None
+        if needs == "tuple" and _may_hold_coordinates(index, failure):
+            needs = "coordinates"
         is_binary = _fits(value, torch.bool)
         may_be_mask = bool(is_binary) and value.shape[:1] == (axis_size,)
         is_exact = is_binary if needs == "booleans" else _fits(value, torch.int64)
@@ -128,6 +130,16 @@ def _refused_item(failure: Failure, node: ast.AST | None, needs: Need) -> tuple[
         if isinstance(value, float | set | frozenset):
             return item, value, None
     return None, None, None
+
+
+def _may_hold_coordinates(index: ast.expr | None, failure: Failure) -> bool:
+    """PyTorch has refused the call before we saw it, so only the variable can show the index's shape."""
+    frame = next((frame for frame, _ in failure.trail if frame.f_code is failure.site.code), None)
+    if frame is None or not isinstance(index, ast.Name):
+        return callee_of(index) in ("nonzero", "argwhere", "stack")
+    value = frame.f_locals.get(index.id, frame.f_globals.get(index.id))
+    with unobserved():
+        return isinstance(value, Tensor) and value.dim() > 1 and value.dtype is not torch.bool
 
 
 def _fits(value: object, dtype: torch.dtype) -> bool | None:

@@ -38,8 +38,7 @@ class IndexType(Rule):
 
     def _report(self, node: AstNode, facts: Facts, also: Iterable[Related] = (), *, is_inner: bool = False) -> None:
         point = self.state.point(node)
-        _ = point.code  # links the nodes
-        if has_fallback(node):
+        if has_fallback(point.linked_node):
             return
         index = index_argument(node, facts["operation"]) if isinstance(node, ast.Call) and not is_inner else None
         is_exact = None if facts["needs"] == "integers" else True
