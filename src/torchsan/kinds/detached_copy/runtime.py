@@ -16,7 +16,8 @@ from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.calls import only_takes_the_shape
 from torchsan.checks.graphs import leaf_of
 from torchsan.kinds.detached_copy import BACKWARD, KIND, ORIGINAL, Facts
-from torchsan.kinds.detached_copy.cures import TO_PYTHON, Join, cures, help_for
+from torchsan.kinds.detached_copy.copies import TO_PYTHON
+from torchsan.kinds.detached_copy.cures import Join, cures, help_for
 from torchsan.kinds.detached_copy.evidence import CopyCall, Evidence, Original
 from torchsan.operators import plain_name
 from torchsan.operators.families import CONVERSIONS, RESHAPES

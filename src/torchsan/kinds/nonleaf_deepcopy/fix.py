@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from torchsan.fix.comparison import Extent
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
-from torchsan.kinds.detached_copy.cures import direct_uses, rewrap_in
+from torchsan.kinds.detached_copy.rewraps import direct_uses, rewrap_in
 from torchsan.kinds.nonleaf_deepcopy import KIND, cures
 from torchsan.syntax.nodes import statement_of
 

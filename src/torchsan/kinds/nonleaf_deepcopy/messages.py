@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from torchsan.kinds.detached_copy.cures import direct_uses, rewrap_in
+from torchsan.kinds.detached_copy.rewraps import direct_uses, rewrap_in
 from torchsan.kinds.nonleaf_deepcopy import Facts, cures
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
