@@ -29,11 +29,11 @@ class DuplicateIndex(Rule):
         if name in ("zeros", "zeros_like", "new_zeros"):
             self._zeros.add(tensor.storage)
         elif name == "randint":
-            bounds = [integer(each) for each in call.args if not isinstance(each, ListValue)]
-            if len(bounds) == 1:
-                bounds.insert(0, 0)
-            if len(bounds) == 2 and bounds[0] is not None and bounds[1] is not None:
-                self._ranges[tensor] = bounds[1] - bounds[0]
+            bounds = [each for each in call.args if not isinstance(each, ListValue)]
+            bounds += [call.kwargs[each] for each in ("low", "high") if each in call.kwargs]
+            numbers = [number for number in map(integer, bounds) if number is not None]
+            if numbers and len(numbers) == len(bounds):
+                self._ranges[tensor] = numbers[0] if len(numbers) == 1 else numbers[1] - numbers[0]
         elif name in ("tensor", "as_tensor", "LongTensor") and (values := _integers_in(call.get(0, "data"))):
             self._constants[tensor] = values
 
@@ -52,9 +52,8 @@ class DuplicateIndex(Rule):
         if not must_repeat and not can_repeat:
             return
         point = self.state.point(self.state.statement)
-        _ = point.code  # links the nodes
         tensors = [item for item, _ in picks if isinstance(item, Tensor)]
-        if is_update(point.node):
+        if is_update(point.linked_node):
             is_hint = not must_repeat
         elif constants and not tensors and isinstance(value, Tensor) and value.has_axes:
             is_hint = True  # the values for one element may be equal
@@ -67,7 +66,7 @@ class DuplicateIndex(Rule):
         verb = "repeat" if must_repeat else "can repeat"
         self.found(
             point,
-            "some writes are lost" if must_repeat else "writes are lost whenever it does",
+            "some writes are lost" if must_repeat else "this index can repeat, and then writes are lost",
             also=related("created", f"these indices {verb}", next((each.repeats for each in tensors), None)),
             help=helps(point.node, known),
             facts=Facts(is_update=is_update(point.node)),

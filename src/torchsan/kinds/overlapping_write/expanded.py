@@ -42,8 +42,9 @@ def share_storage(a: object, b: object) -> bool:
 
 def note_expansion(call: Call, listener: Listener) -> None:
     """Remember on the storage which line has expanded it, since that is where the cure goes."""
-    if expanded_axes(call.result) and (record := record_of(call.result)) is not None:
-        record.listener_state.setdefault(listener, {})[call.site.instruction] = weakref.ref(call.result)
+    for result in tensors_in(call.result):
+        if expanded_axes(result) and (record := record_of(result)) is not None:
+            record.listener_state.setdefault(listener, {})[call.site.instruction] = weakref.ref(result)
 
 
 def expansion_of(tensor: Tensor | None, listener: Listener) -> Instruction | None:

@@ -44,6 +44,7 @@ _LARGEST_COMPARED = 2**20
 _BASIC_INDICES = int, slice, type(None), type(...)
 _WINDOWING = frozenset({"as_strided", "unfold"})
 """Their results may overlap themselves without a stride of 0."""
+_BROADCASTING = EXPANDING | {"broadcast_tensors", "meshgrid"}
 _TAKING_ROWS = frozenset({"__getitem__", "narrow", "select", "unbind"})
 _WRITES_NO_ELEMENT = in_place_names(lambda row: row.write is Write.METADATA)
 
@@ -53,7 +54,7 @@ class Overlapping(ErrorCheck):
 
     kind = KIND
     before_call_names = frozenset({ANY_WRITING_CALL})
-    after_call_names = _TAKING_ROWS | EXPANDING | _WINDOWING
+    after_call_names = _TAKING_ROWS | _BROADCASTING | _WINDOWING
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -70,7 +71,7 @@ class Overlapping(ErrorCheck):
             return
         if call.name in _TAKING_ROWS:
             self._parts.note(call)
-        elif call.name in EXPANDING:
+        elif call.name in _BROADCASTING:
             note_expansion(call, self)
         else:
             self._has_windows = True

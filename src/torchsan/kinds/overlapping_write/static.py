@@ -29,28 +29,22 @@ class OverlappingWrite(Rule):
                 point,
                 "a write to one of them changes the others too, or raises",
                 also=related("created", EXPANDED_HERE, expansion),
-                help=[expansion_help(_linked(expansion), _linked(point))],
+                help=[expansion_help(expansion.linked_node, point.linked_node)],
                 facts=Facts(is_expanded=True),
             )
         overlapping = [each for each in write.sources if _overlaps(target, each)]
         if overlapping:
-            nodes = list(sources_of(_linked(point)).values())
+            nodes = list(sources_of(point.linked_node).values())
             self._report_inputs(point, "source", _nodes_of(overlapping, write.sources, nodes))
 
     def before_indexed_write(self, target: Tensor, index: Sequence[Value], value: Value, operation: str) -> None:
         if operation in ("copy", "add", "sub") and target in index and isinstance(value, Tensor) and value.has_axes:
             point = self.state.point(self.state.statement)
-            self._report_inputs(point, "index", _nodes_of([target], index, indices_of(_linked(point))))
+            self._report_inputs(point, "index", _nodes_of([target], index, indices_of(point.linked_node)))
 
     def _report_inputs(self, point: ProgramPoint, role: str, inputs: list[ast.expr]) -> None:
         label = f"the {role} shares memory with the target"
         self.found(point, label, help=[inputs_help(inputs, point.node)], facts=Facts(is_expanded=False))
-
-
-def _linked(point: ProgramPoint) -> ast.AST:
-    """The point's node, ready for questions to syntax/."""
-    _ = point.code
-    return point.node
 
 
 def _nodes_of(wanted: Sequence[Value], values: Sequence[Value], nodes: list[ast.expr]) -> list[ast.expr]:
