@@ -77,6 +77,10 @@ def pasted(code, node, line):
         (out_of_place, "a, b = c, g(c)\n«b += 1»\nf(b, c)", "`b = b + 1`"),
         (out_of_place, "y = «F.dropout(x, p, on, flag)»", "`y = F.dropout(x, p, on, False)`"),
         (to_a_copy, "def f(x):\n  «x[0] = 1»\n  return x", "add `x = x.clone()` before line 2"),
+        (to_a_copy, "for k in ks: «x[k] = 1»\nf(x)", "`x = x.clone(); x[k] = 1`"),
+        (to_a_copy, "«out['a'][0] = 1»", "add `out['a'] = out['a'].clone()` before line 1"),
+        (out_of_place, "xs = list(x.chunk(2))\n«xs[0] *= 2»\nf(xs)", "`xs[0] = xs[0] * 2`"),
+        (out_of_place, "class A:\n  def f(self):\n    «self.data *= 2»", "`self.data = self.data * 2`"),
         (rewrites.under_no_grad, "import torch as th\n«w -= g»", "`with th.no_grad(): w -= g`"),
         (
             rewrites.under_no_grad,
@@ -109,6 +113,7 @@ def test_the_help_line_says_what_the_changes_do(rewrite, text, expected):
         "«x.mul_(2)».view(-1).zero_()\nf(x)",
         "«x.mul_(2)»[0] = 1\nf(x)",
         "«x[0] += 1»\nf(x)",
+        "xs = x.chunk(2)\n«xs[0].mul_(2)»\nf(xs)",
         "«x.add_(1)».normal_()\nf(x)",
         "from torch.nn import init\n«init.eye_(x)»\nf(x)",
     ],
@@ -128,11 +133,29 @@ def test_no_new_tensor_is_made_where_the_write_would_be_lost(text):
         ("for i, x in enumerate(rows):\n  «x += 1»\n  f(x)\nf(rows)", "`rows`"),
         ("x = cache[0]\n«x[1] = 1»\nf(x, cache)", "`cache`"),
         ("def f(self):\n  x = self.state\n  «x.add_(1)»\n  return x", "`self.state`"),
+        ("def f(cache):\n  x = cache.get(0)\n  «x += 1»\n  return x, cache", "`cache`"),
+        ("x = g()\nleft = x[:, :2]\n«x *= 2»\nf(x, left)", "`left`"),
+        ("x = g()\nkept.append(x)\n«x[0] = 2»\nf(x)", "`kept`"),
     ],
 )
 def test_the_help_names_who_else_may_wait_for_the_write(text, other):
     line = new_tensor_help(parsed(text)[1])
     assert line == f"write to a `.clone()` of `x`, unless {other} is meant to see the change"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("for w in ws: «w -= 1»  # step", "for w in ws:\n    with torch.no_grad():\n        w -= 1  # step"),
+        ("«w -= 1»; loss = f(w)", "with torch.no_grad():\n    w -= 1\nloss = f(w)"),
+        ("loss = f(w); «w -= 1»", "loss = f(w); w -= 1"),
+    ],
+)
+def test_only_the_statement_itself_goes_under_no_grad(text, expected):
+    code, node = parsed(f"import torch\n{text}")
+    changes = rewrites.under_no_grad(code, node)
+    assert apply_edits(code.source, [each.edit for each in changes]) == f"import torch\n{expected}"
+    assert help_line("do this", changes, code, node) == "do this"
 
 
 def test_a_statement_joins_the_block_above_but_its_help_stands_alone():

@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 from torchsan.source.edits import Edit
 from torchsan.source.files import Source
 from torchsan.source.location import Location
-from torchsan.syntax.nodes import FUNCTIONS, ancestors, block_of, link, module_of, other_cells_of, statement_of
+from torchsan.syntax.nodes import (
+    FUNCTIONS,
+    ancestors,
+    block_of,
+    link,
+    module_of,
+    other_cells_of,
+    statement_of,
+)
 
 _TIGHT = ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp
 
@@ -153,17 +161,27 @@ class Code:
 
     def under(self, statement: ast.stmt, context: str) -> list[Change]:
         """Put a statement into a `with` block: the one just above it, if that is the same."""
-        block, step = block_of(statement), self.step()
-        previous = block[block.index(statement) - 1] if block[0] is not statement else None
-        joins = isinstance(previous, ast.With) and [self.text(each.context_expr) for each in previous.items] == [
-            context
-        ]
-        start = self.source.span(statement)[0]
-        changes = self.splice(start, start, step if joins else f"with {context}:\n{self.indentation(statement)}{step}")
+        block, step, indentation = block_of(statement), self.step(), self.indentation(statement)
+        at, (start, end) = block.index(statement), self.source.span(statement)
+        if indentation is None:
+            return self._under_after_colon(statement, context) if len(block) == 1 else []
+        above = block[at - 1].items if at and isinstance(block[at - 1], ast.With) else []
+        joins = [self.text(each.context_expr) for each in above] == [context]
+        changes = self.splice(start, start, step if joins else f"with {context}:\n{indentation}{step}")
         if not re.search("\"\"\"|'''", self.text(statement)):
             for number in range(statement.lineno + 1, (statement.end_lineno or 0) + 1):
                 changes += self.splice(self.source.offset(number, 1), self.source.offset(number, 1), step)
+        if block[at + 1 :] and block[at + 1].lineno == statement.end_lineno:  # what follows a semicolon stays outside
+            changes += self.splice(end, self.source.span(block[at + 1])[0], f"\n{indentation}")
         return changes
+
+    def _under_after_colon(self, statement: ast.stmt, context: str) -> list[Change]:
+        """The body of `for w in weights: w -= 1` has to leave that line."""
+        start = self.source.span(statement)[0]
+        header = self.source.lines[statement.lineno - 1]
+        inner = header.removesuffix(header.lstrip()) + self.step()
+        colon = len(self.source.text[:start].rstrip())
+        return self.splice(colon, start, f"\n{inner}with {context}:\n{inner}{self.step()}")
 
     def module(self, name: str) -> tuple[str, list[Change]]:
         """What this file calls a module, and the import to add if it has none."""

@@ -13,7 +13,7 @@ from torchsan.source.paths import shown
 from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.nodes import block_of, parent_of, statement_of
 from torchsan.syntax.operands import holders_of, target_of
-from torchsan.syntax.rebinding import other_holder
+from torchsan.syntax.rebinding import later_holder, other_holder
 from torchsan.syntax.rewrites import inplace_off, instead_of_writing
 
 _LONGEST_QUOTE = 90
@@ -62,7 +62,7 @@ def new_tensor_help(write: ast.AST | None, module: str | None = None) -> str:
     if write is not None and (target_of(write) is not None or _is_in_place_layer(write)):
         for rewrite in instead_of_writing(code_of(write), write):
             return help_line(*rewrite, code_of(write), write)
-        if holder is not None and (other := other_holder(holder, write)):
+        if holder is not None and (other := other_holder(holder, write) or later_holder(holder, write)):
             return f"write to a `.clone()` of `{quote(holder)}`, unless {other} is meant to see the change"
     return "write to a `.clone()` of it"
 
@@ -91,12 +91,12 @@ class _Wording:
     def parts(self, edits: list[Edit]) -> Iterator[str]:
         inner: dict[ast.stmt, list[Edit]] = defaultdict(list)
         for edit in edits:
-            if edit.start == edit.end and edit.text.startswith(("\n", "; ")):
+            if edit.start == edit.end and edit.text.startswith("\n"):
                 statement = self._ending_before(edit)
-                yield f"add {self._quoted(edit.text.lstrip('; '), statement)} after {self._line(statement.end_lineno)}"
+                yield f"add {self._quoted(edit.text, statement)} after {self._line(statement.end_lineno)}"
                 continue
             statement = self._holding(edit)
-            is_whole_line = edit.text.rstrip(" \t").endswith(("\n", ";")) and not edit.text.rstrip().endswith(":")
+            is_whole_line = edit.text.rstrip(" \t").endswith("\n") and not edit.text.rstrip().endswith(":")
             if edit.start == edit.end and is_whole_line:
                 yield f"add {self._quoted(edit.text, statement)} before {self._line(statement.lineno)}"
             else:
@@ -107,6 +107,8 @@ class _Wording:
     def _changed(self, statement: Any, edits: list[Edit]) -> str:
         span = self.source.span(statement)
         new = self._edited(span, edits) or "pass"
+        if new[0] == "\n":  # it leaves the line of its header
+            raise _CannotBeWordedError
         if new[0].isspace():  # it joins the `with` block above it
             above = block_of(statement)[block_of(statement).index(statement) - 1]
             new = f"with {self.code.quote(above.items[0].context_expr)}:\n{self.code.indentation(statement)}{new}"
@@ -141,7 +143,7 @@ class _Wording:
         before = (each for each in reversed(self.statements) if self.source.span(each)[1] <= edit.start)
         statement = max(before, key=lambda each: self.source.span(each)[1])
         added = edit.text.lstrip("\n")
-        if edit.text[0] == "\n" and added.removesuffix(added.lstrip()) != self.code.indentation(statement):
+        if added.removesuffix(added.lstrip()) != self.code.indentation(statement):
             raise _CannotBeWordedError  # it follows a whole block
         return statement
 
@@ -150,7 +152,7 @@ class _Wording:
 
     def _quoted(self, text: str, statement: ast.stmt) -> str:
         """On one line, and in backticks. Any further lines of the text are indented to stand by that statement."""
-        text = text.strip().removesuffix(";")
+        text = text.strip()
         if "\n" in text or "\r" in text:
             indentation = self.code.indentation(statement)
             try:

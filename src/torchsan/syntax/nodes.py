@@ -6,12 +6,11 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torchsan.operators import Elements, operator
+
 FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 LOOPS = ast.For, ast.AsyncFor, ast.While
 COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
-_METADATA = frozenset(
-    {"device", "dim", "dtype", "is_contiguous", "ndim", "nelement", "numel", "shape", "size", "stride"}
-)
 
 
 def link(tree: ast.Module, other_cells: Sequence[ast.Module] = ()) -> None:
@@ -107,14 +106,16 @@ def keyword_of(node: ast.AST | None, name: str) -> ast.expr | None:
     return next((each.value for each in keywords if each.arg == name), None)
 
 
-def sign_of(operator: ast.operator) -> str:
-    return ast.unparse(ast.BinOp(ast.Name("a"), operator, ast.Name("b")))[2:-2]
+def sign_of(operation: ast.operator) -> str:
+    return ast.unparse(ast.BinOp(ast.Name("a"), operation, ast.Name("b")))[2:-2]
 
 
 def asks_for_metadata(node: ast.AST) -> bool:
     """Whether this expression is there only to give its shape, type or device."""
     parent = parent_of(node)
-    return (isinstance(parent, ast.Attribute) and parent.attr in _METADATA) or callee_of(parent) == "len"
+    if isinstance(parent, ast.Attribute):
+        return operator(parent.attr).elements is Elements.IGNORED
+    return callee_of(parent) == "len"
 
 
 def words_in(node: ast.AST) -> list[str]:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from torchsan.operators import is_tensor_method
+from torchsan.operators import Result, is_tensor_method, operator
 from torchsan.syntax.imports import is_namespace, qualified_name
 from torchsan.syntax.nodes import (
     callee_of,
@@ -19,8 +19,7 @@ from torchsan.syntax.nodes import (
     start_of,
     statement_of,
 )
-
-_VIEW_PROPERTIES = ("data", "T", "mT", "real", "imag")  # not `H`: `self.H` is usually a tensor of its own
+from torchsan.syntax.scopes import is_self
 
 
 def is_method_call(node: ast.AST | None) -> bool:
@@ -84,6 +83,11 @@ def target_of(node: Any) -> ast.expr | None:
     return target
 
 
+def target_in(statement: ast.stmt) -> ast.expr | None:
+    """The expression that a statement of any kind writes to."""
+    return written_by(statement.value if isinstance(statement, ast.Expr) else statement)
+
+
 def whole_chain(node: Any) -> Any:
     """The last call of `x.mul_(a).add_(b)`, given any of them."""
     while isinstance(parent_of(node), ast.Attribute) and is_in_place_call(outer := parent_of(parent_of(node))):
@@ -94,13 +98,35 @@ def whole_chain(node: Any) -> Any:
 
 
 def without_data(node: Any) -> Any:
-    return node.value if isinstance(node, ast.Attribute) and node.attr == "data" else node
+    return node.value if _is_view_property(node) and node.attr == "data" else node
+
+
+def _is_view_property(node: Any) -> bool:
+    """True for `x.data` and `x.T`. But `self.data` is a tensor of its own, and so is nearly every `model.H`."""
+    if not isinstance(node, ast.Attribute) or node.attr == "H":
+        return False
+    return operator(node.attr).is_property and _gives_view(node.attr) and not is_self(node.value)
+
+
+def _gives_view(name: str) -> bool:
+    return operator(name).result is Result.VIEW
+
+
+def viewed_by(node: Any) -> ast.Name | ast.Attribute | None:
+    """`self.x` for `self.x[0].view(-1).T`. None if the expression computes something new."""
+    while True:
+        if isinstance(node, ast.Subscript) or _is_view_property(node):
+            node = node.value
+        elif _gives_view(callee_of(node) or "") and operands_of(node):
+            node = operands_of(node)[0]
+        else:
+            return node if isinstance(node, ast.Name | ast.Attribute) else None
 
 
 def holder_of(node: Any) -> ast.AST | None:
     """`self.x` in `self.x[0].view(-1).data`: the expression that holds the tensor, without the views of it."""
     while True:
-        if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in _VIEW_PROPERTIES):
+        if isinstance(node, ast.Subscript) or _is_view_property(node):
             node = node.value
         elif is_tensor_method(callee_of(node) or "") and is_method_call(node):
             node = node.func.value
@@ -122,7 +148,7 @@ def holders_of(node: Any) -> list[ast.expr]:
             is_key = isinstance(node.slice, ast.Name | ast.Constant | ast.UnaryOp)
             holders = [node, *holders] if is_key else []
             node = node.value
-        elif isinstance(node, ast.Attribute) and node.attr in _VIEW_PROPERTIES:
+        elif _is_view_property(node):
             holders, node = [], node.value
         elif is_method_call(node):
             holders, node = [], node.func.value
@@ -147,3 +173,17 @@ def definition_of(name: ast.expr, write: ast.AST) -> ast.Assign | None:
     assignments = (each for each in own_nodes(scope_of(write)) if isinstance(each, ast.Assign))
     above = (each for each in assignments if end_of(each) <= start_of(statement_of(write)))
     return max((each for each in above if same(each.targets[0], name)), key=start_of, default=None)
+
+
+def assigned_value(holder: ast.expr, near: ast.AST) -> ast.expr | None:
+    """What the name or attribute was last given above the node, in its function. It also reads `a, b = x, y`."""
+    assignments = (each for each in own_nodes(scope_of(near)) if isinstance(each, ast.Assign))
+    above = (each for each in assignments if end_of(each) <= start_of(statement_of(near)))
+    values = (value for each in above for target, value in _pairs(each.targets[0], each.value) if same(target, holder))
+    return max(values, key=start_of, default=None)
+
+
+def _pairs(target: Any, value: Any) -> list[tuple[ast.expr, ast.expr]]:
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+        return list(zip(target.elts, value.elts, strict=True))
+    return [(target, value)]

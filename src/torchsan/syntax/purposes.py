@@ -103,9 +103,9 @@ def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
     if before or after:
         return Purpose.VALUES
     if isinstance(outer, ast.FunctionDef) and follows_calls:
-        callers = map(statement_of, variable_of(outer.name, outer).reads)
-        is_timed = {_timing_of(each, follows_calls=False) for each in callers} == {Purpose.TIME}
-        return Purpose.TIME if is_timed else Purpose.VALUES
+        return _timing_of_calls(outer)
+    if isinstance(outer, ast.While) and _reads_clock(outer.test):
+        return Purpose.TIME
     if not isinstance(outer, ast.For | ast.With | ast.If):
         return Purpose.VALUES
     contexts = [item.context_expr for item in getattr(outer, "items", ())]
@@ -117,8 +117,19 @@ def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
     return purpose
 
 
+def _timing_of_calls(function: ast.FunctionDef) -> Purpose:
+    """For a function that does nothing else. One without arguments that is only handed on may go to a benchmark."""
+    uses = variable_of(function.name, function).reads
+    if {_timing_of(statement_of(each), follows_calls=False) for each in uses} == {Purpose.TIME}:
+        return Purpose.TIME
+    is_handed_on = bool(uses) and all(each in getattr(parent_of(each), "args", ()) for each in uses)
+    return Purpose.UNCLEAR if is_handed_on and not function.args.args else Purpose.VALUES
+
+
 def _is_idle(statement: ast.AST) -> bool:
-    """Whether it hands no tensor on: it drops an operator's result, prints, or waits for a device."""
+    """Whether it hands no tensor on: it drops an operator's result, counts, prints, or waits for a device."""
+    if isinstance(statement, ast.AugAssign):
+        return isinstance(statement.op, ast.Add) and ast.unparse(statement.value) == "1"
     if isinstance(statement, ast.For | ast.With | ast.If):
         return all(map(_is_idle, [*statement.body, *getattr(statement, "orelse", ())]))
     if not isinstance(statement, ast.Expr) or _reads_clock(statement):

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.operators import Result, operator
+from torchsan.operators import operator
 from torchsan.syntax.code import code_of
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.liveness import later_reads
@@ -23,7 +23,7 @@ from torchsan.syntax.nodes import (
     start_of,
     statement_of,
 )
-from torchsan.syntax.operands import holders_of, is_method_call, operands_of, target_of
+from torchsan.syntax.operands import assigned_value, holders_of, is_method_call, target_of, viewed_by
 from torchsan.syntax.scopes import variable_of
 
 
@@ -37,7 +37,7 @@ def can_rebind(holder: ast.expr, write: ast.AST, *, is_verified: bool = False) -
     scope, variable = scope_of(write), variable_of(holder.id, write)
     if not isinstance(scope, ast.Module) and not any(is_within(each, scope) for each in variable.bindings):
         return False  # an assignment would make it local
-    if not is_verified and other_holder(holder, write):
+    if not is_verified and (other_holder(holder, write) or later_holder(holder, write)):
         return False
     return _is_read_later(holder, write) or _is_accumulator(holder, write)
 
@@ -55,7 +55,7 @@ def other_holder(holder: ast.expr, write: ast.AST) -> str | None:
                 return f"`{ast.unparse(origin)}`"
             if origin.id == holder.id:
                 continue
-            reads = [each for each in later_reads(origin.id, write) if not asks_for_metadata(each)]
+            reads = _value_reads(origin, write)
             if isinstance(statement, ast.For):  # another pass over a loader gets new batches
                 reads = [each for each in reads if each is not origin]
             if reads or variable_of(origin.id, origin).scope is not scope_of(write):
@@ -63,6 +63,52 @@ def other_holder(holder: ast.expr, write: ast.AST) -> str | None:
             if further := other_holder(origin, statement):
                 return further
     return None
+
+
+def later_holder(holder: ast.expr, write: ast.AST) -> str | None:
+    """Who has been given this variable's tensor, or a view of it, before the write: "`kept`" for `kept.append(x)`."""
+    if not isinstance(holder, ast.Name):
+        return None
+    bound = min(map(start_of, _bindings_before(holder, write)), default=(0, 0))
+    for read in variable_of(holder.id, write).reads:
+        if not bound < start_of(read) < start_of(statement_of(write)):
+            continue
+        statement = statement_of(read)
+        value: Any = getattr(statement, "value", None)
+        if callee_of(value) == "append" and is_method_call(value) and read in map(viewed_by, value.args):
+            return f"`{ast.unparse(value.func.value)}`"
+        if isinstance(statement, ast.Assign) and viewed_by(value) is read:
+            for taker in getattr(statement.targets[0], "elts", statement.targets):
+                is_variable = isinstance(taker, ast.Name) and taker.id != holder.id
+                if isinstance(taker, ast.Attribute) or (is_variable and _value_reads(taker, write)):
+                    return f"`{ast.unparse(taker)}`"
+    return None
+
+
+def is_borrowed(name: ast.Name, node: ast.AST) -> bool:
+    """Whether others may hold the variable's tensor: it is an argument, a loop's item, or taken from one of these."""
+    for binding in _bindings_before(name, node):
+        if isinstance(binding, ast.arg) or isinstance(statement_of(binding), ast.For):
+            return True
+        if any(isinstance(each, ast.Name) and is_borrowed(each, binding) for each in _origins(binding)):
+            return True
+    return other_holder(name, node) is not None
+
+
+def tensor_holders(target: ast.AST | None, write: ast.AST) -> list[ast.expr]:
+    """Like `holders_of`, without what the source shows to be a list or a dict. Nothing in a tuple can be assigned."""
+    holders: list[Any] = holders_of(target)
+    made = assigned_value(holders[0], write) if len(holders) > 1 else None
+    if isinstance(made, ast.Tuple) or operator(callee_of(made) or "").returns_tuple:
+        return []
+    if isinstance(made, ast.List | ast.ListComp | ast.Dict | ast.DictComp) or callee_of(made) in ("list", "dict"):
+        holders = holders[1:]
+    keys = [getattr(getattr(each, "slice", None), "value", None) for each in holders]
+    return holders[max((at for at, key in enumerate(keys) if isinstance(key, str)), default=0) :]
+
+
+def _value_reads(name: ast.Name, write: ast.AST) -> list[ast.Name]:
+    return [each for each in later_reads(name.id, write) if not asks_for_metadata(each)]
 
 
 def _bindings_before(name: ast.Name, node: ast.AST) -> Iterator[Any]:
@@ -95,24 +141,9 @@ def _origins(binding: ast.AST) -> Iterator[Any]:
     else:
         return
     for value in values:
-        if origin := viewed_by(value):
+        is_lookup = callee_of(value) in ("get", "setdefault") and is_method_call(value)
+        if origin := viewed_by(value.func.value if is_lookup else value):
             yield origin
-
-
-def viewed_by(node: Any) -> ast.Name | ast.Attribute | None:
-    """`self.x` for `self.x[0].view(-1).T`. None if the expression computes something new."""
-    while True:
-        is_property = isinstance(node, ast.Attribute) and operator(node.attr).is_property and _gives_view(node.attr)
-        if is_property or isinstance(node, ast.Subscript):
-            node = node.value
-        elif _gives_view(callee_of(node) or "") and operands_of(node):
-            node = operands_of(node)[0]
-        else:
-            return node if isinstance(node, ast.Name | ast.Attribute) else None
-
-
-def _gives_view(name: str) -> bool:
-    return operator(name).result is Result.VIEW
 
 
 def _is_called_for_effect(function: Any) -> bool:

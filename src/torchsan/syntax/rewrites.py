@@ -22,7 +22,6 @@ from torchsan.syntax.nodes import (
     statement_of,
 )
 from torchsan.syntax.operands import (
-    holders_of,
     is_in_place_call,
     is_method_call,
     operands_of,
@@ -30,7 +29,7 @@ from torchsan.syntax.operands import (
     target_of,
     whole_chain,
 )
-from torchsan.syntax.rebinding import can_rebind
+from torchsan.syntax.rebinding import can_rebind, tensor_holders
 
 _IN_PLACE_OPERATORS = frozenset({"iadd", "isub", "imul", "itruediv"})
 _LEGACY_DTYPES = {
@@ -64,7 +63,7 @@ def out_of_place(code: Code, write: Any, *, is_verified: bool = False) -> list[C
     """
 
     def is_assignable(target: ast.expr) -> bool:
-        holders = holders_of(target)
+        holders = tensor_holders(target, write)
         is_holder = target in (holders if is_verified else holders[:1])
         return is_holder and can_rebind(holders[0], write, is_verified=is_verified)
 
@@ -137,7 +136,7 @@ def writes_to_a_copy(code: Code, write: Any, copy: str = ".clone()", *, is_verif
             yield Rewrite(f"hand over a copy of `{code.text(argument)}`", code.append(argument, copy))
     elif not is_statement and keyword_of(write, "out") is None:
         yield Rewrite("write to a copy", code.append(target, copy))
-    elif (holders := holders_of(target)) and can_rebind(holders[0], write, is_verified=is_verified):
+    elif (holders := tensor_holders(target, write)) and can_rebind(holders[0], write, is_verified=is_verified):
         for name in map(code.text, holders[:3]):
             yield Rewrite(f"write to a copy of `{name}`", code.before(write, f"{name} = {name}{copy}"))
 
@@ -152,7 +151,14 @@ def instead_of_writing(code: Code, write: Any, *, is_verified: bool = False) -> 
 def under_no_grad(code: Code, node: ast.AST) -> list[Change]:
     """Put the node's statement under `torch.no_grad()`, and import torch if need be."""
     torch, importing = code.module("torch")
-    return importing + code.under(statement_of(node), f"{torch}.no_grad()")
+    changes = code.under(statement_of(node), f"{torch}.no_grad()")
+    return importing + changes if changes else []
+
+
+def unrecorded(code: Code, write: ast.AST) -> list[Change]:
+    """The same for a write that is a whole statement. The result of any other is used, and would lose its graph."""
+    is_statement = isinstance(write, ast.Assign | ast.AugAssign) or isinstance(parent_of(whole_chain(write)), ast.Expr)
+    return under_no_grad(code, write) if is_statement else []
 
 
 def with_factory(code: Code, call: Any, factory: str) -> list[Change]:
@@ -172,9 +178,3 @@ def with_factory(code: Code, call: Any, factory: str) -> list[Change]:
     if not options:
         return importing + code.replace(call.func, function)
     return importing + code.replace(call, f"{function}({', '.join([code.arguments(call), *options])})")
-
-
-def unrecorded(code: Code, write: ast.AST) -> list[Change]:
-    """The same for a write that is a whole statement. The result of any other is used, and would lose its graph."""
-    is_statement = isinstance(write, ast.Assign | ast.AugAssign) or isinstance(parent_of(whole_chain(write)), ast.Expr)
-    return under_no_grad(code, write) if is_statement else []

@@ -19,6 +19,10 @@ class Variable:
     reads: list[ast.Name] = field(default_factory=list)
     """The `x` of `x += 1` is both a binding and a read."""
 
+    @property
+    def is_argument(self) -> bool:
+        return any(isinstance(each, ast.arg) for each in self.bindings)
+
 
 def variable_of(name: str, near: ast.AST) -> Variable:
     """The variable that `name` would mean at that node. A name that the file never binds belongs to the module."""
@@ -27,6 +31,17 @@ def variable_of(name: str, near: ast.AST) -> Variable:
         tree.variables = _Variables(tree)
     variables: _Variables = tree.variables
     return variables.find(name, evaluated_in(near))
+
+
+def is_self(node: ast.AST) -> bool:
+    """Whether this names the first parameter of a method."""
+    if not isinstance(node, ast.Name):
+        return False
+    method = variable_of(node.id, node).scope
+    if not isinstance(method, ast.FunctionDef) or not isinstance(parent_of(method), ast.ClassDef):
+        return False
+    is_static = "staticmethod" in map(ast.unparse, method.decorator_list)
+    return not is_static and [each.arg for each in method.args.args[:1]] == [node.id]
 
 
 def evaluated_in(node: ast.AST) -> Any:

@@ -9,8 +9,7 @@ from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.kinds.inference_write import KIND, Facts
 from torchsan.kinds.inference_write.cures import CREATED, LABEL, help_for, modes_around
 from torchsan.syntax.code import code_of
-from torchsan.syntax.operands import definition_of, target_of
-from torchsan.syntax.rebinding import viewed_by
+from torchsan.syntax.operands import definition_of, target_of, viewed_by
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 
