@@ -11,11 +11,12 @@ from torchsan.operators import Write, operator
 from torchsan.syntax.code import Code, code_of
 from torchsan.syntax.help import alternatives, help_line, new_tensor_help
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import callee_of, keyword_of, parent_of, scope_of, statement_of
-from torchsan.syntax.operands import definition_of, holders_of, target_of
-from torchsan.syntax.rebinding import can_rebind
+from torchsan.syntax.nodes import callee_of, keyword_of, loops_around, own_nodes, scope_of, statement_of
+from torchsan.syntax.operands import assigned_value, holders_of, target_of
+from torchsan.syntax.rebinding import can_rebind, is_borrowed
 from torchsan.syntax.rewrites import Rewrite, out_of_place, unrecorded
 from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.weights import follows_backward, is_gradient, is_trained
 
 CREATED = "it became a leaf that requires grad here"
 _UPDATE = "write under `torch.no_grad()`, to change the leaf itself"
@@ -42,36 +43,45 @@ class Circumstances(NamedTuple):
             return "update"
         if self.is_in_forward:
             return "computation"
-        if self.has_seen_backward and not self.has_graph and not self.is_parameter:
-            return "update"
+        if self.is_parameter and self.operation in ("add", "sub") and _differentiates_gradients(write):
+            return "unknown"
         if self.is_parameter:
-            return "computation" if _is_intermediate(write, self.has_graph) else "update"
+            return "computation" if _is_intermediate(write, at_top_level=self.has_graph) else "update"
         if self.has_graph:
             return "computation"
+        holder = _holder(write)
+        if self.has_seen_backward or (holder and follows_backward(holder, write)):
+            return "update"
+        if isinstance(holder, ast.Name) and is_borrowed(holder, write) and _may_be_repeated(write):
+            return "unknown"  # under no_grad, each round would move the leaf further
         # Recording these or not makes no difference to the gradient of the elements that they keep.
         is_neutral = self.operation in ("add", "sub", "setitem") or operator(f"{self.operation}_").write is Write.FILL
         return "setup" if is_neutral else "unknown"
 
 
-def _is_gradient(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr == "grad"
-
-
 def _reads_gradient(write: ast.AST) -> bool:
-    return any(map(_is_gradient, ast.walk(statement_of(write))))
+    return any(map(is_gradient, ast.walk(statement_of(write))))
 
 
-def _is_intermediate(write: ast.AST, has_graph: bool) -> bool:
-    """Whether a variable stands for the parameter and is computed with afterwards: `h = self.start; h += x; f(h)`."""
-    holder, scope = next(iter(holders_of(target_of(write))), None), scope_of(write)
+def _is_intermediate(write: ast.AST, *, at_top_level: bool) -> bool:
+    """Whether a variable stands for the leaf and is computed with afterwards: `h = self.start; h += x; f(h)`.
+
+    A script or a constructor goes on to use its weights anyway, so there the answer is `at_top_level`.
+    """
+    holder, scope = _holder(write), scope_of(write)
     if not isinstance(holder, ast.Name) or not can_rebind(holder, write, is_verified=True):
         return False
     if any(isinstance(statement_of(each), ast.For) for each in variable_of(holder.id, write).bindings):
         return False
     if isinstance(scope, ast.Module) or getattr(scope, "name", None) == "__init__":
-        return has_graph
+        return at_top_level
     uses = {statement_of(each) for each in later_reads(holder.id, write)} - {statement_of(write)}
     return any(map(_computes, uses))
+
+
+def _may_be_repeated(write: ast.AST) -> bool:
+    """Whether it may be a part of each forward pass, as `points += offset` is in a loss function."""
+    return _is_intermediate(write, at_top_level=bool(loops_around(write)))
 
 
 def _computes(statement: ast.stmt) -> bool:
@@ -81,19 +91,25 @@ def _computes(statement: ast.stmt) -> bool:
     return not isinstance(statement, ast.Assert) and not (isinstance(statement, ast.Assign) and target_of(statement))
 
 
-def _is_trained(write: ast.AST) -> bool:
-    """Whether the program may need the variable to stay a leaf: it asks for its gradient, or lists it as a weight."""
-    holder = next(iter(holders_of(target_of(write))), None)
-    if not isinstance(holder, ast.Name):
-        return holder is not None
-    users = [parent_of(each) for each in variable_of(holder.id, write).reads]
-    return any(_is_gradient(each) or callee_of(each) == "grad" or isinstance(each, ast.List) for each in users)
+def _holder(write: ast.AST) -> ast.expr | None:
+    return next(iter(holders_of(target_of(write))), None)
+
+
+def _must_stay_a_leaf(write: ast.AST) -> bool:
+    holder = _holder(write)
+    return is_trained(holder) if isinstance(holder, ast.Name) else holder is not None
+
+
+def _differentiates_gradients(write: ast.AST) -> bool:
+    """As in meta-learning, where a step of the weights is itself a part of the function."""
+    flags = (keyword_of(each, "create_graph") for each in own_nodes(scope_of(write)))
+    return any(flag is not None and getattr(flag, "value", True) for flag in flags)
 
 
 def plain_buffer(code: Code, write: ast.AST) -> Iterator[Rewrite]:
     """A buffer that is filled from trainable values gets its graph from them, and need not be a leaf."""
-    holder = next(iter(holders_of(target_of(write))), None)
-    made = definition.value if holder and (definition := definition_of(holder, write)) else None
+    holder = _holder(write)
+    made = assigned_value(holder, write) if holder else None
     name = (callee_of(made) or "").removeprefix("new_").removesuffix("_like")
     is_buffer = name in ("empty", "full", "ones", "tensor", "zeros")  # a random tensor is more likely a weight
     if isinstance(made, ast.Call) and is_buffer and keyword_of(made, "requires_grad") is not None:
@@ -118,7 +134,7 @@ def help_for(write: ast.AST | None, facts: Facts, module: str | None) -> list[st
     if facts["purpose"] != "computation":
         update = help_line(_UPDATE, unrecorded(code, write), code, write)
         return [update] if _reads_gradient(write) else alternatives(update, compute)
-    if not _is_trained(write):
+    if not _must_stay_a_leaf(write):
         compute = new_tensor_help(write)
         if facts["has_graph"] and not out_of_place(code, write):
             compute = next((help_line(*each, code, write) for each in plain_buffer(code, write)), compute)

@@ -23,10 +23,6 @@ class LeafWrite(ErrorCheck):
     kind = KIND
     after_call_names = frozenset({"requires_grad_"})
 
-    def start(self) -> None:
-        self._passes_at_start = nodes.backward_passes
-        super().start()
-
     def after_call(self, call: Call) -> None:
         if call.site.is_direct and call.receiver.requires_grad and (record := record_of(call.receiver)) is not None:
             record.listener_state[self] = call.site, nodes.backward_passes
@@ -40,7 +36,7 @@ class LeafWrite(ErrorCheck):
 
     def _report(self, failure: Failure, leaf: Tensor | None, *, is_view: bool) -> None:
         record = record_of(leaf) if leaf is not None else None
-        made_at, passes = (record and record.listener_state.get(self)) or (None, self._passes_at_start)
+        made_at, passes = (record and record.listener_state.get(self)) or (None, nodes.backward_passes)
         call, write = failure.call, node_of(failure.site)
         if call is None or leaf is None:  # as inside TorchScript
             write = None
@@ -50,7 +46,7 @@ class LeafWrite(ErrorCheck):
             is_view=is_view,
             has_graph=call is not None and any(_depends_on_others(each, leaf) for each in call.tensors()),
             is_in_forward=failure.is_in_forward,
-            has_seen_backward=nodes.backward_passes > passes,
+            has_seen_backward=nodes.backward_passes > passes or (leaf is not None and leaf.grad is not None),
         ).facts(write)
         self.found(
             failure.site,

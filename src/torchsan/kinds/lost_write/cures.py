@@ -9,11 +9,12 @@ from itertools import takewhile
 from typing import Any
 
 from torchsan.kinds.lost_write import Facts
-from torchsan.kinds.lost_write.flow import destination_of, target_in
+from torchsan.kinds.lost_write.flow import destination_of, is_asserted_next
 from torchsan.operators import Write, is_in_place, operator
 from torchsan.operators.families import CONVERSIONS, RESHAPES, TWINS
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.help import help_line
+from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import (
     COMPREHENSIONS,
     ancestors,
@@ -24,12 +25,13 @@ from torchsan.syntax.nodes import (
     keyword_of,
     names_in,
     parent_of,
+    scope_of,
     statement_of,
     uses_of,
 )
-from torchsan.syntax.operands import holder_of, is_method_call, operands_of, target_of
+from torchsan.syntax.operands import holder_of, is_method_call, operands_of, target_in, target_of
 from torchsan.syntax.rewrites import Rewrite
-from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.scopes import is_self, variable_of
 
 ALWAYS_COPY = {
     "diag": "{original}.diagonal({arguments}).copy_({copy})",
@@ -43,9 +45,10 @@ ALWAYS_COPY = {
 
 WRITTEN = "the copy is written here"
 
+_CONDITIONAL = (*COMPREHENSIONS, ast.Lambda, ast.IfExp, ast.BoolOp)
 _SIGNS = {"add_": "+", "sub_": "-", "mul_": "*", "div_": "/"}
 _CONSTANT_FILLS = {"zero_": "0", "zeros_": "0", "ones_": "1"}
-_PURE_BUILTINS = frozenset({"int", "len", "list", "range", "slice", "sorted", "tuple"})
+_PURE_BUILTINS = frozenset({"abs", "int", "len", "list", "max", "min", "range", "slice", "sorted", "sum", "tuple"})
 
 
 def why_it_copies(operation: str) -> str:
@@ -70,16 +73,29 @@ def help_for(made: ast.AST | None, write: ast.AST | None, facts: Facts, *, has_o
     return lines
 
 
+def help_for_a_test(made: ast.AST | None, write: ast.AST | None) -> list[str]:
+    """The first help of a hint, where a test may write to a named copy on purpose. Otherwise nothing."""
+    if made is None or write is None or not isinstance(name := destination_of(made), ast.Name):
+        return []
+    if scope_of(made) is not scope_of(write) or not is_asserted_next(_original_of(made), write):
+        return []
+    changes = code_of(write).after(write, f"_ = {name.id}")
+    return [help_line("if the original is meant to stay as it is, say so", changes, code_of(write), write)]
+
+
+def _original_of(made: ast.AST) -> Any:
+    return made.value if isinstance(made, ast.Subscript) else next(iter(operands_of(made)), None)
+
+
 class Copy:
     """The expression that makes a copy, with the edits that carry a lost write over to the original."""
 
     def __init__(self, made: Any, write: ast.AST, facts: Facts) -> None:
         self.made, self.code, self.statement = made, code_of(made), statement_of(made)
         self.is_indexed = isinstance(made, ast.Subscript)
-        self.original: Any = made.value if self.is_indexed else next(iter(operands_of(made)), None)
+        self.original = _original_of(made)
         self.is_written_at_once = is_within(write, self.statement)
-        is_conditional = any(isinstance(each, (*COMPREHENSIONS, ast.Lambda, ast.IfExp)) for each in ancestors(made))
-        is_conditional |= any(isinstance(each, ast.BoolOp) for each in ancestors(made))
+        is_conditional = any(isinstance(each, _CONDITIONAL) for each in ancestors(made))
         is_simple = isinstance(self.statement, ast.Expr | ast.Assign | ast.AugAssign | ast.For)
         self.has_cures = facts["can_write_back"] and self.original is not None and is_simple and not is_conditional
 
@@ -188,7 +204,7 @@ class Copy:
         code, made = self.code, self.made
         variable = None if self.is_written_at_once else destination_of(made)
         last = self.statement if self.is_written_at_once else self._last_use(variable)
-        if last is None:
+        if last is None or (self.is_written_at_once and _has_several_targets(last)):
             return []
         lines, copy, index = [], code.text(made), None
         if not is_repeatable(made):
@@ -236,7 +252,10 @@ class Copy:
 
     def _index(self, node: ast.Subscript) -> str:
         source = self.code.source
-        return source.text[source.span(node.value)[1] : source.span(node)[1] - 1].partition("[")[2].strip()
+        text = source.text[source.span(node.value)[1] : source.span(node)[1] - 1]
+        if "#" in text:  # a comment would swallow the closing bracket
+            text = ast.unparse(ast.Subscript(ast.Name("x"), node.slice))[:-1]
+        return text.partition("[")[2].strip()
 
     def _put_back(self, copy: str, index: str | None = None) -> str:
         if self.is_indexed:
@@ -252,12 +271,16 @@ class Copy:
 
 def is_repeatable(node: ast.AST) -> bool:
     """Whether evaluating it again surely gives the same. An unknown function may be random, or keep state."""
+    return all(_is_pure(each) for each in ast.walk(node) if isinstance(each, ast.Call))
 
-    def is_pure(name: str) -> bool:
-        row = operator(name)
-        return name in _PURE_BUILTINS or (bool(row.namespaces) and not row.may_be_random and not is_in_place(name))
 
-    return all(is_pure(callee_of(each) or "") for each in ast.walk(node) if isinstance(each, ast.Call))
+def _is_pure(call: ast.Call) -> bool:
+    name = callee_of(call) or ""
+    if isinstance(call.func, ast.Name) and qualified_name(call.func) is None:
+        return name in _PURE_BUILTINS
+    if is_self(getattr(call.func, "value", call)):  # `self.select()` only shares its name with an operator
+        return False
+    return bool(operator(name).namespaces) and not operator(name).may_be_random and not is_in_place(name)
 
 
 def _has_equal_twin(call: ast.Call) -> bool:
@@ -274,6 +297,12 @@ def _is_slice_or_number(node: ast.expr) -> bool:
 
 def _is_flat_literal(index: ast.expr) -> bool:
     return isinstance(index, ast.Compare) or (isinstance(index, ast.List) and all(map(_is_slice_or_number, index.elts)))
+
+
+def _has_several_targets(statement: ast.stmt) -> bool:
+    """Putting back the copy of one could undo what the others write."""
+    targets = getattr(statement, "targets", [])
+    return len(targets) > 1 or any(isinstance(each, ast.Tuple | ast.List) for each in targets)
 
 
 def _rebinds(statement: ast.stmt, name: str) -> bool:

@@ -15,16 +15,18 @@ from torchsan.syntax.nodes import (
     COMPREHENSIONS,
     ancestors,
     asks_for_metadata,
+    block_of,
     callee_of,
     chain_end,
     is_within,
     module_of,
     parent_of,
+    same,
     scope_of,
     start_of,
     statement_of,
 )
-from torchsan.syntax.operands import holder_of, root_name, written_by
+from torchsan.syntax.operands import holder_of, root_name, target_in, written_by
 from torchsan.syntax.purposes import Purpose, expects_error, purpose_of
 from torchsan.syntax.scopes import variable_of
 
@@ -47,7 +49,7 @@ def is_abandoned(copy: ast.AST, running: Sequence[ast.AST]) -> bool:
         return False
     current = next((node for node in running if scope_of(node) is scope_of(copy)), None)
     if current is None:  # the function that made it has returned
-        return isinstance(destination, ast.Return) and not _is_parameter(target)
+        return isinstance(destination, ast.Return) and not variable_of(target.id, target).is_argument
     if isinstance(destination, ast.Name):
         return not _is_used_after(destination.id, current, running)
     return isinstance(destination, ast.For) or is_within(copy, current)
@@ -56,6 +58,17 @@ def is_abandoned(copy: ast.AST, running: Sequence[ast.AST]) -> bool:
 def is_excused(write: ast.AST) -> bool:
     """Whether the write is only timed. A short `try` excuses none: where it does not raise, it was meant to count."""
     return purpose_of(write) is Purpose.TIME or expects_error(write)
+
+
+def is_asserted_next(original: ast.AST | None, write: ast.AST) -> bool:
+    """Whether an assertion about the original's values follows the write, as in a test that a copy is no view."""
+    holder, statement = holder_of(original), statement_of(write)
+    block = block_of(statement)
+    for following in block[block.index(statement) + 1 :][:1]:
+        called = callee_of(following.value) if isinstance(following, ast.Expr) else None
+        if holder is not None and (isinstance(following, ast.Assert) or (called or "").startswith("assert")):
+            return any(same(each, holder) and not asks_for_metadata(each) for each in ast.walk(following))
+    return False
 
 
 def feeds_itself(reading: ast.AST | None, writing: ast.AST | None) -> bool:
@@ -112,15 +125,6 @@ def _is_write_only(attribute: ast.Attribute) -> bool:
     uses = (each for each in ast.walk(module_of(attribute)) if getattr(each, "attr", None) == attribute.attr)
     loads = (each for each in uses if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
     return all(asks_for_metadata(each) or holder_of(target_in(statement_of(each))) is each for each in loads)
-
-
-def _is_parameter(name: ast.Name) -> bool:
-    return any(isinstance(each, ast.arg) for each in variable_of(name.id, name).bindings)
-
-
-def target_in(statement: ast.stmt) -> ast.expr | None:
-    """The expression that the statement writes to."""
-    return written_by(statement.value if isinstance(statement, ast.Expr) else statement)
 
 
 def _written_in(statement: ast.stmt) -> str | None:

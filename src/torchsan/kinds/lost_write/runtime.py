@@ -13,7 +13,7 @@ from torchsan.checks.base import Check, Reporter, location_of, related
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape, writes_to
 from torchsan.checks.elements import described
 from torchsan.kinds.lost_write import KIND, Facts
-from torchsan.kinds.lost_write.cures import ALWAYS_COPY, WRITTEN, help_for, why_it_copies
+from torchsan.kinds.lost_write.cures import ALWAYS_COPY, WRITTEN, help_for, help_for_a_test, why_it_copies
 from torchsan.kinds.lost_write.flow import feeds_itself, is_abandoned
 from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.syntax.running import node_of
@@ -56,7 +56,7 @@ class LostWrite(Check):
         if self._freed:
             self.flush(is_final=False)
         source, result = call.receiver, call.result
-        if result is source or not isinstance(result, Tensor) or not call.site.is_direct:
+        if result is source or not isinstance(result, Tensor) or not call.site.is_direct or "copy" in call.kwargs:
             return
         try:
             storage = result.untyped_storage()
@@ -127,7 +127,9 @@ class LostWrite(Check):
         callers = [each for each in copy.stack if each.code is copy.site.code]
         is_in_helper = bool(callers) and copy.written_at.code is not copy.site.code
         blamed = callers[0] if is_in_helper else copy.written_at
-        if self.counts_repeat(blamed):
+        made, write = node_of(copy.site), node_of(blamed)
+        intent = help_for_a_test(made, write)
+        if self.counts_repeat(blamed, is_hint=bool(intent)):
             return
         also = related("created", why_it_copies(copy.facts["operation"]), copy.site)
         self.found(
@@ -135,7 +137,8 @@ class LostWrite(Check):
             f"nothing reads this {copy.described} afterwards",
             facts=copy.facts,
             also=also + related("written", WRITTEN, copy.written_at if is_in_helper else None),
-            help=help_for(node_of(copy.site), node_of(blamed), copy.facts, has_one_axis=copy.has_one_axis),
+            help=intent + help_for(made, write, copy.facts, has_one_axis=copy.has_one_axis),
+            is_hint=bool(intent),
         )
 
 
@@ -152,7 +155,8 @@ def _facts_of(call: Call) -> Facts:
 
 
 def _has_one_axis(call: Call) -> bool:
-    return call.name == "__getitem__" and call.result.ndim <= call.receiver.ndim
+    is_one_index = call.name == "__getitem__" and not isinstance(call.args[1], tuple)  # `where` gives a tuple
+    return is_one_index and call.result.ndim <= call.receiver.ndim
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from torchsan.kinds.lost_write import KIND, Facts
-from torchsan.kinds.lost_write.cures import WRITTEN, help_for, why_it_copies
+from torchsan.kinds.lost_write.cures import WRITTEN, help_for, help_for_a_test, why_it_copies
 from torchsan.kinds.lost_write.flow import feeds_itself, is_excused
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
@@ -64,14 +64,17 @@ class LostWrite(Rule):
         original, target = self._originals.get(copy.node, Tensor()), write.target
         operation = callee_of(copy.node) or "__getitem__"
         is_leaf = original.history.leaf is not None
+        fits = operation not in CONVERSIONS or (_holds_floats(original) and _holds_floats(target))
+        is_copy_of_a_temporary = original.storage.copied is not None and not original.storage.is_named
         facts = Facts(
             operation=operation,
-            can_write_back=operation not in CONVERSIONS or (_holds_floats(original) and _holds_floats(target)),
+            can_write_back=fits and not is_copy_of_a_temporary,
             is_parameter=bool(is_leaf and target.history.grad),
         )
         also = related("created", why_it_copies(operation), copy) + related("written", WRITTEN, write.point)
-        help = help_for(copy.node, blamed.node, facts)
-        self.found(blamed, "nothing reads the copy afterwards", facts=facts, also=also, help=help)
+        intent = help_for_a_test(copy.node, blamed.node)
+        help = intent + help_for(copy.node, blamed.node, facts)
+        self.found(blamed, "nothing reads the copy afterwards", facts=facts, also=also, help=help, is_hint=bool(intent))
 
 
 def _may_be_read(names: list[tuple[Frame, str, AstNode]], copy: ProgramPoint, writes: Sequence[InPlaceOp]) -> bool:

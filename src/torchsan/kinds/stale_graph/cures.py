@@ -13,6 +13,7 @@ from torchsan.syntax.nodes import (
     block_of,
     callee_of,
     is_within,
+    keyword_of,
     loops_around,
     parent_of,
     same,
@@ -20,9 +21,10 @@ from torchsan.syntax.nodes import (
     start_of,
     statement_of,
 )
-from torchsan.syntax.operands import definition_of, holders_of, operands_of
+from torchsan.syntax.operands import assigned_value, holders_of, operands_of
 from torchsan.syntax.rewrites import Rewrite
 from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.weights import is_trained
 
 
 def stored_in(statements: Iterable[ast.AST]) -> list[ast.expr]:
@@ -46,8 +48,20 @@ def mentions(holder: ast.expr, statements: Iterable[ast.AST]) -> list[Any]:
 
 def carried_by_loop(backward: ast.AST) -> list[ast.expr]:
     """What the loop around backward reads before it assigns to it. Plain sums are left out: they are no state."""
-    body = _loop_body(backward)
-    return [each for each in _read_first(body) if not _is_plain_sum(each, backward) and _can_assign(each, backward)]
+    holders = [each for each in _read_first(_loop_body(backward)) if not _is_weight(each, backward)]
+    return [each for each in holders if not _is_plain_sum(each, backward) and _can_assign(each, backward)]
+
+
+def replaced_weights(backward: ast.AST) -> list[ast.expr]:
+    """The trained leaves whose variables the loop gives to a result, as `z = z / z.norm()` does."""
+    return [each for each in _read_first(_loop_body(backward)) if _is_weight(each, backward)]
+
+
+def _is_weight(holder: ast.expr, backward: ast.AST) -> bool:
+    made = assigned_value(holder, loops_around(backward)[0])
+    if made is None or not isinstance(holder, ast.Name) or not is_trained(holder):
+        return False
+    return callee_of(made) in ("Parameter", "requires_grad_") or keyword_of(made, "requires_grad") is not None
 
 
 def summed_losses(backward: ast.AST) -> list[ast.expr]:
@@ -112,8 +126,8 @@ def _is_term(holder: ast.expr, node: ast.AST) -> bool:
     if same(node, holder):
         return True
     if isinstance(node, ast.Name):
-        definition = definition_of(node, node)
-        return definition is not None and _is_term(holder, definition.value)
+        value = assigned_value(node, node)
+        return value is not None and _is_term(holder, value)
     passes_on = isinstance(node, ast.BinOp) or callee_of(node) in ("backward", "grad", "mean", "scale", "sum")
     return passes_on and any(_is_term(holder, each) for each in operands_of(node))
 

@@ -43,6 +43,9 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     if backward and cures.summed_losses(backward[1]):
         yield Choice("whether the sum of losses should start anew in each round, or have one backward after the loop")
         return
+    if backward and cures.replaced_weights(backward[1]):
+        yield Choice("whether the weight itself should change, or the result should get another name")
+        return
     proposals = [each for place in (used, made) if place for each in _cuts_in_method(*place)]
     if backward:
         proposals += [Proposal(*each) for each in cures.detach_after(*backward, facts["states"])]

@@ -70,6 +70,8 @@ class Reuse(Generic[Place]):
         if backward and (sums := cures.summed_losses(backward)):
             advice = f"set `{quote(sums[0])}` to zero after each backward"
             return alternatives(advice, "call backward once, after the loop")
+        if backward and (weights := cures.replaced_weights(backward)):
+            return [f"give the result another name, so that `{quote(weights[0])}` stays the tensor that is trained"]
         cut = self._cut(used, backward) if used and backward else None
         return alternatives(cut or "carry over only the values, with `.detach()`, after each backward", _RECOMPUTE)
 

@@ -14,6 +14,8 @@ class Facts(TypedDict):
     """Whether the tensor stands before the dot, and not among the arguments."""
     is_parameter: bool
     """Whether the tensor is a leaf that requires grad, or a view of one, while autograd records."""
+    is_leaf: NotRequired[bool]
+    """The same, whether autograd records or not."""
     is_in_forward: NotRequired[bool]
     """Whether a module's forward pass made the call. Only `run` knows."""
 

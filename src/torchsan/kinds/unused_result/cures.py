@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
+from torchsan.kinds.unused_result import Facts
 from torchsan.kinds.unused_result.operations import SAME_SHAPE
 from torchsan.operators import Write, is_tensor_method, operator
 from torchsan.syntax.code import Change, Code, code_of
@@ -19,13 +20,13 @@ from torchsan.syntax.nodes import (
     keyword_of,
     parent_of,
     sign_of,
-    start_of,
     statement_of,
 )
-from torchsan.syntax.operands import holders_of, is_in_place_call, operands_of, without_data
-from torchsan.syntax.rebinding import can_rebind
+from torchsan.syntax.operands import holders_of, is_in_place_call, items_of, operands_of, without_data
+from torchsan.syntax.rebinding import can_rebind, is_borrowed, other_holder
 from torchsan.syntax.rewrites import Rewrite, under_no_grad
 from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.weights import follows_backward, is_trained
 
 READ = "the unchanged tensor is used here"
 KEEP = "keep the result"
@@ -43,6 +44,7 @@ class DroppedCall:
     operation: str
     is_method: bool
     is_parameter: bool = False
+    is_leaf: bool = False
     has_graph: bool = False
     fits: bool = True
     """False if the result is known to have another shape or dtype than the tensor."""
@@ -72,6 +74,12 @@ class DroppedCall:
         return [each for each in ancestors(self.node) if isinstance(each, ast.Call) and is_within(each, end)]
 
     @property
+    def facts(self) -> Facts:
+        return Facts(
+            operation=self.operation, is_method=self.is_method, is_parameter=self.is_parameter, is_leaf=self.is_leaf
+        )
+
+    @property
     def label(self) -> str:
         is_untouched = self.operand is not None and not isinstance(self.operand, ast.Call)
         return f"`{self.code.quote(self.operand)}` stays as it was" if is_untouched else "nothing keeps this result"
@@ -84,8 +92,8 @@ def cures(call: DroppedCall) -> list[Rewrite]:
         return []
     keeping, changing = _keep_result(call), _in_place(call) or _copy_back(call)
     if changing and call.is_parameter:
-        unrecorded = under_no_grad(call.code, call.node) + changing
-        change = Rewrite("change the parameter itself, without recording", unrecorded)
+        unrecorded = under_no_grad(call.code, call.node)
+        change = Rewrite("change the parameter itself, without recording", unrecorded + changing if unrecorded else [])
     else:
         change = Rewrite("change the tensor itself", changing)
     keep = Rewrite(KEEP, keeping)
@@ -95,7 +103,7 @@ def cures(call: DroppedCall) -> list[Rewrite]:
         if not picks_elements(tensor) and keeping and (in_place := _in_place(call)):
             keep = Rewrite("change the tensor, and put it back", keeping + in_place)
         order = [keep]
-    elif changing and _is_part_of_an_update(call):
+    elif changing and (_is_part_of_an_update(call) or _updates_a_weight(call)):
         order = [change]
     elif isinstance(tensor, ast.Name):
         order = [keep, change]
@@ -107,13 +115,28 @@ def cures(call: DroppedCall) -> list[Rewrite]:
 
 def _is_ambiguous(call: DroppedCall) -> bool:
     """Whether only the author knows if the caller, or another holder of the tensor, is to see the change."""
-    if not isinstance(call.tensor, ast.Name) or not call.is_method or call.has_graph or len(cures(call)) < 2:
+    tensor = call.tensor
+    if not isinstance(tensor, ast.Name) or call.has_graph or len(cures(call)) < 2 or not _in_place(call):
         return False
-    return bool(_in_place(call)) and _is_borrowed(call.tensor)
+    # Hardly anyone expects `F.relu(x)` to change the caller's tensor.
+    return is_borrowed(tensor, call.node) if call.is_method else other_holder(tensor, call.node) is not None
+
+
+def _is_trained_variable(call: DroppedCall) -> bool:
+    """Whether `x = x.clamp(0, 1)` would take the variable away from the leaf that gets the gradient."""
+    return call.is_leaf and isinstance(call.tensor, ast.Name) and is_trained(call.tensor)
+
+
+def _updates_a_weight(call: DroppedCall) -> bool:
+    return _is_trained_variable(call) and (not call.is_parameter or follows_backward(call.tensor, call.node))
 
 
 def help_for(call: DroppedCall) -> list[str]:
-    lines = [help_line(*each, call.code, call.node) for each in cures(call)]
+    rewrites = cures(call)
+    lines = [help_line(*each, call.code, call.node) for each in rewrites]
+    if _is_trained_variable(call) and rewrites and rewrites[0].summary == KEEP:
+        advice = f"give the result another name, so that `{call.tensor.id}` stays the leaf that gets the gradient"
+        return alternatives(advice, *lines[1:])
     if _is_ambiguous(call):
         return [_CHOICE, f"if not, {lines[0]}", f"if so, {lines[1]}"]
     return alternatives(*lines) or ["store the result where the program will read it"]
@@ -129,13 +152,9 @@ def picks_elements(tensor: ast.AST | None) -> bool:
     """Whether the brackets surely index a tensor, and not a list of tensors."""
     if not isinstance(tensor, ast.Subscript):
         return False
-    parts = _parts_of_index(tensor)
+    parts = items_of(tensor.slice)
     is_sliced = len(parts) > 1 and any(isinstance(each, ast.Slice) for each in parts)
     return is_sliced or any(isinstance(each, ast.List | ast.Compare) for each in parts)
-
-
-def _parts_of_index(tensor: ast.Subscript) -> list[ast.expr]:
-    return tensor.slice.elts if isinstance(tensor.slice, ast.Tuple) else [tensor.slice]
 
 
 def _is_view_or_item(tensor: ast.Subscript) -> bool:
@@ -147,23 +166,12 @@ def _is_view_or_item(tensor: ast.Subscript) -> bool:
             return {callee_of(getattr(each, "iter", None)) for each in loops} == {"range"}
         return isinstance(getattr(part, "operand", part), ast.Slice | ast.Constant)
 
-    return all(map(is_basic, _parts_of_index(tensor)))
+    return all(map(is_basic, items_of(tensor.slice)))
 
 
 def _is_part_of_an_update(call: DroppedCall) -> bool:
     """Whether another call of the chain has its underscore, which shows that the tensor was meant to change."""
     return call.tensor is not call.operand or any(map(is_in_place_call, call.later_calls))
-
-
-def _is_borrowed(name: ast.Name) -> bool:
-    """Whether it is an argument, a loop's variable or a second name, and no tensor that this function computed."""
-    earlier = [each for each in variable_of(name.id, name).bindings if start_of(each) < start_of(name)]
-    if not earlier:
-        return False
-    binding = max(earlier, key=start_of)
-    statement = statement_of(binding)
-    is_second_name = isinstance(getattr(statement, "value", None), ast.Name | ast.Attribute | ast.Subscript)
-    return isinstance(binding, ast.arg) or isinstance(statement, ast.For) or is_second_name
 
 
 def _keep_result(call: DroppedCall) -> list[Change]:
@@ -178,7 +186,8 @@ def _keep_result(call: DroppedCall) -> list[Change]:
     is_filled = isinstance(tensor, ast.Subscript) and _changes_only_values(call)  # a part of a tensor keeps its shape
     if without_data(tensor) not in holders and not is_filled:
         return []
-    return call.code.wrap(end, f"{call.code.text(tensor)} = ", "")
+    part = ".values" if operator(call.operation).returns_tuple else ""  # of `sort`
+    return call.code.wrap(end, f"{call.code.text(tensor)} = ", part)
 
 
 def _changes_only_values(call: DroppedCall) -> bool:

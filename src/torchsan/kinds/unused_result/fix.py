@@ -12,7 +12,9 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
     if (dropped := context.at(context.finding.location)) is None:
         return
     facts = KIND.facts_of(context.finding)
-    call = DroppedCall(dropped[1], facts["operation"], facts["is_method"], facts["is_parameter"])
+    call = DroppedCall(
+        dropped[1], facts["operation"], facts["is_method"], facts["is_parameter"], facts.get("is_leaf", False)
+    )
     proposals = [Proposal(*each) for each in cures(call)]
     if call.is_parameter and facts.get("is_in_forward"):
         yield Choice("should the forward pass change the parameter, or only use a changed copy of it?")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchsan.checks.base import Check, related
 from torchsan.checks.calls import only_takes_the_shape
-from torchsan.kinds.unused_result import KIND, Facts
+from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint, picks_elements
 from torchsan.kinds.unused_result.operations import MAY_CHANGE_NOTHING, REPORTED, WITH_NAMESAKE
 from torchsan.operators.families import FILLS
@@ -95,12 +95,7 @@ class UnusedResult(Check):
         self.found(
             CallSite(site.code, site.lasti),
             call.label,
-            facts=Facts(
-                operation=call.operation,
-                is_method=call.is_method,
-                is_parameter=call.is_parameter,
-                is_in_forward=is_in_forward,
-            ),
+            facts={**call.facts, "is_in_forward": is_in_forward},
             also=related("read", READ, read_at),
             help=help_for_hint(call) if is_hint else help_for(call),
             is_hint=is_hint,
@@ -115,6 +110,7 @@ def _described(call: Call, node: ast.AST) -> DroppedCall:
         call.name,
         is_method=call.site.library is None and is_method_call(node),
         is_parameter=tensor.requires_grad and is_leaf and torch.is_grad_enabled(),
+        is_leaf=tensor.requires_grad and is_leaf,
         has_graph=not is_leaf,
         fits=isinstance(result, Tensor) and not tensor.is_nested and _type_of(result) == _type_of(tensor),
     )

@@ -2,17 +2,19 @@
 
 import ast
 import re
+from typing import Any
 
-from torchsan.kinds.unused_result import KIND, Facts
+from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint
 from torchsan.kinds.unused_result.operations import REPORTED
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.values import Tensor
 from torchsan.operators import Write, operator
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import is_within
+from torchsan.syntax.nodes import callee_of, is_within, module_of, statement_of
+from torchsan.syntax.operands import operands_of, written_by
 from torchsan.syntax.purposes import Purpose, purpose_of
-from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.scopes import is_self, variable_of
 
 _CALLEE_OF_STATEMENT = re.compile(r"\n[ \t]*[\w.]+(?:\[[^\n=]*\])?[\w.]*\.(\w+)\(")
 _LAYER_AS_STATEMENT = re.compile(r"\n[ \t]*self\.\w+\(\w+\)[ \t]*[\n#]")
@@ -36,17 +38,18 @@ class UnusedResult(Rule):
         code = point.code
         has_grad, is_leaf = bool(tensor.history.grad), tensor.history.leaf is not None
         is_parameter = has_grad and is_leaf and self.state.mode.grad is not False
-        dropped = DroppedCall(call, operation, is_method, is_parameter, has_graph=has_grad and not is_leaf)
+        dropped = DroppedCall(
+            call, operation, is_method, is_parameter, has_grad and is_leaf, has_graph=has_grad and not is_leaf
+        )
         root = dropped.operand
         while isinstance(root, ast.Attribute | ast.Subscript):
             root = root.value
         if not isinstance(root, ast.Name):
             return
-        later = [each for each in later_reads(root.id, call) if not is_within(each, call)]
-        is_seen_by_others = dropped.operand is not root or (
-            operator(operation).write is Write.UPDATE and _is_argument(root)
-        )
-        if not (later or is_seen_by_others) or (purpose := purpose_of(call)) in (Purpose.TIME, Purpose.ERROR):
+        later = [each for each in later_reads(root.id, call) if not is_within(each, call) and not _is_dropped_too(each)]
+        if not later and not _may_be_used_elsewhere(dropped.operand, root, operation):
+            return
+        if (purpose := purpose_of(call)) in (Purpose.TIME, Purpose.ERROR):
             return
         later.sort(key=lambda use: use.lineno < call.lineno)  # those of a loop's next turn come last
         read = later[0] if later and dropped.operand is root and not code.source.cell else None
@@ -54,15 +57,33 @@ class UnusedResult(Rule):
         self.found(
             point,
             dropped.label,
-            facts=Facts(operation=operation, is_method=is_method, is_parameter=is_parameter),
+            facts=dropped.facts,
             also=related("read", READ, point._replace(node=read) if read else None),
             help=help_for_hint(dropped) if is_hint else help_for(dropped),
             is_hint=is_hint,
         )
 
 
-def _is_argument(name: ast.Name) -> bool:
-    return any(isinstance(each, ast.arg) for each in variable_of(name.id, name).bindings)
+def _is_dropped_too(read: ast.expr) -> bool:
+    """Whether this use of the tensor is one more call whose result is dropped."""
+    statement = statement_of(read)
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return callee_of(call) in REPORTED and operands_of(call)[:1] == [read] and not written_by(call)
+
+
+def _may_be_used_elsewhere(tensor: ast.expr, root: ast.Name, operation: str) -> bool:
+    """Whether code outside this function can see the tensor."""
+    variable = variable_of(root.id, root)
+    if tensor is root:
+        return variable.is_argument and operator(operation).write is Write.UPDATE
+    method: Any = variable.scope
+    if not is_self(root) or getattr(tensor, "value", None) is not root or len(method.args.args) > 1:
+        return True
+    # A class of benchmarks makes its own tensors, and only drops what it computes from them.
+    attributes = [each for each in ast.walk(module_of(root)) if isinstance(each, ast.Attribute)]
+    uses = [each for each in attributes if each.attr == getattr(tensor, "attr", None)]
+    loads = [each for each in uses if isinstance(each.ctx, ast.Load)]
+    return loads == uses or not all(map(_is_dropped_too, loads))
 
 
 def _changes_nothing(call: ast.Call, operation: str, tensor: Tensor) -> bool:
