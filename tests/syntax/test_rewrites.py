@@ -136,6 +136,7 @@ def test_no_new_tensor_is_made_where_the_write_would_be_lost(text):
         ("def f(cache):\n  x = cache.get(0)\n  «x += 1»\n  return x, cache", "`cache`"),
         ("x = g()\nleft = x[:, :2]\n«x *= 2»\nf(x, left)", "`left`"),
         ("x = g()\nkept.append(x)\n«x[0] = 2»\nf(x)", "`kept`"),
+        ("h = g()\nflat = h.view(-1)\nx, y = h.chunk(2)\n«x *= 2»\nf(x, flat)", "`flat`"),
     ],
 )
 def test_the_help_names_who_else_may_wait_for_the_write(text, other):

@@ -168,13 +168,6 @@ def assignments_among(nodes: Iterable[ast.AST]) -> Iterator[tuple[Any, Any]]:
                     yield from ((each, statement.value) for each in targets or [target])
 
 
-def definition_of(name: ast.expr, write: ast.AST) -> ast.Assign | None:
-    """The last plain assignment to this name or attribute, above the write and in its function."""
-    assignments = (each for each in own_nodes(scope_of(write)) if isinstance(each, ast.Assign))
-    above = (each for each in assignments if end_of(each) <= start_of(statement_of(write)))
-    return max((each for each in above if same(each.targets[0], name)), key=start_of, default=None)
-
-
 def assigned_value(holder: ast.expr, near: ast.AST) -> ast.expr | None:
     """What the name or attribute was last given above the node, in its function. It also reads `a, b = x, y`."""
     assignments = (each for each in own_nodes(scope_of(near)) if isinstance(each, ast.Assign))

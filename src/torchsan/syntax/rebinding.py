@@ -19,6 +19,7 @@ from torchsan.syntax.nodes import (
     module_of,
     own_nodes,
     parent_of,
+    same,
     scope_of,
     start_of,
     statement_of,
@@ -69,7 +70,8 @@ def later_holder(holder: ast.expr, write: ast.AST) -> str | None:
     """Who has been given this variable's tensor, or a view of it, before the write: "`kept`" for `kept.append(x)`."""
     if not isinstance(holder, ast.Name):
         return None
-    bound = min(map(start_of, _bindings_before(holder, write)), default=(0, 0))
+    bindings = list(_bindings_before(holder, write))
+    bound = min(map(start_of, bindings), default=(0, 0))
     for read in variable_of(holder.id, write).reads:
         if not bound < start_of(read) < start_of(statement_of(write)):
             continue
@@ -82,7 +84,10 @@ def later_holder(holder: ast.expr, write: ast.AST) -> str | None:
                 is_variable = isinstance(taker, ast.Name) and taker.id != holder.id
                 if isinstance(taker, ast.Attribute) or (is_variable and _value_reads(taker, write)):
                     return f"`{ast.unparse(taker)}`"
-    return None
+    of_bases = (
+        later_holder(origin, each) for each in bindings for origin in _origins(each) if not same(origin, holder)
+    )
+    return next(filter(None, of_bases), None)
 
 
 def is_borrowed(name: ast.Name, node: ast.AST) -> bool:

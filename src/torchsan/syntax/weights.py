@@ -16,7 +16,10 @@ def is_gradient(node: ast.AST) -> bool:
 
 def is_trained(name: ast.Name) -> bool:
     """Whether the variable may have to stay a leaf: the program asks for its gradient, or lists it as a weight."""
-    users = [parent_of(each) for each in variable_of(name.id, name).reads]
+    variable = variable_of(name.id, name)
+    if not variable.bindings:  # it comes from another cell, which may have made an optimizer too
+        return True
+    users = [parent_of(each) for each in variable.reads]
     return any(is_gradient(each) or callee_of(each) == "grad" or _is_list_of_weights(each) for each in users)
 
 

@@ -25,7 +25,7 @@ from torchsan.syntax.nodes import (
     uses_of,
     words_in,
 )
-from torchsan.syntax.operands import assignments_among, definition_of, is_method_call, operands_of
+from torchsan.syntax.operands import assigned_value, assignments_among, is_method_call, operands_of
 
 BEST = frozenset({"best", "snapshot", "snapshots"})
 """Under these names, any read of changed values is suspect."""
@@ -84,8 +84,8 @@ def _sets_the_size(value: ast.expr, node: ast.AST) -> bool:
 
 def _orders_in(branching: ast.If) -> list[ast.Compare]:
     """The comparisons by size in its condition, or in the flag that is its condition."""
-    flag = definition_of(branching.test, branching) if isinstance(branching.test, ast.Name) else None
-    parts = ast.walk(flag.value if flag else branching.test)
+    flag = assigned_value(branching.test, branching) if isinstance(branching.test, ast.Name) else None
+    parts = ast.walk(flag or branching.test)
     return [each for each in parts if isinstance(each, ast.Compare) and isinstance(each.ops[0], _ORDERS)]
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torchsan.syntax.code import Code, code_of
 from torchsan.syntax.help import alternatives, help_line
-from torchsan.syntax.nodes import block_of, callee_of, same
-from torchsan.syntax.operands import definition_of, holder_of, items_of, operands_of
+from torchsan.syntax.nodes import block_of, callee_of, same, statement_of
+from torchsan.syntax.operands import assigned_value, holder_of, items_of, operands_of
 from torchsan.syntax.rewrites import Rewrite
 
 _SIGNS = {ast.Add: 1, ast.Sub: -1, "add": 1, "add_": 1, "sub": -1, "sub_": -1}
@@ -38,9 +38,9 @@ def is_update(node: ast.AST | None) -> bool:
     if not isinstance(node, ast.Assign):
         return False
     value = node.value
-    definition = definition_of(value, node) if isinstance(value, ast.Name) else None
-    if definition and definition in block_of(node):
-        value = definition.value
+    assigned = assigned_value(value, node) if isinstance(value, ast.Name) else None
+    if assigned and statement_of(assigned) in block_of(node):
+        value = assigned
     terms = _terms(value)
     return len(terms) > 1 and any(same(each.node, node.targets[0]) for each in terms)
 

@@ -8,8 +8,8 @@ from torchsan.operators import operator
 from torchsan.syntax.code import Code
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import ancestors, callee_of, is_within, keyword_of
-from torchsan.syntax.operands import definition_of, is_method_call, items_of, operands_of, written_by
+from torchsan.syntax.nodes import ancestors, callee_of, is_within, keyword_of, statement_of
+from torchsan.syntax.operands import assigned_value, is_method_call, items_of, operands_of, written_by
 from torchsan.syntax.rewrites import Rewrite
 
 OTHER_POSITIONS = {"cross_entropy": 1, "index_put": 1, "one_hot": 0}
@@ -88,8 +88,8 @@ def _in_brackets(code: Code, call: ast.Call, index: ast.expr, facts: Facts) -> I
 
 
 def _holds_only_numbers(index: ast.expr) -> bool:
-    definition = definition_of(index, index) if isinstance(index, ast.Name) else None
-    items = getattr(definition.value if definition else index, "elts", [])
+    assigned = assigned_value(index, index) if isinstance(index, ast.Name) else None
+    items = getattr(assigned or index, "elts", [])
     return bool(items) and all(isinstance(getattr(each, "operand", each), ast.Constant) for each in items)
 
 
@@ -119,11 +119,11 @@ def _device_owner(code: Code, call: ast.Call, index: ast.expr, operation: str) -
 
 
 def _floor_division(code: Code, index: ast.expr) -> Iterator[Rewrite]:
-    definition = definition_of(index, index) if isinstance(index, ast.Name) else None
-    division = definition.value if definition else index
+    assigned = assigned_value(index, index) if isinstance(index, ast.Name) else None
+    division = assigned or index
     if not isinstance(division, ast.BinOp) or not isinstance(division.op, ast.Div):
         return
-    reads = later_reads(ast.unparse(index), definition) if definition else []
+    reads = later_reads(ast.unparse(index), statement_of(assigned)) if assigned else []
     if not all(each is index or _is_in_brackets(each) for each in reads):
         return  # another line needs the fraction
     parts = [*ast.walk(division.left), *ast.walk(division.right)]

@@ -9,7 +9,7 @@ from torchsan.checks.errors import ErrorCheck, Failure
 from torchsan.kinds.inference_write import KIND, Facts
 from torchsan.kinds.inference_write.cures import CREATED, LABEL, help_for, modes_around
 from torchsan.syntax.code import code_of
-from torchsan.syntax.operands import definition_of, target_of, viewed_by
+from torchsan.syntax.operands import assigned_value, target_of, viewed_by
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 
@@ -38,10 +38,10 @@ class InferenceWrite(ErrorCheck):
 def _made_at(write: ast.AST) -> ast.expr | None:
     """The expression in inference mode that gave the written tensor, if that stands in the same function."""
     holder, use = viewed_by(target_of(write)), write
-    while holder and (definition := definition_of(holder, use)):
-        holder, use = viewed_by(definition.value), definition
-        if holder is None and modes_around(definition):
-            return definition.value
+    while holder and (value := assigned_value(holder, use)):
+        holder, use = viewed_by(value), value
+        if holder is None and modes_around(value):
+            return value
     return None
 
 
