@@ -44,5 +44,5 @@ def test_it_is_mended_and_the_old_checkpoints_stay(project, way):
     project.prelude += "\nfrom transformers import BertForSequenceClassification, Trainer"  # once, not in each run
     done = project.fix("--write", "train.py")
     assert done.returncode == 0, done.stderr
-    before["train.py"] = before["train.py"].replace(b"pooled += 1", b"pooled = pooled + 1")
+    before["train.py"] = before["train.py"].replace(b"pooled += 1", b"pooled = pooled.clone()\n    pooled += 1")
     assert project.files() == before
