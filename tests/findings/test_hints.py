@@ -137,7 +137,7 @@ def test_check_takes_hints_from_a_rule(tmp_path, monkeypatch, filed, flags, stat
 
         def after_step(self, optimizer, point):
             for is_hint in filed:
-                self.found(point, message="this steps", is_hint=is_hint)
+                self.found(point, is_hint=is_hint)
 
     monkeypatch.setattr(analysis, "RULES", [*analysis.RULES, Steps])
     (tmp_path / "a.py").write_text("import torch\ndef train(weights):\n    torch.optim.SGD(weights).step()\n")

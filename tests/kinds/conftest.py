@@ -1,4 +1,3 @@
-import functools
 import re
 
 import pytest
@@ -16,9 +15,6 @@ def pytest_collection_modifyitems(items):
     ordered = sorted((items[at] for at in places), key=lambda item: _program_of(item).name)
     for at, item in zip(places, ordered, strict=True):
         items[at] = item
-        path = _program_of(item).path
-        if f"{path.parent.name}/{path.stem} {item.originalname}" in _known_failures(path.parents[1]):
-            item.add_marker(pytest.mark.xfail(reason="listed in known_failures.txt", strict=False))
 
 
 @pytest.fixture(autouse=True)
@@ -33,9 +29,3 @@ def skips_a_program_that_needs_a_later_pytorch(request):
 
 def _program_of(item):
     return item.callspec.params.get("program") if hasattr(item, "callspec") else None
-
-
-@functools.cache
-def _known_failures(folder):
-    path = folder / "known_failures.txt"
-    return {line.partition("  #")[0] for line in path.read_text().splitlines()} if path.exists() else set()

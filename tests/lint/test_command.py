@@ -143,10 +143,10 @@ def test_a_fault_of_ours_spares_the_other_files(tmp_path, monkeypatch):
 
 def test_a_new_rule_brings_its_own_triggers(tmp_path, monkeypatch):
     class AnyStep(Rule):
-        kind = Kind("any-step", "warning", "a step", "steps", "the step")
+        kind = Kind("any-step", "warning", "a step", "steps", "the step", "this steps")
 
         def after_step(self, optimizer, point):
-            self.found(point, message="this steps", facts={"fused": optimizer.fused})
+            self.found(point, facts={"fused": optimizer.fused})
 
     monkeypatch.setattr(analysis, "RULES", [*analysis.RULES, AnyStep])
     plant(tmp_path, {"a.py": "import torch\ndef train(weights):\n    torch.optim.SGD(weights).step()\n"})

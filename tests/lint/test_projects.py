@@ -62,6 +62,19 @@ def test_imports_that_give_no_finding(tmp_path, ops):
     assert verdicts(tmp_path, {"ops.py": ops, "main.py": MAIN.format("from ops import clear", "clear")}) == []
 
 
+def test_an_imported_class_is_no_tensor(tmp_path):
+    main = "import torch\nfrom ops import Batch\ndef f(x):\n    y = Batch(x)\n    y.unsqueeze(0)\n    return y\n"
+    assert verdicts(tmp_path, {"ops.py": "class Batch: ...", "main.py": main}) == []
+
+
+def test_imports_of_unreadable_files_and_through_looping_links(tmp_path):
+    (tmp_path / "bad.py").write_bytes(b"\xff = 1\n")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/again").symlink_to(".")
+    main = MAIN.format("from bad import *\nfrom lib import clear", "clear")
+    assert verdicts(tmp_path, {"lib/__init__.py": "from .again import *", "main.py": main}, "main.py") == []
+
+
 def test_a_finding_in_another_file_comes_once_unless_it_is_excluded(tmp_path):
     main = MAIN.format("from ops import clear", "clear")
     files = {"ops.py": CLEAR, "a.py": main, "z.py": main}
@@ -76,6 +89,7 @@ def test_a_finding_in_another_file_comes_once_unless_it_is_excluded(tmp_path):
         ("def fit(m, y):\n    y.backward()\n    step(m)", "leaf-write"),
         ("def fit(m):\n    with torch.no_grad():\n        step(m)", None),
         ("def one(m):\n    step(m)\n@torch.no_grad()\ndef two(m):\n    one(m)", None),
+        ("class Op(torch.autograd.Function):\n    @staticmethod\n    def forward(ctx, m):\n        step(m)", None),
         ("def fit(m):\n    run_later(step)", None),
         ("def fit(m):\n    step(m)\n    with torch.no_grad():\n        step(m)", "hint"),
     ],

@@ -119,7 +119,6 @@ class Check(Listener):
         place: Locatable,
         label: str = "",
         *,
-        message: str = "",
         facts: Mapping[str, Any] | None = None,
         also: Iterable[Related] = (),
         error: BaseException | None = None,
@@ -137,7 +136,7 @@ class Check(Listener):
         if isinstance(place, CallSite) and place.library:
             places += related("library", "it happens in this line of a library", place.library)
         facts = dict(facts or {})
-        headline = message or self.kind.headline_for(facts)
+        headline = self.kind.headline_for(facts)
         finding = Finding(
             self.kind.name, headline, location_of(place), label, places, facts=facts, is_hint=is_hint, **details
         )

@@ -35,7 +35,7 @@ class Kind(Generic[Facts]):
     """What plain PyTorch does about such a bug."""
     reported_at: str
     """Which line the finding points at."""
-    headline: str | Callable[[Facts], str] = ""
+    headline: str | Callable[[Facts], str]
     """A finding's `message`. It may use only the facts that `run` and `check` both know, so that they agree."""
     overwrites_saved_tensor: bool = False
     """Whether backward needs a tensor that has changed. `fix` then gets past such a bug by running under `protect`."""

@@ -119,7 +119,7 @@ def write(
     state.emit(Listener.on_read, others, f"{operation}_", node)
     state.emit(Listener.before_write, event)
     if reason := _refusal(state, target):
-        with state.maybe("" if reason == "inference" else state.mode.grad_doubt):
+        with state.maybe(_doubt_about(state, reason, target)):
             state.emit(Listener.write_refused, event, reason)
         return target
     record_write(event)
@@ -158,6 +158,15 @@ def _refusal(state: ProgramState, target: Tensor) -> Refusal | None:
     if state.mode.grad and target.unwritable and not state.mode.protected and state.reaches(target.unwritable[0]):
         return "view"
     return None
+
+
+def _doubt_about(state: ProgramState, refusal: Refusal, target: Tensor) -> str:
+    if refusal == "inference":
+        return ""
+    weights = [weight.storage for weight in target.storage.members or [target] if weight.is_parameter]
+    if state.may_have_frozen and any(each.has_escaped and not each.is_trained for each in weights):
+        return "this holds unless the weight has been frozen"
+    return state.mode.grad_doubt
 
 
 def record_write(event: InPlaceOp) -> None:

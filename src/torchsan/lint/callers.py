@@ -10,6 +10,7 @@ from typing import Literal
 
 from torchsan.lint.contexts import GRAD_SWITCHES
 from torchsan.lint.project import Project, ProjectFile
+from torchsan.lint.text import FREEZES
 from torchsan.syntax.code import LazyCodes
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import ancestors, parent_of
@@ -21,7 +22,6 @@ TRAINING_METHODS = ("forward", "training_step")
 """The methods of a module through whose result PyTorch and Lightning send gradients."""
 CALLS_BACKWARD = re.compile(r"\.(?:manual_)?backward\(")
 
-_FREEZES = re.compile(r"\.requires_grad(?:_\((?!\)|True)|\s*=(?!=|\s*True))|\n\s*[\w.]*set_grad_enabled\(")
 _MOST_FILES, _MOST_CALLERS_UP = 30, 3
 
 
@@ -38,7 +38,7 @@ def autograd_in(project: Project, file: ProjectFile, function: Definition, depth
         return "unknown"
     else:  # those who import a package are out of sight
         verdicts = {"maybe" if project.is_package(os.path.dirname(file.path)) else "on"}
-    if any(_FREEZES.search(each.text.whole) for each in {file, *(other for other, _ in uses)}):
+    if any(FREEZES.search(each.text.whole) for each in {file, *(other for other, _ in uses)}):
         return "unknown"
     return verdicts.pop() if len(verdicts) == 1 else "maybe" if "on" in verdicts else "unknown"
 
@@ -74,6 +74,8 @@ def _autograd_at(project: Project, file: ProjectFile, use: ast.AST, depth: int) 
         if isinstance(outer, Definition):
             if not all(map(_is_harmless, outer.decorator_list)):
                 return "unknown"
+            if outer.decorator_list and outer.name in ("forward", "backward"):
+                return "unknown"  # the static methods of an autograd.Function run with autograd off
             if outer.name in TRAINING_METHODS or CALLS_BACKWARD.search(ast.unparse(outer)):
                 return "on"
             return autograd_in(project, file, outer, depth + 1)

@@ -55,7 +55,7 @@ _INIT_FILLS = {"zeros": "zero", "ones": "fill", "constant": "fill"}
 def call_value(state: ProgramState, callee: Value, call: CallArgs) -> Value:
     callee = state.resolve(callee)
     if isinstance(callee, Imported):
-        return _imported(state, callee.name, call)
+        return _imported(state, callee, call)
     if isinstance(callee, Function):
         return state.invoke(callee, call)
     if isinstance(callee, Class):
@@ -67,10 +67,11 @@ def call_value(state: ProgramState, callee: Value, call: CallArgs) -> Value:
 
 
 def _unknown(state: ProgramState, call: CallArgs) -> Tensor:
-    """A function from elsewhere. If it is called only for its effect, that may be to detach its arguments in place."""
+    """A function from elsewhere. If it is called only for its effect, that may be to detach or freeze its arguments."""
     if isinstance(state.statement, ast.Expr) and state.statement.value is call.node:
         for tensor in filter(is_backpropagated, tensors_in(call.values())):
             tensor.history = History()
+        state.may_have_frozen |= any(isinstance(value, Instance) and value.is_module for value in call.values())
     return unknown_result(state, call.values(), call.node)
 
 
@@ -111,7 +112,7 @@ def construct(state: ProgramState, cls: Class, call: CallArgs) -> Value:
         for value in call.values():
             lose_track(value)
         if not is_module:
-            return Tensor()
+            return _result_of(cls, Tensor())
         made = _LAYER.findall(state.file.importer.text_of(cls))
         has_weights = any(name == "Parameter" or ((row := layer(name)) and row.has_weights) for name in made)
         return modules.opaque(state.point(call.node), has_weights=has_weights)
@@ -148,6 +149,9 @@ def _instance_method(state: ProgramState, instance: Instance, name: str, call: C
             return modules.forward(state, instance, call)
         if (result := modules.method(state, instance, name, call)) is not None:
             return result
+    callbacks = [value for value in call.values() if isinstance(value, Function)]
+    if name == "freeze" or any(map(state.file.importer.may_freeze, callbacks)):  # Lightning's, or `apply(function)`
+        state.may_have_frozen = True
     lose_track(instance)
     return unknown_result(state, call.values(), call.node)
 
@@ -200,9 +204,13 @@ def _custom_function(state: ProgramState, cls: Class, call: CallArgs) -> Value:
     return result
 
 
-def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
+def _imported(state: ProgramState, callee: Imported, call: CallArgs) -> Value:
+    name, first = callee.name, call.get(0)
     module, _, last = name.rpartition(".")
-    first = call.get(0)
+    if last == "Variable" and module.startswith("torch.autograd") and isinstance(first, Tensor):
+        return factories.variable(state, first, call)
+    if module.startswith("torch.nn") and isinstance(first, Instance) and last in modules.WRAPPERS:
+        return modules.WRAPPERS[last](first)
     if module in ("torch", "torch.nn.functional", "torch.autograd", "torch.Tensor"):
         if last == "save" and first:
             state.emit(Listener.before_torch_save, first, call.node)
@@ -250,7 +258,12 @@ def _imported(state: ProgramState, name: str, call: CallArgs) -> Value:
             return Array()
     if module == "builtins" or name == "copy.copy":
         return _builtin(state, last, call)
-    return _unknown(state, call)
+    return _result_of(callee, _unknown(state, call))
+
+
+def _result_of(callee: Class | Imported, result: Tensor) -> Tensor:
+    result.made_by = callee
+    return result
 
 
 def _builtin(state: ProgramState, name: str, call: CallArgs) -> Value:

@@ -68,6 +68,9 @@ class Evaluator(ProgramState):
         if isinstance(owner, Imported):
             return owner.member(name)
         if isinstance(owner, Instance):
+            if name == "weight" and owner.has_computed_weight:
+                lose_track(owner)
+                return Tensor()
             if name in owner.attrs:
                 return owner.attrs[name]
             if name == "training" and self.mode.grad and self.training:
@@ -129,7 +132,7 @@ class Evaluator(ProgramState):
             if base.is_tensor or base.is_array or views.copying_item(index) in ("a list", "a mask"):
                 return views.subscript(self, base, index, node)
             if views.is_masked(node):
-                return views.copy(self, base, "indexing with a mask gathers the elements", node)
+                return views.copy(self, base, node)
         elif (
             isinstance(base, ListValue)
             and base.exact

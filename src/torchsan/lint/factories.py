@@ -67,6 +67,19 @@ def parameter(state: ProgramState, call: CallArgs) -> Tensor:
     return tensor
 
 
+def variable(state: ProgramState, data: Tensor, call: CallArgs) -> Tensor:
+    """`Variable(data)`, which is `data.detach()`."""
+    state.mark_tensor(data)
+    tensor, wants_grad = alias(state, data, "detach", call.node), call.flag(1, "requires_grad")
+    if wants_grad:
+        tensor.storage.copied = None
+        make_leaf(tensor, state.point(call.node))
+        cut_graph(state, tensor, [data], call.node, "leaf")
+    else:
+        tensor.history.grad = wants_grad
+    return tensor
+
+
 def _with_sizes(tensor: Tensor, sizes: Sequence[Value]) -> None:
     if len(sizes) == 1 and isinstance(sizes[0], ListValue):
         if not sizes[0].exact:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from torchsan.lint.project import KNOWN_LIBRARIES, Project, ProjectFile
+from torchsan.lint.text import FREEZES
 from torchsan.lint.values import Class, Frame, Function, Imported, Value
 from torchsan.source.files import Source
 from torchsan.syntax.code import LazyCodes
@@ -37,6 +38,9 @@ class Importer:
 
     def text_of(self, definition: Function | Class) -> str:
         return self.files[definition.source.path].text.of(definition.source, definition.node)
+
+    def may_freeze(self, function: Function) -> bool:
+        return FREEZES.search(self.text_of(function)) is not None
 
     def resolve(self, value: Value) -> Value:
         """The function, class or library name behind an imported name. Anything else stays as it is."""

@@ -99,6 +99,27 @@ def opaque(point: ProgramPoint, *, has_weights: bool) -> Instance:
     return module
 
 
+def _parallel(module: Instance) -> Instance:
+    wrapper = Instance()
+    wrapper.layer, wrapper.is_module, wrapper.made = "DataParallel", True, module.made
+    wrapper.attrs["module"] = module
+    return wrapper
+
+
+def _normalised(module: Instance) -> Instance:
+    module.has_computed_weight = True
+    return module
+
+
+WRAPPERS = {
+    "DataParallel": _parallel,
+    "DistributedDataParallel": _parallel,
+    "spectral_norm": _normalised,
+    "weight_norm": _normalised,
+}
+"""What torch.nn makes of a module that is given to these."""
+
+
 def weights_of(module: Instance) -> list[Tensor]:
     return [value for value in inside(module, 8) if isinstance(value, Tensor) and value.is_parameter]
 
@@ -106,10 +127,15 @@ def weights_of(module: Instance) -> list[Tensor]:
 def forward(state: ProgramState, module: Instance, call: CallArgs) -> Value:
     """The result of calling a module."""
     name, source = module.layer, call.get(0, "input")
-    if module.cls and (function := module.cls.method("forward" if module.is_module else "__call__")):
-        return state.invoke(replace(function, bound=module), call)
-    if module.is_hooked:
+    if module.is_hooked:  # a hook may replace the input or the output
         return unknown_result(state, [module, *call.values()], call.node)
+    if module.cls and (function := module.cls.method("__call__") or module.cls.method("forward")):
+        return state.invoke(replace(function, bound=module), call)
+    if name == "DataParallel" and isinstance(inner := module.attrs["module"], Instance):
+        output = forward(state, inner, call)
+        if isinstance(output, Tensor) and output.is_tensor:  # from several devices, it is gathered into a copy
+            return views.view_or_copy(state, output, call.node)
+        return unknown_result(state, [output], call.node, keeps_graph=True)
     if name == "Sequential" and module.children and module.children.in_order and source:
         children = module.children.values
         for child in children:
@@ -216,7 +242,7 @@ def method(state: ProgramState, module: Instance, name: str, call: CallArgs) -> 
     elif name == "zero_grad":
         _clear_grads(weights_of(module))
     elif name.startswith("register_") and name.endswith("hook"):
-        module.is_hooked = True
+        module.is_hooked |= "state_dict" not in name
     elif name in _RETURNS_ITSELF:
         if name in ("train", "eval"):
             state.training = name == "train" and call.flag(0, "mode", default=True) is True

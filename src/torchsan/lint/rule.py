@@ -23,7 +23,8 @@ class FunctionText:
 
     def __init__(self, text: str, init: str, *, is_forward: bool) -> None:
         self.text, self.is_forward = text, is_forward
-        self.may_write = bool(_WRITES.search(text)) or "inplace" in text or "inplace" in init or "U(True" in init
+        has_in_place_layer = "inplace" in init or "U(True" in init  # as in `ReLU(True)`
+        self.may_write = has_in_place_layer or "inplace" in text or bool(_WRITES.search(text))
 
 
 class Rule(Listener):
@@ -49,7 +50,6 @@ class Rule(Listener):
         place: ProgramPoint,
         label: str = "",
         *,
-        message: str = "",
         facts: Mapping[str, Any] | None = None,
         also: Iterable[Related] = (),
         **details: Any,
@@ -64,9 +64,7 @@ class Rule(Listener):
         at = _location_of(place)
         others = [other for other in also if other.location != at or other.role == "saved"]
         facts = dict(facts or {})
-        finding = Finding(
-            self.kind.name, message or self.kind.headline_for(facts), at, label, others, facts=facts, **details
-        )
+        finding = Finding(self.kind.name, self.kind.headline_for(facts), at, label, others, facts=facts, **details)
         if doubt := self.state.mode.doubt:
             finding.is_hint, finding.notes = True, [*finding.notes, doubt]
         filed, key = self.state.file.findings, (at.path, at.cell or 0, at.line, at.column, finding.kind)

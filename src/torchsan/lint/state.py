@@ -85,6 +85,7 @@ class ProgramState(ABC):
         self.branch = Branch(None)
         self.loops = 0
         self.training = True
+        self.may_have_frozen = False  # weights that are not identified may have stopped requiring grad
         self.effects = 0  # counts what could matter to a loop's next turn
         self.last_backward: ProgramPoint | None = None
         self.retained = 0  # backward calls that kept their graph

@@ -58,6 +58,7 @@ class Interpreter(Assigner):
         is_start = frame.depth == 0 and not self.is_whole
         if not is_start and not self._may_enter(function):
             self._forget_attributes(function.bound)
+            self.may_have_frozen |= self.file.importer.may_freeze(function)
             return unknown_result(self, call.values(), call.node)
         if self.is_whole:
             self.file.followed.add(node)
@@ -224,9 +225,10 @@ class Interpreter(Assigner):
 
     def _turns(self, iterable: Value, node: ast.expr) -> list[Value]:
         taken = calls.members(self, iterable, node)
-        if len(taken) > 1 and all(isinstance(value, Const) for value in taken):
-            return [reduce(join, taken)]
         count = _MOST_MEMBERS if self.loops <= 1 else 1
+        is_whole = isinstance(iterable, ListValue) and iterable.exact and iterable.in_order and len(taken) <= count
+        if len(taken) > 1 and not is_whole and all(isinstance(value, Const) for value in taken):
+            return [reduce(join, taken)]  # a turn that is left out may be the one that a test picks
         lose_track(ListValue(taken[count:]))
         return [Number() if isinstance(value, Number) else value for value in taken[:count]] or [Tensor()]
 

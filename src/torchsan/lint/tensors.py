@@ -6,14 +6,17 @@ from torchsan.lint import factories, saves, views
 from torchsan.lint.autograd import compute, make_leaf, unknown_result, write
 from torchsan.lint.backward import propagate
 from torchsan.lint.events import Backward, Listener
+from torchsan.lint.project import KNOWN_LIBRARIES
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import lose_track, tensors_in
 from torchsan.lint.values import (
     KEYWORD_ONLY,
     Array,
     CallArgs,
+    Class,
     Const,
     History,
+    Imported,
     Instance,
     ListValue,
     Number,
@@ -58,6 +61,8 @@ TENSOR_ONLY = frozenset(
 """Methods that lists, dicts, strings, NumPy, pandas and modules do not have, so that their receiver is a tensor."""
 # The first argument of these may be a number or a list.
 _TAKES_OTHER_FIRST = ("pow", "float_power", "normal", "remainder", "xlogy", "cat", "concat", "concatenate")
+# They define no objects that look like tensors.
+_TENSOR_LIBRARIES = KNOWN_LIBRARIES | {"torchvision", "torchaudio", "einops"}
 _TUPLE_WITH_DIM = ("max", "min", "median", "nanmedian")
 
 
@@ -82,6 +87,8 @@ def _is_pointless_alone(name: str) -> bool:
 
 def _is_tensor_call(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> bool:
     """Whether only a tensor could be the receiver of this call."""
+    if isinstance(receiver.made_by, Class):
+        return False
     if name in ("relu", "sigmoid", "softmax", "log_softmax"):  # `block.relu(x)` calls a layer
         return all(isinstance(value, Const) for value in call.values())
     if name == "detach":  # streams and finalizers have one too
@@ -116,11 +123,23 @@ def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> 
         set_requires_grad(state, receiver, name != "detach_" and call.flag(1, "requires_grad", default=True), call)
         return receiver
     if _is_statement(state, call) and _is_pointless_alone(name):
-        assert isinstance(call.node, ast.Call)
-        state.emit(Listener.on_dropped_result, call.node, name, receiver, is_method=True)
+        _drop_result_of_method(state, receiver, name, call)
     if name == "where" and len(call.args) >= 2:
         call.args[:2] = call.args[1], receiver
     return apply(state, name, call)
+
+
+def _drop_result_of_method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> None:
+    """Other objects borrow the names of tensor methods, and may change in place. So it matters who made this one."""
+    assert isinstance(call.node, ast.Call)
+    maker = receiver.made_by and state.file.importer.resolve(receiver.made_by)
+    if isinstance(maker, Class):
+        return
+    doubt = ""
+    if isinstance(maker, Imported) and maker.name.partition(".")[0] not in _TENSOR_LIBRARIES:
+        doubt = f"this holds if `{maker.name}` returns a tensor"
+    with state.maybe(doubt):
+        state.emit(Listener.on_dropped_result, call.node, name, receiver, is_method=True)
 
 
 def function(state: ProgramState, name: str, call: CallArgs) -> Value:
@@ -233,6 +252,8 @@ def apply(state: ProgramState, name: str, call: CallArgs) -> Value:
 
 
 def set_requires_grad(state: ProgramState, tensor: Tensor, wanted: bool | None, call: CallArgs) -> None:
+    if not wanted and tensor.history.grad is None:
+        state.may_have_frozen = True
     for each in (tensor, *tensor.storage.members):
         if wanted and each.history.grad is False:
             each.unwritable, each.storage.copied = None, None

@@ -7,6 +7,9 @@ from functools import cached_property
 
 from torchsan.source.files import Source
 
+FREEZES = re.compile(r"\.requires_grad(?:_\((?!\)|True)|\s*=(?!=|\s*True))|\n\s*[\w.]*set_grad_enabled\(")
+"""Code that may stop a tensor from requiring grad, or switch autograd off for good."""
+
 _STRINGS = [rf"{q}{q}{q}(?:[^{q}\\]++|\\.|{q}(?!{q}{q}))*+{q}{q}{q}|{q}(?:[^{q}\\\n]++|\\.)*+{q}" for q in "\"'"]
 _COMMENT_OR_STRING = re.compile("|".join([r"#[^\n]*", *_STRINGS]), re.DOTALL)
 _IMPORT = re.compile(r"\b(?:from\s+([\w.]+)\s*)?\bimport\b\s*(\([^)]*\)|(?:\\\n|[^\n;])*)")

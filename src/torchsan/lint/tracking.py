@@ -84,6 +84,7 @@ def join(a: Value, b: Value) -> Value:
         return Number() if is_number else Tensor()
     either = Tensor(a.is_tensor and b.is_tensor)
     either.dtype = a.dtype if a.dtype == b.dtype else None
+    either.made_by = a.made_by or b.made_by
     either.has_axes = a.has_axes and b.has_axes
     either.history.grad = a.history.grad if a.history.grad == b.history.grad else None
     first, second = a.history.node, b.history.node

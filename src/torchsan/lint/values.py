@@ -217,6 +217,7 @@ class Instance(Value):
     row: Layer | None = None  # what holds for that layer, given its options
     is_module = False
     is_hooked = False
+    has_computed_weight = False  # from its parameters, in each call, as after `spectral_norm`
     inplace: bool | None = False
     children: ListValue | None = None  # of Sequential and ModuleList
     made: ProgramPoint | None = None
@@ -269,7 +270,7 @@ class Storage:
     members: Sequence[Tensor] = ()  # where it stands for each weight of a module
     unwritten: ProgramPoint | None = None  # allocated here, and nothing can have filled it
     inference: ProgramPoint | None = None
-    copied: tuple[ProgramPoint, str] | None = None  # by a call that passes for a view, and why; until it escapes
+    copied: ProgramPoint | None = None  # by a call that passes for a view; until it escapes
     is_named = False  # a variable has held such a copy
     has_escaped = False  # code that is not followed got it
     has_grad = False
@@ -329,7 +330,7 @@ class History:
 class Tensor(Value):
     """A tensor if `is_tensor`, and otherwise anything at all: later use may show it to be one."""
 
-    dtype: str | None = None  # "bool", "int", "float" (of any width), or an exact name
+    dtype: str | None = None  # "bool", "int" (of any width), or the name of a float type
     shape: tuple[int | None, ...] | None = None
     has_axes = False
     contiguous: bool | None = None
@@ -347,6 +348,7 @@ class Tensor(Value):
     alias_of: Tensor | None = None  # by detach(), .data or .numpy()
 
     changes = 0  # calls and assignments that may have changed it, if it is no tensor
+    made_by: Class | Imported | None = None  # a call that was not followed, which may return any object
     stored: ProgramPoint | None = None
     module: Instance | None = None  # it turned out to be a module
     attrs: dict[str, Value] | None = None
@@ -390,7 +392,7 @@ class CallArgs:
         return [*self.args, *self.kwargs.values()]
 
 
-KEYWORD_ONLY = 99  # as a position for Call.get
+KEYWORD_ONLY = 99  # as a position for CallArgs.get
 
 
 def truth(value: Value) -> bool | None:

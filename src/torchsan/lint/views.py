@@ -63,11 +63,11 @@ def view_or_copy(state: ProgramState, base: Tensor, node: AstNode) -> Tensor:
     return result
 
 
-def copy(state: ProgramState, base: Tensor, why: str, node: AstNode) -> Tensor:
+def copy(state: ProgramState, base: Tensor, node: AstNode) -> Tensor:
     """A copy that passes for a view."""
     result = compute(state, "clone", [base], node)
     result.is_tensor, result.dtype, result.has_axes, result.contiguous = base.is_tensor, base.dtype, False, None
-    result.storage.copied = (state.point(node), why)
+    result.storage.copied = state.point(node)
     return result
 
 
@@ -100,8 +100,8 @@ def subscript(state: ProgramState, base: Tensor, index: Sequence[Value], node: a
     for tensor in tensors_in(index):
         lose_track(tensor)
     is_comparison = base.is_tensor and isinstance(node.slice, ast.Compare)  # even a Python bool copies
-    if item_kind := copying_item(index) or ("a mask" if is_comparison else None):
-        result = copy(state, base, f"indexing with {item_kind} gathers the elements", node)
+    if copying_item(index) or is_comparison:
+        result = copy(state, base, node)
         result.has_axes = True
         for item in index:
             if (
@@ -226,7 +226,7 @@ def _refolded(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> T
     if base.contiguous and not call.kwargs and (name == "reshape" or state.mode.grad):  # flatten may return `base`
         result = view(state, base, call.node)
     elif base.contiguous is False and is_flat:
-        result = copy(state, base, f"{name} has to reorder a transposed tensor", call.node)
+        result = copy(state, base, call.node)
     else:
         result = view_or_copy(state, base, call.node)
     result.contiguous = True if base.contiguous or (name == "contiguous" and not call.kwargs) else None
@@ -274,9 +274,9 @@ def _converted(state: ProgramState, name: str, base: Tensor, call: CallArgs) -> 
         result = new_tensor(state, call.node)
         result.storage.inference = None
         if wanted and base.dtype and base.dtype != wanted:
-            result.storage.copied = (state.point(call.node), f"{name} has to convert the elements")
-    elif wanted and base.dtype and wanted != base.dtype and base.dtype != "float":
-        result = copy(state, base, f"{name} has to convert the elements", call.node)
+            result.storage.copied = state.point(call.node)
+    elif wanted and base.dtype and wanted != base.dtype:
+        result = copy(state, base, call.node)
     else:
         result = view_or_copy(state, base, call.node)
         if base.history.leaf:  # it may be that very leaf

@@ -51,8 +51,8 @@ class LostWrite(Rule):
 
     def at_end(self) -> None:
         for storage, writes in self._unread.items():
-            if storage.copied and not _may_be_read(self._names.get(storage, []), storage.copied[0], writes):
-                self._report(storage.copied[0], writes[0])
+            if storage.copied and not _may_be_read(self._names.get(storage, []), storage.copied, writes):
+                self._report(storage.copied, writes[0])
 
     def _report(self, copy: ProgramPoint, write: InPlaceOp) -> None:
         # A helper that writes to its argument is not at fault: the call that hands it a copy is.
