@@ -16,12 +16,12 @@ class NonleafDeepcopy(Rule):
 
     def before_deepcopy(self, value: Value, node: ast.Call) -> None:
         point = self.state.point(node)
-        name = point.quote(node.args[0]) if node.args else "x"
-        for path, tensor in _paths(value, name, 5):
+        for path, tensor in _paths(value, "", 5):
             step = tensor.history.node
             is_computed = tensor.history.grad and not tensor.history.leaf
             if is_computed and step and not step.leaf and self.state.reaches(step.point):
-                facts = Facts(path=path, is_whole=tensor is value)
+                name = point.quote(node.args[0] if node.args else node.keywords[0].value)
+                facts = Facts(path=name + path, is_whole=tensor is value)
                 stored = None if tensor is value else tensor.stored
                 also = related("created", messages.CREATED, step.point) + related("written", messages.STORED, stored)
                 helps = messages.help_for(node, stored.node if stored and stored.code else None, facts)
