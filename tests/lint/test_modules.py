@@ -51,6 +51,7 @@ def test_a_loop_takes_each_of_a_few_constants():
     [
         "for part in net.children():\n    for p in part.parameters():\n        p.requires_grad = False",
         "net.apply(lambda part: part.requires_grad_(False))",
+        "getattr(net, '0').requires_grad_(False)",
         "import operator\noperator.methodcaller('requires_grad_', False)(net)",
     ],
 )

@@ -109,6 +109,8 @@ def method(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> 
         return _backward(state, tensors_in(call.args[:1]), call)
     call = CallArgs(call.node, [receiver, *call.args], call.kwargs, call.complete)
     if not receiver.is_tensor:
+        if name == "requires_grad_" and not call.flag(1, "requires_grad", default=True):
+            state.may_have_frozen = True
         return unknown_result(state, call.values(), call.node, keeps_graph=0 in operator(name).differentiable)
     if name.startswith("new_"):
         return factories.make(state, name, call) or Tensor()
