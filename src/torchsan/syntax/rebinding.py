@@ -34,7 +34,7 @@ def can_rebind(holder: ast.expr, write: ast.AST, *, is_verified: bool = False) -
     With `is_verified`, the caller has its own evidence that nothing needs the old tensor changed, such as a trial run.
     """
     if not isinstance(holder, ast.Name):
-        return True
+        return is_verified or other_holder(holder, write) is None
     scope, variable = scope_of(write), variable_of(holder.id, write)
     if not isinstance(scope, ast.Module) and not any(is_within(each, scope) for each in variable.bindings):
         return False  # an assignment would make it local
@@ -46,7 +46,7 @@ def can_rebind(holder: ast.expr, write: ast.AST, *, is_verified: bool = False) -
 def other_holder(holder: ast.expr, write: ast.AST) -> str | None:
     """Who else has this variable's tensor and may wait for the write, in words: "the caller", or "`cache`"."""
     if not isinstance(holder, ast.Name):
-        return None
+        return _base_read_later(holder, write)
     for binding in _bindings_before(holder, write):
         if isinstance(binding, ast.arg) and _is_called_for_effect(scope_of(write)):
             return "the caller"
@@ -110,6 +110,13 @@ def tensor_holders(target: ast.AST | None, write: ast.AST) -> list[ast.expr]:
         holders = holders[1:]
     keys = [getattr(getattr(each, "slice", None), "value", None) for each in holders]
     return holders[max((at for at, key in enumerate(keys) if isinstance(key, str)), default=0) :]
+
+
+def _base_read_later(holder: ast.expr, write: ast.AST) -> str | None:
+    """For an attribute that this function has made a view of a variable: that variable, if it is read again."""
+    stores = (each for each in own_nodes(scope_of(write)) if isinstance(getattr(each, "ctx", None), ast.Store))
+    origins = (origin for each in stores if same(each, holder) for origin in _origins(each))
+    return next((f"`{each.id}`" for each in origins if isinstance(each, ast.Name) and _value_reads(each, write)), None)
 
 
 def _value_reads(name: ast.Name, write: ast.AST) -> list[ast.Name]:

@@ -237,6 +237,9 @@ class Copy:
         written = {ast.unparse(holder) for each in inside if (holder := holder_of(target_in(each)))}
         if not written.isdisjoint(ast.unparse(each) for each in ast.walk(self.made) if isinstance(each, ast.expr)):
             return None
+        calls = (each.value for each in inside if isinstance(each, ast.Expr) and isinstance(each.value, ast.Call))
+        if any(_may_change(each, self.original) for each in calls):
+            return None
         if any(isinstance(each, ast.Return | ast.Break | ast.Continue) for each in inside):
             return None
         last: ast.stmt = span[-1]
@@ -281,6 +284,15 @@ def _is_pure(call: ast.Call) -> bool:
     if is_self(getattr(call.func, "value", call)):  # `self.select()` only shares its name with an operator
         return False
     return bool(operator(name).namespaces) and not operator(name).may_be_random and not is_in_place(name)
+
+
+def _may_change(call: ast.Call, tensor: ast.AST) -> bool:
+    """Whether a call that is made for its effect is no operator, and is given the tensor or its owner."""
+    name = callee_of(call) or ""
+    if name == "print" or operator(name).namespaces or is_in_place(name):
+        return False
+    parts = {ast.unparse(each) for each in ast.walk(tensor) if isinstance(each, ast.Name | ast.Attribute)}
+    return any(ast.unparse(each) in parts for each in (*operands_of(call), *(word.value for word in call.keywords)))
 
 
 def _has_equal_twin(call: ast.Call) -> bool:

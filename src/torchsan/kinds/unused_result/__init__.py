@@ -16,6 +16,8 @@ class Facts(TypedDict):
     """Whether the tensor is a leaf that requires grad, or a view of one, while autograd records."""
     is_leaf: NotRequired[bool]
     """The same, whether autograd records or not."""
+    is_reflected: NotRequired[bool]
+    """Whether the tensor is the right operand, and the left one is a number: `scale * x`."""
     is_in_forward: NotRequired[bool]
     """Whether a module's forward pass made the call. Only `run` knows."""
 

@@ -48,6 +48,7 @@ class DroppedCall:
     has_graph: bool = False
     fits: bool = True
     """False if the result is known to have another shape or dtype than the tensor."""
+    is_reflected: bool = False
 
     @property
     def code(self) -> Code:
@@ -55,9 +56,9 @@ class DroppedCall:
 
     @property
     def operand(self) -> Any:
-        """The expression that gives the tensor. None if that is passed by keyword."""
+        """The expression that gives the tensor. None if that is passed by keyword, or follows a number."""
         if isinstance(self.node, ast.BinOp):
-            return None if isinstance(self.node.left, ast.Constant) else self.node.left
+            return None if self.is_reflected or isinstance(self.node.left, ast.Constant) else self.node.left
         return self.node.func.value if self.is_method else next(iter(self.node.args), None)
 
     @property
@@ -76,7 +77,11 @@ class DroppedCall:
     @property
     def facts(self) -> Facts:
         return Facts(
-            operation=self.operation, is_method=self.is_method, is_parameter=self.is_parameter, is_leaf=self.is_leaf
+            operation=self.operation,
+            is_method=self.is_method,
+            is_parameter=self.is_parameter,
+            is_leaf=self.is_leaf,
+            is_reflected=self.is_reflected,
         )
 
     @property

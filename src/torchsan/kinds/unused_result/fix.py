@@ -13,7 +13,12 @@ def propose(context: FixContext) -> Iterator[Plan | Choice]:
         return
     facts = KIND.facts_of(context.finding)
     call = DroppedCall(
-        dropped[1], facts["operation"], facts["is_method"], facts["is_parameter"], facts.get("is_leaf", False)
+        dropped[1],
+        facts["operation"],
+        facts["is_method"],
+        facts["is_parameter"],
+        facts.get("is_leaf", False),
+        is_reflected=facts.get("is_reflected", False),
     )
     proposals = [Proposal(*each) for each in cures(call)]
     if call.is_parameter and facts.get("is_in_forward"):

@@ -113,7 +113,19 @@ def _described(call: Call, node: ast.AST) -> DroppedCall:
         is_leaf=tensor.requires_grad and is_leaf,
         has_graph=not is_leaf,
         fits=isinstance(result, Tensor) and not tensor.is_nested and _type_of(result) == _type_of(tensor),
+        is_reflected=isinstance(node, ast.BinOp) and _is_reflected(call, node),
     )
+
+
+def _is_reflected(call: Call, node: ast.BinOp) -> bool:
+    """PyTorch gets `n * x` as `x * n`, so the variables must tell which it was."""
+    if isinstance(call.argument(1, "other"), Tensor):
+        return False
+    frame = next(each for each in frames() if each.f_code is call.site.code)
+    variables = frame.f_globals | dict(frame.f_locals)
+    if isinstance(node.left, ast.Name):
+        return not isinstance(variables.get(node.left.id), Tensor)
+    return isinstance(node.right, ast.Name) and variables.get(node.right.id) is call.receiver
 
 
 def _type_of(tensor: Tensor) -> tuple[object, ...]:
