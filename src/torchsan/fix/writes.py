@@ -11,16 +11,14 @@ from torchsan.fix.draft import line_at
 from torchsan.fix.plan import FixContext, Proposal
 from torchsan.syntax import rewrites
 from torchsan.syntax.code import Code
-from torchsan.syntax.nodes import callee_of, parent_of
+from torchsan.syntax.nodes import callee_of
 
 
 def twins(context: FixContext, code: Code, node: Any) -> Iterator[Proposal]:
     """The same operation, out of place."""
-    is_result_dropped = isinstance(parent_of(node), ast.Expr)
-    if context.finding.module and "inplace=True" in context.finding.module and not is_result_dropped:
-        built = context.at(context.run.built_at.get(context.finding.module))
-        if built and (changes := rewrites.inplace_off(*built)):
-            yield Proposal("build the module with `inplace=False`", changes)
+    built = context.at(context.run.built_at.get(context.finding.module or ""))
+    if built and (changes := rewrites.inplace_off(*built)):
+        yield Proposal("build the module with `inplace=False`", changes)
     elif changes := rewrites.out_of_place(code, node, is_verified=True):
         yield Proposal("compute a new tensor instead of writing", changes)
 

@@ -15,6 +15,8 @@ _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, t
 
 def digest_of(tensor: Tensor) -> Digest:
     """Holds only shape and type where the values cannot be read: for meta and nested tensors, and inside `vmap`."""
+    if torch.nn.parameter.is_lazy(tensor):  # it has no shape yet
+        return Digest((), "lazy")
     shape, dtype = () if tensor.is_nested else tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
     with unobserved():
         if tensor.is_sparse:

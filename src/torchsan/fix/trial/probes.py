@@ -1,5 +1,7 @@
 """The probes that the edits of many kinds need, and the list of all probes."""
 
+import ast
+
 import torch
 from torch import Tensor, nn
 
@@ -9,11 +11,14 @@ from torchsan.fix.trial.uninitialized import UninitializedMemoryFiller
 from torchsan.operators import plain_name
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
+from torchsan.syntax.nodes import parent_of
+from torchsan.syntax.running import node_of
 from torchsan.trace.context import running_module
 from torchsan.trace.events import ANY_WRITING_CALL, Call, Step, tensors_in
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import CallSite, frames
 from torchsan.trace.storage_records import existing_record, record_of
+from torchsan.trace.torch_frames import is_module_called_directly
 
 _BUILT_AT = "_torchsan_built_at"
 
@@ -39,12 +44,19 @@ class WriteProbe(Probe):
         if call.kwargs.get("inplace") and not call.site.is_direct and (module := innermost_module()) is not None:
             # Only a module's first few calls are looked at, since naming it is slow.
             calls = vars(module)["_torchsan_calls"] = vars(module).get("_torchsan_calls", 0) + 1
-            if calls <= 8 and _BUILT_AT in vars(module) and (name := running_module(frames())):
+            is_wanted = calls <= 8 and _BUILT_AT in vars(module) and not _is_called_for_its_write(call.site)
+            if is_wanted and (name := running_module(frames())):
                 self.run.built_at[name] = vars(module)[_BUILT_AT]
 
     def call_failed(self, call: Call, error: Exception) -> None:
         if list(tensors_in(call.target)):
             self.run.refused_writes[self.line_of(call.site)] = plain_name(call.name)
+
+
+def _is_called_for_its_write(site: CallSite) -> bool:
+    """Whether the user's line calls the layer and drops the result, so that `inplace=False` would do nothing."""
+    node = node_of(site) if site.library else None
+    return node is not None and isinstance(parent_of(node), ast.Expr) and is_module_called_directly(site)
 
 
 def innermost_module() -> nn.Module | None:

@@ -1,4 +1,4 @@
-"""exp, log and their kin as plain arithmetic, most to within five units in the last place.
+"""exp, log and related functions as plain arithmetic, most to within five units in the last place.
 
 LLVM would call the C library once per element, which undoes the vectorisation of the whole loop.
 Each function shrinks its argument to a short interval and evaluates a polynomial there.

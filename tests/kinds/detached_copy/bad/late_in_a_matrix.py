@@ -8,4 +8,3 @@ for x in torch.randn(3, 6):
     #> twist = torch.cat([torch.zeros(5), depth[None] * 2])
     (twist * x + shift).square().sum().backward()
     optimizer.step()
-#: fix leaves it
