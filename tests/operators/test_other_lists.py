@@ -9,14 +9,12 @@ from torchsan.fix.trial import recorder
 from torchsan.operators import in_place_names, operator, out_of_place_names
 from torchsan.operators.families import RESIZES
 from torchsan.ops import probe_call
-from torchsan.syntax import nodes
 from torchsan.trace import calls, reads, write_operators
 from torchsan.trace.selection import INDEXED_WRITES
 
 aten = torch.ops.aten
 SCHEMAS = [each for each in torch._C._jit_get_all_schemas() if each.name.startswith("aten::")]
 CALL_NAMES = {
-    "metadata": nodes._METADATA,
     "untraced": calls._MAY_GO_UNTRACED,
     "aliasing": calls._ALIASING_PROPERTIES,
     "not reading": reads._READS_NO_ELEMENT | reads._READS_ONLY_ITS_RECEIVER,

@@ -40,13 +40,14 @@ class LeafWrite(ErrorCheck):
         call, write = failure.call, node_of(failure.site)
         if call is None or leaf is None:  # as inside TorchScript
             write = None
+        has_grad = leaf is not None and leaf.is_leaf and leaf.grad is not None  # PyTorch warns of any other `.grad`
         facts = Circumstances(
             plain_name(call.name) if call else "",
             is_parameter=leaf is not None and type(leaf) is not Tensor,
             is_view=is_view,
             has_graph=call is not None and any(_depends_on_others(each, leaf) for each in call.tensors()),
             is_in_forward=failure.is_in_forward,
-            has_seen_backward=nodes.backward_passes > passes or (leaf is not None and leaf.grad is not None),
+            has_seen_backward=nodes.backward_passes > passes or has_grad,
         ).facts(write)
         self.found(
             failure.site,
