@@ -150,6 +150,7 @@ def test_a_function_s_own_attributes_are_not_taken_for_a_leaf_s():
     w = torch.ones(1, device="cuda", requires_grad=True)
     _, error = watched(lambda: Double.apply(w).square().sum().backward(create_graph=True))
     assert (error, w.grad.item()) == (None, 8)
+    w.grad = None  # it is in a cycle with its graph, which Python cannot collect
 
 
 class Cell(nn.Linear):
