@@ -2,11 +2,11 @@ import re
 
 import pytest
 from fix.conftest import project, server  # noqa: F401
-from support.corpus import HOME
+from support.corpus import HOME, Program
 
 
-def pytest_make_parametrize_id(val, argname):
-    return val.name if argname == "program" else None
+def pytest_make_parametrize_id(val):
+    return val.name if isinstance(val, Program) else None
 
 
 def pytest_collection_modifyitems(items):
