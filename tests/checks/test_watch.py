@@ -215,6 +215,7 @@ PROGRAMS |= {
 }
 
 
+@pytest.mark.leaks_a_graph  # the caches of `export` keep one
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_same_result_error_warnings_and_random_stream(program):
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):

@@ -103,7 +103,9 @@ def test_what_in_place_calls_save(name):
     function = f"F.{name}_" if hasattr(F, f"{name}_") else f"torch.Tensor.{name}_"
     calls = [f"{function}(x{rest})" for rest in ("", ", 0", ", torch.ones(2)", ", 0, i, torch.ones(2), 'amax'")]
     start = "x, i = torch.rand(2, requires_grad=True) + 0, torch.arange(2)\n"
-    call = next(call for call in calls if runs(f"{start}{call}\nx.sum().backward()"))
+    call = next((call for call in calls if runs(f"{start}{call}\nx.sum().backward()")), None)
+    if call is None and name == "ldexp":
+        pytest.skip("this PyTorch has no gradient for ldexp_")
     assert assert_sound(f"{start}{call}\nx += 1\nx.sum().backward()")
 
 

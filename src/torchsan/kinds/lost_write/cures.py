@@ -111,7 +111,8 @@ class Copy:
     def cures(self, *, has_one_axis: bool = False) -> Iterator[Rewrite]:
         """The edits that are right as they stand, the neatest first.
 
-        `has_one_axis` says that the index is known to be a mask or a flat list, so that a second one can join it.
+        `has_one_axis` says that the index is known to have one axis, so that a second one can join it. After a mask
+        of more axes, older PyTorch releases apply a number to the wrong axis.
         """
         for changes in self.direct_writes(has_one_axis=has_one_axis):
             yield Rewrite(self._summary, changes)
@@ -308,7 +309,7 @@ def _is_slice_or_number(node: ast.expr) -> bool:
 
 
 def _is_flat_literal(index: ast.expr) -> bool:
-    return isinstance(index, ast.Compare) or (isinstance(index, ast.List) and all(map(_is_slice_or_number, index.elts)))
+    return isinstance(index, ast.List) and all(map(_is_slice_or_number, index.elts))
 
 
 def _has_several_targets(statement: ast.stmt) -> bool:

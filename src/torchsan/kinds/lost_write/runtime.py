@@ -33,7 +33,7 @@ class _Copy:
     """None where something other than PyTorch owns it."""
     facts: Facts
     has_one_axis: bool
-    """Whether an index gave it no more axes than the original has."""
+    """Whether it was made by one index that has one axis."""
     written_at: CallSite | None = None
     stack: tuple[Instruction, ...] = ()
     """Where the user's functions were during the write, innermost first."""
@@ -156,7 +156,7 @@ def _facts_of(call: Call) -> Facts:
 
 def _has_one_axis(call: Call) -> bool:
     is_one_index = call.name == "__getitem__" and not isinstance(call.args[1], tuple)  # `where` gives a tuple
-    return is_one_index and call.result.ndim <= call.receiver.ndim
+    return is_one_index and call.result.ndim == call.receiver.ndim
 
 
 @lru_cache(maxsize=1024)
