@@ -199,6 +199,21 @@ def test_children_that_outlive_the_command_get_a_moment_and_are_then_named(folde
     assert report["uncovered"] == ["the rest of 1 Python program still running at the end"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process that has not joined the run")
+def test_a_child_that_is_slow_to_start_is_waited_for(folder):
+    slow_start = """
+        import os, sys, time
+        end = time.monotonic() + 1
+        while time.monotonic() < end:
+            pass
+        os.execv(sys.executable, [sys.executable, "child.py", "1"])
+    """
+    folder.write("slow.py", slow_start)
+    folder.write("child.py", CHILD)
+    done, report = run(folder, "--", "sh", "-c", "python -S slow.py &")
+    assert (done.returncode, lines(report)) == (1, {1: 1})
+
+
 @pytest.mark.parametrize("outer", [("--", "python", "-m", "torchsan"), ("-m", "torchsan")])
 def test_a_nested_run_has_its_own_report_and_passes_its_findings_up(folder, outer):
     folder.write("child.py", CHILD)

@@ -193,8 +193,12 @@ class Job:
         def is_known(process: Process) -> bool:
             return (process.is_fork and self._has_forked) or bool(self._state(process))
 
-        # What `python train.py &` has started may not even have joined the run yet.
-        wait_until(lambda: self._request.phase or all(map(is_known, self._remaining() if HAS_PROC else ())), 0.5)
+        def may_yet_join(process: Process) -> bool:
+            return not self._state(process) and process.is_starting()
+
+        if HAS_PROC:  # what `python train.py &` has started may not even have joined the run yet
+            wait_until(lambda: self._request.phase or all(map(is_known, self._remaining())), 0.5)
+            wait_until(lambda: self._request.phase or not any(map(may_yet_join, self._remaining())), PATIENCE_SECONDS)
         deadline = time.monotonic() + PATIENCE_SECONDS
         latest = deadline + stopping.UNWIND_SECONDS
         while (running := self._running()) and not self._request.phase and time.monotonic() < min(deadline, latest):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,11 @@ HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
+_KERNEL_THREAD = 0x200000  # among those too
+_BUSY = (b"R", b"D")  # the first field there: running or about to, or waiting for a disk
+_START_CPU_SECONDS = 2  # more than any Python needs to reach its `sitecustomize`
 _ENDED: tuple[list[bytes], ...] = ([], [b"Z"], [b"X"])  # the first field there: none, zombie or dead
+_EXEC_TRIES = 40
 _PR_SET_PDEATHSIG = 1
 _STILL_ACTIVE, _QUERY_LIMITED_INFORMATION = 259, 0x1000
 _PS = ["ps", "-A", "-ww", "-o", "pid=", "-o", "ppid=", "-o", "lstart=", "-o", "command="]
@@ -41,6 +46,13 @@ class Process:
 
     def has_loaded_torch(self) -> bool:
         return b"/libtorch_python." in _read(self.pid, "maps")
+
+    def is_starting(self) -> bool:
+        """Whether it is busy and has had little CPU time, however long a loaded machine has kept it waiting."""
+        fields = _stat(self.pid)
+        if not fields or fields[0] not in _BUSY:
+            return False
+        return int(fields[11]) + int(fields[12]) < _START_CPU_SECONDS * os.sysconf("SC_CLK_TCK")
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
@@ -157,9 +169,13 @@ def _stat(pid: int) -> list[bytes]:
 
 
 def _described(pid: int) -> Process | None:
-    if (fields := _stat(pid))[:1] in _ENDED:
-        return None
-    command = os.fsdecode(_read(pid, "cmdline").replace(b"\0", b" ").strip())
+    for _ in range(_EXEC_TRIES):
+        if (fields := _stat(pid))[:1] in _ENDED:
+            return None
+        command = os.fsdecode(_read(pid, "cmdline").replace(b"\0", b" ").strip())
+        if command or int(fields[6]) & _KERNEL_THREAD or fields[0] not in _BUSY:
+            break
+        time.sleep(0.005)  # in the middle of `exec`, a process shows neither a command nor its variables
     return Process(pid, int(fields[1]), fields[19].decode(), command, bool(int(fields[6]) & _FORKED_WITHOUT_EXEC))
 
 
