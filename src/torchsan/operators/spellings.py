@@ -1,5 +1,8 @@
 """The other names of operators, which are mostly Python's special methods."""
 
+FOREACH = "_foreach_"
+"""With this before its name, an operator takes lists of tensors, and works on each in turn."""
+
 _BINARY = {
     "add": "add",
     "sub": "sub",

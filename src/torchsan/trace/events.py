@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchsan.operators.spellings import AUGMENTED
+from torchsan.operators.spellings import AUGMENTED, FOREACH
 from torchsan.trace.sites import CallSite
 
 ANY_WRITING_CALL = "<writes>"
@@ -49,6 +49,24 @@ class Call:
 
     def tensors(self) -> Iterator[Tensor]:
         return tensors_in((self.args, self.kwargs) if self.kwargs else self.args)
+
+    def per_tensor(self) -> Iterator[Call]:
+        """A foreach call as the ordinary calls that it stands for, one for each tensor. Any other as it is."""
+        if not self.name.startswith(FOREACH) or not self.args:
+            yield self
+            return
+        for at in range(len(self.args[0])):
+            args = tuple(_item(each, at) for each in self.args)
+            kwargs = {name: _item(each, at) for name, each in self.kwargs.items()}
+            part = Call(self.name.removeprefix(FOREACH), args, kwargs, self.site)
+            part.result = _item(self.result, at)
+            yield part
+
+
+def _item(argument: Any, at: int) -> Any:
+    if not isinstance(argument, list | tuple):
+        return argument
+    return argument[at] if at < len(argument) else None  # PyTorch is about to refuse a list that is too short
 
 
 _IN_PLACE_OPERATORS = frozenset({*AUGMENTED, "__setitem__"})
