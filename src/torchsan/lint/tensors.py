@@ -25,6 +25,7 @@ from torchsan.lint.values import (
     integer,
 )
 from torchsan.operators import Operator, Result, Write, operator
+from torchsan.operators.spellings import FOREACH
 
 TENSOR_ONLY = frozenset(
     [
@@ -154,6 +155,10 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
         return unknown_result(state, call.values(), call.node)
     if (made := factories.make(state, name, call)) is not None:
         return made
+    if name.startswith(FOREACH) and (parts := _per_tensor(call)) and _writes(name.removeprefix(FOREACH)):
+        for part in parts:
+            apply(state, name.removeprefix(FOREACH), part)
+        return Tensor()
     if name == "backward":
         return _backward(state, tensors_in(call.args[:1]), call)
     if name in ("equal", "allclose", "dist") and len(call.args) >= 2:
@@ -174,6 +179,16 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
     if _is_statement(state, call) and is_update and isinstance(call.node, ast.Call) and isinstance(first, Tensor):
         state.emit(Listener.on_dropped_result, call.node, name, first, is_method=False)
     return apply(state, name, call)
+
+
+def _per_tensor(call: CallArgs) -> list[CallArgs]:
+    """The ordinary calls that a foreach call stands for. There are none unless each item of its lists is known."""
+    lists = [each for each in call.args if isinstance(each, ListValue)]
+    if not lists or lists[0] is not call.args[0] or not all(each.exact and each.in_order for each in lists):
+        return []
+    count = min(len(each.values) for each in lists)
+    columns = [each.values[:count] if isinstance(each, ListValue) else [each] * count for each in call.args]
+    return [CallArgs(call.node, list(row), call.kwargs, call.complete) for row in zip(*columns, strict=True)]
 
 
 def activation(

@@ -22,4 +22,5 @@ LABEL = "its elements get no value here"
 
 
 def read_by(operation: str) -> str:
+    operation = "indexing" if operation in ("getitem", "setitem") else operation
     return f"{operation} reads what was never written"

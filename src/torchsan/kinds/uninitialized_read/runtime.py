@@ -20,6 +20,7 @@ from torchsan.kinds.uninitialized_read.native_calls import was_given_to_native_c
 from torchsan.kinds.uninitialized_read.uses import belongs_to_a_model, is_result_unused
 from torchsan.operators import plain_name
 from torchsan.operators.families import RESIZES
+from torchsan.operators.spellings import FOREACH
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
 from torchsan.trace import nodes, torch_frames
@@ -36,6 +37,7 @@ _DEEPEST = 16
 _LONGEST_WARM_UP = 12
 """How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
 _EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
+_STORES = uninitialized_state.STORES | {f"{FOREACH}copy_"}
 
 
 class _Read(NamedTuple):
@@ -100,7 +102,7 @@ class UninitializedRead(Check):
 
     kind = KIND
     before_call_names = RESIZES
-    after_call_names = RESIZES | ALLOCATING
+    after_call_names = RESIZES | ALLOCATING | _STORES
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -116,6 +118,10 @@ class UninitializedRead(Check):
 
     def after_call(self, call: Call) -> None:
         site, tensor = call.site, call.result
+        if call.name in _STORES:
+            for part in call.per_tensor():
+                self._follow_store(part)
+            return
         if self._waiting:
             self._report_uncaptured()
         is_asked_for = site.is_direct or torch_frames.is_in_to_empty(site)
@@ -126,6 +132,16 @@ class UninitializedRead(Check):
         elif call.name in RESIZES and tensor.numel() > self._size_before and (allocation := self._track(tensor, site)):
             with unobserved():
                 allocation.unwritten = torch.arange(allocation.size, device=tensor.device) >= self._size_before
+
+    def _follow_store(self, call: Call) -> None:
+        """Flag what `target[index] = source` has made of the source's unwritten elements."""
+        source = uninitialized_state.source_of(call)
+        allocation = self._allocation_of(source) if isinstance(source, Tensor) else None
+        if allocation is None or allocation.read or self._allocation_of(call.receiver):
+            return
+        with unobserved():
+            if self._syncs.allows(source.device, call.site) and self._has_unwritten(source, allocation):
+                self._pass_on(uninitialized_state.stored(call, self._unwritten_in), call.receiver, allocation, None)
 
     def _track(self, tensor: Tensor, site: CallSite) -> _Allocation | None:
         record = record_of(tensor)
@@ -179,6 +195,12 @@ class UninitializedRead(Check):
                     self._forget(write.record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        for part in call.per_tensor():
+            if part is call or any(each is tensor for each in part.args):
+                self._follow_read(part, tensor, record, id(call))
+
+    def _follow_read(self, call: Call, tensor: Tensor, record: StorageRecord, identity: int) -> None:
+        """`identity` is that of the whole call, where `call` is one part of a foreach call."""
         allocation: _Allocation | None = record.write_listeners.get(self)
         if self._waiting and is_capturing(tensor.device):
             self._filled_elsewhere.update(each.site.instruction for each in self._waiting if each.origin() is record)
@@ -190,34 +212,37 @@ class UninitializedRead(Check):
             self._forget(record)
             return
         with unobserved():
-            if call.name in uninitialized_state.MOVES and call.target is None:
-                if self._syncs.allows(tensor.device, call.site) and not self._is_filled_elsewhere(tensor, allocation):
+            if uninitialized_state.only_moves(call, tensor):
+                if self._syncs.allows(tensor.device, call.site) and self._has_unwritten(tensor, allocation):
                     moved = uninitialized_state.moved(call, self._unwritten_in)
                     self._pass_on(moved, call.result, allocation, allocation.read)
                 return
-            may_matter = allocation.read or uninitialized_state.may_use(call)
+            may_matter = allocation.read or uninitialized_state.may_use(call, tensor)
             if not may_matter or not self._syncs.allows(tensor.device, call.site):
                 return
             flags = uninitialized_state.used(call, tensor, self._unwritten_in)
             if flags is None and allocation.read and call.target is None and call.name != "__setitem__":
                 flags = allocation.unwritten_in(tensor)
             if flags is not None and flags.any():
-                self._on_arithmetic(call, tensor, record, flags)
+                self._on_arithmetic(call, tensor, record, flags, identity)
 
-    def _on_arithmetic(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor) -> None:
+    def _on_arithmetic(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor, identity: int) -> None:
         allocation: _Allocation = record.write_listeners[self]
         if self._is_filled_elsewhere(tensor, allocation):
             self._forget(record)
             return
         read = allocation.read or _read_of(call, tensor, flags, allocation)
         is_added_to = call.target is tensor and allocation.read is None
-        may_be_dummy = not (is_added_to or read.use.is_parameter or belongs_to_a_model(node_of(allocation.site)))
-        if may_be_dummy and is_result_unused(_running_nodes()):
+        is_meant = is_added_to or read.use.is_parameter or read.use.is_partly_filled  # and so no dummy input
+        if not is_meant and not belongs_to_a_model(node_of(allocation.site)) and is_result_unused(_running_nodes()):
             # The results are followed all the same: another file or a later cell may yet use them.
             for result in filter(record_of, tensors_in(call.result)):
                 self._pass_on(flags.new_ones(result.shape, device=result.device), result, allocation, read)
             if call.target is tensor:
-                allocation.kept_by = id(call)
+                allocation.kept_by = identity
+            return
+        if call.name == "tolist" and allocation.read is None:
+            self._report(allocation.site, read, is_hint=True)  # Python may yet leave those items out
             return
         may_be_masked = call.target is None or allocation.read
         spread = uninitialized_state.computed(call, self._unwritten_in) if may_be_masked else None
@@ -226,7 +251,7 @@ class UninitializedRead(Check):
                 self._pass_on(spread, call.result, allocation, read)
                 return
             if call.target is tensor:
-                allocation.kept_by = id(call)
+                allocation.kept_by = identity
                 return
         if allocation.origin is not None and len(self._waiting) < _LONGEST_WARM_UP**2:
             self._waiting.append(_PossibleWarmUp(allocation.site, read, allocation.origin, nodes.backward_passes))
@@ -253,6 +278,9 @@ class UninitializedRead(Check):
     def flush(self, *, is_final: bool) -> None:
         self._report_uncaptured(everything=True)
 
+    def _has_unwritten(self, tensor: Tensor, allocation: _Allocation) -> bool:
+        return bool(allocation.unwritten_in(tensor).any()) and not self._is_filled_elsewhere(tensor, allocation)
+
     def _is_filled_elsewhere(self, tensor: Tensor, allocation: _Allocation) -> bool:
         if allocation.read is None:
             changed = (_sample_of(tensor) != allocation.sample).any(1)
@@ -271,21 +299,26 @@ class UninitializedRead(Check):
             allocation.origin, allocation.is_partly_filled = source.origin, source.is_partly_filled
             allocation.unwritten_in(result).copy_(flags)
 
-    def _unwritten_in(self, tensor: Tensor) -> Tensor:
+    def _allocation_of(self, tensor: Tensor) -> _Allocation | None:
         record = existing_record(tensor)
         allocation: _Allocation | None = record.write_listeners.get(self) if record else None
-        if allocation is None or allocation.is_reinterpreted_by(tensor):
+        return None if allocation is None or allocation.is_reinterpreted_by(tensor) else allocation
+
+    def _unwritten_in(self, tensor: Tensor) -> Tensor:
+        allocation = self._allocation_of(tensor)
+        if allocation is None:
             return torch.zeros((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
         return allocation.unwritten_in(tensor)
 
-    def _report(self, site: CallSite, read: _Read) -> None:
-        if self.counts_repeat(site):
+    def _report(self, site: CallSite, read: _Read, *, is_hint: bool = False) -> None:
+        if self.counts_repeat(site, is_hint=is_hint):
             return
         help = help_for(node_of(site), read.use)
         if site.library is not None:
             help = ["initialise or load every parameter and buffer after this"]
         also = related("read", f"{read_by(read.use.operation)}: {read.elements}", read.site)
-        self.found(CallSite(site.code, site.lasti), LABEL, also=also, help=help, picture=read.elements.picture)
+        place = CallSite(site.code, site.lasti)
+        self.found(place, LABEL, also=also, help=help, picture=read.elements.picture, is_hint=is_hint)
 
 
 def _read_of(call: Call, tensor: Tensor, flags: Tensor, allocation: _Allocation) -> _Read:

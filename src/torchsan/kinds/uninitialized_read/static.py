@@ -6,7 +6,7 @@ from torchsan.kinds.uninitialized_read import KIND, LABEL, read_by
 from torchsan.kinds.uninitialized_read.cures import Use, help_for
 from torchsan.kinds.uninitialized_read.uses import INDEXED_SUMS, belongs_to_a_model, is_arithmetic, is_result_unused
 from torchsan.lint.rule import Rule, related
-from torchsan.lint.values import AstNode, InPlaceOp, ProgramPoint, Tensor
+from torchsan.lint.values import AstNode, InPlaceOp, ProgramPoint, Tensor, Value
 from torchsan.operators import layer, plain_name
 from torchsan.syntax.nodes import keyword_of
 
@@ -19,7 +19,7 @@ class UninitializedRead(Rule):
 
     def on_read(self, tensors: Sequence[Tensor], operation: str, node: AstNode) -> None:
         # Where a function is checked alone, its caller may want only a shape, a dtype or a time.
-        if not self.state.is_whole or not (_computes(operation, node) or layer(operation)):
+        if not self.state.is_whole or not (_computes(operation, node) or layer(operation) or operation == "getitem"):
             return
         point = self.state.point(node)
         for tensor in tensors:
@@ -28,6 +28,9 @@ class UninitializedRead(Rule):
             may_be_dummy = not tensor.is_parameter and not belongs_to_a_model(made.linked_node)
             if not (may_be_dummy and is_result_unused(list(_stack_at(point)))):
                 self._judge(tensor, operation, point, is_first=tensor is tensors[0] and not operation.endswith("_"))
+
+    def on_index(self, index: Sequence[Value], node: AstNode) -> None:
+        self.on_read([each for each in index if isinstance(each, Tensor)], "getitem", node)
 
     def before_write(self, write: InPlaceOp) -> None:
         # `mul_(0)` is an old way to clear a tensor, and libraries keep it.

@@ -15,8 +15,14 @@ from torchsan.syntax.operands import makes_parameter, written_by
 INDEXED_SUMS = frozenset({"index_add", "scatter_add"})
 INDEXED_REDUCTIONS = frozenset({"index_reduce", "scatter_reduce"})
 """Like the indexed sums, they read only the elements that the index names. They take `include_self`."""
-ALSO_ARITHMETIC = MATRIX_PRODUCTS | {"addr", "einsum"}
-"""Some arguments make these skip the arithmetic, so their rows do not promise it."""
+ALSO_ARITHMETIC = (
+    MATRIX_PRODUCTS
+    | {"addr", "bincount", "complex", "convolution", "diff", "einsum", "eq", "fold", "isclose", "lerp", "ne", "one_hot"}
+    | {"fft_fft", "fft_fft2", "fft_fftn", "fft_rfft", "fft_rfft2", "fft_rfftn", "polar"}
+)
+"""With some arguments or values, their result does not depend on an element, so their rows do not promise it."""
+TO_NUMBER = frozenset({"__bool__", "__float__", "__index__", "__int__", "item"})
+"""They hand a tensor's one element to Python, where it cannot be followed."""
 MAY_SKIP_ELEMENTS = frozenset(
     {"bernoulli", "cholesky", "cholesky_inverse", "cholesky_solve", "embedding_bag", "grid_sample", "trace"}
     | {"linalg_cholesky", "linalg_eigh", "linalg_eigvalsh", "linalg_solve_triangular", "triangular_solve"}
