@@ -62,6 +62,10 @@ class Evidence:
 
     call: CopyCall
     original_nodes: set[int] = field(default_factory=set)
+    listed_nodes: set[int] = field(default_factory=set)
+    """Where the line copies a list: the nodes of the latest list's items that no backward has reached."""
+    is_partly_reached: bool = False
+    """Whether a backward has reached some of a list's items in another way."""
     unreached: weakref.WeakKeyDictionary[StorageRecord, int] = field(default_factory=weakref.WeakKeyDictionary)
     """The leaves behind the originals that no backward has reached, and how often each had been written."""
     reached: weakref.WeakSet[StorageRecord] = field(default_factory=weakref.WeakSet)
@@ -86,6 +90,14 @@ class Evidence:
             if leaf is not None and leaf not in self.reached:
                 self.unreached.setdefault(leaf, leaf.writes)
 
+    def is_cleared_by(self, nodes: set[int]) -> bool:
+        """Whether a backward through these nodes gives the originals their gradient: of a list, every item."""
+        if self.original_nodes.isdisjoint(nodes):
+            return False
+        self.listed_nodes -= nodes
+        self.is_partly_reached = True
+        return not self.listed_nodes
+
     def mark_reached(self, leaves: set[StorageRecord]) -> None:
         self.reached |= leaves
         for leaf in leaves & set(self.unreached):
@@ -104,7 +116,7 @@ class Evidence:
         """How many leaves that were meant to be trained are not. One that is written gets its update in another way."""
         # Weights that no optimizer holds may be frozen on purpose.
         is_wanted = len(self.gradient_asked_in) >= 2 or (self.call.is_parameter and is_final)
-        if not self.is_in_optimizer and (has_optimizer or not is_wanted):
+        if self.is_partly_reached or (not self.is_in_optimizer and (has_optimizer or not is_wanted)):
             return 0
         return sum(leaf.writes == writes for leaf, writes in self.unreached.items())
 

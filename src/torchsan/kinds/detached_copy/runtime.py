@@ -144,6 +144,8 @@ class DetachedCopy(Check):
         evidence = self._open[site.instruction]
         for original in originals:
             evidence.add_original(original)
+        if evidence.call.is_list:
+            evidence.listed_nodes = {each.node_number for each in originals if each.node_number is not None}
         evidence.mark_reached({record})
         self._follow(evidence, record)
 
@@ -191,7 +193,7 @@ class DetachedCopy(Check):
         starts = [existing_record(root) for root in backward.roots if isinstance(root, Tensor) and root.is_leaf]
         reached = {record for leaf in map(leaf_of, nodes) if leaf is not None and (record := record_of(leaf))}
         for instruction, evidence in list(self._open.items()):
-            if evidence.original_nodes & numbers:
+            if evidence.is_cleared_by(numbers):
                 self._close(instruction)
                 continue
             evidence.mark_reached(reached)

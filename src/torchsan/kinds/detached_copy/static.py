@@ -55,7 +55,10 @@ class DetachedCopy(Rule):
         counts = Counter(node.cut.point.node for node in cuts if node.cut)
         for node, needed in cuts.items():
             cut = node.cut
-            if not cut or counts[cut.point.node] < times or any(original.passed for original in cut.originals):
+            if not cut or counts[cut.point.node] < times:
+                continue
+            reached = [original.passed for original in cut.originals]
+            if all(reached) if cut.form == "list" else any(reached):  # each item of a list may be a term of its own
                 continue
             weights = [before.leaf for before, _ in walk(self.state, cut.originals) if before.leaf]
             untrained = [weight for weight in weights if not weight.storage.ever_had_grad]
