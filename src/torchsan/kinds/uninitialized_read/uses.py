@@ -8,9 +8,11 @@ from typing import Any
 from torchsan.operators import Elements, is_tensor_method, operator
 from torchsan.operators.families import MATRIX_PRODUCTS
 from torchsan.syntax.code import code_of
+from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import ancestors, asks_for_metadata, callee_of, chain_end, parent_of, scope_of, statement_of
 from torchsan.syntax.operands import makes_parameter, written_by
+from torchsan.syntax.scopes import variable_of
 
 INDEXED_SUMS = frozenset({"index_add", "scatter_add"})
 INDEXED_REDUCTIONS = frozenset({"index_reduce", "scatter_reduce"})
@@ -58,12 +60,22 @@ def is_result_unused(stack: Sequence[ast.AST | None]) -> bool:
         if forwards and at <= forwards[-1]:
             continue
         if users is None or not all(isinstance(each, ast.Return) for each in users):
-            return bool(forwards) and users is not None and all(_only_keeps(each, node) for each in users)
+            is_output = bool(forwards) or _calls_a_layer(stack[0])
+            return is_output and users is not None and all(_only_keeps(each, node) for each in users)
     return False
 
 
 def _is_in_forward(node: ast.AST) -> bool:
     return getattr(scope_of(node), "name", None) == "forward"
+
+
+def _calls_a_layer(node: ast.AST | None) -> bool:
+    """Whether an expression that itself computes calls an object of the program's, and no operator or builtin."""
+    if not isinstance(node, ast.Call) or qualified_name(node.func) is not None:
+        return False
+    if isinstance(node.func, ast.Name):
+        return bool(variable_of(node.func.id, node).bindings)
+    return not is_tensor_method(callee_of(node) or "")
 
 
 def _only_keeps(statement: ast.stmt, node: ast.AST | None) -> bool:
