@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from torchsan.kinds.lost_write.cures import ALWAYS_COPY
-from torchsan.kinds.unused_result.operations import REPORTED
+from torchsan.kinds.unused_result.operations import LOOK_IN_PLACE, REPORTED
 from torchsan.operators import operator
 
 ARGUMENTS = {
@@ -29,4 +29,5 @@ def test_the_copy_is_put_back(name):
 
 def test_the_calls_that_unused_result_reports_exist():
     assert [name for name in REPORTED if not operator(name).namespaces] == []
-    assert {"clamp", "dropout", "resize"} <= REPORTED and not {"bernoulli", "normal", "sum"} & REPORTED
+    assert {"clamp", "dropout", "resize"} <= LOOK_IN_PLACE and not {"bernoulli", "normal", "sum"} & LOOK_IN_PLACE
+    assert {"clone", "index_select", "sum"} <= REPORTED and not {"batch_norm", "cpu", "item", "size"} & REPORTED

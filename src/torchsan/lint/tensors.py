@@ -77,13 +77,13 @@ def _computes(row: Operator) -> bool:
 
 
 def _is_pointless_alone(name: str) -> bool:
-    """Whether it looks like a change to its tensor, and only returns one."""
+    """Whether it changes no tensor, and only returns one."""
     row = operator(name)
     if name.endswith("_"):
         return False
     if row.has_twin or row.inplace_position is not None:
         return True
-    return row.result is Result.VIEW_OR_COPY or name in ("view", "permute", "softmax")
+    return row.result in (Result.NEW, Result.VIEW, Result.VIEW_OR_COPY)
 
 
 def _is_tensor_call(state: ProgramState, receiver: Tensor, name: str, call: CallArgs) -> bool:
@@ -176,8 +176,10 @@ def function(state: ProgramState, name: str, call: CallArgs) -> Value:
         inplace = call.flag(row.inplace_position, "inplace")
         return activation(state, name, call, inplace, is_active=call.flag(2, "training", default=True))
     is_update = row.has_twin and row.write is Write.UPDATE and not name.endswith("_")
-    if _is_statement(state, call) and is_update and isinstance(call.node, ast.Call) and isinstance(first, Tensor):
-        state.emit(Listener.on_dropped_result, call.node, name, first, is_method=False)
+    if _is_statement(state, call) and _is_pointless_alone(name) and isinstance(call.node, ast.Call):
+        tensor = next(iter(tensors_in(call.args[:1])), None)
+        if tensor is not None and (is_update or tensor.is_tensor):
+            state.emit(Listener.on_dropped_result, call.node, name, tensor, is_method=False)
     return apply(state, name, call)
 
 

@@ -18,12 +18,17 @@ from torchsan.syntax.nodes import (
     ancestors,
     block_of,
     callee_of,
+    loops_around,
     module_of,
+    own_nodes,
     parent_of,
+    same,
     scope_of,
+    start_of,
     statement_of,
     uses_of,
 )
+from torchsan.syntax.operands import assignments_among, holder_of, operands_of, written_by
 from torchsan.syntax.scopes import variable_of
 
 _CLOCKS = re.compile(
@@ -34,6 +39,7 @@ _TIMERS = re.compile(r"timeit\.(timeit|repeat|Timer)|torch\.utils\.benchmark\.Ti
 _PROFILERS = re.compile(r"torch\.(autograd\.)?profiler\.profile|cProfile\.Profile")
 _EXPECTING = re.compile(r"pytest\.(raises|warns|deprecated_call)")
 _EXPECTING_METHODS = re.compile(r"assert(Raises|Warns)\w*")  # of unittest.TestCase
+_TEST_IMPORT = re.compile(r"(import|from) (pytest|unittest|hypothesis|torch\.testing)\b")
 _LONGEST_ATTEMPT = 2
 """A `try` with more statements than this guards some work, and does not just ask whether a call raises."""
 
@@ -51,8 +57,10 @@ class Purpose(Enum):
 def purpose_of(node: ast.AST) -> Purpose:
     """What the statement that holds this node is run for."""
     statement = statement_of(node)
-    if _is_tried(statement) or expects_error(statement):
+    if expects_error(statement):
         return Purpose.ERROR
+    if _is_tried(statement):
+        return _purpose_of_attempt(statement)
     if _is_passed_to_timer(scope_of(node)):
         return Purpose.TIME
     return _timing_of(statement)
@@ -78,10 +86,43 @@ def _is_tried(statement: ast.stmt) -> bool:
     return catches and statement in outer.body and len(outer.body) <= _LONGEST_ATTEMPT
 
 
+def _purpose_of_attempt(statement: Any) -> Purpose:
+    """A call is no mere probe if a handler changes the same tensor in another way."""
+    tensor = holder_of(next(iter(operands_of(getattr(statement, "value", None))), None))
+    handling = [each for handler in getattr(parent_of(statement), "handlers", ()) for each in ast.walk(handler)]
+    if tensor is None:
+        return Purpose.ERROR
+    if any(same(each, tensor) for each in map(holder_of, map(written_by, handling)) if each):
+        return Purpose.VALUES
+    is_assigned = any(same(target, tensor) for target, _ in assignments_among(handling))
+    return Purpose.UNCLEAR if is_assigned else Purpose.ERROR
+
+
 def suppresses_errors(statement: ast.AST) -> bool:
     """Whether this is `with contextlib.suppress(...):`."""
     callees = (getattr(item.context_expr, "func", None) for item in getattr(statement, "items", ()))
     return "contextlib.suppress" in map(qualified_name, callees)
+
+
+# Tests
+
+
+def is_in_test(node: ast.AST) -> bool:
+    """Whether its function gives no result, and either asserts something further on or lies in a file of tests."""
+    function = scope_of(node)
+    if isinstance(function, ast.Module) or gives_result(function):
+        return False
+    later = (each for each in own_nodes(function) if start_of(each) > start_of(node))
+    if any(isinstance(each, ast.Assert) or (callee_of(each) or "").startswith("assert") for each in later):
+        return True
+    imports = (each for each in module_of(node).body if isinstance(each, ast.Import | ast.ImportFrom))
+    return any(_TEST_IMPORT.match(ast.unparse(each)) for each in imports)
+
+
+def gives_result(function: ast.AST) -> bool:
+    """Whether it returns or yields anything but None."""
+    exits = (each for each in own_nodes(function) if isinstance(each, ast.Return | ast.Yield | ast.YieldFrom))
+    return isinstance(function, ast.Lambda) or any(each.value and ast.unparse(each.value) != "None" for each in exits)
 
 
 # Times
@@ -101,7 +142,7 @@ def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
         callees = {callee_of(node) for each in timed for node in ast.walk(each)} - {None}
         return Purpose.TIME if callee_of(getattr(statement, "value", None)) in callees else Purpose.UNCLEAR
     if before or after:
-        return Purpose.VALUES
+        return Purpose.UNCLEAR if any(map(_is_timed_without_training, loops_around(statement))) else Purpose.VALUES
     if isinstance(outer, ast.FunctionDef) and follows_calls:
         return _timing_of_calls(outer)
     if isinstance(outer, ast.While) and _reads_clock(outer.test):
@@ -115,6 +156,20 @@ def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
     if _only_repeats(outer) or any(_calls(each, _PROFILERS) for each in contexts):
         return Purpose.UNCLEAR if purpose is Purpose.VALUES else Purpose.TIME
     return purpose
+
+
+def _is_timed_without_training(loop: Any) -> bool:
+    """Whether a loop may be a benchmark of several statements. A training loop is timed too, but for its log."""
+    if any(callee_of(each) in ("backward", "step") for each in ast.walk(loop)):
+        return False
+    block = block_of(loop)
+    at = block.index(loop)
+    after = next(dropwhile(_is_idle, block[at + 1 :]), None)
+    if after is not None and _reads_clock(after) and any(map(_reads_clock, block[:at])):
+        return True
+    if any(_is_own_timer(item.context_expr) for item in getattr(parent_of(loop), "items", ())):
+        return True
+    return _reads_clock(loop.test) if isinstance(loop, ast.While) else _only_repeats(loop) and _reads_clock(loop)
 
 
 def _timing_of_calls(function: ast.FunctionDef) -> Purpose:

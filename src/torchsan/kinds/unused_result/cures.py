@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchsan.kinds.unused_result import Facts
-from torchsan.kinds.unused_result.operations import SAME_SHAPE
+from torchsan.kinds.unused_result.operations import FOREACH, LOOK_IN_PLACE, SAME_SHAPE
 from torchsan.operators import Write, is_tensor_method, operator
 from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.help import alternatives, help_line
@@ -30,6 +30,7 @@ from torchsan.syntax.weights import follows_backward, is_trained
 
 READ = "the unchanged tensor is used here"
 KEEP = "keep the result"
+_PAIRS_WITH_DIM = "max", "min", "median", "nanmedian"
 _CHOICE = "other code holds this tensor too, so decide whether it should see the new values"
 
 
@@ -59,7 +60,11 @@ class DroppedCall:
         """The expression that gives the tensor. None if that is passed by keyword, or follows a number."""
         if isinstance(self.node, ast.BinOp):
             return None if self.is_reflected or isinstance(self.node.left, ast.Constant) else self.node.left
-        return self.node.func.value if self.is_method else next(iter(self.node.args), None)
+        if self.is_method:
+            return self.node.func.value
+        first: Any = next(iter(self.node.args), None)
+        is_joined = isinstance(first, ast.List | ast.Tuple) and first.elts and self.operation not in FOREACH
+        return first.elts[0] if is_joined else first
 
     @property
     def tensor(self) -> Any:
@@ -103,7 +108,9 @@ def cures(call: DroppedCall) -> list[Rewrite]:
         change = Rewrite("change the tensor itself", changing)
     keep = Rewrite(KEEP, keeping)
 
-    if isinstance(tensor, ast.Subscript) and not _is_view_or_item(tensor):
+    if call.operation in FOREACH:  # a new list would reach none of the tensors' holders
+        order = [change]
+    elif isinstance(tensor, ast.Subscript) and not _is_view_or_item(tensor):
         # An in-place call alone would change only a copy. An assignment alone would not reach a list item's holders.
         if not picks_elements(tensor) and keeping and (in_place := _in_place(call)):
             keep = Rewrite("change the tensor, and put it back", keeping + in_place)
@@ -149,7 +156,8 @@ def help_for(call: DroppedCall) -> list[str]:
 
 def help_for_hint(call: DroppedCall) -> list[str]:
     changes = call.code.wrap(statement_of(call.node), "_ = ", "")
-    intent = help_line("if it is only a warm-up or a measurement, say so", changes, call.code, call.node)
+    use = "a warm-up or a measurement" if call.operation in LOOK_IN_PLACE else "a warm-up, a test or a check"
+    intent = help_line(f"if it is only {use}, say so", changes, call.code, call.node)
     return [intent, *help_for(call)]
 
 
@@ -183,7 +191,7 @@ def _keep_result(call: DroppedCall) -> list[Change]:
     """`x = x.add(1)`."""
     tensor, end = call.tensor, chain_end(call.node)
     holders = holders_of(tensor)
-    if not holders or not isinstance(parent_of(end), ast.Expr):
+    if not holders or not isinstance(parent_of(end), ast.Expr) or _may_give_several(call):
         return []
     is_variable = isinstance(tensor, ast.Name)  # `_is_ambiguous` asks whether others hold it too
     if (is_variable and not can_rebind(tensor, call.node, is_verified=True)) or (call.is_parameter and not is_variable):
@@ -193,6 +201,15 @@ def _keep_result(call: DroppedCall) -> list[Change]:
         return []
     part = ".values" if operator(call.operation).returns_tuple else ""  # of `sort`
     return call.code.wrap(end, f"{call.code.text(tensor)} = ", part)
+
+
+def _may_give_several(call: DroppedCall) -> bool:
+    """Whether only the author knows which of its results was wanted. Of `sort`, that is the values."""
+    asks_for_more = any(
+        (each.arg or "").startswith(("return_", "as_tuple")) for each in getattr(call.node, "keywords", ())
+    )
+    returns_tuple = operator(call.operation).returns_tuple and call.operation != "sort"
+    return returns_tuple or asks_for_more or call.operation in _PAIRS_WITH_DIM
 
 
 def _changes_only_values(call: DroppedCall) -> bool:
@@ -217,7 +234,9 @@ def _in_place(call: DroppedCall) -> list[Change]:
         return []
     elif is_tensor_method(name):
         changes = code.replace(node, f"{code.tight(call.operand)}.{name}({code.arguments(node, skip=1)})")
-    elif "F" in operator(name).in_place_namespaces and isinstance(node.func, ast.Attribute):
+    elif isinstance(node.func, ast.Attribute) and (
+        call.operation in FOREACH or "F" in operator(name).in_place_namespaces
+    ):
         changes = code.rename(node, name)
     else:
         return []
@@ -232,5 +251,7 @@ def _is_torch_function(call: DroppedCall) -> bool:
 def _copy_back(call: DroppedCall) -> list[Change]:
     """`x.copy_(F.normalize(x))`, for a call that has no in-place form."""
     if not _changes_only_values(call) or call.later_calls or call.has_graph or not holders_of(call.operand):
+        return []
+    if call.operation in FOREACH:
         return []
     return call.code.wrap(call.node, f"{call.code.tight(call.operand)}.copy_(", ")")

@@ -14,7 +14,9 @@ from torchsan.checks.base import Check, related
 from torchsan.checks.calls import only_takes_the_shape
 from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint, picks_elements
-from torchsan.kinds.unused_result.operations import MAY_CHANGE_NOTHING, REPORTED, WITH_NAMESAKE
+from torchsan.kinds.unused_result.intent import is_only_measured_later, later_uses, may_be_meant
+from torchsan.kinds.unused_result.operations import FOREACH, LOOK_IN_PLACE, MAY_CHANGE_NOTHING, REPORTED, WITH_NAMESAKE
+from torchsan.operators import Result, operator
 from torchsan.operators.families import FILLS
 from torchsan.syntax.nodes import (
     ancestors,
@@ -24,17 +26,18 @@ from torchsan.syntax.nodes import (
     keyword_of,
     module_of,
     parent_of,
+    same,
     statement_of,
 )
-from torchsan.syntax.operands import is_method_call
+from torchsan.syntax.operands import is_method_call, operands_of
 from torchsan.syntax.purposes import Purpose, purpose_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import bus, torch_frames
 from torchsan.trace.context import is_in_module_call
-from torchsan.trace.events import Call, Step
+from torchsan.trace.events import Call, Step, tensors_in
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, frames
-from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
+from torchsan.trace.storage_records import StorageRecord, existing_record, record_of, sparse_parts_of
 
 _PASSED_OVER = {dis.opmap.get(name) for name in ("CACHE", "CALL", "EXTENDED_ARG")}
 _MAY_DROP = {dis.opmap.get(name) for name in ("POP_TOP", "LOAD_ATTR", "LOAD_METHOD", "LIST_APPEND")}
@@ -59,37 +62,53 @@ class UnusedResult(Check):
         if site.library is not None and not torch_frames.is_in_activation_or_dropout(site):
             return
         node = _dropped(site.instruction)
-        if node is None or call.target is not None or not _has_effect(call, node):
+        if node is None or call.target is not None:
             return
-        dropped = _Dropped(_described(call, node), site, is_in_module_call(frames()))
-        if root_of(call.receiver) is call.receiver and picks_elements(dropped.call.operand):
+        tensor = next(tensors_in(call.receiver), None)  # of a list, the first stands for all
+        if tensor is None or not _has_effect(call, tensor, node):
+            return
+        dropped = _Dropped(_described(call, tensor, node), site, is_in_module_call(frames()))
+        operand = dropped.call.operand
+        if call.name in LOOK_IN_PLACE and root_of(tensor) is tensor and picks_elements(operand):
             self._report(dropped, None)  # the tensor is a copy too, so no read of it will come
-        elif (record := record_of(call.receiver)) is not None:
-            record.listener_state[self] = dropped
+        elif (record := record_of(tensor)) is not None:
+            record.listener_state.setdefault(self, {})[site.instruction] = dropped
             self.subscribe_to_reads(record)
+            if not dropped.call.fits and is_only_measured_later(dropped.call):
+                self._report(dropped, None, is_unsure=True)  # such a use is no event
+        elif sparse_parts_of(tensor) and isinstance(operand, ast.Name) and later_uses(operand, node):
+            self._report(dropped, None)  # it has no storage whose reads could be seen
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
-        dropped: _Dropped = record.listener_state[self]
-        name, site = dropped.call.operation, dropped.site
-        if call.site.instruction == site.instruction or only_takes_the_shape(call) or call.name in ("data", "grad"):
+        if only_takes_the_shape(call) or call.name in ("data", "grad"):
             return
-        if call.target is None and _dropped(call.site.instruction) is not None and call.name in self.after_call_names:
+        if call.site.instruction in record.listener_state[self]:
             return
-        self.unsubscribe_from_reads(record)
-        if call.name not in FILLS and not (call.name == name and _was_warm_up(site, call.site)):
-            self._report(dropped, call.site)
+        if call.target is None and call.name in REPORTED and _dropped(call.site.instruction) is not None:
+            return
+        for dropped in self._take_waiting(record):
+            is_same_operation = call.name == dropped.call.operation
+            is_overwritten = call.name in FILLS and dropped.call.operation != "clone"
+            if not is_overwritten and not (is_same_operation and _is_made_again(dropped, call.site)):
+                self._report(
+                    dropped, call.site, is_unsure=is_same_operation and call.site.code is not dropped.site.code
+                )
 
     def after_step(self, step: Step) -> None:
         if bus.records_with_read_listeners:
             for tensor in (each for weight in step.updated for each in (weight, weight.grad)):
                 record = existing_record(tensor) if tensor is not None else None
                 if record is not None and self in record.read_listeners:
-                    self.unsubscribe_from_reads(record)
-                    self._report(record.listener_state[self], step.site)
+                    for dropped in self._take_waiting(record):
+                        self._report(dropped, step.site)
 
-    def _report(self, dropped: _Dropped, read_at: CallSite | None) -> None:
+    def _take_waiting(self, record: StorageRecord) -> list[_Dropped]:
+        self.unsubscribe_from_reads(record)
+        return list(record.listener_state.pop(self).values())
+
+    def _report(self, dropped: _Dropped, read_at: CallSite | None, *, is_unsure: bool = False) -> None:
         call, site, is_in_forward = dropped
-        is_hint = purpose_of(call.node) is Purpose.UNCLEAR
+        is_hint = is_unsure or may_be_meant(call)
         if self.counts_repeat(site, is_hint=is_hint):
             return
         self.found(
@@ -102,8 +121,8 @@ class UnusedResult(Check):
         )
 
 
-def _described(call: Call, node: ast.AST) -> DroppedCall:
-    tensor, result = call.receiver, call.result
+def _described(call: Call, tensor: Tensor, node: ast.AST) -> DroppedCall:
+    result = call.result[0] if call.name in FOREACH else call.result
     is_leaf = root_of(tensor).is_leaf
     return DroppedCall(
         node,
@@ -132,31 +151,49 @@ def _type_of(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.dtype, tensor.device
 
 
-def _has_effect(call: Call, node: ast.AST) -> bool:
+def _has_effect(call: Call, receiver: Tensor, node: ast.AST) -> bool:
     """Whether keeping the result of this dropped call would have made a difference."""
-    receiver, result = call.receiver, call.result
-    if not isinstance(receiver, Tensor) or result is receiver:
+    result = call.result
+    if result is receiver:
         return False
     if call.site.library is not None:
         return torch_frames.is_module_called_directly(call.site)
-    if not call.site.is_direct or not (isinstance(node, ast.BinOp) or callee_of(node) == call.name):
+    is_called_by_name = f"_{call.name}".endswith(f"_{callee_of(node)}")  # `linalg.inv` runs as `linalg_inv`
+    if not call.site.is_direct or not (isinstance(node, ast.BinOp) or is_called_by_name):
         return False
     if chain_end(node) is not node:  # as in `x.mul(2).add_(1)`; a view would pass the later write on
         is_new = isinstance(result, Tensor) and record_of(result) is not record_of(receiver)
         return is_new and call.name in WITH_NAMESAKE
     if call.name == "detach":
         return receiver.requires_grad
-    if call.name not in MAY_CHANGE_NOTHING:
+    is_plain_view = call.name not in WITH_NAMESAKE and operator(call.name).result is Result.VIEW
+    if call.name not in MAY_CHANGE_NOTHING and not (is_plain_view and isinstance(result, Tensor)):
         return True
     if not isinstance(result, Tensor) or receiver.is_nested or (result.is_cpu and not receiver.is_cpu):
         return False  # a move to the CPU is also a way to wait for the device
-    return "memory_format" in call.kwargs or _type_of(result) != _type_of(receiver)
+    if "memory_format" in call.kwargs or "copy" in call.kwargs or _type_of(result) != _type_of(receiver):
+        return True
+    return is_plain_view and _steps_of(result) != _steps_of(receiver)  # as where a square matrix is permuted
 
 
-def _was_warm_up(dropped: CallSite, kept: CallSite) -> bool:
-    """Whether a later call of the same operation may be the same call, now made for its result."""
-    first, second = node_of(dropped), node_of(kept)
-    return first is None or second is None or dropped.code is not kept.code or ast.dump(first) == ast.dump(second)
+def _steps_of(tensor: Tensor) -> list[int]:
+    """The strides that matter."""
+    strides = tensor.stride() if tensor.layout is torch.strided else ()
+    return [stride for size, stride in zip(tensor.shape, strides, strict=False) if size > 1]
+
+
+def _is_made_again(dropped: _Dropped, kept: CallSite) -> bool:
+    """Whether a later call of the same operation is the same call, now made for its result."""
+    first, second = dropped.call.node, node_of(kept)
+    if second is None:
+        return True
+    if dropped.site.code is kept.code:
+        return same(first, second)
+    return _options_of(first) == _options_of(second)  # another function has another name for the tensor
+
+
+def _options_of(call: ast.AST) -> list[str]:
+    return [ast.unparse(each) for each in (*operands_of(call)[1:], *getattr(call, "keywords", ()))]
 
 
 @lru_cache(maxsize=2**16)

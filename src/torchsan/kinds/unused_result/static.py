@@ -6,13 +6,12 @@ from typing import Any
 
 from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint
+from torchsan.kinds.unused_result.intent import is_dropped_too, later_uses, may_be_meant
 from torchsan.kinds.unused_result.operations import REPORTED
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.values import Tensor
 from torchsan.operators import Write, operator
-from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import callee_of, is_within, module_of, statement_of
-from torchsan.syntax.operands import operands_of, written_by
+from torchsan.syntax.nodes import module_of
 from torchsan.syntax.purposes import Purpose, purpose_of
 from torchsan.syntax.scopes import is_self, variable_of
 
@@ -46,14 +45,14 @@ class UnusedResult(Rule):
             root = root.value
         if not isinstance(root, ast.Name):
             return
-        later = [each for each in later_reads(root.id, call) if not is_within(each, call) and not _is_dropped_too(each)]
+        later = later_uses(root, call)
         if not later and not _may_be_used_elsewhere(dropped.operand, root, operation):
             return
-        if (purpose := purpose_of(call)) in (Purpose.TIME, Purpose.ERROR):
+        if purpose_of(call) in (Purpose.TIME, Purpose.ERROR):
             return
         later.sort(key=lambda use: use.lineno < call.lineno)  # those of a loop's next turn come last
         read = later[0] if later and dropped.operand is root and not code.source.cell else None
-        is_hint = purpose is Purpose.UNCLEAR
+        is_hint = may_be_meant(dropped)
         self.found(
             point,
             dropped.label,
@@ -62,13 +61,6 @@ class UnusedResult(Rule):
             help=help_for_hint(dropped) if is_hint else help_for(dropped),
             is_hint=is_hint,
         )
-
-
-def _is_dropped_too(read: ast.expr) -> bool:
-    """Whether this use of the tensor is one more call whose result is dropped."""
-    statement = statement_of(read)
-    call = statement.value if isinstance(statement, ast.Expr) else None
-    return callee_of(call) in REPORTED and operands_of(call)[:1] == [read] and not written_by(call)
 
 
 def _may_be_used_elsewhere(tensor: ast.expr, root: ast.Name, operation: str) -> bool:
@@ -83,7 +75,7 @@ def _may_be_used_elsewhere(tensor: ast.expr, root: ast.Name, operation: str) -> 
     attributes = [each for each in ast.walk(module_of(root)) if isinstance(each, ast.Attribute)]
     uses = [each for each in attributes if each.attr == getattr(tensor, "attr", None)]
     loads = [each for each in uses if isinstance(each.ctx, ast.Load)]
-    return loads == uses or not all(map(_is_dropped_too, loads))
+    return loads == uses or not all(map(is_dropped_too, loads))
 
 
 def _changes_nothing(call: ast.Call, operation: str, tensor: Tensor) -> bool:
@@ -92,9 +84,11 @@ def _changes_nothing(call: ast.Call, operation: str, tensor: Tensor) -> bool:
         return tensor.history.grad is False
     if operation == "contiguous":
         return not call.keywords
+    if operation == "type":
+        return not call.args and not call.keywords
     if operation == "to":  # a move to the CPU is also a way to wait for the device
         return [getattr(each, "value", None) for each in call.args] == ["cpu"]
-    return tensor.dtype is not None and tensor.dtype == operator(operation).dtype
+    return operator(operation).is_conversion and tensor.dtype is not None and tensor.dtype == operator(operation).dtype
 
 
 RULES = [UnusedResult]
