@@ -1,15 +1,23 @@
-"""A write went to a copy that people take for a view, and nothing read it."""
+"""A write went to a copy that people take for a view, or an assignment moved only a name. Nothing read it."""
 
 from typing import TypedDict
 
 from torchsan.findings.kind import Kind
 
+REBINDING = "="
+DATA_OF_A_VIEW = "data="
+_HEADLINES = {
+    REBINDING: "this assignment only rebinds a name, so the tensor does not change",
+    DATA_OF_A_VIEW: "this moves only a temporary view, so the original does not change",
+}
+_OF_A_COPY = "this writes to a temporary copy, so the original does not change"
+
 
 class Facts(TypedDict):
-    """What is known of the copy."""
+    """What is known of the copy, or of the assignment."""
 
     operation: str
-    """What made it, such as "reshape", or "__getitem__" for an index."""
+    """What made it, such as "reshape", or "__getitem__" for an index. Or else REBINDING or DATA_OF_A_VIEW."""
     can_write_back: bool
     """False if the original is no tensor, or cannot hold the copy's values, as when one of them holds integers."""
     is_parameter: bool
@@ -19,8 +27,8 @@ class Facts(TypedDict):
 KIND = Kind[Facts](
     "lost-write",
     "warning",
-    summary="a write went to a temporary copy that nothing reads",
+    summary="a write went to a temporary copy, or to a name, that nothing reads",
     in_pytorch="says nothing",
     reported_at="the write",
-    headline="this writes to a temporary copy, so the original does not change",
+    headline=lambda facts: _HEADLINES.get(facts.get("operation", ""), _OF_A_COPY),
 )

@@ -5,21 +5,38 @@ from collections.abc import Iterator
 
 from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
 from torchsan.kinds.duplicate_index.fix import accumulations
-from torchsan.kinds.lost_write import KIND
+from torchsan.kinds.lost_write import DATA_OF_A_VIEW, KIND, REBINDING, views
 from torchsan.kinds.lost_write.cures import Copy, is_repeatable
+from torchsan.kinds.lost_write.rebindings import rebinding_by
 from torchsan.syntax.nodes import callee_of
 from torchsan.syntax.operands import operands_of
 from torchsan.syntax.rebinding import can_rebind
+from torchsan.syntax.rewrites import Rewrite
 
 _SUMMARY = "write to the original"
 
 
 def propose(context: FixContext) -> Iterator[Plan | Choice]:
     created, blamed = context.related("created"), context.at(context.finding.location)
-    if created is None or blamed is None:
+    facts = KIND.facts_of(context.finding)
+    if blamed is None:
         return
-    code, made = created
-    copy = Copy(made, blamed[1], KIND.facts_of(context.finding))
+    if facts["operation"] == DATA_OF_A_VIEW:
+        yield _plan_of(views.cure(blamed[1], facts))
+    elif facts["operation"] == REBINDING and (rebinding := rebinding_by(blamed[1])):
+        yield _plan_of(rebinding.cure(facts))
+    elif created is not None:
+        yield from _plans_for(Copy(created[1], blamed[1], facts))
+
+
+def _plan_of(cure: Rewrite) -> Plan:
+    """For a cure that is itself the plainest way to say what is meant."""
+    reference = Proposal("the original, with the values written into the tensor", cure.changes)
+    return Plan([Proposal(*cure)] if cure.changes else [], reference)
+
+
+def _plans_for(copy: Copy) -> Iterator[Plan]:
+    code, made = copy.code, copy.made
     if not (written_back := copy.written_back()):
         return
     reference = Proposal("the original, with the copy written back", written_back)

@@ -13,6 +13,7 @@ from torchsan.checks.base import Check, Reporter, location_of, related
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape, writes_to
 from torchsan.checks.elements import described
 from torchsan.kinds.lost_write import KIND, Facts
+from torchsan.kinds.lost_write.assignments import DataOfAView, LostRebinding
 from torchsan.kinds.lost_write.cures import ALWAYS_COPY, WRITTEN, help_for, help_for_a_test, why_it_copies
 from torchsan.kinds.lost_write.flow import feeds_itself, is_abandoned
 from torchsan.operators.families import CONVERSIONS, RESHAPES
@@ -175,4 +176,4 @@ def _assigned(site: CallSite) -> ast.expr | None:
     return node.targets[0] if isinstance(node, ast.Assign) else None
 
 
-CHECKS = [LostWrite]
+CHECKS = [LostWrite, LostRebinding, DataOfAView]
