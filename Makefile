@@ -9,7 +9,7 @@ PORTABLE := TORCHSAN_TRACER=portable
 TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_watch.py \
 	tests/kinds/test_run.py tests/undo/test_protect.py tests/undo/test_state_machine.py
 
-.PHONY: demo test test-all test-versions test-newest lint
+.PHONY: demo test test-all test-versions test-newest ecosystem lint
 
 demo: $(VENV)/.core
 	@echo '$$ torchsan run examples/channel_mean.py'
@@ -46,6 +46,10 @@ test-newest:
 		TORCHSAN_TRACER=$$way .venv-$(subst :,-,$(lastword $(VERSIONS)))/bin/python -m pytest -n auto --quiet \
 			-m exhaustive tests/undo || exit 1; \
 	done
+
+# Public libraries under torchsan, compared with a reviewed list. For the options: make ecosystem ARGS=--help
+ecosystem: $(VENV)/.dev
+	$(BIN)/python -m ecosystem $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
