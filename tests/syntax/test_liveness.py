@@ -4,12 +4,13 @@ import ast
 import contextlib
 import itertools
 import random
+import textwrap
 
 import pytest
 
 from torchsan.source.files import Source
 from torchsan.syntax.code import Code, LazyCodes
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.liveness import later_reads, reaching_bindings
 from torchsan.syntax.nodes import callee_of
 
 CHOICES = 9
@@ -139,3 +140,19 @@ def test_scopes_and_bindings(text, lines):
 def test_cells_run_in_any_order_and_again():
     assert lines_read("x\nwrite()", "\n\nx") == [1, 3]
     assert lines_read("x = 1\nx\nwrite()", "def f(x): x") == []
+
+
+@pytest.mark.parametrize(
+    ("body", "lines"),
+    [
+        ("use(x)", [1]),
+        ("x = 1\nx += 1\nuse(x)", [2]),
+        ("if c:\n    x = 1\nuse(x)", [3, 1]),
+        ("if c:\n    x = 1\n    return\nuse(x)", [1]),
+        ("x = 0\nwhile c:\n    x = use(x)", [2, 4]),
+    ],
+)
+def test_the_bindings_that_reach_a_use(body, lines):
+    code = Code(Source("a.py", "def f(x, c):\n" + textwrap.indent(body, "    ")))
+    (use,) = (each.args[0] for each in ast.walk(code.tree) if isinstance(each, ast.Call))
+    assert [each.lineno for each in reaching_bindings(use)] == lines

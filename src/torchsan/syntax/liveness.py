@@ -6,7 +6,16 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torchsan.syntax.nodes import COMPREHENSIONS, FUNCTIONS, ancestors, is_within, other_cells_of, parent_of, start_of
+from torchsan.syntax.nodes import (
+    COMPREHENSIONS,
+    FUNCTIONS,
+    ancestors,
+    is_within,
+    other_cells_of,
+    parent_of,
+    start_of,
+    statement_of,
+)
 from torchsan.syntax.scopes import Variable, evaluated_in, variable_of
 
 
@@ -25,9 +34,7 @@ def later_reads(name: str, node: ast.AST) -> list[ast.Name]:
     variable = variable_of(name, node)
     scope = variable.scope
     if isinstance(scope, ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) and not _is_deferred(node, scope):
-        if "flow" not in vars(scope):
-            vars(scope)["flow"] = _Flow(scope)
-        reads, is_left = _follow(variable, node, vars(scope)["flow"])
+        reads, is_left = _follow(variable, node, _flow_of(scope))
     elif isinstance(scope, COMPREHENSIONS):
         reads, is_left = [each for each in variable.reads if not is_within(each, node)], False
     else:
@@ -36,16 +43,51 @@ def later_reads(name: str, node: ast.AST) -> list[ast.Name]:
     return sorted(reads, key=start_of) + [each for cell in cells for each in variable_of(name, cell).reads]
 
 
-def _follow(variable: Variable, node: ast.AST, flow: _Flow) -> tuple[list[ast.Name], bool]:
-    """The reads that the value reaches, and whether it reaches the end of the scope."""
-    start = flow.step_of(node)
+def reaching_bindings(name: ast.Name) -> list[Any]:
+    """The targets and the parameter that may have given the variable its value at this use, the nearest above first.
+
+    `x += 1` is none of them. A binding in another function, of a global or a closure's variable, is always included.
+    """
+    variable = variable_of(name.id, name)
+    scope = variable.scope
+    bindings = [each for each in variable.bindings if not isinstance(parent_of(each), ast.AugAssign)]
+    if isinstance(scope, ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) and not _is_deferred(name, scope):
+        flow = _flow_of(scope)
+
+        def reaches(binding: ast.AST) -> bool:
+            if not isinstance(binding, ast.arg) and _is_deferred(binding, scope):
+                return True
+            first = flow.first if isinstance(binding, ast.arg) else flow.step_of(binding).next
+            return flow.step_of(name) in _reached(variable, first, flow)
+
+        bindings = list(filter(reaches, bindings))
+    bindings.sort(key=start_of, reverse=True)
+    return sorted(
+        bindings, key=lambda each: start_of(each) > start_of(name) or statement_of(each) is statement_of(name)
+    )
+
+
+def _flow_of(scope: ast.AST) -> _Flow:
+    flow: _Flow = vars(scope).get("flow") or vars(scope).setdefault("flow", _Flow(scope))
+    return flow
+
+
+def _reached(variable: Variable, first: list[_Step], flow: _Flow) -> set[_Step]:
+    """The steps from these on, up to and including those that bind the variable anew."""
     binding = {flow.step_of(each) for each in variable.bindings if _surely_binds(each, variable.scope)}
     reached: set[_Step] = set()
-    waiting = [*start.next, *start.on_error]
+    waiting = list(first)
     while waiting:
         if (step := waiting.pop()) not in reached:
             reached.add(step)
             waiting += step.on_error if step in binding else step.next + step.on_error
+    return reached
+
+
+def _follow(variable: Variable, node: ast.AST, flow: _Flow) -> tuple[list[ast.Name], bool]:
+    """The reads that the value reaches, and whether it reaches the end of the scope."""
+    start = flow.step_of(node)
+    reached = _reached(variable, start.next + start.on_error, flow)
 
     def is_later(read: ast.Name) -> bool:
         if _is_deferred(read, variable.scope) or flow.step_of(read) in reached:
@@ -95,9 +137,9 @@ class _Flow:
     def __init__(self, scope: Any) -> None:
         self._steps: dict[ast.AST, _Step] = {}
         self.end = _Step()
-        first = self._block(scope.body, [self.end], _Jumps([], [], [self.end], [self.end]))
+        self.first = self._block(scope.body, [self.end], _Jumps([], [], [self.end], [self.end]))
         if other_cells_of(scope) and isinstance(scope, ast.Module):
-            self.end.next = first
+            self.end.next = self.first
 
     def step_of(self, node: ast.AST) -> _Step:
         return next(self._steps[each] for each in (node, *ancestors(node)) if each in self._steps)
