@@ -283,6 +283,17 @@ def test_a_module_called_directly_is_told_from_one_in_a_container():
     assert answers(question, lambda: nn.Sequential(nn.ReLU())(x), "relu") == [False]
 
 
+def test_the_outermost_call_of_a_module_is_found():
+    def nested():
+        nn.Sequential(nn.ReLU())(torch.ones(2))
+
+    def question(_):
+        return torch_frames.outermost_module_call()
+
+    assert [each.code for each in answers(question, nested, "relu")] == [nested.__code__]
+    assert answers(question, lambda: torch.ones(2).relu(), "relu") == [None]
+
+
 def test_serializing_is_told_from_other_uses_of_a_storage():
     x = torch.ones(2)
 

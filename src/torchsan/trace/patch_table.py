@@ -248,6 +248,12 @@ TABLE = (
         _unwatched("fix cannot edit a layer's `inplace=True`"),
         when=lambda: "Module" in listeners.AFTER_CALL.audiences,
     ),
+    *Patch(
+        "torch.nn:Module.{}",
+        training.registering_hook,
+        "a hook may keep a layer's output",
+        _unwatched("aliased-snapshot is not found in what a hook keeps"),
+    ).for_each("register_forward_hook", "register_forward_pre_hook"),
     # Optimizers
     Patch(
         "torch.optim:Optimizer._optimizer_step_code",

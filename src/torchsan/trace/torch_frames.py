@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from types import FrameType
 
-from torchsan.trace.sites import TORCH_FOLDER, CallSite, frames
+from torchsan.trace.sites import TORCH_FOLDER, USER, CallSite, Instruction, frames, owners
 
 _OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
 _ACTIVATIONS = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
@@ -44,6 +44,17 @@ def is_module_called_directly(site: CallSite) -> bool:
     next(frame for frame in callers if frame.f_code is site.library.code)
     nearest = islice(callers, _FRAMES_OF_A_MODULE_CALL + 1)
     return site.library.code.co_name == "forward" and any(frame.f_code is site.code for frame in nearest)
+
+
+def outermost_module_call() -> Instruction | None:
+    """The user's line that began the running forward pass. None if no module is being called."""
+    found, is_in_module = None, False
+    for frame in frames():
+        if frame.f_code.co_name == "_call_impl" and _is_torch(frame):
+            is_in_module = True
+        elif is_in_module and owners[frame.f_code.co_filename] == USER:
+            found, is_in_module = Instruction(frame.f_code, frame.f_lasti), False
+    return found
 
 
 def is_serializing() -> bool:

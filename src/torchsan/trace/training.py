@@ -190,6 +190,16 @@ def constructing_module(original: Function) -> Function:
     return __init__
 
 
+def registering_hook(original: Function) -> Function:
+    def register(*args: Any, **kwargs: Any) -> Any:
+        handle = original(*args, **kwargs)
+        if not is_dynamo_compiling():
+            calls.report_call(f"Module.{original.__name__}", handle, *args, **kwargs)
+        return handle
+
+    return register
+
+
 def copying_state(original: Function) -> Function:
     """These hand out the optimizer's own tensors, or take them in, without a call that a mode would see."""
 

@@ -1,6 +1,6 @@
 """What was kept as a record of a tensor's values shares its memory, and has changed with it."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from torchsan.findings.kind import Kind
 
@@ -14,6 +14,8 @@ class Facts(TypedDict):
     """The source of each marked expression that needs a copy, with commas between. Empty if that is not known."""
     is_weight: bool
     """Whether a parameter itself was kept, so that its copy must also be detached."""
+    also_kept: NotRequired[list[str]]
+    """The source of other assignments in the same class, whose values need a copy as well."""
 
 
 KIND = Kind[Facts](

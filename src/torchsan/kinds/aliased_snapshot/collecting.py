@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from torchsan.kinds.aliased_snapshot.attributes import getters_of
 from torchsan.kinds.aliased_snapshot.intent import is_appending, keepers_of
-from torchsan.kinds.aliased_snapshot.second_names import last_name, may_alias, without_aliasing
+from torchsan.kinds.aliased_snapshot.slots import items_in, last_name, may_alias, without_aliasing
 from torchsan.kinds.saved_overwritten.aliases import is_written_at
 from torchsan.syntax.imports import is_namespace
 from torchsan.syntax.liveness import later_reads
@@ -27,7 +28,7 @@ from torchsan.syntax.nodes import (
     uses_of,
     words_in,
 )
-from torchsan.syntax.operands import assignments_among, holder_of, operands_of, written_by
+from torchsan.syntax.operands import assigned_value, assignments_among, holder_of, operands_of, written_by
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import variable_of
 from torchsan.trace.sites import Instruction
@@ -141,9 +142,23 @@ def where_stored(write: Sequence[Instruction]) -> ast.Call | None:
             given = [each for each in calls if name in map(last_name, map(without_aliasing, _references_in(each)))]
             if append := next(filter(is_appending, given), None):
                 return append
+            appends = [each for each in calls if is_appending(each) and getter_behind(each, write[0])]
+            if len(appends) == 1:
+                return appends[0]
             others = [each for each in given if each is not node and _may_store(each)]
             if len(others) == 1:
                 return others[0]
+    return None
+
+
+def getter_behind(store: ast.AST, write: Instruction) -> ast.expr | None:
+    """For `seen.append(meter.result())`, the `self.total` that `result` returns, if that is what the write changes."""
+    getters = getters_of(node_of(write))
+    for argument in getattr(store, "args", ()) if getters else ():
+        for item in map(without_aliasing, items_in(argument) or [argument]):
+            call = assigned_value(item, store) if isinstance(item, ast.Name) else item
+            if (name := callee_of(call)) in getters:
+                return getters[name]
     return None
 
 

@@ -10,7 +10,7 @@ from torchsan.kinds.aliased_snapshot import Facts
 from torchsan.operators import Result, operator
 from torchsan.syntax.code import Change, Code
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.nodes import callee_of, is_within, parent_of, same
+from torchsan.syntax.nodes import ancestors, callee_of, is_within, parent_of, same
 from torchsan.syntax.operands import is_method_call
 from torchsan.syntax.rewrites import Rewrite
 from torchsan.syntax.scopes import variable_of
@@ -20,9 +20,17 @@ def real_copy(code: Code, marked: ast.AST, facts: Facts) -> Iterator[Rewrite]:
     """Copy each expression that the facts name. There is no rewrite unless all of them can be copied."""
     wanted: Any = ast.parse(f"[{facts['kept']}]", mode="eval").body
     copies = [_copied(code, node, facts) for each in wanted.elts for node in _kept_in([marked], each)]
+    copies += [_copied(code, each.value, facts) for each in _also_kept(marked, facts)]
     if copies and all(copies):
         summary = "make a tensor for each item" if isinstance(marked, ast.BinOp) else "keep a real copy"
         yield Rewrite(summary, [change for each in dict.fromkeys(map(tuple, copies)) for change in each])
+
+
+def _also_kept(marked: ast.AST, facts: Facts) -> list[ast.Assign]:
+    sources = facts.get("also_kept", [])
+    owner = next((each for each in ancestors(marked) if isinstance(each, ast.ClassDef)), None) if sources else None
+    assignments = (each for each in ast.walk(owner) if isinstance(each, ast.Assign)) if owner else ()
+    return [each for each in assignments if each is not marked and ast.unparse(each) in sources]
 
 
 def _kept_in(nodes: list[ast.AST], wanted: ast.expr) -> list[ast.AST]:

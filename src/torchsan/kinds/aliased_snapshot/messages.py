@@ -11,13 +11,16 @@ from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
 
 NO_COPY = "this copies no values, so it changes with the original"
+SECOND_NAME = "this makes no copy, only a second name for the same memory"
 SAME_EACH_TIME = "this keeps the same memory each time, so every entry shows the latest values"
 WRITTEN = "the original is written in place here"
+RETURNED = "this returns the tensor itself, not a copy"
 READ = "so this reads the latest values, not the kept ones"
 SAVED = "so this saves the latest values, not the kept ones"
 LOADED = "so this loads the latest values, not the kept ones"
 LOADED_ONTO_ITSELF = "so this loads the values onto themselves, and restores nothing"
 COMPARED = "so this compares the values with themselves"
+RESET = "so this resets to the latest values, not the first ones"
 BLENDED = "so this averages the values with themselves"
 
 

@@ -20,8 +20,11 @@ from torchsan.findings.finding import Related
 from torchsan.kinds.aliased_snapshot import KIND, Facts, collecting, intent, messages
 from torchsan.kinds.aliased_snapshot.alias_tracker import AliasTracker, Known, is_kept_under, is_taken_at_a_new_best
 from torchsan.kinds.aliased_snapshot.aliases import DETACHING, Alias, Taking
-from torchsan.kinds.aliased_snapshot.second_names import SecondName, second_name_in
+from torchsan.kinds.aliased_snapshot.hooks import KeptByHook
+from torchsan.kinds.aliased_snapshot.objects import KeptByObject
+from torchsan.kinds.aliased_snapshot.second_names import CALLERS, SecondName, kept_in_slots, second_name_in
 from torchsan.kinds.aliased_snapshot.untraced_writes import KeptOptimizerState, RefilledArray
+from torchsan.operators.spellings import FOREACH
 from torchsan.regions.region import Region
 from torchsan.source.location import Location
 from torchsan.syntax.code import code_of
@@ -37,9 +40,11 @@ from torchsan.trace.storage_records import StorageRecord, existing_record, is_we
 JOINING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})
 SUBTRACTING = frozenset({"sub", "__sub__", "subtract", "dist", "mse_loss", "l1_loss", "cosine_similarity"})
 EQUATING = frozenset({"equal", "allclose", "isclose", "eq", "__eq__", "ne", "__ne__"})
-BLENDING = frozenset({"add_", "lerp_"})
+INTERPOLATING = frozenset({"lerp", "lerp_"})
+BLENDING = INTERPOLATING | {"add_"}
 _COMPARING = SUBTRACTING | EQUATING
 _LOADING = frozenset({"copy_", "data=", "__setitem__"})
+_FOREACH = frozenset(FOREACH + name for name in ("copy_", "sub", *BLENDING))
 
 _is_edited = lru_cache(maxsize=1024)(intent.is_edited)
 _reads_from = lru_cache(maxsize=1024)(intent.reads_from)
@@ -50,7 +55,8 @@ class AliasedSnapshot(AliasTracker):
     """Judges each use of an alias whose memory has changed since it was taken."""
 
     kind = KIND
-    before_call_names = JOINING | _COMPARING | {ANY_WRITING_CALL, "data=", "untyped_storage"}
+    before_call_names = JOINING | _COMPARING | {ANY_WRITING_CALL, "data=", "untyped_storage", "lerp"}
+    before_call_names |= {name for name in _FOREACH if not name.endswith("_")}
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -61,13 +67,17 @@ class AliasedSnapshot(AliasTracker):
         name = call.name
         if name == "untyped_storage":
             self._check_save(call)
+        elif name in _FOREACH and call.site.is_direct:
+            for part in call.per_tensor():
+                self.before_call(part)
         elif call.target is None and name in JOINING:
             self._check_join(call)
         elif call.target is None and name in _COMPARING:
             self._check_comparison(call)
-        elif name not in _LOADING or not self._check_load(call):
-            if name in BLENDING:
-                self._check_blend(call)
+        elif name in _LOADING:
+            if not self._check_load(call):
+                self.note_write(call)
+        elif name not in BLENDING or not self._check_blend(call):
             self.note_write(call)
 
     # Several entries that are one memory
@@ -161,10 +171,11 @@ class AliasedSnapshot(AliasTracker):
             return False
         if alias and (_was_trained(known) or not _is_edited(node_of(alias.taking.site))):
             self._report(alias.taking, known.record, related("read", messages.LOADED_ONTO_ITSELF, call.site))
-        elif call.name == "copy_" and write and call.site.is_direct and known.alias is None:
-            second = second_name_in(call.site.instruction)
+        elif write and call.site.is_direct and known.alias is None and not self._check_slots(call, known):
+            second = second_name_in(call.site.instruction) if call.name == "copy_" else None
             if second and not second.is_written_through(write[0]):
-                is_proved = second.is_of_other_operand and second.is_permanent
+                # A buffer that is refilled from its first tensor may be meant, as the input of a CUDA graph is.
+                is_proved = second.is_second_operand and second.is_of_other_operand and second.is_permanent
                 self._report_second_name(second, known.record, call, messages.LOADED_ONTO_ITSELF, is_proved=is_proved)
         if call.name != "data=":
             known.aliases.idle_writes += 1
@@ -199,22 +210,50 @@ class AliasedSnapshot(AliasTracker):
                 self._report(alias.taking, record, compared, kept=alias.holder())
             else:
                 self._report_if_meant_as_record(alias.taking, record, call, messages.COMPARED, intent.PAST)
-        elif call.site.is_direct and (name := second_name_in(instruction)):
-            clock = first.aliases.clock(record, Region.of(call.args[0]))
-            has_moved = first.aliases.compared.setdefault(instruction, clock) != clock
-            is_between = name.is_written_between(first.aliases.last_write)
-            if is_between or (has_moved and name.may_outlast_a_write()):
-                is_proved = is_pointless and name.is_of_other_operand and (is_between or name.is_permanent)
-                self._report_second_name(name, record, call, messages.COMPARED, is_proved=is_proved)
+        elif call.site.is_direct and not (is_pointless and self._check_slots(call, first)):
+            self._check_second_name(call, first, is_pointless=is_pointless)
 
-    def _check_blend(self, call: Call) -> None:
-        """A running average that is the very weights that it averages."""
-        known = self.known(call.receiver)
-        if known is None or known.alias is None or len(call.args) < 2 or not _was_trained(known):
-            return
-        taking = known.alias.taking
-        if taking.name in DETACHING and call.args[0] is not call.args[1] and _are_same(*call.args[:2]):
-            self._report(taking, known.record, related("read", messages.BLENDED, call.site))
+    def _check_blend(self, call: Call) -> bool:
+        """A running average that is the very tensor that it averages. Says whether the call changes nothing."""
+        first = self.known(call.args[0]) if len(call.args) >= 2 else None
+        second = self.known(call.args[1]) if first and _are_same(*call.args[:2]) else None
+        if first is None or second is None:
+            return False
+        is_idle = call.name in INTERPOLATING
+        # `p.add_(handle, alpha=-decay)` is weight decay, and a state_dict may be the handle on a shared encoder.
+        is_second_suspect = is_idle and second.stale is not None and second.stale.taking.name != "state_dict"
+        trained = [each.alias for each in (first, second)[: 1 + is_second_suspect] if each.alias and _was_trained(each)]
+        if trained and trained[0].taking.name in DETACHING and call.args[0] is not call.args[1]:
+            self._report(trained[0].taking, first.record, related("read", messages.BLENDED, call.site))
+        elif is_idle and call.site.is_direct and not self._check_slots(call, first):
+            self._check_second_name(call, first, is_pointless=True)
+        first.aliases.idle_writes += call.name == "lerp_"
+        return is_idle
+
+    def _check_second_name(self, call: Call, known: Known, *, is_pointless: bool) -> None:
+        if name := second_name_in(call.site.instruction):
+            is_between = name.is_written_between(known.aliases.last_write)
+            if (_has_moved(call, known) and name.may_outlast_a_write()) or is_between:
+                is_proved = is_pointless and name.is_of_other_operand and (is_between or name.is_permanent)
+                self._report_second_name(name, known.record, call, _effect_of(call), is_proved=is_proved)
+
+    def _check_slots(self, call: Call, known: Known) -> bool:
+        """Both operands are one tensor. Says whether that is reported at a store such as `state["old"] = p`."""
+        write, is_load = known.aliases.last_write, call.name in _LOADING
+        if call.name == "data=" and call.args[0] is not call.args[1]:
+            return False  # an earlier run of this line has made them one memory
+        has_moved = _has_moved(call, known)
+        for kept in kept_in_slots(tuple(user_stack()[:CALLERS])):
+            if is_load and (not kept.is_second_operand or kept.is_written_through(write)):
+                continue  # a buffer is refilled, or a result is copied back
+            is_of_trained = kept.is_own_entry and is_weight(call.receiver) and bool(write)
+            is_outdated = has_moved and (kept.is_own_entry or kept.is_of_other_operand)
+            if is_of_trained or is_outdated or kept.is_followed_by(write):
+                facts = messages.facts_for([kept.store.value], is_weight=any(map(_is_trainable, call.args[:2])))
+                also = related("read", _effect_of(call), call.site)
+                self._file(kept.store.place, known.record, also, messages.SECOND_NAME, facts)
+                return True
+        return False
 
     # Reports
 
@@ -245,6 +284,9 @@ class AliasedSnapshot(AliasTracker):
         if not any((code_of(store).location(each), False) in self._counted_by for each in inside):
             kept = collecting.Listings(tensors).kept_by(store)
             facts = messages.facts_for(kept, is_weight=_is_trainable(tensors[0]))
+            write = self.aliases_of(record).last_write
+            if write and (returned := collecting.getter_behind(store, write[0])):
+                also = related("created", messages.RETURNED, code_of(returned).location(returned)) + also
             self._file(store, record, also, messages.SAME_EACH_TIME, facts)
 
     def _report_second_name(
@@ -260,8 +302,7 @@ class AliasedSnapshot(AliasTracker):
                 self._report(taking, record, also, is_hint=not is_proved)
                 return
         facts = messages.facts_for([name.kept], is_weight=any(map(_is_trainable, use.args[:2])))
-        label = "this makes no copy, only a second name for the same memory"
-        self._file(statement_of(name.target), record, also, label, facts, is_hint=not is_proved)
+        self._file(statement_of(name.target), record, also, messages.SECOND_NAME, facts, is_hint=not is_proved)
 
     def _file(
         self,
@@ -292,6 +333,18 @@ def _are_same(a: object, b: object) -> bool:
     return existing_record(a) is existing_record(b) and Region.of(a) == Region.of(b)
 
 
+def _has_moved(call: Call, known: Known) -> bool:
+    """Whether the memory has been written since this line first got it as both operands."""
+    clock = known.aliases.clock(known.record, Region.of(call.receiver))
+    return known.aliases.compared.setdefault(call.site.instruction, clock) != clock
+
+
+def _effect_of(call: Call) -> str:
+    if call.name in _LOADING:
+        return messages.LOADED_ONTO_ITSELF
+    return messages.BLENDED if call.name in BLENDING else messages.COMPARED
+
+
 def _is_trainable(kept: object) -> bool:
     return isinstance(kept, Tensor) and kept.requires_grad and is_weight(kept)
 
@@ -319,4 +372,4 @@ def _older(first: Known, second: Known) -> Alias | None:
     return first.stale or second.stale
 
 
-CHECKS = [AliasedSnapshot, RefilledArray, KeptOptimizerState]
+CHECKS = [AliasedSnapshot, KeptByHook, KeptByObject, RefilledArray, KeptOptimizerState]

@@ -6,24 +6,43 @@ import ast
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from torchsan.operators import Result, operator
+from torchsan.kinds.aliased_snapshot.slots import (
+    LISTING_ITS_OWNER,
+    Slot,
+    Store,
+    iterable_of,
+    last_name,
+    may_convert,
+    slots_behind,
+    stores_among,
+    without_aliasing,
+)
+from torchsan.operators import operator
 from torchsan.syntax.nodes import (
     ancestors,
     callee_of,
     is_within,
     loops_around,
     module_of,
-    names_in,
     same,
     scope_of,
     start_of,
 )
-from torchsan.syntax.operands import assignments_among, holder_of, is_method_call, operands_of, written_by
+from torchsan.syntax.operands import (
+    assigned_value,
+    assignments_among,
+    holder_of,
+    is_method_call,
+    operands_of,
+    target_of,
+    written_by,
+)
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import variable_of
 from torchsan.trace.sites import Instruction
 
-_LISTING_ITS_OWNER = frozenset({"items", "named_parameters", "parameters", "values"})
+CALLERS = 4
+"""How many frames an operand is followed through."""
 _MOST_STEPS = 8
 
 
@@ -39,6 +58,7 @@ class SecondName(NamedTuple):
     """Whether the source shows that the value is the line's other operand. If not, they may be tied on purpose."""
     is_permanent: bool
     """Whether nothing else is assigned to either name, so that the line can never see two different tensors."""
+    is_second_operand: bool
 
     def is_written_between(self, write: list[Instruction]) -> bool:
         """Whether the write stands after the assignment, in its function, and before the use."""
@@ -74,28 +94,83 @@ def second_name_in(use: Instruction) -> SecondName | None:
         for target, value in aliasing:
             is_plain = same(target, operand) and same(without_aliasing(value), other)
             is_of_other = is_plain or (not same(holder, operand) and _origin(value) == _origin(other))
-            found.append(SecondName(target, value, node, _kept(target, value, operand), is_of_other, is_permanent))
+            kept, is_second = _kept(target, value, operand), operand is operands[1]
+            found.append(SecondName(target, value, node, kept, is_of_other, is_permanent, is_second))
     return max(found, key=lambda each: each.is_of_other_operand, default=None)
 
 
-def may_alias(name: str) -> bool:
-    """Whether this method or property may give the same memory. So does a dictionary's `copy`."""
-    return name in ("numpy", "copy") or operator(name).result in (Result.VIEW, Result.VIEW_OR_COPY)
+class KeptInSlot(NamedTuple):
+    """A store such as `state["old"] = p`, as seen from a line that gets the tensor both from there and otherwise."""
+
+    store: Store
+    is_second_operand: bool
+    is_of_other_operand: bool
+    """Whether the source shows that the stored value is the line's other operand."""
+    is_own_entry: bool
+    """Whether a tensor or its gradient is stored under the tensor itself, as in `self.state[p]["old"] = p`."""
+
+    def is_followed_by(self, write: list[Instruction]) -> bool:
+        """Whether the function goes on to write the very variable that it has stored."""
+        node, value = node_of(write[0]) if write else None, self.store.value
+        if node is None or scope_of(node) is not scope_of(value) or start_of(node) < start_of(value):
+            return False
+        return (target := target_of(node)) is not None and same(without_aliasing(target), without_aliasing(value))
+
+    def is_written_through(self, write: list[Instruction]) -> bool:
+        node, *callers = map(node_of, write[:CALLERS])
+        return self.store.slot in slots_behind(target_of(node), callers)
 
 
-def without_aliasing(node: Any) -> Any:
-    """`x` for `x.data.view(-1).cpu()`."""
-    while True:
-        if isinstance(node, ast.Attribute) and operator(node.attr).is_property and may_alias(node.attr):
-            node = node.value
-        elif is_method_call(node) and may_alias(node.func.attr):
-            node = node.func.value
-        else:
-            return node
+@lru_cache(maxsize=1024)
+def kept_in_slots(use: tuple[Instruction, ...]) -> list[KeptInSlot]:
+    """For `p.copy_(state.pop("old"))`, each `state["old"] = p`. `use` is that call, and those that led to it."""
+    node, *callers = map(node_of, use)
+    operands = _operands_of(node)
+    if node is None or len(operands) < 2:
+        return []
+    slots = [slots_behind(each, callers) for each in operands]
+    found = []
+    for at in (0, 1):
+        for stores in (_stores_to(slot, [node, *callers]) for slot in slots[at] - slots[1 - at]):
+            # Master weights are the weights themselves where those have the wanted dtype already.
+            if not any(may_convert(each.value) for each in stores):
+                # What stores `p.detach()` has made a call, and is judged by that.
+                for store in (each for each in stores if each.is_bare and without_aliasing(each.value) is each.value):
+                    is_of_other = _origin(store.value) == _origin(operands[1 - at])
+                    found.append(KeptInSlot(store, at == 1, is_of_other, _is_own_entry(store)))
+    return sorted(found, key=lambda each: start_of(each.store.value))
 
 
-def last_name(node: ast.AST | None) -> str | None:
-    return getattr(node, "id", None) or getattr(node, "attr", None)
+def _operands_of(node: ast.AST | None) -> list[ast.expr]:
+    if isinstance(node, ast.Assign):
+        return [node.targets[0], node.value]
+    sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else operands_of(node)
+    return [each.elts[0] if isinstance(each, ast.List) and len(each.elts) == 1 else each for each in sides[:2]]
+
+
+def _stores_to(slot: Slot, running: list[ast.AST | None]) -> list[Store]:
+    """Those in the nearest running class, or else file, that has any. A variable is a slot only as a container."""
+    if isinstance(slot, str) and operator(slot).is_property:
+        return []
+    classes = [each for node in running if node for each in ancestors(node) if isinstance(each, ast.ClassDef)]
+    for outer in (*classes, *(module_of(each) for each in running if each)):
+        stores = [each for each in stores_among(ast.walk(outer)) if each.slot == slot and not each.binds_a_variable]
+        if stores:
+            return stores
+    return []
+
+
+def _is_own_entry(store: Store) -> bool:
+    tensor, holder = store.value, store.target
+    for each in (tensor, assigned_value(tensor, tensor)):
+        if isinstance(each, ast.Attribute) and each.attr == "grad":
+            tensor = each.value
+    while isinstance(holder, ast.Subscript):
+        if same(holder.slice, tensor):
+            return True
+        inner = holder.value
+        holder = (assigned_value(inner, inner) if isinstance(inner, ast.Name) else None) or inner
+    return False
 
 
 def _holder_name(node: ast.AST | None) -> str | None:
@@ -130,7 +205,7 @@ def _item_of(value: Any) -> Any:
 
 def _is_reference(value: ast.expr) -> bool:
     item = without_aliasing(_item_of(value))
-    return isinstance(item, ast.Name | ast.Attribute | ast.Subscript) or callee_of(item) in _LISTING_ITS_OWNER
+    return isinstance(item, ast.Name | ast.Attribute | ast.Subscript) or callee_of(item) in LISTING_ITS_OWNER
 
 
 def _kept(target: ast.expr, value: ast.expr, operand: ast.expr) -> ast.expr | None:
@@ -141,31 +216,18 @@ def _kept(target: ast.expr, value: ast.expr, operand: ast.expr) -> ast.expr | No
     return value if is_one_tensor or _item_of(value) is not value else None
 
 
-def _iterable_of(node: ast.AST) -> ast.expr | None:
-    """`olds` for the `old` of `for old, new in zip(olds, news)`."""
-    for outer in ancestors(node) if isinstance(node, ast.Name) else ():
-        for loop in getattr(outer, "generators", [outer] if isinstance(outer, ast.For) else []):
-            is_zipped = callee_of(loop.iter) == "zip" and isinstance(loop.target, ast.Tuple)
-            pairs = zip(loop.target.elts, loop.iter.args, strict=False) if is_zipped else [(loop.target, loop.iter)]
-            for target, iterable in pairs:
-                if last_name(node) in names_in(target):
-                    found: ast.expr = iterable
-                    return found
-    return None
-
-
 def _collection_of(operand: ast.expr) -> Any:
     """`olds` for `olds[name]`, and for a loop variable that goes through `olds`."""
-    return holder_of(_iterable_of(operand) or operand)
+    return holder_of(iterable_of(operand) or operand)
 
 
 def _origin(node: Any) -> str:
     """`model` for `list(model.parameters())`, and for the `p` of `for name, p in self.model.named_parameters()`."""
     for _ in range(_MOST_STEPS):
         node = without_aliasing(_item_of(node))
-        if is_method_call(node) and callee_of(node) in _LISTING_ITS_OWNER:
+        if is_method_call(node) and callee_of(node) in LISTING_ITS_OWNER:
             node = node.func.value
-        elif iterable := _iterable_of(node):
+        elif iterable := iterable_of(node):
             node = iterable
         elif isinstance(node, ast.Attribute):
             values = [value for target, value in assignments_among(ast.walk(module_of(node))) if same(target, node)]

@@ -4,6 +4,7 @@ import ast
 
 from torchsan.findings.finding import Related
 from torchsan.kinds.aliased_snapshot import KIND, Facts, intent, messages
+from torchsan.kinds.aliased_snapshot.attributes import suspect_for
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.tracking import inside
@@ -32,6 +33,7 @@ class AliasedSnapshot(Rule):
         super().__init__(state)
         self._taken: dict[Tensor, tuple[ProgramPoint, int]] = {}  # where each alias was taken, and at which version
         self._appended: dict[tuple[ListValue, ast.AST], tuple[Storage, int]] = {}  # what each `append` last added
+        self._stored: set[Storage] = set()  # what was put in an attribute or a list
 
     def after_alias(self, alias: Tensor, point: ProgramPoint) -> None:
         self._taken[alias] = (point, alias.storage.version)
@@ -58,6 +60,8 @@ class AliasedSnapshot(Rule):
     def on_attribute_assignment(self, owner: Value, name: str, value: Value) -> None:
         """Judge `self.best = model.state_dict()` under a condition, in a class whose callers are out of sight."""
         function = self.state.frame.function
+        if isinstance(value, Tensor):
+            self._stored.add(value.storage)
         if not isinstance(value, StateDict) or function is None or self.state.is_whole:
             return
         if self.state.branch.parent is None or value.taken.statement is not self.state.statement:
@@ -70,6 +74,12 @@ class AliasedSnapshot(Rule):
         self._judge_pair(a, b, node, messages.COMPARED)
 
     def before_write(self, write: InPlaceOp) -> None:
+        is_stored = write.target.is_tensor and write.target.storage in self._stored
+        if is_stored and (suspect := suspect_for(_linked(write.point))):
+            also = related("written", messages.WRITTEN, write.point) + suspect.also
+            facts: Facts = {**suspect.facts, "is_weight": write.target.is_parameter}
+            kept = write.point._replace(node=suspect.place)
+            self._report(kept, facts, also, messages.SECOND_NAME, is_hint=suspect.is_hint)
         if write.operation == "copy" and write.sources and not write.is_partial:
             self._judge_pair(write.sources[0], write.target, write.point.node, messages.LOADED_ONTO_ITSELF)
 
@@ -79,6 +89,7 @@ class AliasedSnapshot(Rule):
                 if isinstance(earlier, StateDict) and earlier.taken.node is value.taken.node:
                     self._judge_state_dict(earlier, None, messages.SAME_EACH_TIME)
         elif isinstance(value, Tensor) and value.is_one_whole_tensor:
+            self._stored.add(value.storage)
             storage, version = self._appended.get((items, node), (None, 0))
             if storage is value.storage and value.storage.version > version and self.state.reaches(_last_write(value)):
                 taken = self.state.point(node.args[0])

@@ -6,7 +6,7 @@ class Robot:
         self.position = torch.zeros(2)
 
     def step(self, action):
-        self.last_position = self.position  # blamed by run
+        self.last_position = self.position  # blamed by run  # hinted by check
         #> self.last_position = self.position.clone()
         self.position += action
 

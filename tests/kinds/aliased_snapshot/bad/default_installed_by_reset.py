@@ -1,0 +1,22 @@
+import torch
+
+
+class Total:
+    def __init__(self):
+        self.value = torch.zeros(())
+        self.default = self.value
+        #> self.default = self.value.clone()
+
+    def update(self, x):
+        self.value += x
+
+    def reset(self):
+        self.value = self.default  # blamed by run and check
+        #> self.value = self.default.clone()
+
+
+total = Total()
+for _ in range(3):
+    total.update(1)
+    print(total.value.item())
+    total.reset()
