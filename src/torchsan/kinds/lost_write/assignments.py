@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import sys
 from functools import lru_cache
-from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -29,6 +27,7 @@ from torchsan.trace.events import Call
 from torchsan.trace.private import grad_fn_of, root_of
 from torchsan.trace.sites import CallSite, Instruction, frames
 from torchsan.trace.storage_records import StorageRecord, is_weight, record_of
+from torchsan.trace.variables import variables_of
 
 _READ = "the unchanged tensor is used here"
 _GIVING_TENSORS = out_of_place_names(lambda row: row.result is not Result.NO_TENSOR) - {"grad"}
@@ -55,7 +54,7 @@ class LostRebinding(Check):
         if site.library is not None or (rebinding := _rebinding_after(site.instruction)) is None or not site.is_direct:
             return
         # The call has ended and the assignment is yet to come, so the variable still holds the old tensor.
-        old = _value_of(rebinding.name, next(each for each in frames() if each.f_code is site.code))
+        old = variables_of(next(each for each in frames() if each.f_code is site.code)).get(rebinding.name)
         if not isinstance(old, Tensor) or not isinstance(new, Tensor) or (record := record_of(old)) is None:
             return
         if rebinding.is_in_function_with_result and not is_weight(old) and is_in_module_call(frames()):
@@ -142,12 +141,3 @@ def _assignment_to_a_view(instruction: Instruction) -> ast.Assign | None:
 def _rebinding_after(call: Instruction) -> Rebinding | None:
     node = node_of(call) if is_stored_in_vain(call) else None
     return rebinding_by(parent_of(node)) if isinstance(node, ast.expr) else None
-
-
-def _value_of(name: str, frame: FrameType) -> object:
-    variables = frame.f_locals
-    value = variables.get(name)
-    # Before Python 3.13 this is a copy that the frame keeps, and with it every tensor. The program may hold it too.
-    if type(variables) is dict and variables is not frame.f_globals and sys.getrefcount(variables) <= 3:
-        variables.clear()
-    return value

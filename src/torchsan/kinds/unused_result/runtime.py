@@ -38,6 +38,7 @@ from torchsan.trace.events import Call, Step, tensors_in
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, frames
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of, sparse_parts_of
+from torchsan.trace.variables import variables_of
 
 _PASSED_OVER = {dis.opmap.get(name) for name in ("CACHE", "CALL", "EXTENDED_ARG")}
 _MAY_DROP = {dis.opmap.get(name) for name in ("POP_TOP", "LOAD_ATTR", "LOAD_METHOD", "LIST_APPEND")}
@@ -141,7 +142,7 @@ def _is_reflected(call: Call, node: ast.BinOp) -> bool:
     if isinstance(call.argument(1, "other"), Tensor):
         return False
     frame = next(each for each in frames() if each.f_code is call.site.code)
-    variables = frame.f_globals | dict(frame.f_locals)
+    variables = frame.f_globals | variables_of(frame)
     if isinstance(node.left, ast.Name):
         return not isinstance(variables.get(node.left.id), Tensor)
     return isinstance(node.right, ast.Name) and variables.get(node.right.id) is call.receiver
