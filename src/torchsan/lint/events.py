@@ -92,6 +92,9 @@ class Listener:
     def before_load_state_dict(self, module: Instance, state_dict: Value | None, node: AstNode) -> None:
         """`load_state_dict` is about to run."""
 
+    def before_to_empty(self, module: Instance, node: AstNode) -> None:
+        """`to_empty` is about to give the module new, unwritten memory."""
+
     def on_freed_graph(self, backward: Backward, entry: GraphNode, freed: ProgramPoint) -> None:
         """Backward raises in a graph that an earlier one freed. It entered that graph at `entry`."""
 

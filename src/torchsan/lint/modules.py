@@ -229,6 +229,9 @@ def method(state: ProgramState, module: Instance, name: str, call: CallArgs) -> 
     if name == "load_state_dict":
         state.emit(Listener.before_load_state_dict, module, first, call.node)
         lose_track(module)
+    elif name == "to_empty":
+        state.emit(Listener.before_to_empty, module, call.node)
+        return module
     elif name in ("register_buffer", "register_parameter", "add_module") and len(call.args) >= 2:
         if isinstance(first, Const) and isinstance(first.value, str):
             state.store(module.attrs, first.value, call.args[1])

@@ -107,6 +107,8 @@ class Step:
     updated: list[Tensor] = field(default_factory=list)
     idle: list[Tensor] = field(default_factory=list)
     """Its parameters that had no gradient."""
+    instance: Any = None
+    """The optimizer itself, of which `optimizer` is the name."""
 
 
 backwards: list[Backward] = []

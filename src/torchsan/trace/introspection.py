@@ -18,6 +18,9 @@ from torch.utils._pytree import tree_map_only as tree_map_only
 MODULE_REGISTRIES = ("_modules", "_buffers", "_parameters")
 """The dictionaries in which a module keeps what looks like its attributes."""
 
+own_parameters: Callable[[torch.nn.Module], dict[str, Any]] = attrgetter("_parameters")
+"""A module's own parameters by name, None included. `named_parameters` may be overridden, and hides repeats."""
+
 # Groups of ATen operators, some of which are private.
 ZEROS_OPERATORS = frozenset({"zeros", "_efficientzerotensor"})
 ALIAS_OPERATORS = frozenset({"detach", "alias", "view", "expand", "_unsafe_view"})

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
+from torch.nn import Module, Parameter
 
 from torchsan.trace.bus import Broadcast, CallEvent, Event, GuardEvent, Subscriber
 from torchsan.trace.events import Backward, Call, Step
@@ -41,6 +42,16 @@ class Listener(Subscriber):
     def after_export(self, call: Call) -> None:
         """Another library has got the memory of `call.receiver`. The program will get `call.result`."""
 
+    def after_parameter_assignment(self, module: Module, name: str) -> None:
+        """The module has got a parameter, or None, under this name, and not by a conversion or by loading."""
+
+    def before_replacing_parameters(self, module: Module) -> None:
+        """`to`, `to_empty` or their like, or `load_state_dict(assign=True)`, is about to run on this whole module."""
+
+    def after_replacing_parameters(self, module: Module) -> None: ...
+    def after_parameter_deepcopy(self, original: Parameter, memo: dict[int, Any]) -> None:
+        """`memo` has all that this `deepcopy` has made so far, by the `id` of the originals."""
+
     def before_backward(self, backward: Backward) -> None: ...
     def backward_failed(self, backward: Backward, error: Exception) -> None: ...
     def after_backward(self, backward: Backward) -> None: ...
@@ -56,6 +67,10 @@ BEFORE_ANY_WRITE = Broadcast(Listener.before_any_write)
 BEFORE_DATA_ASSIGNMENT = Broadcast(Listener.before_data_assignment)
 AFTER_STORAGE_SWAP = Broadcast(Listener.after_storage_swap)
 AFTER_EXPORT = Broadcast(Listener.after_export)
+AFTER_PARAMETER_ASSIGNMENT = Broadcast(Listener.after_parameter_assignment)
+BEFORE_REPLACING_PARAMETERS = Broadcast(Listener.before_replacing_parameters)
+AFTER_REPLACING_PARAMETERS = Broadcast(Listener.after_replacing_parameters)
+AFTER_PARAMETER_DEEPCOPY = Broadcast(Listener.after_parameter_deepcopy)
 BEFORE_BACKWARD = Broadcast(Listener.before_backward)
 BACKWARD_FAILED = Broadcast(Listener.backward_failed)
 AFTER_BACKWARD = Broadcast(Listener.after_backward)

@@ -15,6 +15,7 @@ from torchsan.trace import (
     hooks,
     legacy,
     listeners,
+    module_patches,
     process_groups,
     storage_patches,
     thread_pools,
@@ -254,6 +255,31 @@ TABLE = (
         "a hook may keep a layer's output",
         _unwatched("aliased-snapshot is not found in what a hook keeps"),
     ).for_each("register_forward_hook", "register_forward_pre_hook"),
+    # Tied parameters
+    Patch(
+        "torch.nn:Module.register_parameter",
+        module_patches.registering_parameter,
+        "an assignment makes a tie, or ends one on purpose",
+        _falls_back("a broken tie is reported without the line that made it"),
+    ),
+    Patch(
+        "torch.nn:Module._apply",
+        module_patches.replacing_parameters,
+        "a conversion may give a module other parameters",
+        _unwatched("ties that `to` and `to_empty` break are not found"),
+    ),
+    Patch(
+        "torch.nn:Module.load_state_dict",
+        module_patches.loading_parameters,
+        "`assign=True` gives a module other parameters",
+        _unwatched("ties that `load_state_dict` breaks are not found"),
+    ),
+    Patch(
+        "torch.nn:Parameter.__deepcopy__",
+        module_patches.copying_parameter,
+        "it gives each parameter memory of its own",
+        _unwatched("ties that `deepcopy` breaks are not found"),
+    ),
     # Optimizers
     Patch(
         "torch.optim:Optimizer._optimizer_step_code",

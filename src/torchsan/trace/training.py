@@ -228,7 +228,7 @@ def stepping(original: Function) -> Function:
 def _emit_step(optimizer: Optimizer) -> None:
     if not listeners.AFTER_STEP.audience or not threads.scopes():
         return
-    step = Step(here(), type(optimizer).__name__)
+    step = Step(here(), type(optimizer).__name__, instance=optimizer)
     with no_torch_function():
         for group in optimizer.param_groups:
             for weight in group["params"]:
