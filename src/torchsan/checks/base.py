@@ -9,6 +9,7 @@ from torchsan.findings.finding import Finding, Related, Role
 from torchsan.findings.formats import render_text
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.kind import Kind
+from torchsan.findings.registry import KINDS
 from torchsan.findings.report import Report
 from torchsan.source.files import is_notebook
 from torchsan.source.location import Location
@@ -45,7 +46,8 @@ class Reporter:
             self._explained(error).add(self)
             if self.report.wants(finding.kind, finding.location):
                 self._on_error(finding, error)
-        self.report.add(finding)
+        if not any(_shows_the_bug_of(each, finding) for each in self.report.findings_and_hints):
+            self.report.add(finding)
 
     def has_explained(self, error: BaseException) -> bool:
         return self in self._explained(error)
@@ -66,6 +68,18 @@ class Reporter:
         note = brief if self._brief_notes else "\n" + render_text(finding)
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
+
+
+def _shows_the_bug_of(earlier: Finding, later: Finding) -> bool:
+    """Whether their kinds overlap, and one is reported at a line that the other shows. No hint hides a finding."""
+    pairs = (earlier, later), (later, earlier)
+    if not any(one.kind in KINDS and other.kind in KINDS[one.kind].overlaps_with for one, other in pairs):
+        return False
+    return (later.is_hint or not earlier.is_hint) and any(
+        (place.path, place.cell, place.line) == (one.location.path, one.location.cell, one.location.line)
+        for one, other in pairs
+        for place in (other.location, *(each.location for each in other.related))
+    )
 
 
 class _Reporters(set[Reporter]):
