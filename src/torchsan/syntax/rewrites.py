@@ -30,6 +30,7 @@ from torchsan.syntax.operands import (
     whole_chain,
 )
 from torchsan.syntax.rebinding import can_rebind, tensor_holders
+from torchsan.syntax.scopes import variable_of
 
 _IN_PLACE_OPERATORS = frozenset({"iadd", "isub", "imul", "itruediv"})
 _LEGACY_DTYPES = {
@@ -159,6 +160,29 @@ def unrecorded(code: Code, write: ast.AST) -> list[Change]:
     """The same for a write that is a whole statement. The result of any other is used, and would lose its graph."""
     is_statement = isinstance(write, ast.Assign | ast.AugAssign) or isinstance(parent_of(whole_chain(write)), ast.Expr)
     return under_no_grad(code, write) if is_statement else []
+
+
+def deep_copied(code: Code, node: Any) -> list[Change]:
+    """`copy.deepcopy` around an expression, or in place of its `copy.copy`, with the import if need be."""
+    is_shallow = isinstance(node, ast.Call) and qualified_name(node.func) == "copy.copy"
+    if is_shallow and isinstance(node.func, ast.Attribute):
+        return code.rename(node, "deepcopy")
+    function, importing = _deepcopy_in(code, node)
+    if function is None:
+        return []
+    return importing + (code.replace(node.func, function) if is_shallow else code.wrap(node, f"{function}(", ")"))
+
+
+def _deepcopy_in(code: Code, near: ast.AST) -> tuple[str | None, list[Change]]:
+    for statement in code.tree.body:
+        if isinstance(statement, ast.ImportFrom) and statement.module == "copy":
+            names = {each.name: each.asname or each.name for each in statement.names}
+            importing = [] if "deepcopy" in names else code.wrap(statement.names[-1], "", ", deepcopy")
+            return names.get("deepcopy", "deepcopy"), importing
+    module, importing = code.module("copy")
+    if not all(isinstance(parent_of(each), ast.Import) for each in variable_of(module, near).bindings):
+        return None, []  # a variable hides the module
+    return f"{module}.deepcopy", importing
 
 
 def with_factory(code: Code, call: Any, factory: str) -> list[Change]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Iterator
 from functools import lru_cache
-from types import CodeType, ModuleType
-from typing import Protocol
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any, Protocol
 
 from torchsan.source.files import Source, SourceError
 from torchsan.source.lines import lines_at
@@ -42,6 +43,13 @@ def node_of(place: Running | Location) -> ast.AST | None:
             if known is None or known.source.cell != at.cell:
                 _code(Source(at.path, tree.text, cell=at.cell), tree)
     return node
+
+
+def tree_of(function: CodeType) -> ast.Module | None:
+    """The file or cell that defines this function, as the tree that the nodes of its instructions share."""
+    places: Iterator[Any] = (SimpleNamespace(code=function, lasti=at) for at in range(0, len(function.co_code), 2))
+    node = next(filter(None, map(node_of, places)), None)
+    return module_of(node) if node else None
 
 
 @lru_cache(maxsize=64)

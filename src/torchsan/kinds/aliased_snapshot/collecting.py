@@ -203,19 +203,6 @@ def _names_behind(join: ast.AST) -> set[str]:
     return names
 
 
-def where_multiplied(write: Instruction) -> ast.BinOp | None:
-    """For `states[i] += v`, the `[x] * n` that made `states` a list of one tensor."""
-    node = node_of(write)
-    target = written_by(node)
-    while isinstance(target, ast.Subscript) and isinstance(target.value, ast.Subscript):
-        target = target.value
-    name = last_name(target.value) if isinstance(target, ast.Subscript) else None
-    for holder, value in assignments_among(ast.walk(module_of(node))) if node and name else ():
-        if last_name(holder) == name and isinstance(value, ast.BinOp) and isinstance(value.op, ast.Mult):
-            return value if isinstance(value.left, ast.List) and len(value.left.elts) == 1 else None
-    return None
-
-
 def is_spelt_out(join: ast.AST) -> bool:
     """Whether the stacked items are listed or repeated in the call itself."""
     items = next(iter(operands_of(join)), None)

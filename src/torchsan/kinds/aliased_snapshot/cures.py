@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchsan.kinds.aliased_snapshot import Facts
-from torchsan.operators import Result, operator
+from torchsan.operators import operator
 from torchsan.syntax.code import Change, Code
-from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import ancestors, callee_of, is_within, parent_of, same
 from torchsan.syntax.operands import is_method_call
-from torchsan.syntax.rewrites import Rewrite
-from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.rewrites import Rewrite, deep_copied
 
 
 def real_copy(code: Code, marked: ast.AST, facts: Facts) -> Iterator[Rewrite]:
@@ -22,8 +20,7 @@ def real_copy(code: Code, marked: ast.AST, facts: Facts) -> Iterator[Rewrite]:
     copies = [_copied(code, node, facts) for each in wanted.elts for node in _kept_in([marked], each)]
     copies += [_copied(code, each.value, facts) for each in _also_kept(marked, facts)]
     if copies and all(copies):
-        summary = "make a tensor for each item" if isinstance(marked, ast.BinOp) else "keep a real copy"
-        yield Rewrite(summary, [change for each in dict.fromkeys(map(tuple, copies)) for change in each])
+        yield Rewrite("keep a real copy", [change for each in dict.fromkeys(map(tuple, copies)) for change in each])
 
 
 def _also_kept(marked: ast.AST, facts: Facts) -> list[ast.Assign]:
@@ -59,8 +56,6 @@ def _copied(code: Code, node: Any, facts: Facts) -> list[Change]:
     copy = ".detach().clone()" if facts["is_weight"] else ".clone()"
     if facts["operation"] == "state_dict":
         return _deep_copied(code, node) if callee_of(node) == "state_dict" else []
-    if isinstance(node, ast.BinOp) and isinstance(node.left, ast.List):
-        return _one_for_each_item(code, node, copy)
     if callee_of(node) in ("list", "dict") and not is_method_call(node):
         return _each_copied(code, node, copy)
     is_array = facts["operation"] == "numpy"
@@ -70,19 +65,6 @@ def _copied(code: Code, node: Any, facts: Facts) -> list[Change]:
             break
         node = outer
     return code.append(node, ".copy()" if is_array or callee_of(node) == "numpy" else copy)
-
-
-def _one_for_each_item(code: Code, product: Any, copy: str) -> list[Change]:
-    """A comprehension in place of `[tensor] * n`."""
-    item = product.left.elts[0]
-    if not isinstance(item, ast.Name | ast.Attribute | ast.Call):
-        return []
-    function = qualified_name(getattr(item, "func", None)) or ""
-    name = function.rpartition(".")[2]
-    may_alias = name == "from_numpy" or operator(name).result in (Result.VIEW, Result.VIEW_OR_COPY)
-    source = code.text(item) if function.startswith("torch.") and not may_alias else code.text(item) + copy
-    unused = "_" if "_" not in {getattr(each, "id", None) for each in ast.walk(item)} else code.fresh_name(item, "i")
-    return code.replace(product, f"[{source} for {unused} in range({code.text(product.right)})]")
 
 
 def _each_copied(code: Code, call: ast.Call, copy: str) -> list[Change]:
@@ -101,12 +83,5 @@ def _deep_copied(code: Code, call: ast.Call) -> list[Change]:
     outer = parent_of(parent_of(call))
     is_shallow = getattr(parent_of(call), "attr", None) == "copy" and isinstance(outer, ast.Call)
     dropping = code.splice(code.source.span(call)[1], code.source.span(outer)[1], "") if is_shallow else []
-    for statement in code.tree.body:
-        if isinstance(statement, ast.ImportFrom) and statement.module == "copy":
-            names = {each.name: each.asname or each.name for each in statement.names}
-            importing = [] if "deepcopy" in names else code.wrap(statement.names[-1], "", ", deepcopy")
-            return importing + code.wrap(call, f"{names.get('deepcopy', 'deepcopy')}(", ")") + dropping
-    module, importing = code.module("copy")
-    if not all(isinstance(parent_of(each), ast.Import) for each in variable_of(module, call).bindings):
-        return []  # a variable hides the module
-    return importing + code.wrap(call, f"{module}.deepcopy(", ")") + dropping
+    copying = deep_copied(code, call)
+    return copying + dropping if copying else []

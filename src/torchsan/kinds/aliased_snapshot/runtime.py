@@ -124,9 +124,6 @@ class AliasedSnapshot(AliasTracker):
             self._report(oldest.taking, record, joined, label=messages.SAME_EACH_TIME)
         elif join is None or collecting.is_spelt_out(join):
             return
-        elif aliases.last_write and (product := collecting.where_multiplied(aliases.last_write[0])):
-            facts = messages.facts_for([product])
-            self._file(product, record, joined, "every item of this list is the same tensor", facts)
         elif count >= 3 and aliases.growth >= count - 2:
             store: ast.AST | None = collecting.where_stored(aliases.last_write[:4])
             if store is None and aliases.growth >= 2:

@@ -1,0 +1,156 @@
+"""A write goes through a container or an object that holds the same elements in two places."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from torchsan.checks.base import Reporter, related
+from torchsan.kinds.shared_storage import Copy, messages
+from torchsan.kinds.shared_storage.base import SharingCheck, call_path, frames_from, is_due, route_in
+from torchsan.kinds.shared_storage.cures import is_made_by
+from torchsan.kinds.shared_storage.routes import Hop, route_to, slot_of
+from torchsan.kinds.shared_storage.stores import repeated_item, repetition_behind, second_store
+from torchsan.kinds.shared_storage.values import Variables, entries_of, files_of, is_tensor
+from torchsan.kinds.shared_storage.writes import ignores_old_values, is_harmless_twice
+from torchsan.regions.overlap import overlaps
+from torchsan.regions.region import Region
+from torchsan.syntax.nodes import callee_of, module_of
+from torchsan.syntax.operands import operands_of, target_of
+from torchsan.syntax.running import node_of
+from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
+from torchsan.trace.sites import CallSite, Instruction
+from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
+
+_FIRST_VISITS = 32
+_MOST_WRITTEN_KEYS = 16
+_GATHERING = "all_gather"
+
+
+class SharedSlots(SharingCheck):
+    """Looks into each container and object that a write of the user's own has taken its target from."""
+
+    before_call_names = frozenset({ANY_WRITING_CALL, _GATHERING})
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
+        self._visits: Counter[Instruction] = Counter()
+
+    def before_call(self, call: Call) -> None:
+        if call.name == _GATHERING:
+            self._check_gather(call)
+        elif call.site.is_direct:
+            instruction = call.site.instruction
+            self._visits[instruction] += 1
+            if is_due(self._visits[instruction], _FIRST_VISITS) and not is_harmless_twice(call.name):
+                self._check_write(call, instruction)
+
+    def _check_gather(self, call: Call) -> None:
+        """`all_gather` fills each item of its list with the tensor of another process."""
+        items = call.argument(0, "tensor_list")
+        if isinstance(items, list) and len(set(map(id, items))) < len(items):
+            given = next(iter(operands_of(node_of(call.site))), None)
+            origin = given if repeated_item(given) else repetition_behind(route_to(given))
+            effect = "so this leaves the values of one process in all of them"
+            self.report(origin, "each item", messages.REPEATED, call.site, effect)
+
+    def _check_write(self, call: Call, instruction: Instruction) -> None:
+        written, target = _written_at(instruction, call.name), next(tensors_in(call.target), None)
+        if written is None or target is None or (record := record_of(target)) is None:
+            return
+        stack = frames_from(instruction)
+        route = route_in(written, call_path(stack))
+        if not isinstance(call.target, Tensor):  # a foreach call goes through its list
+            route = [Hop(written, written, 0), *route]
+        variables = {depth: Variables(stack[depth]) for depth in {hop.depth for hop in route if hop.owner}}
+        for at, hop in enumerate(route):
+            owner = variables[hop.depth].value_of(hop.owner) if hop.owner else None
+            if hop.owner and not is_tensor(owner) and len(keys := _keys_that_share(owner, target, record)) > 1:
+                slot = slot_of(hop.node) if hop.node is not hop.owner else None
+                if repetition := repetition_behind(route[at + 1 :], _files_on(route, variables)):
+                    is_chosen = (
+                        slot is not None and isinstance(slot[1], ast.Constant) and isinstance(slot[1].value, int)
+                    )
+                    self._report_repetition(repetition, call, dict(entries_of(owner))[keys[0]], is_chosen=is_chosen)
+                elif (
+                    slot
+                    and is_tensor(dict(entries_of(owner))[keys[0]])
+                    and isinstance(key := variables[hop.depth].value_of(slot[1]), str)
+                    and key in keys
+                ):
+                    self._check_pair(call.site, record, owner, key, [module_of(each.node) for each in route])
+                return
+
+    def _report_repetition(self, repetition: ast.expr, write: Call, item: object, *, is_chosen: bool) -> None:
+        """A tensor that has a name of its own may be listed on purpose: as scratch space, or to be changed for all."""
+        source = repeated_item(repetition) or repetition
+        is_named = not isinstance(source, ast.Call | ast.BinOp | ast.Dict | ast.List)
+        is_hint = is_named and (is_chosen or ignores_old_values(write.name))
+        is_hint |= issubclass(type(item), Module)  # a layer may be repeated to share its weights
+        label = messages.REPEATED if is_tensor(item) else f"every item is the same `{type(item).__name__}`"
+        origin = repetition
+        copy: Copy = "each item"
+        if not (is_tensor(item) or is_made_by(source) or repeated_item(source)):
+            is_evaluated_once = isinstance(repetition, ast.BinOp) or callee_of(repetition) == "fromkeys"
+            origin, copy = (repetition, "") if is_evaluated_once else (source, "deepcopy")
+        self.report(origin, copy, label, write.site, messages.CHANGES_ALL, is_hint=is_hint)
+
+    def _check_pair(self, site: CallSite, record: StorageRecord, owner: Any, key: str, files: list[ast.Module]) -> None:
+        """A second name may be an alias on purpose. It is suspect once the tensor has been written under both."""
+        written: dict[tuple[int, str], CallSite] = record.listener_state.setdefault(self, {})
+        if (id(owner), key) in written or len(written) >= _MOST_WRITTEN_KEYS:
+            return
+        for (identity, other), other_site in written.items():
+            holds_both = identity == id(owner) and _is_on(dict(entries_of(owner)).get(other), record)
+            if holds_both and (origin := second_store((other, key), [*files, *files_of(owner)])):
+                self.report(
+                    origin,
+                    "each target" if isinstance(origin, ast.stmt) else "clone",
+                    f"this makes `{other}` and `{key}` the same tensor",
+                    other_site,
+                    f"so this write to `{other}` changes `{key}` too",
+                    also=related("written", f"and this one to `{key}` changes `{other}`", site),
+                    is_hint=site.code is not other_site.code,  # no function has a reason to use both names
+                )
+        written[id(owner), key] = site
+
+
+@lru_cache(maxsize=4096)
+def _written_at(instruction: Instruction, name: str) -> ast.expr | None:
+    """The expression that gives the call's target."""
+    target = target_of(node_of(instruction))
+    return target.value if name == "__setitem__" and isinstance(target, ast.Subscript) else target
+
+
+def _files_on(route: list[Hop], variables: dict[int, Variables]) -> list[ast.Module]:
+    return [tree for hop in route if hop.owner for tree in files_of(variables[hop.depth].value_of(hop.owner))]
+
+
+def _keys_that_share(owner: object, target: Tensor, record: StorageRecord) -> list[object]:
+    """The largest set of keys under which the owner has the written elements, or one object that holds them."""
+    groups: dict[Hashable, list[object]] = defaultdict(list)
+    entries = dict(entries_of(owner))
+    repeats = Counter(map(id, entries.values()))
+    for key, value in entries.items():
+        if issubclass(type(value), Parameter):
+            continue  # these are tied on purpose
+        if _is_on(value, record):
+            if overlaps(Region.of(value), Region.of(target)):
+                groups[Region.of(value)].append(key)
+        elif repeats[id(value)] > 1 and not is_tensor(value):
+            held = (each for _, each in entries_of(value) if not issubclass(type(each), Parameter))
+            if id(value) in groups or any(_is_on(each, record) for each in held):
+                groups[id(value)].append(key)
+            else:
+                repeats[id(value)] = 0
+    return max(groups.values(), key=len, default=[])
+
+
+def _is_on(value: Any, record: StorageRecord) -> bool:
+    return is_tensor(value) and existing_record(value) is record and not value.is_nested
