@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -28,6 +29,7 @@ class Run:
     errors: list[str] = field(default_factory=list)
     """Faults of torchsan, tests that watching broke, and commands that did not finish."""
     outcomes: Counter[str] = field(default_factory=Counter)
+    _fault_origins: set[str] = field(default_factory=set, init=False)
 
     def add(self, document: dict[str, Any], test: str = "") -> None:
         """Take in a JSON report."""
@@ -51,8 +53,11 @@ class Run:
 
     def add_faults(self, faults: Iterable[str]) -> None:
         for fault in faults:
-            if (error := f"a fault in torchsan:\n{fault}") not in self.errors:
-                self.errors.append(error)
+            # One for each line that raises: its message may differ from test to test.
+            origin = [fault, *re.findall(r'File ".*", line \d+', fault)][-1]
+            if origin not in self._fault_origins:
+                self._fault_origins.add(origin)
+                self.errors.append(f"a fault in torchsan:\n{fault}")
 
 
 @dataclass(frozen=True)

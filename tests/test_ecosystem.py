@@ -7,7 +7,7 @@ import pytest
 
 from ecosystem.libraries import Library, load_libraries
 from ecosystem.reviewed import Entry, differences, load_entries, save_entries
-from ecosystem.runs import Job, run_check, run_tests
+from ecosystem.runs import Job, Run, run_check, run_tests
 from ecosystem.sampling import sample
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +55,12 @@ def test_a_sample_is_repeatable_and_spread_over_the_files():
     assert {test[0] for test in small} == set("abc")
     assert len(large) == 50
     assert small < large == sample(reversed(tests), 50, seed=0) != sample(tests, 50, seed=1)
+
+
+def test_a_fault_is_shown_once_for_each_line_that_raises(tmp_path):
+    run = Run(Library("lib", "1.0", sha256=""), "tests", tmp_path)
+    run.add_faults(f'  File "a.py", line {line}, in f\nKeyError: {key}' for line, key in [(1, 1), (1, 2), (2, 3)])
+    assert [error[-1] for error in run.errors] == ["1", "3"]
 
 
 SUITE = """\
