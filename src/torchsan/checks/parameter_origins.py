@@ -55,3 +55,8 @@ class ParameterOrigins(Check):
         """Of the parameters with these ids, that of the one which came to the storage last."""
         origins: dict[int, Origin] = record.listener_state.get(self, {}) if record else {}
         return next((origins[key] for key in reversed(origins) if key in ids), None)
+
+    def with_shared_source(self, record: StorageRecord) -> Origin | None:
+        """That of the last parameter on this storage which was made of the same tensor as an earlier one."""
+        origins: dict[int, Origin] = record.listener_state.get(self, {})
+        return next((each for each in reversed(origins.values()) if each.is_source_shared), None)

@@ -18,9 +18,6 @@ from torch.utils._pytree import tree_map_only as tree_map_only
 MODULE_REGISTRIES = ("_modules", "_buffers", "_parameters")
 """The dictionaries in which a module keeps what looks like its attributes."""
 
-own_parameters: Callable[[torch.nn.Module], dict[str, Any]] = attrgetter("_parameters")
-"""A module's own parameters by name, None included. `named_parameters` may be overridden, and hides repeats."""
-
 # Groups of ATen operators, some of which are private.
 ZEROS_OPERATORS = frozenset({"zeros", "_efficientzerotensor"})
 ALIAS_OPERATORS = frozenset({"detach", "alias", "view", "expand", "_unsafe_view"})
@@ -103,6 +100,12 @@ version_counter: Callable[[Tensor], int] = attrgetter("_version")
 def negated(tensor: Tensor) -> Tensor:
     """A view with the negative bit set."""
     return torch._neg_view(tensor)
+
+
+def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
+    """A module's own parameters by name, None included. `named_parameters` may be overridden, and hides repeats."""
+    table = vars(module).get("_parameters", {})
+    return table if isinstance(table, dict) else dict(table.items())  # TorchScript has a table of its own
 
 
 # Slow imports that PyTorch makes on first use

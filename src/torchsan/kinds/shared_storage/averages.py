@@ -12,21 +12,21 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
-from torchsan.checks.base import Reporter, related
+from torchsan.checks.base import Reporter
 from torchsan.checks.parameter_origins import ParameterOrigins
 from torchsan.kinds.shared_storage import Copy
 from torchsan.kinds.shared_storage.base import SharingCheck, call_path, frames_from, is_due, route_in
 from torchsan.kinds.shared_storage.blends import Blend, blend_in
-from torchsan.kinds.shared_storage.routes import Hop, is_listing
-from torchsan.kinds.shared_storage.stores import items_put_in, missing_copies
+from torchsan.kinds.shared_storage.routes import Hop, is_listing, is_reference
+from torchsan.kinds.shared_storage.stores import is_copied_elsewhere, items_put_in, missing_copies
 from torchsan.kinds.shared_storage.values import Variables, have_same_elements, is_tensor
 from torchsan.kinds.shared_storage.weights import marked_at
 from torchsan.operators.spellings import FOREACH
-from torchsan.syntax.code import code_of
+from torchsan.regions.region import Region
 from torchsan.syntax.help import quote
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.sites import TORCH_FOLDER, Instruction
+from torchsan.trace.sites import OUR_FOLDER, TORCH_FOLDER, Instruction
 from torchsan.trace.storage_records import StorageRecord, is_weight, record_of
 
 _UPDATES = frozenset({"add_", "addcmul_", "copy_", "lerp_", "sub_"})
@@ -44,6 +44,7 @@ class _FirstBlend:
     """The first tensor that a call path has blended with itself."""
 
     record: weakref.ref[StorageRecord]
+    region: Region
     source: int
     """The `id` of its other operand, which stays the same where an assignment to `.data` replaces the memory."""
 
@@ -66,7 +67,7 @@ class SelfBlend(SharingCheck):
     def before_call(self, call: Call) -> None:
         written = call.receiver if call.name == "data=" else call.target
         instruction = call.site.library or call.site.instruction
-        if written is None or instruction.code.co_filename.startswith(TORCH_FOLDER):
+        if written is None or instruction.code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER)):
             return
         self._visits[instruction] += 1
         if not is_due(self._visits[instruction], _MOST_VISITS if self._apart[instruction] < _MOST_APART else 0):
@@ -107,10 +108,12 @@ class SelfBlend(SharingCheck):
         if record is None or (path not in self._paths and len(self._paths) >= _MOST_PATHS):
             return False
         if path not in self._paths:
-            self._paths[path] = _FirstBlend(weakref.ref(record), id(source))
+            self._paths[path] = _FirstBlend(weakref.ref(record), Region.of(target), id(source))
             return False
         first = self._paths[path]
-        return first is not None and (first.record() is record or (first.source == id(source) and is_weight(source)))
+        if first is None or first.region != Region.of(target):
+            return False
+        return first.record() is record or (first.source == id(source) and is_weight(source))
 
     def _report(self, call: Call, blend: Blend, node: ast.expr, target: Any, source: Tensor, stack: list[Any]) -> None:
         names = f"`{quote(blend.target)}` and `{quote(node)}`"
@@ -127,21 +130,15 @@ class SelfBlend(SharingCheck):
         routes = route_in(blend.target, path), route_in(node, path)
         suspects = missing_copies(*routes)
         if not suspects:
-            is_hint = not blend.scales_first and not is_weight(source)
-            self.report(None, "", "", call.site, f"{names} are one memory, {effect}", is_hint=is_hint)
+            self.report(None, "", "", call.site, f"{names} are one memory, {effect}", is_hint=not blend.scales_first)
             return
-        hop, origin = suspects[0]
+        (hop, origin), *rest = suspects
         copy = _copy_for(hop, origin, Variables(stack[hop.depth]).value_of(hop.node), source)
-        others = [each for _, each in suspects[1:] if each is not origin]
-        also = [place for each in others[:2] for place in related("created", "or this one", _location(each))]
-        # One variable may be set to another on purpose, as a goal is to the present position.
-        is_hint = not blend.scales_first and not is_weight(source) and isinstance(hop.node, ast.Name | ast.Attribute)
-        is_hint &= copy != "deepcopy" and not isinstance(origin, ast.ListComp | ast.DictComp)
-        self.report(origin, "" if others else copy, label, call.site, effect, also=also, is_hint=is_hint)
-
-
-def _location(node: ast.AST) -> Any:
-    return code_of(node).location(node)
+        # A blend that changes nothing may be meant: where the average is switched off, or a goal is the position.
+        is_one_name = isinstance(hop.node, ast.Name | ast.Attribute) and is_reference(origin) and copy == "clone"
+        is_hint = not blend.scales_first and (is_copied_elsewhere(hop) or (is_one_name and not is_weight(source)))
+        rivals = [each for _, each in rest if each is not origin]
+        self.report(origin, copy, label, call.site, effect, rivals=rivals, is_hint=is_hint)
 
 
 def _copy_for(hop: Hop, origin: ast.expr, held: object, source: Tensor) -> Copy:

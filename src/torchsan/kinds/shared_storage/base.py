@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import dropwhile, islice
 from types import FrameType
@@ -15,6 +15,7 @@ from torchsan.kinds.shared_storage.cures import help_for
 from torchsan.kinds.shared_storage.routes import Hop, route_to
 from torchsan.source.ownership import is_user_code
 from torchsan.syntax.code import code_of
+from torchsan.syntax.help import alternatives
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import is_self
 from torchsan.trace.sites import OUR_FOLDER, TORCH_FOLDER, CallSite, Instruction, frames
@@ -66,22 +67,26 @@ class SharingCheck(Check):
         damage: CallSite,
         effect: str,
         *,
-        also: list[Related] | None = None,
+        also: Sequence[Related] = (),
+        rivals: Sequence[ast.AST] = (),
+        alternative: str | None = None,
         is_hint: bool = False,
     ) -> None:
         """`label` says what is wrong at the origin, and `effect` what that makes of the write or step at `damage`.
 
-        The finding stands at the damage if the origin is unknown, or lies in an installed package.
+        The finding stands at the damage if the origin is unknown, or lies in an installed package. `rivals`
+        may lack the copy just as well as the origin, and `alternative` is a second line of help.
         """
         at = code_of(origin).location(origin) if origin else None
         is_own = at is not None and is_user_code(at.path)
         if self.counts_repeat(at if at and is_own else damage, is_hint=is_hint):
             return
-        facts = Facts(copy=copy if is_own else "")
-        helps = [help_for(origin if is_own else None, facts)]
+        facts = Facts(copy=copy if is_own and not rivals else "")
+        helps = alternatives(help_for(origin if is_own else None, facts), alternative)
+        also = [*also, *(Related("created", "or this", code_of(each).location(each)) for each in rivals[:2])]
         if at and is_own:
-            places = [*related("written", effect, damage), *(also or ())]
+            places = [*related("written", effect, damage), *also]
             self.found(at, label, facts=facts, also=places, help=helps, is_hint=is_hint)
         else:
-            places = [*related("created", label, at), *(also or ())]
+            places = [*related("created", label, at), *also]
             self.found(damage, effect.removeprefix("so "), facts=facts, also=places, help=helps, is_hint=is_hint)

@@ -70,7 +70,9 @@ def _is_scaled_before(write: Any, target: ast.expr) -> bool:
         return _operation(receiver) == "mul"
     statement = statement_of(write)
     block = block_of(statement)
-    for earlier in block[: block.index(statement)][-_EARLIER_STATEMENTS:] if block else ():
+    for earlier in reversed(block[: block.index(statement)][-_EARLIER_STATEMENTS:] if block else []):
         if (written := target_in(earlier)) and same(_whole(written), target):
             return _operation(earlier.value if isinstance(earlier, ast.Expr) else earlier) == "mul"
+        if not isinstance(earlier, ast.Expr | ast.AugAssign):
+            break  # it may compute a source from the scaled target
     return False

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from torchsan.checks.base import Reporter, related
+from torchsan.checks.base import Reporter
 from torchsan.kinds.shared_storage import Copy
 from torchsan.kinds.shared_storage.base import SharingCheck, is_due
-from torchsan.kinds.shared_storage.stores import is_kept_as_it_is, second_store, values_under
+from torchsan.kinds.shared_storage.stores import is_kept_as_it_is, key_of, second_store, values_under
 from torchsan.kinds.shared_storage.values import files_of, have_same_elements, is_tensor
 from torchsan.operators import operator
 from torchsan.regions.region import Region
-from torchsan.syntax.code import code_of
 from torchsan.syntax.nodes import ancestors, callee_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call, Step
@@ -102,31 +101,27 @@ class SharedState(SharingCheck):
             history.judged.add(first.key)
 
     def _report_parameter(self, step: Step, key: object) -> None:
-        label = f"this makes no copy, so the state `{key}` is the parameter itself"
-        effect = "so in this step, a change of either changes both"
-        self._report_store(step, key, "detached clone", label, effect, is_hint=False)
+        values = _stored_under(key, step.instance)
+        stores = list(filter(is_kept_as_it_is, values))
+        is_restored = key in map(key_of, _stored_under("data", step.instance))  # by `p.data = state[key]`
+        # A master weight is meant to be the parameter itself where that has full precision.
+        may_convert = any(map(_converts, values))
+        if stores and not is_restored and may_convert == _converts(stores[0]):
+            label = f"this makes no copy, so the state `{key}` is the parameter itself"
+            effect = "so in this step, a change of either changes both"
+            self.report(stores[0], "detached clone", label, step.site, effect, rivals=stores[1:], is_hint=may_convert)
 
     def _report_gradient(self, step: Step, key: object, *, is_still: bool) -> None:
+        if not (stores := list(filter(is_kept_as_it_is, _stored_under(key, step.instance)))):
+            return
         label = f"this makes no copy, so the state `{key}` is the gradient itself"
         effect = "so the next gradient has overwritten it by this step"
         if not is_still:
             effect = "so a write to either changed both, until `zero_grad` dropped that gradient before this step"
-        self._report_store(step, key, "clone", label, effect, is_hint=not is_still)
-
-    def _report_store(self, step: Step, key: object, copy: Copy, label: str, effect: str, *, is_hint: bool) -> None:
-        """It says nothing unless the source stores the tensor as it is. `p.data = state[key]` is a way to restore."""
-        classes = {each.__name__ for each in type(step.instance).__mro__}
-        values = [each for each in values_under(key, files_of(step.instance)) if _class_of(each) in (None, *classes)]
-        if not (stores := list(filter(is_kept_as_it_is, values))):
-            return
-        first, *others = stores
-        also = [place for each in others[:2] for place in related("created", "or this", code_of(each).location(each))]
-        # A master weight is meant to be the parameter itself where that has full precision.
-        if any(map(_converts, values)):
-            if not _converts(first):
-                return
-            is_hint = True
-        self.report(first, "" if others else copy, label, step.site, effect, also=also, is_hint=is_hint)
+        # What is stored anew in every step may be needed only within that step.
+        is_first_value = any(isinstance(each, ast.If) for each in ancestors(stores[0]))
+        is_hint = not (is_still and is_first_value)
+        self.report(stores[0], "clone", label, step.site, effect, rivals=stores[1:], is_hint=is_hint)
 
     def _report_pair(self, step: Step, key: object, other: object) -> None:
         if origin := second_store((key, other), files_of(step.instance)):
@@ -165,6 +160,12 @@ def _slots_of(step: Step) -> Iterator[_Slot]:
         for key, value in state.items() if isinstance(state, dict) else ():
             if is_tensor(value) and (record := record_of(value)) is not None:
                 yield _Slot(parameter, key, value, record)
+
+
+def _stored_under(key: object, optimizer: object) -> list[ast.expr]:
+    """What the optimizer's own classes, and the functions beside them, store under this key."""
+    classes = {None, *(each.__name__ for each in type(optimizer).__mro__)}
+    return [each for each in values_under(key, files_of(optimizer)) if _class_of(each) in classes]
 
 
 def _converts(value: ast.expr) -> bool:

@@ -1,6 +1,7 @@
 """Finds a container that repeats one new tensor, and whose items are then written in place."""
 
 import ast
+import re
 from typing import Any
 
 from torchsan.kinds.shared_storage import KIND, Facts, messages
@@ -8,18 +9,23 @@ from torchsan.kinds.shared_storage.cures import help_for, is_made_by
 from torchsan.kinds.shared_storage.routes import route_to, slot_of
 from torchsan.kinds.shared_storage.stores import items_put_in, repeated_item, values_of
 from torchsan.kinds.shared_storage.writes import is_harmless_twice
-from torchsan.lint.rule import Rule, related
+from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.values import Frame, Value
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import callee_of, module_of, same
 from torchsan.syntax.operands import assignments_among, holder_of, target_of
+
+_REPETITION = re.compile(r"\)\s*\]\s*\*|\*\s*\[\s*torch\.|fromkeys\(")
 
 
 class SharedStorage(Rule):
     """Looks at each assignment of `[torch.zeros(n)] * k` or `dict.fromkeys(keys, torch.zeros(n))`."""
 
     kind = KIND
-    triggers = ("] *", "]*", "* [", "fromkeys(")
+
+    @classmethod
+    def may_fire(cls, function: FunctionText) -> bool:
+        return _REPETITION.search(function.text) is not None
 
     def on_name_assignment(self, frame: Frame, name: str, value: Value) -> None:
         self._check_statement()
@@ -54,7 +60,9 @@ def _write_to_an_item(holder: ast.expr, repetition: ast.expr) -> Any:
     nodes = list(ast.walk(module_of(holder)))
     replaces_item = any(same(slot[0], holder) for target, _ in assignments_among(nodes) if (slot := slot_of(target)))
     is_rebound = any(each is not repetition and not same(each, repetition) for each in values_of(holder))
-    if replaces_item or is_rebound or items_put_in(holder):
+    statements = (each.value for each in nodes if isinstance(each, ast.Expr) and callee_of(each.value) != "print")
+    is_handed_over = any(same(argument, holder) for each in statements for argument in getattr(each, "args", ()))
+    if replaces_item or is_rebound or is_handed_over or items_put_in(holder):
         return None
     for node in nodes:
         target = target_of(node) if isinstance(node, ast.AugAssign | ast.Assign | ast.Call) else None

@@ -123,8 +123,8 @@ def repeated_item(node: Any) -> ast.expr | None:
     item: Any
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
         lists = [side.elts for side in (node.left, node.right) if isinstance(side, ast.List | ast.Tuple)]
-        return lists[0][0] if len(lists) == 1 and len(lists[0]) == 1 else None
-    if callee_of(node) == "fromkeys" and len(node.args) == 2:
+        item = lists[0][0] if len(lists) == 1 and len(lists[0]) == 1 else None
+    elif callee_of(node) == "fromkeys" and len(node.args) == 2:
         item = node.args[1]
     elif callee_of(node) == "defaultdict" and node.args and isinstance(node.args[0], ast.Lambda):
         item = node.args[0].body if is_reference(node.args[0].body) else None
@@ -135,7 +135,7 @@ def repeated_item(node: Any) -> ast.expr | None:
         item = node.elts[0] if is_reference(node.elts[0]) and all(same(node.elts[0], x) for x in node.elts) else None
     else:
         return None
-    return item if isinstance(item, ast.expr) else None
+    return item if isinstance(item, ast.expr) and not isinstance(item, ast.Constant | ast.Starred) else None
 
 
 def repetition_behind(route: Sequence[Hop], files: Sequence[ast.Module] = ()) -> ast.expr | None:
@@ -180,7 +180,7 @@ def _is_the_same_each_turn(value: ast.expr) -> bool:
 
 def second_store(keys: tuple[object, object], files: Sequence[ast.Module]) -> ast.AST | None:
     """What put one tensor under both keys: `a.m = a.v = x`, or the last value of `a.m = x; a.v = x` or `a.v = a.m`."""
-    values = [values_under(key, files) for key in keys]
+    values = [[each for each in values_under(key, files) if not isinstance(each, ast.Constant)] for key in keys]
     for first, second in product(*values):
         if first is second:
             chained: ast.stmt = statement_of(first)
@@ -192,12 +192,12 @@ def second_store(keys: tuple[object, object], files: Sequence[ast.Module]) -> as
                 return None if _selects(values[later is second]) else later
     for key, others in zip(keys, reversed(values), strict=True):
         for value in others:
-            if _key_of(value) == key and not _selects(others):
+            if key_of(value) == key and not _selects(others):
                 return value
     return None
 
 
-def _key_of(value: ast.expr) -> object:
+def key_of(value: ast.expr) -> object:
     """The constant key from which a value is taken, also by way of a variable."""
     hops = route_to(value) if is_reference(value) else []
     slot = next((slot_of(hop.node) for hop in hops if hop.owner), None)
@@ -212,7 +212,7 @@ def _is_assigned_between(earlier: ast.expr, later: ast.expr) -> bool:
 
 def _selects(values: list[ast.expr]) -> bool:
     """Whether they point a name now at one tensor and now at another, as `self.current` in double buffering."""
-    choices = {_key_of(each) for each in values} - {None}
+    choices = {key_of(each) for each in values} - {None}
     return len(choices) > 1 or any(isinstance(each, ast.IfExp) for each in values)
 
 
@@ -229,6 +229,12 @@ def is_kept_as_it_is(value: ast.expr) -> bool:
     return any(each is None or is_reference(each) for each in given)
 
 
+def is_copied_elsewhere(hop: Hop) -> bool:
+    """Whether another line or branch gives the same holder a real copy, so that the sharing may be an option."""
+    calls = (callee_of(node) for value in values_of(hop.node) for node in ast.walk(value))
+    return not {"clone", "deepcopy"}.isdisjoint(calls)
+
+
 def missing_copies(target: Sequence[Hop], source: Sequence[Hop]) -> list[tuple[Hop, ast.expr]]:
     """The stored values that may have made the two sides of a blend one memory. All are equally likely."""
     ranked = defaultdict(list)
@@ -237,10 +243,19 @@ def missing_copies(target: Sequence[Hop], source: Sequence[Hop]) -> list[tuple[H
         linked = theirs | {ast.unparse(each) for hop in other for each in values_of(hop.node)}
         for hop in (each for each in own if ast.unparse(each.node) not in theirs):
             for value in (*values_of(hop.node), *items_put_in(hop.node)):
-                is_linked = any(ast.unparse(x.node) in linked and not is_self(x.node) for x in route_to(value))
+                is_linked = not linked.isdisjoint(_holders_in(value))
                 if (rank := _suspicion(hop, value, is_linked=is_linked, is_target=own is target)) is not None:
                     ranked[rank].append((hop, value))
     return ranked[min(ranked)] if ranked else []
+
+
+def _holders_in(value: ast.expr) -> Iterator[str]:
+    """What the value is taken from, up to the first variable. What that was given is a matter for its own line."""
+    for hop in route_to(value):
+        if not is_self(hop.node):
+            yield ast.unparse(hop.node)
+        if hop.owner is None:
+            return
 
 
 def _suspicion(hop: Hop, value: Any, *, is_linked: bool, is_target: bool) -> int | None:
@@ -252,9 +267,10 @@ def _suspicion(hop: Hop, value: Any, *, is_linked: bool, is_target: bool) -> int
     if not is_linked:
         return None
     is_comprehension = isinstance(value, ast.ListComp | ast.DictComp)
-    if is_listing(value) or (is_comprehension and is_reference(item_of(value))):
+    is_container = is_listing(value) and (not is_method_call(value) or callee_of(value) == "state_dict")
+    if is_container or (is_comprehension and is_reference(item_of(value))):
         return 2
-    if not is_kept_as_it_is(value):
+    if not is_reference(value):
         return None
     if value in items_put_in(hop.node):
         return 2

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ast
 import weakref
+from typing import NamedTuple
+
+from torch import Tensor
 
 from torchsan.checks.base import Reporter
 from torchsan.checks.parameter_origins import Origin, ParameterOrigins
@@ -16,7 +19,7 @@ from torchsan.syntax.operands import makes_parameter
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Step
 from torchsan.trace.sites import CallSite
-from torchsan.trace.storage_records import record_of
+from torchsan.trace.storage_records import StorageRecord, record_of
 
 _FIRST_STEPS = 3
 
@@ -29,6 +32,16 @@ def marked_at(site: CallSite) -> tuple[ast.AST, Copy] | None:
     if isinstance(node, ast.Call) and node.args and (makes_parameter(node) or callee_of(node) == "from_pretrained"):
         return node.args[0], "clone" if site.is_direct or is_reference(node.args[0]) else ""
     return (node, "") if node else None
+
+
+class _Stepped(NamedTuple):
+    """A parameter that an optimizer has updated. Its origin tells it from a later one that gets the same `id`."""
+
+    identity: int
+    origin: Origin | None
+
+    def is_same_as(self, other: _Stepped) -> bool:
+        return self.identity == other.identity and self.origin is other.origin
 
 
 class SharedWeights(SharingCheck):
@@ -45,25 +58,31 @@ class SharedWeights(SharingCheck):
         count = self._steps[step.instance] = self._steps.get(step.instance, 0) + 1
         if not is_due(count, _FIRST_STEPS):
             return
+        updated = set(map(id, step.updated))
         for weight in step.updated:
-            if (record := record_of(weight)) is None:
-                continue
-            # By region: the pieces of a flat buffer are apart, and a transpose is a tie that can only be meant.
-            stepped: dict[Region, list[int]] = record.listener_state.setdefault(self, {})
-            last = stepped.setdefault(Region.of(weight), [])
-            if last[-1:] == [id(weight)]:
-                continue
-            other, has_alternated = last[-1] if last else None, last[:1] == [id(weight)]
-            last[:] = [*last[-1:], id(weight)]
-            origin = None if other is None else self._origins.of_last(record, id(weight), other)
-            # A parameter that takes over from another is no second one.
-            if origin and (origin.is_source_shared or has_alternated or other in set(map(id, step.updated))):
-                self._report(origin, step.site)
+            if (record := record_of(weight)) is not None:
+                self._check(weight, record, updated, step.site)
 
-    def _report(self, origin: Origin, step: CallSite) -> None:
+    def _check(self, weight: Tensor, record: StorageRecord, updated: set[int], step: CallSite) -> None:
+        # By region: the pieces of a flat buffer are apart, and a transpose is a tie that can only be meant.
+        stepped: dict[Region, list[_Stepped]] = record.listener_state.setdefault(self, {})
+        last = stepped.setdefault(Region.of(weight), [])
+        own = _Stepped(id(weight), self._origins.of_last(record, id(weight)))
+        if last and last[-1].is_same_as(own):
+            return
+        # A parameter that takes over from another is no second one.
+        is_in_this_step = any(each.identity != own.identity and each.identity in updated for each in last[-1:])
+        is_second = is_in_this_step or any(map(own.is_same_as, last))
+        if is_second and (origin := self._origins.of_last(record, own.identity, last[-1].identity)):
+            self._report(origin, step, is_hint=not origin.is_source_shared)
+        elif origin := self._origins.with_shared_source(record):
+            self._report(origin, step, is_hint=True)
+        last[:] = [*last[-1:], own]
+
+    def _report(self, origin: Origin, step: CallSite, *, is_hint: bool) -> None:
         marked, copy = marked_at(origin.site) or (None, "")
         label = "this puts a second parameter on the memory of another"
         if origin.is_source_shared:
             label = "another parameter was made of this tensor, and a parameter copies nothing"
-        effect = "so a step on either changes both"
-        self.report(marked, copy, label, step, effect, is_hint=not origin.is_source_shared)
+        effect, tying = "so a step on either changes both", "to tie them, use one parameter in both places"
+        self.report(marked, copy, label, step, effect, alternative=tying, is_hint=is_hint)

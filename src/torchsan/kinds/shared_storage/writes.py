@@ -11,7 +11,7 @@ _OVERWRITING = frozenset({"__setitem__", "copy_"})
 
 def is_harmless_twice(name: str) -> bool:
     """Whether a loop that makes this call on each holder does the same to one tensor as to several."""
-    return name.removeprefix(FOREACH) in _HARMLESS_TWICE
+    return name.removeprefix(FOREACH).removesuffix("_") + "_" in _HARMLESS_TWICE
 
 
 def ignores_old_values(name: str) -> bool:
