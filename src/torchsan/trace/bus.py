@@ -101,7 +101,7 @@ class Broadcast(Event[*Payload]):
     """An event for every subscriber that overrides its handler, in the order in which they subscribed."""
 
     def update_audience(self) -> None:
-        self.audience: tuple[Subscriber, ...] = self._overriders()
+        self.audience: tuple[Any, ...] = self._overriders()
 
     def emit(self, *payload: *Payload) -> None:
         if audience := self.audience:

@@ -20,7 +20,7 @@ from torchsan.trace import faults, hooks, nodes, racing_saves, reads, threads, t
 from torchsan.trace.bus import records_with_read_listeners
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import ANY_WRITING_CALL, Call, thread
-from torchsan.trace.listeners import AFTER_CALL, BEFORE_CALL, CALL_FAILED, ON_READ
+from torchsan.trace.listeners import AFTER_CALL, AFTER_NEW_NODES, BEFORE_CALL, CALL_FAILED, ON_READ
 from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
 from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, here, owners
@@ -126,6 +126,9 @@ class CallMode(TorchFunctionMode):
             if end != first:
                 if given is None:
                     nodes.record_at_home(call, first, end)
+                    for listener in AFTER_NEW_NODES.audience:
+                        if end > listener.next_node_wanted:
+                            AFTER_NEW_NODES.emit_to((listener,), call)
                 else:
                     nodes.record_elsewhere(call, first, end, given)
             if name in _after_audiences:

@@ -10,15 +10,30 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from torchsan.trace.devices import is_capturing
-from torchsan.trace.sites import USER, Instruction, owners
+from torchsan.trace.sites import USER, Instruction, here, owners
 from torchsan.trace.storage_records import StorageRecord, existing_record
 
 _MODULE_CALL = nn.Module._call_impl.__code__
+_MODULE_ENTRY = nn.Module._wrapped_call_impl.__code__
 
 
 def is_in_module_call(stack: Iterable[FrameType]) -> bool:
     """Whether a module's forward pass is running."""
     return any(frame.f_code is _MODULE_CALL for frame in stack)
+
+
+class ModuleCall:
+    """One running call of a module. Its frame alone holds this, so a weak reference tells when the call has ended."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.module_id = id(frame.f_locals["self"])
+        self.site = here(frame)
+        frame.f_locals["_torchsan_call"] = self
+
+
+def outermost_module_call(stack: Iterable[FrameType]) -> ModuleCall | None:
+    entries = [frame for frame in stack if frame.f_code is _MODULE_ENTRY]
+    return (entries[-1].f_locals.get("_torchsan_call") or ModuleCall(entries[-1])) if entries else None
 
 
 def running_module(stack: Iterable[FrameType]) -> str | None:

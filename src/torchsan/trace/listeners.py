@@ -20,10 +20,15 @@ class Listener(Subscriber):
     """The calls that `before_call` gets. `ANY_WRITING_CALL` stands for every call that writes."""
     after_call_names: frozenset[str] = frozenset()
     """The calls that `after_call` gets."""
+    next_node_wanted = 0
+    """`after_new_nodes` gets no call until PyTorch's `sequence_number` has passed this, which costs nearly nothing."""
 
     def before_call(self, call: Call) -> None: ...
     def after_call(self, call: Call) -> None: ...
     def call_failed(self, call: Call, error: Exception) -> None: ...
+    def after_new_nodes(self, call: Call) -> None:
+        """A call has added to autograd's graph, in the thread that began to watch."""
+
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         """A call gets a tensor on a storage given to `subscribe_to_reads`: before the call if it writes, else after."""
 
@@ -51,6 +56,8 @@ class Listener(Subscriber):
     def after_replacing_parameters(self, module: Module) -> None: ...
     def after_parameter_deepcopy(self, original: Parameter, memo: dict[int, Any]) -> None:
         """`memo` has all that this `deepcopy` has made so far, by the `id` of the originals."""
+    def after_torch_save(self, saved: object) -> None:
+        """`torch.save` has written this object."""
 
     def before_backward(self, backward: Backward) -> None: ...
     def backward_failed(self, backward: Backward, error: Exception) -> None: ...
@@ -61,6 +68,7 @@ class Listener(Subscriber):
 BEFORE_CALL = CallEvent(Listener.before_call, lambda listener: listener.before_call_names)
 AFTER_CALL = CallEvent(Listener.after_call, lambda listener: listener.after_call_names)
 CALL_FAILED = Broadcast(Listener.call_failed)
+AFTER_NEW_NODES = Broadcast(Listener.after_new_nodes)
 ON_READ = Event(Listener.on_read)
 BEFORE_WRITE = Event(Listener.before_write)
 BEFORE_ANY_WRITE = Broadcast(Listener.before_any_write)
@@ -71,6 +79,7 @@ AFTER_PARAMETER_ASSIGNMENT = Broadcast(Listener.after_parameter_assignment)
 BEFORE_REPLACING_PARAMETERS = Broadcast(Listener.before_replacing_parameters)
 AFTER_REPLACING_PARAMETERS = Broadcast(Listener.after_replacing_parameters)
 AFTER_PARAMETER_DEEPCOPY = Broadcast(Listener.after_parameter_deepcopy)
+AFTER_TORCH_SAVE = Broadcast(Listener.after_torch_save)
 BEFORE_BACKWARD = Broadcast(Listener.before_backward)
 BACKWARD_FAILED = Broadcast(Listener.backward_failed)
 AFTER_BACKWARD = Broadcast(Listener.after_backward)

@@ -280,6 +280,12 @@ TABLE = (
         "it gives each parameter memory of its own",
         _unwatched("ties that `deepcopy` breaks are not found"),
     ),
+    *Patch(
+        "torch.serialization:{}",
+        training.saving,
+        "to see what `torch.save` writes",
+        _unwatched("retained-storage is not found in saved files"),
+    ).for_each("_save", "_legacy_save"),
     # Optimizers
     Patch(
         "torch.optim:Optimizer._optimizer_step_code",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, reduce, wraps
 from operator import or_
 from typing import Any, TypeVar, cast
@@ -242,6 +244,29 @@ def was_freed(node: Any) -> bool:
                 if "freed" in str(error):
                     return True
     return False
+
+
+def packed_saves(node: Any) -> list[Any]:
+    """What the pack hooks gave for the node's live saves. Older releases show none, nor does a write to a view."""
+    found = []
+    for name in dir(node):
+        if name.startswith("_raw_saved_"):
+            with suppress(RuntimeError):  # they were freed
+                saved = getattr(node, name)
+                found += [getattr(each, "data", None) for each in (saved if isinstance(saved, tuple) else [saved])]
+    return [each for each in found if each is not None]
+
+
+def is_base_held(view: Tensor) -> bool:
+    """Whether any Python object refers to the tensor that this one is a view of."""
+    return view._base is not None and sys.getrefcount(view._base) > _references_to_idle_base()
+
+
+@cache
+def _references_to_idle_base() -> int:
+    with unobserved():
+        view = torch.empty(2, device="cpu")[:1]
+        return sys.getrefcount(view._base)
 
 
 def view_restriction(tensor: Tensor) -> str:

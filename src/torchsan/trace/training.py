@@ -212,6 +212,25 @@ def copying_state(original: Function) -> Function:
     return copy_state
 
 
+def saving(original: Function) -> Function:
+    """Wraps the functions that write for `torch.save`, which a program may have imported by name."""
+
+    def save(obj: object, *args: Any, **kwargs: Any) -> Any:
+        result = original(obj, *args, **kwargs)
+        if not is_dynamo_compiling():
+            _emit_torch_save(obj)
+        return result
+
+    return save
+
+
+@never_compiled
+@faults.contained
+def _emit_torch_save(saved: object) -> None:
+    if threads.scopes():
+        listeners.AFTER_TORCH_SAVE.emit(saved)
+
+
 def stepping(original: Function) -> Function:
     """PyTorch calls this method at the end of every optimizer's step, for profilers to hook into."""
 
