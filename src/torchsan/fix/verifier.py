@@ -185,7 +185,8 @@ class Verifier:
         checked = ["the finding is gone, and there is no new one in its place"]
         full = self._run_to_end(proposal, trial)
         if reference is not None and plan.reference is not None:
-            if found := self._disagreement(reference, full, plan.extent):
+            compare = difference if plan.saving else self._disagreement
+            if found := compare(reference, full, plan.extent):
                 raise _Rejected(found)
             under = " under protect()" if self._kind.is_cured_by_protect else ""
             checked.append(_describe_agreement(full.run, plan.reference.summary + under, plan.extent))
@@ -206,6 +207,8 @@ class Verifier:
         self._check_gradients(plan, proposal, full, reference)
         if full.run.passes and not (reference and plan.extent is Extent.WHOLE):
             checked.append("no gradient is cut")
+        if plan.saving:
+            checked.append(plan.saving)
         is_complete = not full.run.is_explained
         needs_whole_run = bool(plan.reference or plan.alternatives or proposal.made_out_of_place)
         return ProvedEdit(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.layout import place, sightings
-from torchsan.findings.formats.text import caveats, counted, render_text, shortened, totals
+from torchsan.findings.formats.text import byte_size, caveats, counted, render_text, shortened, totals
 from torchsan.findings.report import Report
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
@@ -30,9 +30,12 @@ def _protected(who: str, entries: list[tuple[Location, int, int]]) -> Iterator[s
     if not entries:
         yield f"{who} no write needed protecting"
         return
-    yield f"{who} protected {counted(len(entries), 'line')}, copying {_size(sum(size for *_, size in entries))} in all"
+    total = byte_size(sum(size for *_, size in entries))
+    yield f"{who} protected {counted(len(entries), 'line')}, copying {total} in all"
     largest = sorted(entries, key=lambda entry: -entry[2])
-    yield from _table([(place(at), counted(writes, "write"), _size(size), _quote(at)) for at, writes, size in largest])
+    yield from _table(
+        [(place(at), counted(count, "write"), byte_size(size), _quote(at)) for at, count, size in largest]
+    )
 
 
 def _table(rows: list[tuple[str, ...]]) -> Iterator[str]:
@@ -45,13 +48,3 @@ def _table(rows: list[tuple[str, ...]]) -> Iterator[str]:
 
 def _quote(location: Location) -> str:
     return shortened(inert("".join(lines_at(location)[location.line - 1 : location.line]).strip()), MAX_QUOTE)
-
-
-def _size(size: float) -> str:
-    if size < 1024:
-        return counted(int(size), "byte")
-    for unit in ("KiB", "MiB", "GiB"):
-        size /= 1024
-        if size < 1024:
-            return f"{size:.1f} {unit}"
-    return f"{size / 1024:,.1f} TiB"

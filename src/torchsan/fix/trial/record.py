@@ -113,6 +113,7 @@ class RunRecord:
     """Whether a finding accounts for the error."""
     traceback: str = ""
     findings: list[Finding] = field(default_factory=list)
+    hints: list[Finding] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     uncovered: list[str] = field(default_factory=list)
     unwatched: set[str] = field(default_factory=set)

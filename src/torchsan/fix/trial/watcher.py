@@ -177,7 +177,7 @@ class TrialWatcher(Watcher):
             self.job.close(wait=False)
         report = self.gathered()
         run.findings, run.faults = report.findings, run.faults + report.faults
-        run.uncovered = report.uncovered
+        run.hints, run.uncovered = report.hints, report.uncovered
         run.used_compiler = compiler_is_loaded()
         run.called_torch = self.plan.workers.is_claimed(_CALLED_TORCH)
         tree = self._spec.paths.tree

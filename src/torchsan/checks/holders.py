@@ -1,0 +1,193 @@
+"""Finds the variables and containers through which a program holds its tensors. It runs none of the program's code."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from torchsan.syntax.containers import Access, Parts
+from torchsan.trace.introspection import MODULE_REGISTRIES
+from torchsan.trace.sites import USER, frames, owners
+
+MOST_OBJECTS = 100_000
+"""A search gives up after so many, nearest first."""
+_ITEMS_AT_EACH_END = 128
+_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+
+
+class Held(NamedTuple):
+    """An object, with the way to it. It holds the program's objects, so it must not outlive the event at hand."""
+
+    value: Any
+    how: str
+    """As a "variable", an "attribute", or an "item" of its owner."""
+    key: Any
+    owner: Held | None = None
+    code: CodeType | None = None
+    """For a variable, a function that can see it."""
+
+    def path(self) -> list[Held]:
+        """From the variable to this."""
+        path = [self]
+        while path[-1].owner is not None:
+            path.append(path[-1].owner)
+        return path[::-1]
+
+    def spelling(self) -> str:
+        """Such as `self.history['loss']`."""
+        first, *rest = self.path()
+        return str(first.key) + "".join(f".{each.key}" if each.how == "attribute" else _item(each.key) for each in rest)
+
+
+def _item(key: object) -> str:
+    return f"[{key!r}]" if type(key) in (int, str) else "[...]"
+
+
+def user_frames() -> list[FrameType]:
+    return [frame for frame in frames() if owners[frame.f_code.co_filename] == USER]
+
+
+def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
+    """The tensors that the variables of these frames lead to. Of a long container, only the two ends are searched."""
+    variables: list[Held] = []
+    namespaces: dict[int, FrameType] = {}
+    for frame in stack:
+        namespaces.setdefault(id(frame.f_globals), frame)
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            variables += _variables(_locals_of(frame), frame.f_code)
+    for frame in namespaces.values():
+        variables += _variables(frame.f_globals, frame.f_code)
+    return _search(variables, _referents)[0]
+
+
+def tensors_inside(value: object) -> list[Held] | None:
+    """All tensors in the value, or None if it is too large to search."""
+    found, is_complete = _search([Held(value, "variable", "")], _contents)
+    return found if is_complete else None
+
+
+def parts_of(whole: Held, tensors: Iterable[Held]) -> Parts:
+    """Where in `whole` these tensors lie, which are all inside it."""
+    depth, parts = len(whole.path()), []
+    for tensor in tensors:
+        if (part := [_access(each) for each in tensor.path()[depth:]]) not in parts:
+            parts.append(part)
+    return parts
+
+
+def _access(held: Held) -> Access:
+    assert held.owner is not None
+    container = held.owner.value
+    is_builtin = type(container) in (dict, list, tuple)
+    items = container.values() if type(container) is dict else container
+    return Access(
+        key=held.key if type(held.key) in (int, str) else None,
+        container=type(container).__name__ if is_builtin else "",
+        has_only_tensors=is_builtin and all(issubclass(type(each), Tensor) for each in items),
+    )
+
+
+def _locals_of(frame: FrameType) -> dict[str, Any]:
+    snapshot = frame.f_locals
+    variables = dict(snapshot)
+    # Before Python 3.13 the frame keeps this dict, which would keep the values alive. The program may have it too,
+    # and a debugger may write it back.
+    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            snapshot.pop(name, None)
+    return variables
+
+
+def _variables(names: dict[str, Any], code: CodeType) -> list[Held]:
+    return [Held(value, "variable", name, None, code) for name, value in list(names.items()) if name[:2] != "__"]
+
+
+def _search(starts: list[Held], members_of: Callable[[Held], Iterator[Held]]) -> tuple[list[Held], bool]:
+    """Breadth first, so that a container gets its shortest name. A tensor is listed once for each place."""
+    queue, seen, found, count = deque(starts), set(), [], 0
+    while queue:
+        held = queue.popleft()
+        if issubclass(type(held.value), Tensor):
+            found.append(held)
+        elif id(held.value) not in seen and count < MOST_OBJECTS:
+            seen.add(id(held.value))
+            with suppress(RuntimeError):  # another thread has changed its size
+                for member in members_of(held):
+                    count += 1
+                    if type(member.value) not in _ATOMS:
+                        queue.append(member)
+    return found, count < MOST_OBJECTS
+
+
+def _contents(held: Held, at_each_end: int = MOST_OBJECTS) -> Iterator[Held]:
+    """The items and attributes."""
+    if not issubclass(type(held.value), type | ModuleType | FunctionType):
+        yield from (Held(item, "item", key, held) for key, item in _items_of(held.value, at_each_end))
+        yield from _as_attributes(_attributes_of(held.value), held)
+
+
+def _referents(held: Held) -> Iterator[Held]:
+    """Those, and whatever else the object keeps alive."""
+    value, kind = held.value, type(held.value)
+    if kind is FunctionType:
+        if owners[value.__code__.co_filename] == USER:
+            yield from _variables(_closure_of(value), value.__code__)
+    elif kind is MethodType:
+        yield held._replace(value=value.__self__)
+    elif issubclass(kind, ModuleType):
+        file = _attributes_of(value).get("__file__")
+        if type(file) is str and owners[file] == USER:
+            yield from _as_attributes(_attributes_of(value), held)
+    elif kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+        yield held._replace(value=value.base)  # the tensor, after `.numpy()`
+    else:
+        yield from _contents(held, _ITEMS_AT_EACH_END)
+
+
+def _as_attributes(attributes: dict[str, Any], owner: Held) -> Iterator[Held]:
+    for name, value in list(attributes.items()):
+        if name in MODULE_REGISTRIES and issubclass(type(value), dict):
+            yield from _as_attributes(value, owner)
+        elif type(name) is str and not name.startswith("__"):
+            yield Held(value, "attribute", name, owner)
+
+
+def _closure_of(function: FunctionType) -> dict[str, Any]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it is empty
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _items_of(value: Any, at_each_end: int) -> Iterable[tuple[Any, Any]]:
+    """Through the built-in type, since a subclass may run code of its own."""
+    base: Any = next((each for each in (dict, list, tuple, deque) if issubclass(type(value), each)), None)
+    if base is None:
+        return ()
+    size = base.__len__(value)
+    last = min(max(size - at_each_end, 0), at_each_end)
+    if base is dict:
+        return [*islice(dict.items(value), at_each_end), *islice(reversed(dict.items(value)), last)]
+    positions = (*range(min(size, at_each_end)), *range(size - last, size))
+    return [(at, base.__getitem__(value, at)) for at in positions]
+
+
+def _attributes_of(value: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    for kind in type(value).__mro__:
+        if inspect.isgetsetdescriptor(own := vars(kind).get("__dict__")) or type(own) is MemberDescriptorType:
+            attributes |= own.__get__(value)
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # it is not set
+                    attributes[name] = slot.__get__(value)
+    return attributes
