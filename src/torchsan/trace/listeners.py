@@ -56,6 +56,7 @@ class Listener(Subscriber):
     def after_replacing_parameters(self, module: Module) -> None: ...
     def after_parameter_deepcopy(self, original: Parameter, memo: dict[int, Any]) -> None:
         """`memo` has all that this `deepcopy` has made so far, by the `id` of the originals."""
+
     def after_torch_save(self, saved: object) -> None:
         """`torch.save` has written this object."""
 
