@@ -68,8 +68,8 @@ def difference_in_output(first: RunRecord, repeats: list[RunRecord], second: Run
     return None
 
 
-def lost_gradient(first: Trial, second: Trial) -> Digest | None:
-    """A gradient that the first run gives and the second does not, other than to a copy that an edit did away with."""
+def lost_gradient(first: Trial, second: Trial, merged_leaves: int = 0) -> Digest | None:
+    """A gradient that the first run gives and the second does not, other than to a leaf that an edit did away with."""
 
     def forms(gradients: list[Gradient]) -> Counter[Digest]:
         return Counter(Digest(each.digest.shape, each.digest.dtype) for each in gradients)
@@ -80,7 +80,7 @@ def lost_gradient(first: Trial, second: Trial) -> Digest | None:
     for ours, theirs in zip(first.run.passes, second.run.passes, strict=False):
         kept = list(filter(remains, ours.gradients))
         # An edit may also give a leaf another shape, so the count decides.
-        if len(kept) > len(theirs.gradients):
+        if len(kept) - merged_leaves > len(theirs.gradients):
             return next(iter(forms(kept) - forms(theirs.gradients)))
     return None
 

@@ -29,6 +29,8 @@ class Proposal:
     """Whether it cuts a graph. Then no weight may lose a gradient that the plan's other edits give it."""
     objection: Callable[[RunRecord], str | None] = lambda run: None
     """The kind's own test of this edit's run, as by the evidence of its probes. It gives the reason to refuse."""
+    merged_leaves: int = 0
+    """How many parameters it replaces by others, which then get their gradients. So many fewer leaves may get one."""
 
 
 AS_WRITTEN = Proposal("the original", [])

@@ -221,7 +221,7 @@ class Verifier:
             with_graph = (each for each in plan.proposals if not each.detaches)
             others += [each for each in map(self._run_if_working, with_graph) if each and not each.run.copies_a_leaf]
         for other in others:
-            if lost := lost_gradient(other, full):
+            if lost := lost_gradient(other, full, proposal.merged_leaves):
                 raise _Rejected(f"it cuts the gradient of a {lost.dtype}{list(lost.shape)}")
         if objection := proposal.objection(full.run):
             raise _Rejected(objection)

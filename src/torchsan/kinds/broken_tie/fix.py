@@ -11,5 +11,6 @@ from torchsan.kinds.broken_tie.cures import tie_again
 
 def propose(context: FixContext) -> Iterator[Plan]:
     if marked := context.at(context.finding.location):
-        rewrite = tie_again(*marked, KIND.facts_of(context.finding))
-        yield Plan([Proposal(*rewrite)] if rewrite.changes else [])
+        facts = KIND.facts_of(context.finding)
+        rewrite = tie_again(*marked, facts)
+        yield Plan([Proposal(*rewrite, merged_leaves=len(facts["ties"].split("; ")))] if rewrite.changes else [])
