@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
 import weakref
 from collections import OrderedDict, UserDict, UserList, deque
+from functools import lru_cache
 from itertools import islice
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
@@ -25,7 +27,7 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
         return {name: value for name, value in list(frame.f_locals.items()) if name != _TOKEN}
-    if not _SEEING_THE_SNAPSHOT.isdisjoint(code.co_names):
+    if _sees_the_snapshot(code):
         return {}
     snapshot = frame.f_locals
     names = [name for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars) if name in snapshot]
@@ -34,6 +36,18 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
         for name in variables:
             del snapshot[name]
     return variables
+
+
+def _sees_the_snapshot(code: CodeType) -> bool:
+    return not _SEEING_THE_SNAPSHOT.isdisjoint(code.co_names) and _names_more_than_a_method(code)
+
+
+@lru_cache(maxsize=256)
+def _names_more_than_a_method(code: CodeType) -> bool:
+    """`model.eval()` is not Python's `eval`. pytest's assertions call `locals` as a method too, and keep nothing."""
+    uses = (each for each in dis.get_instructions(code) if each.opcode in dis.hasname)
+    names = (each.argval for each in uses if each.argval == "f_locals" or each.opname == "LOAD_GLOBAL")
+    return not _SEEING_THE_SNAPSHOT.isdisjoint(names)
 
 
 class _Token:
@@ -46,7 +60,7 @@ class FrameRef:
     def __init__(self, frame: FrameType) -> None:
         self.code, self._address = frame.f_code, id(frame)
         self._token: weakref.ref[_Token] | None = None
-        if frame.f_code.co_flags & inspect.CO_OPTIMIZED and _SEEING_THE_SNAPSHOT.isdisjoint(frame.f_code.co_names):
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED and not _sees_the_snapshot(frame.f_code):
             token = weakref.ref(frame.f_locals.setdefault(_TOKEN, _Token()))
             self._token = token if token() else None  # in a comprehension, Python 3.12 gives a copy of the snapshot
             variables_of(frame)  # which empties the snapshot
