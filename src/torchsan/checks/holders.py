@@ -16,6 +16,7 @@ from torch import Tensor
 from torchsan.syntax.containers import Access, Parts
 from torchsan.trace.introspection import MODULE_REGISTRIES
 from torchsan.trace.sites import USER, frames, owners
+from torchsan.trace.variables import variables_of
 
 MOST_OBJECTS = 100_000
 """A search gives up after so many, nearest first."""
@@ -62,7 +63,7 @@ def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
     for frame in stack:
         namespaces.setdefault(id(frame.f_globals), frame)
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            variables += _variables(_locals_of(frame), frame.f_code)
+            variables += _variables(variables_of(frame), frame.f_code)
     for frame in namespaces.values():
         variables += _variables(frame.f_globals, frame.f_code)
     return _search(variables, _referents)[0]
@@ -90,20 +91,9 @@ def _access(held: Held) -> Access:
     items = container.values() if type(container) is dict else container
     return Access(
         key=held.key if type(held.key) in (int, str) else None,
-        container=type(container).__name__ if is_builtin else "",
+        container=type(container).__name__,
         has_only_tensors=is_builtin and all(issubclass(type(each), Tensor) for each in items),
     )
-
-
-def _locals_of(frame: FrameType) -> dict[str, Any]:
-    snapshot = frame.f_locals
-    variables = dict(snapshot)
-    # Before Python 3.13 the frame keeps this dict, which would keep the values alive. The program may have it too,
-    # and a debugger may write it back.
-    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
-        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
-            snapshot.pop(name, None)
-    return variables
 
 
 def _variables(names: dict[str, Any], code: CodeType) -> list[Held]:
@@ -146,6 +136,9 @@ def _referents(held: Held) -> Iterator[Held]:
         file = _attributes_of(value).get("__file__")
         if type(file) is str and owners[file] == USER:
             yield from _as_attributes(_attributes_of(value), held)
+    elif kind is type:
+        if vars(value).get("__module__") == "__main__":
+            yield from _as_attributes(dict(vars(value)), held)
     elif kind is getattr(sys.modules.get("numpy"), "ndarray", None):
         yield held._replace(value=value.base)  # the tensor, after `.numpy()`
     else:

@@ -10,6 +10,8 @@ from torchsan.syntax.code import Change, Code
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import callee_of, is_within, parent_of
 
+_BUILT_IN = ("dict", "list", "tuple")
+
 
 class Access(TypedDict):
     """One step into a container or an object."""
@@ -17,7 +19,7 @@ class Access(TypedDict):
     key: int | str | None
     """The position, key or attribute. None for a key of any other type."""
     container: str
-    """It is "dict", "list" or "tuple", or empty for any other type."""
+    """The name of its type."""
     has_only_tensors: bool
 
 
@@ -32,22 +34,25 @@ def call_on_parts(code: Code, node: Any, parts: Parts, method: str) -> list[Chan
     tails: dict[object, Parts] = defaultdict(list)
     for first, *tail in parts:
         tails[first["key"]].append(tail)
-    members = _members(node)
+    members = _members(node, parts[0][0]["container"])
     if tails.keys() <= members.keys():
         changes = [call_on_parts(code, members[key], tail, method) for key, tail in tails.items()]
         return [change for each in changes for change in each] if all(changes) else []
-    if any(len(part) > 1 or not part[0]["container"] for part in parts) or _may_change_later(node):
+    if any(len(part) > 1 or part[0]["container"] not in _BUILT_IN for part in parts) or _may_change_later(node):
         return []
     return _rebuilt(code, node, parts[0][0], method)
 
 
-def _members(node: Any) -> dict[object, ast.expr]:
-    """The expressions that a display or a constructor's keywords put under each key."""
+def _members(node: Any, container: str) -> dict[object, ast.expr]:
+    """The expressions that a display or a call of the container's type puts under each key."""
     if isinstance(node, ast.List | ast.Tuple) and not any(isinstance(each, ast.Starred) for each in node.elts):
         return dict(enumerate(node.elts))
     if isinstance(node, ast.Dict) and all(isinstance(key, ast.Constant) for key in node.keys):
         return {getattr(key, "value", None): value for key, value in zip(node.keys, node.values, strict=True)}
-    return {each.arg: each.value for each in node.keywords if each.arg} if callee_of(node) == "dict" else {}
+    if callee_of(node) != container or any(isinstance(each, ast.Starred) for each in node.args):
+        return {}
+    by_position = [] if container in _BUILT_IN else enumerate(node.args)  # as for a named tuple
+    return dict([*by_position, *((each.arg, each.value) for each in node.keywords if each.arg)])
 
 
 def _may_change_later(node: ast.AST) -> bool:

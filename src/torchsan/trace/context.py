@@ -10,8 +10,9 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from torchsan.trace.devices import is_capturing
-from torchsan.trace.sites import USER, Instruction, here, owners
+from torchsan.trace.sites import USER, CallSite, Instruction, here, owners
 from torchsan.trace.storage_records import StorageRecord, existing_record
+from torchsan.trace.variables import FrameRef, variables_of
 
 _MODULE_CALL = nn.Module._call_impl.__code__
 _MODULE_ENTRY = nn.Module._wrapped_call_impl.__code__
@@ -22,18 +23,17 @@ def is_in_module_call(stack: Iterable[FrameType]) -> bool:
     return any(frame.f_code is _MODULE_CALL for frame in stack)
 
 
-class ModuleCall:
-    """One running call of a module. Its frame alone holds this, so a weak reference tells when the call has ended."""
+class ModuleCall(NamedTuple):
+    """One call of a module. It keeps neither the module nor the call's frame alive."""
 
-    def __init__(self, frame: FrameType) -> None:
-        self.module_id = id(frame.f_locals["self"])
-        self.site = here(frame)
-        frame.f_locals["_torchsan_call"] = self
+    module_id: int
+    site: CallSite
+    frame: FrameRef
 
 
 def outermost_module_call(stack: Iterable[FrameType]) -> ModuleCall | None:
-    entries = [frame for frame in stack if frame.f_code is _MODULE_ENTRY]
-    return (entries[-1].f_locals.get("_torchsan_call") or ModuleCall(entries[-1])) if entries else None
+    frames = [frame for frame in stack if frame.f_code is _MODULE_ENTRY]
+    return ModuleCall(id(variables_of(frames[-1])["self"]), here(frames[-1]), FrameRef(frames[-1])) if frames else None
 
 
 def running_module(stack: Iterable[FrameType]) -> str | None:

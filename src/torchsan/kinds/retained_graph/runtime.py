@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import weakref
 from collections import deque
 from collections.abc import Callable
 
@@ -159,7 +158,7 @@ class LoopsWithoutBackward(_Loops):
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._running: Callable[[], ModuleCall | None] = lambda: None
+        self._running: ModuleCall | None = None
         self._last_backward = sequence_number()
         self._step_sizes: deque[int] = deque(maxlen=3)
         """How many nodes came before each of the last backward passes."""
@@ -168,9 +167,10 @@ class LoopsWithoutBackward(_Loops):
         self._windows_left = 32
 
     def after_new_nodes(self, call: Call) -> None:
-        if self._running() is None and (running := outermost_module_call(frames())) is not None:
-            self._running = weakref.ref(running)
-            self._begin_forward(running, call)
+        if self._running is None or self._running.frame.has_ended:
+            self._running = outermost_module_call(frames())
+            if self._running is not None:
+                self._begin_forward(self._running, call)
         if self._window is not None:
             self._mark(self._window, call)
         else:

@@ -11,8 +11,25 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchsan.checks.holders import Held, user_frames
-from torchsan.kinds.retained_graph.cures import Store, argument_for, drops_items, is_plainly_detached, store_at
-from torchsan.syntax.nodes import ancestors, callee_of, is_within, loops_around, module_of, scope_of, statement_of
+from torchsan.kinds.retained_graph.cures import (
+    Store,
+    argument_for,
+    drops_items,
+    is_plainly_detached,
+    store_at,
+    store_in,
+)
+from torchsan.syntax.nodes import (
+    ancestors,
+    callee_of,
+    is_within,
+    loops_around,
+    module_of,
+    parent_of,
+    scope_of,
+    statement_of,
+)
+from torchsan.syntax.operands import is_in_place_call
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import is_self, variable_of
 from torchsan.trace.sites import USER, CallSite, Instruction, owners
@@ -41,6 +58,12 @@ def find_store(holder: Held, made: CallSite | None) -> FoundStore | None:
     uses = [each for tree in dict.fromkeys(map(module_of, nearby)) for each in ast.walk(tree) if _names(each, named)]
     is_tensor = isinstance(holder.value, Tensor)
     stores = [store for use in uses if (store := store_at(use, keys, is_tensor=is_tensor))]
+    if not stores:
+        passed_on = [each for use in uses if not keys for each in _uses_in_callee(use)]
+        uses += passed_on
+        stores = [store for use in passed_on if (store := store_at(use, keys, is_tensor=is_tensor))]
+    if is_tensor:  # the end of `x.mul_(a).add_(y)`
+        stores = stores or [store for each in making if is_in_place_call(each) and (store := store_in(each))]
     stores = [each for each in stores if not is_plainly_detached(each.value)]
     loops = [loop for node in running if isinstance(node, ast.expr) for loop in loops_around(node)[:1]]
 
@@ -58,6 +81,16 @@ def find_store(holder: Held, made: CallSite | None) -> FoundStore | None:
     is_certain = [likelihood(each) for each in stores].count(likelihood(best)) == 1
     calls = [each for loop in loops for each in ast.walk(loop) if _is_method_call_on(each, named.owner)]
     return FoundStore(best, is_certain, argument_for(best, calls), not is_tensor and any(map(drops_items, uses)))
+
+
+def _uses_in_callee(use: ast.AST) -> list[ast.Name]:
+    """If it is passed to a function of the same file, the uses of that function's parameter."""
+    call = parent_of(use)
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name) or use not in call.args:
+        return []
+    functions = [each for each in variable_of(call.func.id, call).bindings if isinstance(each, ast.FunctionDef)]
+    parameters = [each for function in functions for each in function.args.args[call.args.index(use) :][:1]]
+    return [read for each in parameters for read in variable_of(each.arg, each).reads]
 
 
 def _codes_of(named: Held) -> Iterator[CodeType]:

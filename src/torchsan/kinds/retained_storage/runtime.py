@@ -156,7 +156,7 @@ class KeptViews(Check):
             return
         self._reported.update(kept)
         line.calls = _VIEWS_STUDIED
-        views = next(iter(kept.values()))
+        views = min(kept.values(), key=len)
         view_bytes, storage_bytes = _view_bytes(views), _storage_bytes(views)
         holder = next((each.owner for each in views[0].path() if each.how == "item" and each.owner), views[0])
         label = f"`{holder.spelling()}` keeps {byte_size(storage_bytes)} alive for each view of {byte_size(view_bytes)}"
