@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from torchsan.checks.base import Check, Reporter, related
+from torchsan.checks.base import Check, Reporter, location_of, related
 from torchsan.checks.graphs import leaf_of, maker
+from torchsan.checks.holders import tensors_held_by, user_frames
 from torchsan.kinds.stale_graph import KIND, Nesting
 from torchsan.kinds.stale_graph.cures import carried_by_loop
 from torchsan.kinds.stale_graph.wording import Reuse
@@ -24,12 +25,16 @@ from torchsan.trace.nodes import Node, count_calls_like, inputs_of, node_number,
 from torchsan.trace.private import grad_fn_of, was_freed
 from torchsan.trace.sites import CallSite, trail_of
 
+_EARLIER_USE = "the earlier loss uses that graph here; detach it if that loss should not train through it"
+
 
 class _Earlier(NamedTuple):
     """A backward pass that has freed its graph."""
 
     site: CallSite
     first_new_node: int
+    roots: list[int]
+    """The numbers of the nodes at which it began."""
 
 
 class StaleGraph(Check):
@@ -43,7 +48,8 @@ class StaleGraph(Check):
 
     def after_backward(self, backward: Backward) -> None:
         if backward.is_outermost and not backward.keeps_graph:
-            self._freeing.append(_Earlier(backward.site, backward.first_new_node))
+            roots = list(map(node_number, nodes_of(backward.roots)))
+            self._freeing.append(_Earlier(backward.site, backward.first_new_node, roots))
 
     def backward_failed(self, backward: Backward, error: Exception) -> None:
         if not error_texts.is_freed_graph(error) or self.reporter.has_explained(error):
@@ -79,7 +85,19 @@ class StaleGraph(Check):
             states=_states(backward.site, error),
             node_of=node_of,
         )
-        self.found(*reuse.blamed(), also=reuse.others(related), help=reuse.help(), facts=reuse.facts, error=error)
+        also = list(reuse.others(related))
+        if not is_repeated and (shared_at := self._earlier_use(set(walk(roots)))):
+            shown = [location_of(reuse.blamed()[0]), *(each.location for each in also)]
+            if (location_of(shared_at).path, location_of(shared_at).line) not in [(at.path, at.line) for at in shown]:
+                also += related("forward", _EARLIER_USE, shared_at)
+        self.found(*reuse.blamed(), also=also, help=reuse.help(), facts=reuse.facts, error=error)
+
+    def _earlier_use(self, graph: set[Node]) -> CallSite | None:
+        """Where an earlier loss, which a variable still holds, was computed from a freed part of this graph."""
+        roots = {number for each in self._freeing for number in each.roots}
+        heads = filter(None, (grad_fn_of(each.value) for each in tensors_held_by(user_frames())))
+        earlier = walk([head for head in heads if node_number(head) in roots], lambda node: node not in graph)
+        return _site_of(node for node in earlier if any(map(was_freed, walk(graph.intersection(inputs_of(node))))))
 
     def _freed_by(self, node: Node | None) -> CallSite | None:
         later = [each.site for each in self._freeing if node is not None and each.first_new_node > node_number(node)]
