@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import sys
 from collections import deque
@@ -67,6 +68,17 @@ def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
     for frame in namespaces.values():
         variables += _variables(frame.f_globals, frame.f_code)
     return _search(variables, _referents)[0]
+
+
+def tensors_in_nameless_lists(is_wanted: Callable[[Tensor], bool]) -> list[Held]:
+    """The tensors of every list whose last item is or holds a wanted one. It is slow, since it scans the heap."""
+
+    def ends_in_wanted(items: list[Any]) -> bool:
+        last = [items[-1], *(item for _, item in _items_of(items[-1], 4))]
+        return any(type(each) is Tensor and is_wanted(each) for each in last)
+
+    lists = [each for each in gc.get_objects() if type(each) is list and len(each) > 3 and ends_in_wanted(each)]
+    return _search([Held(each, "variable", "[...]") for each in lists], _referents)[0]
 
 
 def tensors_inside(value: object) -> list[Held] | None:

@@ -45,6 +45,8 @@ def store_in(node: Any) -> Store | None:
     if isinstance(node, ast.Call) and node.args and callee_of(node) in _ADDING_ONE | _ADDING_MANY:
         value = node.args[-1 if callee_of(node) == "insert" else 0]
         return Store(node, value, True) if callee_of(node) in _ADDING_ONE else _adding_all(node, value)
+    if isinstance(node, ast.ListComp):
+        return Store(node, node.elt, True)
     if isinstance(node, ast.AugAssign):
         return _adding_all(node, node.value) if _is_display(node.value) else Store(node, node.value, True)
     if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:

@@ -12,16 +12,17 @@ from typing import Any
 from torch import Tensor
 
 from torchsan.checks.graphs import leaf_of, maker
-from torchsan.checks.holders import Held, parts_of, tensors_held_by, user_frames
+from torchsan.checks.holders import Held, parts_of, tensors_held_by, tensors_in_nameless_lists, user_frames
+from torchsan.kinds.retained_graph import FEWEST_STEPS
 from torchsan.kinds.retained_graph.steps import LifeToken, StepWindow
-from torchsan.kinds.retained_graph.stores import find_store
+from torchsan.kinds.retained_graph.stores import find_store, running_comprehension
 from torchsan.trace.nodes import Node, inputs_of, node_number, walk
 from torchsan.trace.private import grad_fn_of, packed_saves, was_freed
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, is_weight, record_of
 from torchsan.undo.save import Save
 
-_FEWEST_STEPS = 4
+_FEWEST_STEPS_SEEN = 4
 _LONGEST_WINDOW = 256
 """A deque that holds no more than so many items is taken to bound the memory."""
 _BYTES_PER_NODE = 512
@@ -81,7 +82,15 @@ class Retention:
 
 def find_retentions(window: StepWindow) -> list[Retention]:
     """Search the variables of the running program."""
-    tensors = [each for each in tensors_held_by(user_frames()) if _is_from(window, each)]
+    found = _retentions_among(tensors_held_by(user_frames()), window)
+    if not found and window.most_alive > FEWEST_STEPS and running_comprehension() is not None:
+        # The list has no name until it is complete.
+        return _retentions_among(tensors_in_nameless_lists(lambda each: _is_from(window, each)), window)
+    return found
+
+
+def _retentions_among(held: list[Held], window: StepWindow) -> list[Retention]:
+    tensors = [each for each in held if _is_from(window, each.value)]
     spanning = _nodes_that_span_steps(map(_head, tensors), window)
     # A mean that is computed from a running sum, or a list of such, is cured with the sum.
     chains = _chains([each for each in tensors if _head(each) in spanning], spanning)
@@ -93,9 +102,10 @@ def _head(tensor: Held) -> Node:
     return grad_fn_of(tensor.value)
 
 
-def _is_from(window: StepWindow, tensor: Held) -> bool:
+def _is_from(window: StepWindow, tensor: Tensor) -> bool:
     """A tensor that retains its gradient is kept for that."""
-    return _head(tensor) is not None and window.step_of(_head(tensor)) is not None and not tensor.value.retains_grad
+    head = grad_fn_of(tensor)
+    return head is not None and window.step_of(head) is not None and not tensor.retains_grad
 
 
 def _walk(heads: Iterable[Node], window: StepWindow) -> Iterator[Node]:
@@ -114,7 +124,7 @@ def _nodes_that_span_steps(heads: Iterable[Node], window: StepWindow) -> set[Nod
     behind: dict[Node, int] = {}  # with a bit for each step
     for node in sorted(_walk(heads, window), key=node_number):
         behind[node] = reduce(or_, (behind.get(each, 0) for each in inputs_of(node)), 1 << (window.step_of(node) or 0))
-    return {node for node, steps in behind.items() if steps.bit_count() >= _FEWEST_STEPS}
+    return {node for node, steps in behind.items() if steps.bit_count() >= _FEWEST_STEPS_SEEN}
 
 
 def _chains(tensors: list[Held], spanning: set[Node]) -> Iterator[tuple[Held, list[Held]]]:
@@ -147,7 +157,7 @@ def _containers(tensors: list[Held], window: StepWindow) -> Iterator[tuple[Held,
     taken: set[int] = set()
     for container, members in sorted(inside.values(), key=lambda each: -len(each[0].path())):
         members = [each for each in members if id(each) not in taken]
-        if len({window.step_of(_head(each)) for each in members}) >= _FEWEST_STEPS:
+        if len({window.step_of(_head(each)) for each in members}) >= _FEWEST_STEPS_SEEN:
             taken.update(map(id, members))
             limit = container.value.maxlen if issubclass(type(container.value), deque) else None
             if limit is None or limit > _LONGEST_WINDOW:

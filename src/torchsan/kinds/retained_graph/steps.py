@@ -45,7 +45,7 @@ class StepWindow:
         self._starts = [first_node]
         self._tokens: list[weakref.ref[LifeToken]] = []
         self._current = LifeToken()
-        self._most_alive = self._steps_since_growth = 0
+        self.most_alive = self._steps_since_growth = 0
         self.is_over = False
 
     def mark(self, node: Node) -> None:
@@ -63,10 +63,10 @@ class StepWindow:
         self._tokens.append(weakref.ref(self._current))
         self._current = LifeToken()
         alive = [token() is not None for token in self._tokens]
-        if sum(alive) > self._most_alive:
-            self._most_alive, self._steps_since_growth = sum(alive), 0
-            self.is_over = self._most_alive >= _SEARCH_AT[-1]
-            return self._most_alive in _SEARCH_AT
+        if sum(alive) > self.most_alive:
+            self.most_alive, self._steps_since_growth = sum(alive), 0
+            self.is_over = self.most_alive >= _SEARCH_AT[-1]
+            return self.most_alive in _SEARCH_AT
         self._steps_since_growth += 1
         self.is_over = self._steps_since_growth >= (_PATIENCE if any(alive[:-_RECENT]) else _RECENT)
         return False

@@ -50,6 +50,9 @@ class FoundStore(NamedTuple):
 def find_store(holder: Held, made: CallSite | None) -> FoundStore | None:
     """`made` is the line that computed the newest tensor."""
     path = holder.path()
+    if path[0].code is None:  # no variable leads to it
+        listed = running_comprehension()
+        return FoundStore(Store(listed, listed.elt, True), True, None, False) if listed and len(path) == 1 else None
     named = next(each for each in reversed(path) if each.how != "item")
     keys = [each.key for each in path[len(named.path()) :]]
     running = [node for frame in user_frames() if (node := node_of(Instruction(frame.f_code, frame.f_lasti)))]
@@ -81,6 +84,12 @@ def find_store(holder: Held, made: CallSite | None) -> FoundStore | None:
     is_certain = [likelihood(each) for each in stores].count(likelihood(best)) == 1
     calls = [each for loop in loops for each in ast.walk(loop) if _is_method_call_on(each, named.owner)]
     return FoundStore(best, is_certain, argument_for(best, calls), not is_tensor and any(map(drops_items, uses)))
+
+
+def running_comprehension() -> ast.ListComp | None:
+    """The outermost list comprehension that is being computed."""
+    running = filter(None, (node_of(Instruction(frame.f_code, frame.f_lasti)) for frame in reversed(user_frames())))
+    return next((each for node in running for each in ancestors(node) if isinstance(each, ast.ListComp)), None)
 
 
 def _uses_in_callee(use: ast.AST) -> list[ast.Name]:
