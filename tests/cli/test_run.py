@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from support import launching
 
 HEADLINE = "error[saved-overwritten]"
 WRITE_LINE = 5
@@ -178,3 +179,25 @@ def test_under_torchrun_ranks_share_findings_and_none_is_cut_short(folder):
     assert "2 times on ranks 0, 1" in done.stderr
     names = ("report.rank0.json", "report.rank1.json", "report.json")
     assert [read(folder, name)["findings"][0]["ranks"] for name in names] == [[0], [1], [0, 1]]
+
+
+@pytest.mark.parametrize("is_persistent", [False, True])
+def test_a_dataset_that_drifts_in_a_worker(folder, is_persistent):
+    program = f"""
+        import torch
+        class Rows(torch.utils.data.Dataset):
+            rows = None
+            def __len__(self):
+                return 4
+            def __getitem__(self, index):
+                return self.rows[index].div_(2)
+        data = Rows()
+        data.rows = torch.ones(4, 2)
+        loader = torch.utils.data.DataLoader(data, 2, num_workers=1, persistent_workers={is_persistent})
+        print(len({{sum(batch.sum().item() for batch in loader) for _ in range(2)}}))
+    """
+    folder.write("main.py", program)
+    done, report = launching.run(folder, "main.py")
+    assert done.stdout == ("2\n" if is_persistent else "1\n")
+    kinds = [[each["kind"] for each in report[part]] for part in ("findings", "hints")]
+    assert kinds == ([["mutated-input"], []] if is_persistent else [[], ["mutated-input"]])

@@ -8,6 +8,7 @@ from itertools import islice
 from types import FrameType
 
 from torchsan.trace.sites import TORCH_FOLDER, USER, CallSite, Instruction, frames, owners
+from torchsan.trace.variables import variables_of
 
 _OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
 _ACTIVATIONS = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
@@ -27,6 +28,11 @@ def is_in_vector_to_parameters(site: CallSite) -> bool:
 def is_in_to_empty(site: CallSite) -> bool:
     """Whether `Module.to_empty` made the call."""
     return site.library is not None and "to_empty" in site.library.code.co_qualname
+
+
+def is_in_pytorch(site: CallSite) -> bool:
+    """Whether a layer or another part of PyTorch made the call."""
+    return (site.library or site).code.co_filename.startswith(TORCH_FOLDER)
 
 
 def is_in_optimizer(site: CallSite) -> bool:
@@ -67,6 +73,13 @@ def objects_being_saved() -> Iterator[object]:
     for frame in frames():
         if frame.f_code.co_name == "save" and _is_torch(frame):
             yield frame.f_locals.get("obj")
+
+
+def datasets_being_fetched() -> Iterator[object]:
+    """The dataset of each DataLoader that is loading or collating a batch on this thread."""
+    for frame in frames():
+        if frame.f_code.co_name == "fetch" and _is_torch(frame):
+            yield getattr(variables_of(frame).get("self"), "dataset", None)
 
 
 def tensor_being_initialized(frame: FrameType) -> object | None:

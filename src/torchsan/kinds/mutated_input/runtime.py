@@ -1,0 +1,326 @@
+"""Studies the first writes on each call path, and reports one when a read by way of another holder gets its values."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import islice
+
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from torchsan.checks.base import Check, Reporter, location_of, related
+from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
+from torchsan.findings.finding import Related
+from torchsan.kinds.mutated_input import KIND, cures
+from torchsan.kinds.mutated_input.buffers import Buffers
+from torchsan.kinds.mutated_input.old_values import OldValues
+from torchsan.kinds.mutated_input.samples import Sample, sample_in
+from torchsan.kinds.mutated_input.stack import RunningFunction, running_functions
+from torchsan.kinds.mutated_input.victims import Form, Victim, When, Written, levels_of, victims_of
+from torchsan.kinds.mutated_input.writes import (
+    changes_values,
+    form_of,
+    is_accumulating,
+    is_refill,
+    is_test_for_equality,
+)
+from torchsan.syntax.code import code_of
+from torchsan.syntax.nodes import statement_of
+from torchsan.syntax.running import node_of
+from torchsan.trace import torch_frames
+from torchsan.trace.context import is_in_module_call, running_module
+from torchsan.trace.devices import SyncBudget, is_capturing
+from torchsan.trace.events import ANY_WRITING_CALL, Backward, Call, tensors_in
+from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
+from torchsan.trace.storage_records import StorageRecord, address_of, existing_record, is_weight, record_of
+from torchsan.trace.variables import FrameRef
+
+_FIRST_VISITS = 6  # of one call path; after them, two visits in a row whenever their number has doubled
+_FIRST_VISITS_OF_A_LINE = 256
+_MOST_PATHS = 50_000
+_MOST_TARGETS = 4  # of one foreach call
+_MOST_WATCHED = 32  # storages at one time
+_MOST_READS = 256  # of one storage, before its suspects are dropped
+_MOST_WRITES = 2000  # the same, by the program's writes to any storage
+_MOST_BACKWARDS = 2
+_EACH_TIME = "the stored sample is changed once more each time that it is fetched"
+_IN_A_WORKER = "a worker loses its changes when it ends; they pile up with `num_workers=0` or `persistent_workers=True`"
+
+
+@dataclass(eq=False)
+class Suspect:
+    """A holder that has not yet read what a write has done to its tensor."""
+
+    victim: Victim
+    site: CallSite
+    old: OldValues
+    module: str | None
+    function: list[FrameRef] = field(default_factory=list)
+    """The holder's function. Without it, any read counts."""
+    callee: FrameRef | None = None
+    """What that function was calling. The reads in there are the writer's own."""
+    needs_module: bool = False
+    """Whether only a read inside a module counts."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Watch:
+    """The suspects of one storage, and how long they have been waited for."""
+
+    since_write: int
+    since_backward: int
+    suspects: list[Suspect] = field(default_factory=list)
+    reads: int = 0
+    is_reported: bool = False
+
+
+class MutatedInput(Check):
+    """Finds suspects at a write, by the rules of `victims.py` and `samples.py`, and waits for their reads."""
+
+    kind = KIND
+    needs = (Buffers,)
+    before_call_names = frozenset({ANY_WRITING_CALL})
+
+    def __init__(self, reporter: Reporter, buffers: Buffers) -> None:
+        super().__init__(reporter)
+        self._buffers, self._syncs = buffers, SyncBudget(visits=16)
+        self._visits: dict[object, int] = {}
+        self._watched: deque[weakref.ref[StorageRecord]] = deque()
+        self._samples: dict[Instruction, dict[int, Sample]] = {}
+        self._reported: dict[object, bool] = {}  # whether it was only a hint
+        self._held_back: list[tuple[Suspect, Related]] = []
+        self._writes = self._backwards = 0
+
+    # At a write
+
+    def before_call(self, call: Call) -> None:
+        self._writes += 1
+        if self._watched or self._held_back:
+            self._drop_old_suspects()
+        site = call.site
+        if self._samples and (samples := self._samples.get(site.instruction)):
+            self._check_samples(call, samples)
+        if not self._is_due(site, _FIRST_VISITS_OF_A_LINE) or not changes_values(call):
+            return
+        if torch_frames.is_in_pytorch(site) and form_of(call) is not Form.FLAG:
+            return
+        if self._is_due((site.library, *user_stack()), _FIRST_VISITS):
+            for target in islice(tensors_in(call.target), _MOST_TARGETS):
+                if (record := record_of(target)) is not None and target.numel() and not is_capturing(target.device):
+                    self._study(call, target, record)
+
+    def _is_due(self, place: object, first: int) -> bool:
+        """Count a visit. The key is a hash, since to hash a code object is slow, and to keep it is a leak."""
+        key = hash((place.instruction, place.library) if isinstance(place, CallSite) else place)
+        if len(self._visits) > _MOST_PATHS:
+            self._visits.clear()
+        visits = self._visits[key] = self._visits.get(key, 0) + 1
+        return visits <= first or not visits & (visits - 1) or not (visits - 1) & (visits - 2)
+
+    def _study(self, call: Call, target: Tensor, record: StorageRecord) -> None:
+        watch: Watch | None = record.listener_state.get(self)
+        stack = list(running_functions(record))
+        if (watch and watch.is_reported) or not any(map(_may_hold, stack)):
+            return
+        written = Written(form_of(call), self._buffers.has(record), is_accumulating(call, target))
+        levels = list(levels_of(written, stack))
+        victims = [victim for level in levels for victim in victims_of(level)]
+        victims = [each for each in victims if self._is_new(each, call.site)]
+        old = OldValues(target) if victims else None
+        for victim in victims:
+            function = stack[victim.depth]
+            assert old is not None
+            suspect = Suspect(victim, call.site, old, running_module(frames()), list(map(FrameRef, function.frames)))
+            suspect.callee = FrameRef(function.callee) if function.callee else None
+            self._watch(suspect, target, record)
+        if levels and (sample := sample_in(target, levels, stack)):
+            self._samples.setdefault(call.site.instruction, {}).setdefault(address_of(target), sample)
+            if sample.is_of_dataset and get_worker_info() is not None:
+                victim = sample.victim._replace(is_hint=True)
+                self._watch(Suspect(victim, call.site, OldValues(target), None, notes=[_IN_A_WORKER]), target, record)
+
+    def _check_samples(self, call: Call, samples: dict[int, Sample]) -> None:
+        """The second time that a line writes to the same stored sample."""
+        target = call.target
+        record = record_of(target) if isinstance(target, Tensor) else None
+        sample = samples.get(address_of(target)) if record is not None else None
+        if record is None or sample is None or is_capturing(target.device):
+            return
+        if sample.fetch is not None and not sample.fetch.has_ended:
+            return
+        del samples[address_of(target)]
+        if sample.store() is not None:
+            suspect = Suspect(sample.victim, call.site, OldValues(target), None, notes=[_EACH_TIME])
+            suspect.needs_module = not sample.is_of_dataset
+            self._watch(suspect, target, record)
+
+    def _watch(self, suspect: Suspect, target: Tensor, record: StorageRecord) -> None:
+        watch: Watch | None = record.listener_state.get(self)
+        if watch is None:
+            watch = record.listener_state[self] = Watch(self._writes, self._backwards)
+            self._watched.append(weakref.ref(record))
+        self.subscribe_to_reads(record)
+        for at, earlier in enumerate(watch.suspects):
+            if _are_alike(earlier, suspect):  # the first write that changes anything takes the blame
+                if not self._has_changed(earlier, target):
+                    watch.suspects[at] = suspect
+                return
+        watch.suspects.append(suspect)
+
+    def _has_changed(self, suspect: Suspect, read: Tensor, index: object = ...) -> bool:
+        return self._syncs.allows(read.device, suspect.site.instruction) and suspect.old.differ_in(read, index)
+
+    def _drop_old_suspects(self) -> None:
+        while self._watched:
+            record = self._watched[0]()
+            watch: Watch | None = record.listener_state.get(self) if record else None
+            if record and watch:
+                is_old = (
+                    self._writes - watch.since_write > _MOST_WRITES
+                    or self._backwards - watch.since_backward > _MOST_BACKWARDS
+                )
+                if not is_old and len(self._watched) <= _MOST_WATCHED:
+                    break
+                self._forget(record)
+            self._watched.popleft()
+        if not self._writes % _MOST_WRITES:
+            self.flush(is_final=False)
+
+    def _forget(self, record: StorageRecord) -> None:
+        record.listener_state.pop(self, None)
+        self.unsubscribe_from_reads(record)
+
+    def stop(self) -> None:
+        for record in filter(None, (each() for each in self._watched)):
+            self._forget(record)
+        super().stop()
+
+    # At a read
+
+    def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        watch: Watch | None = record.listener_state.get(self)
+        if watch is None or only_takes_the_shape(call) or only_makes_a_view(call, record):
+            return
+        watch.reads += 1
+        is_target = any(each is tensor for each in tensors_in(call.target))
+        if watch.reads > _MOST_READS or (is_target and is_refill(call)):
+            watch.suspects, watch.reads = [], 0
+            self.unsubscribe_from_reads(record)
+            return
+        if (is_target and call.name == "__setitem__") or is_test_for_equality(call):
+            return
+        index = call.args[1] if call.name == "__getitem__" and tensor is call.receiver else ...
+        for suspect in sorted(watch.suspects, key=lambda each: each.victim.is_hint):
+            read = _read_by(suspect, call, tensor, is_target=is_target)
+            if read is not None and self._has_changed(suspect, tensor, index):
+                self._report(suspect, read)
+                watch.is_reported = not suspect.victim.is_hint
+                watch.suspects = [each for each in watch.suspects if not watch.is_reported and not each.victim.is_hint]
+                break
+        watch.suspects = list(filter(_may_still_be_read, watch.suspects))
+        if not watch.suspects:
+            self.unsubscribe_from_reads(record)
+
+    def call_failed(self, call: Call, error: Exception) -> None:
+        """The changed values may be why, as with an ignore index that reaches an embedding."""
+        if self._watched and call.target is None:
+            for tensor in call.tensors():
+                if (record := existing_record(tensor)) is not None and self in record.read_listeners:
+                    self.on_read(call, tensor, record)
+
+    # Reports
+
+    def _report(self, suspect: Suspect, read: Related) -> None:
+        if self._is_new(suspect.victim, suspect.site):
+            self._reported |= dict.fromkeys(_places_of(suspect.victim, suspect.site), suspect.victim.is_hint)
+            self._held_back.append((suspect, read))
+            if not suspect.function:  # a worker may never come to a backward
+                self.flush(is_final=False)
+
+    def _is_new(self, victim: Victim, site: CallSite) -> bool:
+        """A finding may follow a hint."""
+        earlier = [self._reported[each] for each in _places_of(victim, site) if each in self._reported]
+        return not earlier or (all(earlier) and not victim.is_hint)
+
+    def after_backward(self, backward: Backward) -> None:
+        self._backwards += 1
+        self._drop_old_suspects()
+        self.flush(is_final=False)
+
+    def flush(self, *, is_final: bool) -> None:
+        """A report waits for the next backward, since another kind may then say more about the same write."""
+        held_back, self._held_back = self._held_back, []
+        others = [each for each in self.reporter.report.findings if each.kind != KIND.name] if held_back else []
+        for suspect, read in held_back:
+            if not cures.is_explained_by(others, location_of(suspect.site), suspect.victim):
+                self._file(suspect, read)
+
+    def _file(self, suspect: Suspect, read: Related) -> None:
+        victim, site = suspect.victim, suspect.site
+        self.found(
+            site,
+            cures.label_of(victim),
+            facts=cures.facts_of(victim),
+            also=[*cures.aliases_of(victim), read],
+            notes=suspect.notes,
+            help=cures.help_for(victim, node_of(site), suspect.module, is_direct=site.is_direct),
+            module=suspect.module,
+            is_hint=victim.is_hint,
+        )
+
+
+def _may_hold(function: RunningFunction) -> bool:
+    """A quick test, before any source is read. A method may have the tensor in an attribute."""
+    return function.is_users and (bool(function.holders()) or function.own_object is not None)
+
+
+def _places_of(victim: Victim, site: CallSite) -> list[object]:
+    """One mistake shows in each write of a statement, and in each write through one alias."""
+    node = node_of(site)
+    return [statement_of(node) if node else site.instruction, *victim.aliases[:1]]
+
+
+def _are_alike(a: Suspect, b: Suspect) -> bool:
+    is_same_call = [each.code for each in a.function] == [each.code for each in b.function]
+    return is_same_call and (a.victim.name, a.victim.is_hint, a.victim.when) == (
+        b.victim.name,
+        b.victim.is_hint,
+        b.victim.when,
+    )
+
+
+def _may_still_be_read(suspect: Suspect) -> bool:
+    victim = suspect.victim
+    if not suspect.function or victim.when is not When.THIS_CALL or victim.is_weight or victim.readers.returned:
+        return True
+    return not suspect.function[-1].has_ended
+
+
+def _read_by(suspect: Suspect, call: Call, tensor: Tensor, *, is_target: bool) -> Related | None:
+    """The place, if this read goes by way of the suspect."""
+    victim = suspect.victim
+    here = related("read", cures.read_label(victim), call.site)[0]
+    if victim.is_weight:
+        return here if is_weight(tensor) else None
+    if not suspect.function:
+        return here if not is_target and (not suspect.needs_module or is_in_module_call(frames())) else None
+    own = suspect.function[-1]
+    if victim.readers.returned is not None and own.has_ended:
+        node = victim.readers.returned
+        return Related("read", cures.read_label(victim, is_returned=True), code_of(node).location(node))
+    for frame in frames():
+        if suspect.callee is not None and suspect.callee.refers_to(frame):
+            return None
+        if any(frame.f_code is each.code for each in suspect.function):
+            is_same_call = any(each.refers_to(frame) for each in suspect.function)
+            is_due = {When.THIS_CALL: is_same_call, When.ANY_CALL: True, When.LATER_CALL: own.has_ended}[victim.when]
+            at = Instruction(frame.f_code, frame.f_lasti)
+            if is_due and node_of(at) in victim.readers.nodes:
+                return Related("read", here.message, location_of(at))
+    return None
+
+
+CHECKS = [MutatedInput]

@@ -1,0 +1,162 @@
+"""What the rest of a function does with a variable, once a write has changed its tensor."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torchsan.kinds.mutated_input.origins import Step, origins_of, step_of_call
+from torchsan.operators.spellings import FOREACH
+from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.nodes import (
+    COMPREHENSIONS,
+    ancestors,
+    asks_for_metadata,
+    callee_of,
+    is_within,
+    names_in,
+    own_nodes,
+    parent_of,
+    scope_of,
+    start_of,
+    statement_of,
+)
+from torchsan.syntax.operands import operands_of, root_name, target_in, target_of, whole_chain
+from torchsan.syntax.scopes import variable_of
+
+_MOST_READS = 200
+_PASSING_ON = ast.Attribute, ast.Starred, ast.keyword, ast.List, ast.Tuple, ast.Dict, ast.BoolOp, ast.NamedExpr
+
+
+class Readers(NamedTuple):
+    """The places that would read a tensor by way of one holder."""
+
+    nodes: frozenset[ast.AST] = frozenset()
+    """The calls, operators and statements that get it."""
+    returned: ast.AST | None = None
+    """Where the function hands it to its caller, if each way out does."""
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes or self.returned)
+
+
+def keeps_result(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr) and not isinstance(parent_of(whole_chain(node)), ast.Expr)
+
+
+def bound_names(statement: ast.AST) -> list[ast.Name]:
+    """The variables that an assignment or a loop binds anew."""
+    if isinstance(statement, ast.AugAssign):
+        return []
+    targets = getattr(statement, "targets", None) or [getattr(statement, "target", statement)]
+    inside = (each for target in targets if target is not statement for each in ast.walk(target))
+    return [each for each in inside if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
+
+
+def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
+    """The reads of its values that may follow, of the tensor that the variable holds during the write."""
+    statement = statement_of(write)
+    reads = later_reads(name, write)
+    if not isinstance(statement, ast.For) and any(each.id == name for each in bound_names(statement)):
+        reads = [each for each in reads if is_within(each, statement) and not is_within(each, write)]
+    return [each for each in reads if _takes_values(each)]
+
+
+def _takes_values(read: ast.AST) -> bool:
+    return not (asks_for_metadata(read) or _is_identity_test(read) or isinstance(statement_of(read), ast.Assert))
+
+
+def _is_identity_test(read: ast.AST) -> bool:
+    test = parent_of(read)
+    return isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.IsNot)
+
+
+def is_used_after(name: str, write: ast.AST) -> bool:
+    """Whether the variable is more than a handle to write through: something else goes on with its values."""
+    return any(not is_within(each, write) and not is_in_own_write(each) for each in reads_after(name, write))
+
+
+def is_in_own_write(read: ast.Name) -> bool:
+    """True for both `x` in `x -= x.mean()`."""
+    statement = statement_of(read)
+    written = root_name(target_of(statement.value) if isinstance(statement, ast.Expr) else target_in(statement))
+    return written is not None and written.id == read.id
+
+
+def is_known_alias(name: str, other: str, near: ast.AST) -> bool:
+    """Whether the function asks which tensor `name` is, or puts its values back into `other`."""
+    for read in variable_of(name, near).reads:
+        statement = statement_of(read)
+        if _is_identity_test(read) and len(names_in(parent_of(read))) > 1:
+            return True
+        value = getattr(statement, "value", None)
+        if (callee_of(value) or "").removeprefix(FOREACH) == "copy_" and isinstance(statement, ast.Expr):
+            targets, values = operands_of(value)[:1], operands_of(value)[1:2]
+        elif isinstance(statement, ast.Assign) and start_of(statement) > start_of(near):
+            targets, values = statement.targets, [statement.value]
+        else:
+            continue
+        sources = [each for value in values for each in origins_of(value, follows_variables=False)]
+        is_itself = any(each.source is read and Step.CALL not in each.steps for each in sources)
+        if is_itself and any(other == ast.unparse(each.source) for target in targets for each in _spelt_in(target)):
+            return True
+    return False
+
+
+def _spelt_in(target: ast.AST) -> list[Any]:
+    """`self.x` and `self.x[i]`, for `self.x[i].data`. But `batch["labels"]` is not `batch`."""
+    origins = origins_of(target, follows_variables=False)
+    is_slot = [isinstance(getattr(getattr(each.source, "slice", None), "value", None), str) for each in origins]
+    return origins[: is_slot.index(True) + 1] if any(is_slot) else origins
+
+
+def readers_of(reads: Iterable[ast.AST], write: ast.AST) -> Readers:
+    """All that gets the values of these expressions, also by way of views, items and new variables."""
+    nodes: set[ast.AST] = set()
+    returns: dict[ast.AST, ast.AST] = {}
+    seen: set[ast.AST] = set()
+    waiting = list(reads)
+    while waiting and len(seen) < _MOST_READS:
+        if (read := waiting.pop()) in seen:
+            continue
+        seen.add(read)
+        if isinstance(statement_of(read), ast.Return) and not is_within(read, write):
+            returns[statement_of(read)] = read
+        taker = _taker_of(read, nodes)
+        nodes.update(
+            each for each in ancestors(read) if isinstance(each, COMPREHENSIONS) and not is_within(write, each)
+        )
+        if isinstance(taker, ast.Assign | ast.AnnAssign | ast.For | ast.comprehension):
+            waiting += [
+                each for name in bound_names(taker) for each in later_reads(name.id, name) if _takes_values(each)
+            ]
+    exits = (each for each in own_nodes(scope_of(write)) if isinstance(each, ast.Return))
+    later = [each for each in exits if start_of(each) > start_of(write) or is_within(write, each)]
+    is_returned = bool(later) and all(each in returns for each in later)
+    return Readers(frozenset(nodes), returns[later[-1]] if is_returned else None)
+
+
+def _taker_of(node: Any, takers: set[ast.AST]) -> ast.AST | None:
+    """Go outwards for as long as the value is still the tensor or a view of it. Each operation on the way may read."""
+    while True:
+        outer = parent_of(node)
+        takers.add(outer)
+        if isinstance(outer, ast.Attribute) and asks_for_metadata(node):
+            return None
+        if isinstance(outer, ast.Subscript | ast.Attribute) and isinstance(outer.ctx, ast.Store):
+            takers.add(statement_of(outer))
+            return None
+        if isinstance(outer, ast.Call):
+            is_first = node is outer.func or node in operands_of(outer)[:1] or callee_of(outer) == "zip"
+            goes_on = is_first and step_of_call(outer) not in (None, Step.CALL, Step.COPY)
+        elif isinstance(outer, ast.Subscript):
+            goes_on = node is outer.value
+        elif isinstance(outer, ast.IfExp):
+            goes_on = node is not outer.test
+        else:
+            goes_on = isinstance(outer, _PASSING_ON)
+        if not goes_on:
+            taker: ast.AST = outer
+            return taker
+        node = outer

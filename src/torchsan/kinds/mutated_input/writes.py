@@ -1,0 +1,41 @@
+"""What a running call's name and arguments say about its write."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from torchsan.kinds.mutated_input.victims import Form
+from torchsan.operators import Write, operator
+from torchsan.operators.spellings import FOREACH
+from torchsan.trace.events import Call, tensors_in
+
+_ADDING = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcmul_", "addcdiv_", "lerp_"})
+_EQUATING = frozenset({"allclose", "equal", "isclose"})
+
+
+def changes_values(call: Call) -> bool:
+    return operator(call.name).write is not Write.METADATA
+
+
+def is_refill(call: Call) -> bool:
+    if call.name == "__setitem__":
+        return call.args[1] is ... or (isinstance(call.args[1], slice) and call.args[1] == slice(None))
+    is_out = not call.is_in_place and not any(each is call.target for each in tensors_in(call.args))
+    return is_out or operator(call.name).write is Write.FILL
+
+
+def form_of(call: Call) -> Form:
+    """The source tells `x += y` from `x.add_(y)` later."""
+    if call.kwargs.get("inplace") is True:
+        return Form.FLAG
+    return Form.REFILL if is_refill(call) else Form.EXPLICIT
+
+
+def is_accumulating(call: Call, target: Tensor) -> bool:
+    others = (each for each in call.tensors() if each is not target and not each.is_nested)
+    return call.name.removeprefix(FOREACH) in _ADDING and any(each.shape == target.shape for each in others)
+
+
+def is_test_for_equality(call: Call) -> bool:
+    """Such a read asks whether the write has happened, and does not rely on the answer."""
+    return call.name in _EQUATING
