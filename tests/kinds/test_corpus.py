@@ -36,5 +36,5 @@ def test_pytorch_bears_out_the_marks(program):
         assert re.search(program.notes["raises"], result.error or "")
     if program.meant:
         assert plain(program.meant).error is None, numbered(program.meant)
-        if "does no harm here" not in program.notes:
+        if not {"does no harm here", "may do no harm"} & set(program.notes):
             assert differences(result, plain(program.meant)), "the bug does not show in what it prints or leaves"

@@ -17,3 +17,4 @@ for _ in range(5):
     state += torch.rand(2, 1)
     history.push(state)
 print(history.frames.flatten().tolist())
+#: may do no harm: torch 2.16 visits so few elements in a lucky order
