@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import itertools
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import torchsan
 from torchsan.kinds.lost_write import runtime as lost
+from torchsan.operators import operators
 from torchsan.undo import journal
 
 
@@ -325,3 +327,33 @@ def test_an_unsupported_pytorch_gets_a_clear_message():
     code = "import torch, torchsan; del torch._C._autograd._get_sequence_nr; torchsan.protect"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "_get_sequence_nr is missing. It is tested with torch" in done.stderr
+
+
+class Lazy:
+    """No tensor, but it takes over PyTorch's functions, as a LinearOperator does."""
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        return torch.ones(1)
+
+
+def test_an_object_that_takes_over_a_call_is_not_taken_for_a_tensor():
+    known = {row.name for row in operators()}
+    names = [name for name in sorted(dir(torch)) if name.removesuffix("_") in known]
+    taken_over = 0
+    with torchsan.watch() as report:
+        for name, more in itertools.product(names, [(), (1,), (torch.ones(1),)]):
+            with contextlib.suppress(TypeError, AttributeError, RuntimeError, ValueError):
+                if getattr(torch, name) in torch.overrides.get_testing_overrides():
+                    taken_over += isinstance(getattr(torch, name)(Lazy(), *more), torch.Tensor)
+    assert taken_over > 300
+    assert (report.faults, report.findings) == ([], [])
+
+
+def test_the_line_that_builds_an_in_place_layer_is_shown():
+    with torchsan.watch() as report, pytest.raises(RuntimeError, match="inplace operation"):
+        other = torch.nn.Dropout(0.25, inplace=True)
+        dropout, line = torch.nn.Dropout(0.5, inplace=True), sys._getframe().f_lineno
+        other(dropout(torch.ones(4, requires_grad=True).exp()) * 2).sum().backward()
+    (finding,) = report.findings
+    assert [each.location.line for each in finding.related if each.role == "created"] == [line]

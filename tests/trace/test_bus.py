@@ -43,6 +43,24 @@ class Log(Listener):
         self.entries = []
 
 
+def test_a_listener_is_asked_once_whether_it_wants_a_site(subscribe):
+    class Results(Log):
+        after_call_names = frozenset({"exp"})
+
+        def wants_results_at(self, site):
+            self.entries.append("asked")
+            return len(self.entries) == 1
+
+        def after_call(self, call):
+            self.entries.append(len(call.result))
+
+    log = subscribe(Results())
+    for _ in range(2):
+        torch.ones(1).exp()
+        torch.ones(2).exp()
+    assert log.entries == ["asked", 1, "asked", 1]
+
+
 def test_calls_come_by_name(subscribe):
     class Calls(Log):
         before_call_names = frozenset({"exp", ANY_WRITING_CALL})

@@ -23,7 +23,9 @@ from typing import Any, Generic, TypeVarTuple
 
 from torchsan.trace.locking import lock
 from torchsan.trace.private import never_compiled, no_torch_function
+from torchsan.trace.sites import CallSite
 
+_MOST_SITES = 100_000
 Payload = TypeVarTuple("Payload")
 
 subscribers: list[Subscriber] = []
@@ -65,6 +67,10 @@ class Subscriber:
         record.read_listeners = tuple(each for each in record.read_listeners if each is not self)
         if not record.read_listeners:
             records_with_read_listeners.discard(weakref.ref(record))
+
+    def wants_results_at(self, site: CallSite) -> bool:
+        """Whether `after_call` is to get the calls made there. The answer is kept, so only the code may decide."""
+        return True
 
     def on_fault(self, error: Exception) -> None:
         """One of its own handlers has raised. If this returns, the event goes on to the next subscriber."""
@@ -115,6 +121,7 @@ class CallEvent(Event[*Payload]):
         self._names_of = names_of
         self.audiences: dict[str, tuple[Subscriber, ...]] = {}
         """By the call's name. It is always the same object, so an emitter may keep it."""
+        self._by_site: dict[tuple[str, int, int, int], tuple[tuple[Subscriber, ...], object]] = {}
         super().__init__(handler)
 
     def update_audience(self) -> None:
@@ -125,6 +132,27 @@ class CallEvent(Event[*Payload]):
         self.audiences.update(new)  # it is never cleared, or a call in another thread could find it empty
         for name in self.audiences.keys() - new.keys():
             self.audiences.pop(name, None)
+        self._by_site.clear()
+
+    def audience_at(self, name: str, site: CallSite) -> tuple[Subscriber, ...]:
+        """Those of the name's audience that want its calls at this site. Each is asked once."""
+        key = name, id(site[0]), site[1], id(site[2] and site[2][0])  # a code object is slow to hash
+        known = self._by_site.get(key)
+        if known is None:
+            if len(self._by_site) > _MOST_SITES:
+                self._by_site.clear()
+            audience = tuple(each for each in self.audiences.get(name, ()) if _wants(each, site))
+            known = self._by_site[key] = audience, site  # the site keeps those ids from being reused
+        return known[0]
+
+
+def _wants(subscriber: Subscriber, site: CallSite) -> bool:
+    with lock:
+        try:
+            return subscriber.wants_results_at(site)
+        except Exception as error:
+            subscriber.on_fault(error)
+            return False
 
 
 class GuardEvent(Event[*Payload]):

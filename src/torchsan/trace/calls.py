@@ -41,6 +41,7 @@ _WRITES_ONLY_ITS_OWN_OUTPUTS = frozenset(
     | MODE_SENSITIVE_CALLS
 )
 _MAY_GO_UNTRACED = _WRITES_ONLY_ITS_OWN_OUTPUTS | MODE_SENSITIVE_TANGENTS
+_ONLY_TENSORS = (Tensor,)
 _GRADIENTS = frozenset({"grad", "grad="})
 _BACKWARDS = frozenset({"backward", "grad"})
 
@@ -87,6 +88,8 @@ class CallMode(TorchFunctionMode):
             name = _names.get(func)
             if name is None:
                 name = _name(func)
+            if types and name and types != _ONLY_TENSORS and not all(issubclass(each, Tensor) for each in types):
+                name = "call"  # an object such as a LinearOperator takes the call over, and it may mean anything
             call = _call_of(func, name, args, kwargs, sys._getframe(CALLER)) if name else None
             if call is not None:
                 writes = (name[-1] == "_" or bool(kwargs)) and call.target is not None
@@ -131,8 +134,8 @@ class CallMode(TorchFunctionMode):
                             AFTER_NEW_NODES.emit_to((listener,), call)
                 else:
                     nodes.record_elsewhere(call, first, end, given)
-            if name in _after_audiences:
-                AFTER_CALL.emit_to(_after_audiences[name], call)
+            if name in _after_audiences and (audience := AFTER_CALL.audience_at(name, call.site)):
+                AFTER_CALL.emit_to(audience, call)
             if records_with_read_listeners and not writes:
                 _emit_reads(call)
         except Exception as error:
@@ -204,7 +207,7 @@ def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
         if (name in _after_audiences or records_with_read_listeners) and threads.scopes():
             call = Call(name, args, kwargs, here())
             call.result = result
-            AFTER_CALL.emit_to(_after_audiences.get(name, ()), call)
+            AFTER_CALL.emit_to(AFTER_CALL.audience_at(name, call.site), call)
             if records_with_read_listeners:
                 _emit_reads(call)
     except Exception as error:

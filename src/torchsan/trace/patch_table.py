@@ -14,7 +14,6 @@ from torchsan.trace import (
     hook_stack,
     hooks,
     legacy,
-    listeners,
     module_patches,
     process_groups,
     storage_patches,
@@ -245,9 +244,8 @@ TABLE = (
     Patch(
         "torch.nn:Module.__init__",
         training.constructing_module,
-        "`fix` edits the line that built a layer",
-        _unwatched("fix cannot edit a layer's `inplace=True`"),
-        when=lambda: "Module" in listeners.AFTER_CALL.audiences,
+        "to show and edit the line that built a layer",
+        _unwatched("the line that gave a layer `inplace=True` is neither shown nor edited"),
     ),
     *Patch(
         "torch.nn:Module.{}",

@@ -49,9 +49,12 @@ class LostRebinding(Check):
     kind = KIND
     after_call_names = _GIVING_TENSORS
 
+    def wants_results_at(self, site: CallSite) -> bool:
+        return site.is_direct and _rebinding_after(site.instruction) is not None
+
     def after_call(self, call: Call) -> None:
         site, new = call.site, call.result
-        if site.library is not None or (rebinding := _rebinding_after(site.instruction)) is None or not site.is_direct:
+        if (rebinding := _rebinding_after(site.instruction)) is None:
             return
         # The call has ended and the assignment is yet to come, so the variable still holds the old tensor.
         old = variables_of(next(each for each in frames() if each.f_code is site.code)).get(rebinding.name)

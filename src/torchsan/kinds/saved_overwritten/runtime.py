@@ -1,8 +1,10 @@
 """Finds the write behind "modified by an inplace operation"."""
 
+from torchsan.checks.base import Reporter
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
-from torchsan.checks.steps import Update
+from torchsan.checks.in_place_layers import InPlaceLayers
+from torchsan.checks.steps import Steps, Update
 from torchsan.kinds.saved_overwritten import KIND, Facts
 from torchsan.kinds.saved_overwritten.conflicts import COMPILED, facts_of, help_for, places_of, saved_label
 from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
@@ -16,6 +18,11 @@ class SavedOverwritten(ConflictCheck):
     """Takes the conflicts for which PyTorch raises, unless the write was a step."""
 
     kind = KIND
+    needs = (Steps, InPlaceLayers)
+
+    def __init__(self, reporter: Reporter, steps: Steps, layers: InPlaceLayers) -> None:
+        super().__init__(reporter, steps)
+        self._layers = layers
 
     def explain(self, conflict: Conflict, update: Update | None) -> None:
         if conflict.error is None or update is not None or is_unchecked(conflict):
@@ -39,7 +46,7 @@ class SavedOverwritten(ConflictCheck):
             cause.site,
             label,
             facts=facts_of(conflict, cause) | Facts(touched=elements is not None),
-            also=places_of(conflict, cause),
+            also=places_of(conflict, cause) + self._layers.built_at(cause.module, cause.site),
             notes=[*notes, COMPILED] if cause.is_compiled else notes,
             help=help_for(conflict, cause),
             module=cause.module,

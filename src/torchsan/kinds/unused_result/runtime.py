@@ -58,10 +58,12 @@ class UnusedResult(Check):
     kind = KIND
     after_call_names = REPORTED
 
+    def wants_results_at(self, site: CallSite) -> bool:
+        is_users = site.library is None or torch_frames.is_in_activation_or_dropout(site)
+        return is_users and _dropped(site.instruction) is not None
+
     def after_call(self, call: Call) -> None:
         site = call.site
-        if site.library is not None and not torch_frames.is_in_activation_or_dropout(site):
-            return
         node = _dropped(site.instruction)
         if node is None or call.target is not None:
             return
