@@ -251,6 +251,8 @@ class UninitializedRead(Check):
                 self._pass_on(spread, call.result, allocation, read)
                 return
             if call.target is tensor:
+                if allocation.unwritten is not None and spread.shape == tensor.shape:
+                    allocation.unwritten_in(tensor).copy_(spread)  # `mask &= valid` leaves fewer
                 allocation.kept_by = identity
                 return
         if allocation.origin is not None and len(self._waiting) < _LONGEST_WARM_UP**2:

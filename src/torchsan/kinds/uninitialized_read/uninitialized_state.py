@@ -116,12 +116,21 @@ def computed(call: Call, flags: Flags) -> Tensor | None:
         # A written False decides an `and` alone, and a written True an `or`.
         left, right = ((each if name in _AND else ~each) | flags(each) for each in operands)
         return (flags(operands[0]) & right) | (flags(operands[1]) & left)
+    if name == "mul" and len(operands) == 2 and operands[0].device == operands[1].device:
+        return _in_product(operands[0], operands[1], flags) | _in_product(operands[1], operands[0], flags)
     if name in ("matmul", "mm", "bmm") and len(operands) == 2:
         left, right = (flags(each).float() for each in operands)
         return (left @ torch.ones_like(right) + torch.ones_like(left) @ right) > 0
-    if operator(name).is_pointwise and len({each.device for each in operands}) == 1:
+    is_pointwise = operator(name).is_pointwise or name in ("complex", "polar")
+    if is_pointwise and len({each.device for each in operands}) == 1:
         return torch.stack(torch.broadcast_tensors(*map(flags, operands))).any(0)
     return None
+
+
+def _in_product(factor: Tensor, other: Tensor, flags: Flags) -> Tensor:
+    """A written zero cancels an integer or a boolean, but not a NaN."""
+    may_be_nan = factor.is_floating_point() or factor.is_complex()
+    return flags(factor) & (flags(other) | (may_be_nan or other != 0))
 
 
 def may_use(call: Call, tensor: Tensor) -> bool:
