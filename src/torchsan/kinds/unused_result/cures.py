@@ -193,6 +193,8 @@ def _keep_result(call: DroppedCall) -> list[Change]:
     holders = holders_of(tensor)
     if not holders or not isinstance(parent_of(end), ast.Expr) or _may_give_several(call):
         return []
+    if call.operation == "where" and not call.is_method:
+        return []  # its first operand is the mask
     is_variable = isinstance(tensor, ast.Name)  # `_is_ambiguous` asks whether others hold it too
     if (is_variable and not can_rebind(tensor, call.node, is_verified=True)) or (call.is_parameter and not is_variable):
         return []
