@@ -29,6 +29,8 @@ def test_fix_writes_what_was_meant(program, project):
     wrong = differences(plain(edited), plain(program.meant))
     assert not wrong, "\n".join([*wrong, "The program that was meant:", numbered(program.meant)])
     assert report_of("run", edited).findings == []
+    if program.kind.startswith("retained-"):  # their edits may change what is printed, and must then say so
+        assert ("of the output differs" in done.stderr) == (plain(edited).output != plain(program.source).output)
 
 
 @pytest.mark.parametrize("program", sampled([each for each in PROGRAMS if not each.is_mended_by_fix], 1))

@@ -47,7 +47,7 @@ class Plan:
     """How far an edit must agree with the reference."""
     saving: str | None = None
     """What an edit saves, if it is meant to save memory or disk. A program may print its sizes, so the edit need not
-    print what the reference does."""
+    print what the reference does. The proof says where it does not."""
     alternatives: list[Proposal] = field(default_factory=list)
     """Edits for what else the author may have meant. If they run and give other results, the author must choose."""
     ambiguity: str = "these edits both run, and give different results"

@@ -209,6 +209,10 @@ class Verifier:
             checked.append("no gradient is cut")
         if plan.saving:
             checked.append(plan.saving)
+        if plan.saving and reference is not None:
+            repeats = [self._run_again(reference, protect=True)]
+            if found := difference_in_output(reference.run, repeats, full.run):
+                checked.append(f"{found}, which is right only if it shows a size or a graph")
         is_complete = not full.run.is_explained
         needs_whole_run = bool(plan.reference or plan.alternatives or proposal.made_out_of_place)
         return ProvedEdit(
