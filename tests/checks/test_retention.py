@@ -4,7 +4,6 @@ import io
 import weakref
 from types import SimpleNamespace
 
-import pytest
 import torch
 from torch import nn
 
@@ -14,8 +13,7 @@ from torchsan.kinds.retained_graph.runtime import LoopsWithoutBackward, Training
 from torchsan.trace.private import is_base_held
 
 
-@pytest.mark.skipif(not hasattr(torch._C._autograd.SavedTensor, "data"), reason="this PyTorch hides a node's saves")
-def test_the_bytes_are_those_that_detaching_frees():
+def test_the_bytes_are_those_that_detaching_frees_or_the_report_says_so():
     model, errors, saved = nn.Linear(2, 1000), [], []
     with torchsan.watch() as report:
         for _ in range(10):
@@ -25,7 +23,10 @@ def test_the_bytes_are_those_that_detaching_frees():
             saved.append(weakref.ref(y.untyped_storage()))
     [finding] = report.findings
     assert finding.facts["holder"] == "errors"
-    assert 0 <= finding.facts["bytes_per_step"] - saved[0]().nbytes() < 4096
+    if hasattr(torch._C._autograd.SavedTensor, "data"):
+        assert 0 <= finding.facts["bytes_per_step"] - saved[0]().nbytes() < 4096
+    else:
+        assert "whose size this PyTorch does not show" in finding.notes[0]
     errors[:] = [each.detach() for each in errors]
     assert saved[0]() is None
 
@@ -86,3 +87,17 @@ def test_a_long_loop_is_left_alone(monkeypatch):
         for step in range(300):  # noqa: B007
             model(torch.ones(2)).square().backward()
     assert 0 < len(studied) < 25
+
+
+def test_a_search_changes_no_gradient_of_the_graphs_that_it_studies():
+    def gradient():
+        weight, total = torch.tensor(0.7, requires_grad=True), 0
+        for _ in range(10):
+            torch.autograd.grad(weight.square(), weight)
+            total = total * 0.3 + (weight * 0.1).sin() / 0.7
+        total.backward()
+        return weight.grad.item()
+
+    with torchsan.watch() as report:
+        watched = gradient()
+    assert (watched, report.findings, report.faults) == (gradient(), [], [])

@@ -10,7 +10,7 @@ HOME = Path(__file__).resolve().parents[1] / "kinds"
 _COMMAND = "(?:run|check|device)"
 _BLAME = re.compile(rf"  # (blamed|hinted) by ({_COMMAND}(?: and {_COMMAND})*)(?: as ([a-z-]+))?(?=  #|$)")
 _MEANT = re.compile(r"( *)#([>+]) (.*)")
-_NOTE = re.compile(r"#: (fix leaves it|raises|does no harm here|may do no harm|differs on a device):? ?(.*)")
+_NOTE = re.compile(r"#: (fix leaves it|raises|does no harm here|may do no harm|differs on a device|exhaustive):? ?(.*)")
 _LOOKS_LIKE_A_MARK = re.compile(r"#[>+:]|# (blamed|hinted)")
 
 

@@ -236,8 +236,8 @@ def was_freed(node: Any) -> bool:
                 saved = getattr(node, name)
                 if isinstance(saved, tuple):
                     continue
-                if not hasattr(saved, "data"):  # in older releases, only trying to hook a save tells
-                    saved.register_hooks(Tensor.detach, Tensor.detach)
+                if not hasattr(saved, "data"):
+                    _probe(node, name)
                 elif saved.data is None:  # else unpacking would run hooks
                     getattr(node, name.removeprefix("_raw"))
             except RuntimeError as error:
@@ -246,15 +246,46 @@ def was_freed(node: Any) -> bool:
     return False
 
 
+HIDDEN_SAVE = object()
+
+
 def packed_saves(node: Any) -> list[Any]:
-    """What the pack hooks gave for the node's live saves. Older releases show none, nor does a write to a view."""
+    """What the pack hooks gave for the node's live saves, or HIDDEN_SAVE for each in older releases.
+
+    The node of a write to a view shows none.
+    """
     found = []
     for name in dir(node):
         if name.startswith("_raw_saved_"):
             with suppress(RuntimeError):  # they were freed
                 saved = getattr(node, name)
-                found += [getattr(each, "data", None) for each in (saved if isinstance(saved, tuple) else [saved])]
+                if isinstance(saved, tuple):
+                    found += [getattr(each, "data", HIDDEN_SAVE) for each in saved]
+                elif hasattr(saved, "data"):
+                    found.append(saved.data)
+                elif _has_hooks(node, name):
+                    found.append(HIDDEN_SAVE)
     return [each for each in found if each is not None]
+
+
+def _probe(node: Any, name: str) -> None:
+    """Try to hook a save. In older releases, only the error tells that it is freed or has hooks."""
+    key = f"torchsan{name}"
+    try:
+        getattr(node, name).register_hooks(Tensor.detach, Tensor.detach)
+    except RuntimeError as error:
+        if key not in node.metadata or "freed" in str(error):  # else its hooks are from an earlier try
+            raise
+    node.metadata[key] = True
+
+
+def _has_hooks(node: Any, name: str) -> bool:
+    """While torchsan watches, a live save without hooks is a Python number."""
+    try:
+        _probe(node, name)
+    except RuntimeError as error:
+        return "already been set" in str(error)
+    return False
 
 
 def is_base_held(view: Tensor) -> bool:

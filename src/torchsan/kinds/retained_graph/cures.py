@@ -10,9 +10,12 @@ from torchsan.syntax.code import Code, code_of
 from torchsan.syntax.containers import Parts, call_on_parts
 from torchsan.syntax.help import help_line
 from torchsan.syntax.nodes import (
+    ancestors,
     asks_for_metadata,
     callee_of,
+    is_within,
     keyword_of,
+    loops_around,
     module_of,
     parent_of,
     same,
@@ -56,6 +59,14 @@ def store_in(node: Any) -> Store | None:
         return _adding_all(node, value.right)
     adds = isinstance(targets[0], ast.Subscript) or _reads_any(value, getattr(targets[0], "elts", targets))
     return Store(node, value, adds, len(targets) == 1 and not _is_display(targets[0]))
+
+
+def container_of(store: Store) -> Any:
+    """`x` in `x.append(y)` and `x += y`, or `x[i]` in `x[i] = y`."""
+    node = store.node
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "value", None)
+    return node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
 
 
 def _reads_any(value: ast.expr, targets: list[ast.expr]) -> bool:
@@ -143,11 +154,44 @@ def detach_argument(code: Code, argument: ast.expr, parts: Parts) -> Rewrite:
 
 
 def detach_help(advice: str, store: Store, argument: ast.expr | None, parts: Parts) -> str:
+    if read := _read_of_newest(store):
+        newest = code_of(read).quote(read)
+        return f"{advice}, but only after backward, since `{newest}` may need it; or drop the items of earlier steps"
     if argument and (changes := detach_argument(code_of(argument), argument, parts).changes):
         return help_line(advice, changes, code_of(argument), store.node)
     code = code_of(store.node)
     changes = [] if _may_store_numbers(store) else detach_stored(code, store, parts).changes
     return help_line(advice if changes else f"{advice}, by `.detach()`", changes, code, store.node)
+
+
+def restart_help(advice: str, store: Store) -> str:
+    """For a tensor with respect to which the next step takes a gradient."""
+    code, call = code_of(store.node), ".detach().requires_grad_()"
+    changes = code.append(store.value, call) if store.is_whole and isinstance(store.node, ast.Assign) else []
+    return help_line(advice if changes else f"{advice}, by `{call}`", changes, code, store.node)
+
+
+def _read_of_newest(store: Store) -> ast.Subscript | None:
+    """A use such as `features[-1]`, through which a loss may get the stored tensor while its graph is needed."""
+    container = container_of(store)
+    if isinstance(container, ast.Subscript) and not isinstance(store.node, ast.Call):
+        container = container.value
+    name, loops = _last_name(container), loops_around(store.node)[:1]
+    for use in ast.walk(module_of(store.node)) if name else ():
+        if not isinstance(use, ast.Subscript) or not isinstance(use.ctx, ast.Load) or _last_name(use.value) != name:
+            continue
+        may_be_newest = ast.unparse(use.slice).startswith("-") or any(is_within(use, loop) for loop in loops)
+        if may_be_newest and not is_within(use, store.node) and not any(map(_takes_only_values, ancestors(use))):
+            return use
+    return None
+
+
+def _last_name(node: ast.AST | None) -> str | None:
+    return getattr(node, "attr", getattr(node, "id", None))
+
+
+def _takes_only_values(node: ast.AST) -> bool:
+    return isinstance(node, ast.JoinedStr | ast.Compare) or callee_of(node) in _WITHOUT_GRAPH | {"print", "format"}
 
 
 def _may_store_numbers(store: Store) -> bool:

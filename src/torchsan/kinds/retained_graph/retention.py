@@ -17,7 +17,7 @@ from torchsan.kinds.retained_graph import FEWEST_STEPS
 from torchsan.kinds.retained_graph.steps import LifeToken, StepWindow
 from torchsan.kinds.retained_graph.stores import find_store, running_comprehension
 from torchsan.trace.nodes import Node, inputs_of, node_number, walk
-from torchsan.trace.private import grad_fn_of, packed_saves, was_freed
+from torchsan.trace.private import HIDDEN_SAVE, grad_fn_of, packed_saves, was_freed
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, is_weight, record_of
 from torchsan.undo.save import Save
@@ -25,7 +25,8 @@ from torchsan.undo.save import Save
 _FEWEST_STEPS_SEEN = 4
 _LONGEST_WINDOW = 256
 """A deque that holds no more than so many items is taken to bound the memory."""
-_BYTES_PER_NODE = 512
+BYTES_PER_NODE = 512
+"""An estimate, since PyTorch does not show the size of a node."""
 
 
 class Retention:
@@ -36,6 +37,7 @@ class Retention:
         by_step = _nodes_by_step(heads, window)
         self.holder = holder.spelling()
         self.steps = len(by_step)
+        self.first_node = min(map(node_number, by_step[min(by_step)]))
         self.is_chain = issubclass(type(holder.value), Tensor)
         """Whether one tensor links the steps, as a running sum does."""
 
@@ -43,8 +45,12 @@ class Retention:
         earlier, typical = (by_step[step] for step in sorted(by_step)[-3:-1])
         self.nodes_per_step = len(typical)
         self.saved_bytes = _size(_saved_by(typical) - _saved_by(earlier))
+        saves = [each for node in typical for each in packed_saves(node)]
+        self.hides_saves = any(each is HIDDEN_SAVE for each in saves)
+        """Whether the graphs hold saved tensors that the bytes leave out."""
+        self.has_only_nodes = not (self.saved_bytes or self.hides_saves or any(isinstance(s, Save) for s in saves))
         kept = {record_of(each.value) for each in tensors if _head(each) in typical}
-        self.bytes_per_step = _size((_saved_by(typical) | kept) - _saved_by(earlier)) + len(typical) * _BYTES_PER_NODE
+        self.bytes_per_step = _size((_saved_by(typical) | kept) - _saved_by(earlier)) + len(typical) * BYTES_PER_NODE
         self.is_spent = any(map(was_freed, typical))
         """Whether backward has freed a part of the graphs, so that no other can run through them."""
         self.leaves = {id(leaf) for leaf in _leaves_of(typical)}
@@ -71,6 +77,11 @@ class Retention:
     def is_filled_directly(self) -> bool:
         """Whether a line is known that adds to it. If not, it may only have taken over another holder's graphs."""
         return self.store is not None and self.store.store.adds
+
+    @property
+    def is_iterate(self) -> bool:
+        """Whether it has a graph only through its own earlier values, as after `x = x - rate * gradient`."""
+        return self.is_chain and not self.leaves
 
     def is_released(self) -> bool:
         return sum(token() is not None for token in self._tokens) * 2 < len(self._tokens)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from torchsan.checks.base import Check, Locatable, Reporter, location_of, related
 from torchsan.findings.formats.text import byte_size, counted
 from torchsan.kinds.retained_graph import FEWEST_STEPS, FEWEST_STEPS_OF_BARE_NODES, KIND, Facts
-from torchsan.kinds.retained_graph.cures import DETACH, detach_help
-from torchsan.kinds.retained_graph.retention import Retention, find_retentions
+from torchsan.kinds.retained_graph.cures import DETACH, detach_help, restart_help
+from torchsan.kinds.retained_graph.retention import BYTES_PER_NODE, Retention, find_retentions
 from torchsan.kinds.retained_graph.steps import StepCounter, StepWindow
 from torchsan.syntax.code import code_of
 from torchsan.trace.context import ModuleCall, outermost_module_call
@@ -68,9 +68,12 @@ class _Loops(Check):
 
     def _dismiss_needed(self) -> None:
         for place, each in list(self._waiting.items()):
-            if each.was_entered or (self._window is not None and each.is_bounded()):
+            if self._is_harmless(each):
                 self._needed.add(place)
                 del self._waiting[place]
+
+    def _is_harmless(self, retention: Retention) -> bool:
+        return retention.was_entered or (self._window is not None and retention.is_bounded())
 
     def _judge(self, is_due: Callable[[Retention], bool]) -> None:
         self._dismiss_needed()
@@ -96,6 +99,9 @@ class TrainingLoops(_Loops):
         self._passes = self._next_window_at = 0
         self._loops: set[Instruction] = set()
         self._stepped: set[int] = set()
+        self._updates: deque[int] = deque(maxlen=2)
+        """The next node's number at each of the last two updates of the weights."""
+        self._passes_at_update = 0
 
     def after_new_nodes(self, call: Call) -> None:
         if self._window is not None:
@@ -104,6 +110,9 @@ class TrainingLoops(_Loops):
             self.next_node_wanted = 2**63
 
     def after_step(self, step: Step) -> None:
+        if self._passes > self._passes_at_update:  # several optimizers may share an update
+            self._passes_at_update = self._passes
+            self._updates.append(next_node_number())
         if self._window is not None:
             self._stepped = {*self._stepped, *map(id, step.updated)} if self._waiting else set()
 
@@ -125,22 +134,37 @@ class TrainingLoops(_Loops):
             self._window, self._steps = StepWindow(backward.first_new_node), StepCounter()
             self._step_began = self.next_node_wanted = sequence_number()
         if self._waiting and self._window is None:
-            is_overdue = self._passes >= _LONGEST_WAIT
-            self._judge(lambda each: (is_overdue and self._is_useless(each)) or each.is_spent or each.is_released())
+            self._judge(self._is_due)
+
+    def _is_due(self, retention: Retention) -> bool:
+        if retention.is_released() or (self._passes >= _LONGEST_WAIT and self._is_useless(retention)):
+            return True
+        return retention.is_spent and (not retention.has_only_nodes or self._updates_during(retention) > 0)
+
+    def _is_harmless(self, retention: Retention) -> bool:
+        """The spent losses of micro-batches are harmless too, if they are let go after the update."""
+        if retention.has_only_nodes and retention.is_spent and self._updates_during(retention) == 1:
+            return retention.is_released() or self._passes == self._passes_at_update
+        return super()._is_harmless(retention)
+
+    def _updates_during(self, retention: Retention) -> int:
+        return sum(each > retention.first_node for each in self._updates)
 
     def _is_useless(self, retention: Retention) -> bool:
         """If not, the graphs may be waiting for a backward that the run did not get to."""
         return retention.is_spent or not self._stepped.isdisjoint(retention.leaves)
 
     def _report(self, place: Locatable, retention: Retention) -> None:
-        is_costly = retention.is_chain or retention.saved_bytes > 0
+        is_costly = retention.is_chain or not retention.has_only_nodes
         is_long = retention.steps >= (FEWEST_STEPS if is_costly else FEWEST_STEPS_OF_BARE_NODES)
         is_hint = not (is_long and self._is_useless(retention))
         if not self._is_useless(retention) and retention.steps < FEWEST_STEPS_OF_BARE_NODES:
             return  # a short inner loop, such as that of an adversarial attack
         advice = f"{_growth(retention)}; {DETACH}" if is_hint else DETACH
         found = retention.store
-        if found and found.is_certain:
+        if found and found.is_certain and retention.is_iterate:
+            advice = restart_help(advice, found.store)
+        elif found and found.is_certain:
             advice = detach_help(advice, found.store, found.argument, retention.parts)
         else:
             advice += ", by `.detach()` where they are stored"
@@ -237,12 +261,15 @@ def _facts(retention: Retention) -> Facts:
 
 
 def _growth(retention: Retention) -> str:
-    return f"`{retention.holder}` gains about {byte_size(retention.bytes_per_step)} each step"
+    more = " or more" if retention.hides_saves else ""
+    return f"`{retention.holder}` gains an estimated {byte_size(retention.bytes_per_step)}{more} each step"
 
 
 def _contents(retention: Retention) -> str:
-    nodes = counted(retention.nodes_per_step, "autograd node")
-    return f": {nodes}" + (f", which keep {byte_size(retention.saved_bytes)} of tensors" * bool(retention.saved_bytes))
+    nodes = f": {counted(retention.nodes_per_step, 'autograd node')}, taken as {BYTES_PER_NODE} bytes each"
+    if retention.hides_saves:
+        return f"{nodes}, and saved tensors whose size this PyTorch does not show"
+    return f"{nodes}, and {byte_size(retention.saved_bytes)} of saved tensors" if retention.saved_bytes else nodes
 
 
 CHECKS = [TrainingLoops, LoopsWithoutBackward]

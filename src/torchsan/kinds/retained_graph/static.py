@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from torchsan.kinds.retained_graph import FEWEST_STEPS, FEWEST_STEPS_OF_BARE_NODES, KIND, Facts
-from torchsan.kinds.retained_graph.cures import DETACH, argument_for, detach_help, drops_items, store_in
+from torchsan.kinds.retained_graph.cures import DETACH, argument_for, container_of, detach_help, drops_items, store_in
 from torchsan.lint.events import Backward
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.state import ProgramState
@@ -88,7 +88,7 @@ class RetainedGraph(Rule):
         loop = next((loop for each in _callers(backward) for loop in loops_around(each.linked_node)), None)
         if store is None or not store.adds or loop is None or not any(is_within(each.node, loop) for each in callers):
             return
-        holder = _holder_of(node)
+        holder = container_of(store)
         fewest = FEWEST_STEPS if stored.items is None else FEWEST_STEPS_OF_BARE_NODES
         if not _takes_many_steps(loop, fewest) or _is_limited(holder, node, loop):
             return
@@ -103,12 +103,6 @@ class RetainedGraph(Rule):
             also=related("read", "the tensor is passed in here", passed),
             help=[detach_help(DETACH, store, argument, [[]])],
         )
-
-
-def _holder_of(store: Any) -> Any:
-    if hasattr(store, "func"):
-        return store.func.value
-    return store.targets[0] if isinstance(store, ast.Assign) else store.target
 
 
 def _callers(point: ProgramPoint) -> list[ProgramPoint]:

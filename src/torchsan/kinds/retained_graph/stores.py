@@ -87,8 +87,8 @@ def find_store(holder: Held, made: CallSite | None) -> FoundStore | None:
 
 
 def running_comprehension() -> ast.ListComp | None:
-    """The outermost list comprehension that is being computed."""
-    running = filter(None, (node_of(Instruction(frame.f_code, frame.f_lasti)) for frame in reversed(user_frames())))
+    """The innermost list comprehension that is being computed."""
+    running = filter(None, (node_of(Instruction(frame.f_code, frame.f_lasti)) for frame in user_frames()))
     return next((each for node in running for each in ancestors(node) if isinstance(each, ast.ListComp)), None)
 
 

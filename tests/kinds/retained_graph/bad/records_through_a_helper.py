@@ -1,3 +1,4 @@
+#: exhaustive
 from collections import namedtuple
 
 import torch

@@ -1,3 +1,4 @@
+#: exhaustive
 import torch
 from torch import nn
 

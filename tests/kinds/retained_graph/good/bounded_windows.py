@@ -1,3 +1,4 @@
+#: exhaustive
 from collections import deque
 
 import torch

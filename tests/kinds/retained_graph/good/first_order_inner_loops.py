@@ -1,3 +1,4 @@
+#: exhaustive
 import torch
 
 start, outer = torch.zeros(3, requires_grad=True), 0

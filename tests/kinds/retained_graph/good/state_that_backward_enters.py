@@ -1,3 +1,4 @@
+#: exhaustive
 import torch
 
 weight = torch.zeros(3, requires_grad=True)
