@@ -47,6 +47,10 @@ def scope_of(node: ast.AST) -> Any:
     return next(each for each in ancestors(node) if isinstance(each, (*FUNCTIONS, ast.Module)))
 
 
+def class_of(node: ast.AST) -> ast.ClassDef | None:
+    return next((each for each in ancestors(node) if isinstance(each, ast.ClassDef)), None)
+
+
 def module_of(node: ast.AST) -> Any:
     return [node, *ancestors(node)][-1]
 

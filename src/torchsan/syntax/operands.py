@@ -38,6 +38,11 @@ def makes_parameter(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Call) and bool(node.args) and qualified_name(node.func) in names
 
 
+def may_convert(node: ast.AST) -> bool:
+    """Whether the expression gives a copy for some dtypes or devices, as `p.float()` does."""
+    return any(operator(callee_of(each) or "").is_conversion for each in ast.walk(node))
+
+
 def operands_of(node: Any) -> list[ast.expr]:
     """The receiver, if there is one, and then the positional arguments."""
     if isinstance(node, ast.BinOp):

@@ -14,7 +14,6 @@ from torchsan.kinds.aliased_snapshot import Facts, messages
 from torchsan.kinds.aliased_snapshot.slots import (
     Store,
     items_in,
-    may_convert,
     slot_of,
     slots_behind,
     stores_among,
@@ -28,6 +27,7 @@ from torchsan.syntax.nodes import (
     asks_for_metadata,
     block_of,
     callee_of,
+    class_of,
     is_within,
     module_of,
     own_nodes,
@@ -37,7 +37,7 @@ from torchsan.syntax.nodes import (
     start_of,
     words_in,
 )
-from torchsan.syntax.operands import holder_of, items_of, target_of, written_by
+from torchsan.syntax.operands import holder_of, items_of, may_convert, target_of, written_by
 from torchsan.syntax.scopes import is_self, variable_of
 
 
@@ -79,10 +79,6 @@ def getters_of(write: ast.AST | None) -> dict[str, ast.expr]:
     results = [each.value for each in ast.walk(owner) if isinstance(each, ast.Return) and each.value] if owner else []
     items = (item for each in results for item in items_in(each) or [each])
     return {scope_of(each).name: each for each in items if written and same(without_aliasing(each), written)}
-
-
-def class_of(node: ast.AST) -> ast.ClassDef | None:
-    return next((each for each in ancestors(node) if isinstance(each, ast.ClassDef)), None)
 
 
 def is_own_attribute(node: ast.AST | None) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from torchsan.kinds.aliased_snapshot import Facts
 from torchsan.operators import operator
 from torchsan.syntax.code import Change, Code
-from torchsan.syntax.nodes import ancestors, callee_of, is_within, parent_of, same
+from torchsan.syntax.nodes import callee_of, class_of, is_within, parent_of, same
 from torchsan.syntax.operands import is_method_call
 from torchsan.syntax.rewrites import Rewrite, deep_copied
 
@@ -25,7 +25,7 @@ def real_copy(code: Code, marked: ast.AST, facts: Facts) -> Iterator[Rewrite]:
 
 def _also_kept(marked: ast.AST, facts: Facts) -> list[ast.Assign]:
     sources = facts.get("also_kept", [])
-    owner = next((each for each in ancestors(marked) if isinstance(each, ast.ClassDef)), None) if sources else None
+    owner = class_of(marked) if sources else None
     assignments = (each for each in ast.walk(owner) if isinstance(each, ast.Assign)) if owner else ()
     return [each for each in assignments if each is not marked and ast.unparse(each) in sources]
 

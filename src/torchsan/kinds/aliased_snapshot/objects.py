@@ -10,11 +10,11 @@ from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.kinds.aliased_snapshot import KIND, messages
-from torchsan.kinds.aliased_snapshot.attributes import Suspect, class_of, is_own_attribute, suspect_for
+from torchsan.kinds.aliased_snapshot.attributes import Suspect, is_own_attribute, suspect_for
 from torchsan.kinds.aliased_snapshot.slots import last_name, slots_behind, stores_among, without_aliasing
 from torchsan.operators import Write, operator
 from torchsan.syntax.code import code_of
-from torchsan.syntax.nodes import callee_of, chain_end, parent_of, same, scope_of
+from torchsan.syntax.nodes import callee_of, chain_end, class_of, parent_of, same, scope_of
 from torchsan.syntax.operands import holder_of, is_method_call, target_of
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import is_self

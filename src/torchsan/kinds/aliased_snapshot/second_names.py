@@ -10,14 +10,13 @@ from torchsan.kinds.aliased_snapshot.slots import (
     LISTING_ITS_OWNER,
     Slot,
     Store,
-    iterable_of,
     last_name,
-    may_convert,
     slots_behind,
     stores_among,
     without_aliasing,
 )
 from torchsan.operators import operator
+from torchsan.syntax.bindings import iterable_of
 from torchsan.syntax.nodes import (
     ancestors,
     callee_of,
@@ -33,6 +32,7 @@ from torchsan.syntax.operands import (
     assignments_among,
     holder_of,
     is_method_call,
+    may_convert,
     operands_of,
     target_of,
     written_by,

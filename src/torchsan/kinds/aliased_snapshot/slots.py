@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from torchsan.kinds.aliased_snapshot.intent import is_appending
 from torchsan.operators import Result, operator
-from torchsan.syntax.nodes import ancestors, callee_of, keyword_of, names_in, parent_of, statement_of
+from torchsan.syntax.bindings import argument_for, iterable_of, value_given_to
+from torchsan.syntax.nodes import parent_of, statement_of
 from torchsan.syntax.operands import assignments_among, is_method_call, operands_of
 from torchsan.syntax.scopes import Variable, variable_of
 
@@ -92,9 +93,9 @@ def slots_behind(node: Any, callers: Sequence[ast.AST | None] = ()) -> set[Slot]
             found.add(slot)
             for binding in slot.bindings if isinstance(slot, Variable) else ():
                 if isinstance(binding, ast.arg):
-                    waiting += [(_passed_as(binding, call), callers[1:]) for call in callers[:1]]
+                    waiting += [(argument_for(binding, call), callers[1:]) for call in callers[:1]]
                 else:
-                    waiting.append((_given_to(binding), callers))
+                    waiting.append((value_given_to(binding) or iterable_of(binding), callers))
     return found
 
 
@@ -107,37 +108,8 @@ def items_in(node: Any) -> list[ast.expr]:
     return [node.elt] if isinstance(node, ast.ListComp) else []
 
 
-def _given_to(binding: ast.AST) -> ast.expr | None:
-    values = (value for target, value in assignments_among(ancestors(binding)) if target is binding)
-    return next(values, None) or iterable_of(binding)
-
-
-def _passed_as(parameter: ast.arg, call: Any) -> ast.expr | None:
-    function = parent_of(parent_of(parameter))
-    if not isinstance(call, ast.Call) or callee_of(call) != getattr(function, "name", None):
-        return None
-    positional = [*function.args.posonlyargs, *function.args.args]
-    is_static = "staticmethod" in map(ast.unparse, function.decorator_list)
-    if isinstance(parent_of(function), ast.ClassDef) and not is_static:
-        positional = positional[1:]
-    return dict(zip(positional, call.args, strict=False)).get(parameter) or keyword_of(call, parameter.arg)
-
-
 def _text_of(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
-
-
-def iterable_of(node: ast.AST) -> ast.expr | None:
-    """`olds` for the `old` of `for old, new in zip(olds, news)`."""
-    for outer in ancestors(node) if isinstance(node, ast.Name) else ():
-        for loop in getattr(outer, "generators", [outer] if isinstance(outer, ast.For) else []):
-            is_zipped = callee_of(loop.iter) == "zip" and isinstance(loop.target, ast.Tuple)
-            pairs = zip(loop.target.elts, loop.iter.args, strict=False) if is_zipped else [(loop.target, loop.iter)]
-            for target, iterable in pairs:
-                if last_name(node) in names_in(target):
-                    found: ast.expr = iterable
-                    return found
-    return None
 
 
 def may_alias(name: str) -> bool:
@@ -154,11 +126,6 @@ def without_aliasing(node: Any) -> Any:
             node = node.func.value
         else:
             return node
-
-
-def may_convert(node: ast.AST) -> bool:
-    """Whether the expression gives a copy for some dtypes or devices, as `p.float()` does."""
-    return any(operator(callee_of(each) or "").is_conversion for each in ast.walk(node))
 
 
 def last_name(node: ast.AST | None) -> str | None:

@@ -16,9 +16,9 @@ from torchsan.kinds.shared_storage import Copy
 from torchsan.kinds.shared_storage.base import SharingCheck, is_due
 from torchsan.kinds.shared_storage.stores import is_kept_as_it_is, key_of, second_store, values_under
 from torchsan.kinds.shared_storage.values import files_of, have_same_elements, is_tensor
-from torchsan.operators import operator
 from torchsan.regions.region import Region
-from torchsan.syntax.nodes import ancestors, callee_of
+from torchsan.syntax.nodes import ancestors, callee_of, class_of
+from torchsan.syntax.operands import may_convert
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call, Step
 from torchsan.trace.sites import CallSite
@@ -105,11 +105,11 @@ class SharedState(SharingCheck):
         stores = list(filter(is_kept_as_it_is, values))
         is_restored = key in map(key_of, _stored_under("data", step.instance))  # by `p.data = state[key]`
         # A master weight is meant to be the parameter itself where that has full precision.
-        may_convert = any(map(_converts, values))
-        if stores and not is_restored and may_convert == _converts(stores[0]):
+        is_converted = any(map(may_convert, values))
+        if stores and not is_restored and is_converted == may_convert(stores[0]):
             label = f"this makes no copy, so the state `{key}` is the parameter itself"
             effect = "so in this step, a change of either changes both"
-            self.report(stores[0], "detached clone", label, step.site, effect, rivals=stores[1:], is_hint=may_convert)
+            self.report(stores[0], "detached clone", label, step.site, effect, rivals=stores[1:], is_hint=is_converted)
 
     def _report_gradient(self, step: Step, key: object, *, is_still: bool) -> None:
         if not (stores := list(filter(is_kept_as_it_is, _stored_under(key, step.instance)))):
@@ -165,12 +165,4 @@ def _slots_of(step: Step) -> Iterator[_Slot]:
 def _stored_under(key: object, optimizer: object) -> list[ast.expr]:
     """What the optimizer's own classes, and the functions beside them, store under this key."""
     classes = {None, *(each.__name__ for each in type(optimizer).__mro__)}
-    return [each for each in values_under(key, files_of(optimizer)) if _class_of(each) in classes]
-
-
-def _converts(value: ast.expr) -> bool:
-    return any(operator(callee_of(each) or "").is_conversion for each in ast.walk(value))
-
-
-def _class_of(node: ast.AST) -> str | None:
-    return next((each.name for each in ancestors(node) if isinstance(each, ast.ClassDef)), None)
+    return [each for each in values_under(key, files_of(optimizer)) if getattr(class_of(each), "name", None) in classes]

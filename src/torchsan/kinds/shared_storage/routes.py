@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torchsan.operators import Result, operator
-from torchsan.syntax.nodes import callee_of, end_of, is_within, keyword_of, parent_of, start_of, statement_of
-from torchsan.syntax.operands import assignments_among, is_in_place_call, is_method_call, items_of, without_data
+from torchsan.syntax.bindings import argument_for, iterable_of, value_given_to
+from torchsan.syntax.nodes import callee_of, end_of, is_within, parent_of, start_of
+from torchsan.syntax.operands import is_in_place_call, is_method_call, items_of, without_data
 from torchsan.syntax.scopes import is_self, variable_of
 
 _LISTING_METHODS = frozenset(
@@ -46,11 +47,12 @@ def route_to(node: Any, calls: Sequence[ast.AST | None] = ()) -> list[Hop]:
             break
         elif isinstance(binding := _binding_of(node), ast.arg):
             hops.append(Hop(node, None, depth))
-            node, depth = _argument_for(binding, calls[depth] if depth < len(calls) else None), depth + 1
+            node, depth = argument_for(binding, calls[depth] if depth < len(calls) else None), depth + 1
         else:
-            iterable = _iterable_of(binding) if binding else None
+            value = value_given_to(binding) if binding else None
+            iterable = iterable_of(binding) if binding and not value else None
             hops.append(Hop(node, iterable and _without_views(iterable), depth))
-            node = iterable or (binding and value_given_to(binding))
+            node = iterable or value
     return hops
 
 
@@ -95,11 +97,6 @@ def is_listing(node: Any) -> bool:
     return callee_of(node) in _LISTING_FUNCTIONS and len(node.args) == 1
 
 
-def value_given_to(target: ast.AST) -> ast.expr | None:
-    """The right side of the assignment that has this target."""
-    return next((value for each, value in assignments_among([statement_of(target)]) if each is target), None)
-
-
 def _without_views(node: Any) -> Any:
     while True:
         node = without_handles(node)
@@ -132,35 +129,3 @@ def _binding_of(name: ast.Name) -> Any:
 def _is_computed_from(target: ast.AST, name: ast.Name) -> bool:
     value = value_given_to(target) if isinstance(target, ast.Name) else None
     return value is not None and is_within(name, value)
-
-
-def _iterable_of(target: ast.AST) -> ast.expr | None:
-    """`olds` for the `old` of `for old, new in zip(olds, news)`."""
-    loop = parent_of(target)
-    while isinstance(loop, ast.Tuple):
-        loop = parent_of(loop)
-    if not isinstance(loop, ast.For | ast.comprehension):
-        return None
-    return next((iterable for each, iterable in _columns(loop.target, loop.iter) if is_within(target, each)), None)
-
-
-def _columns(target: Any, iterable: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
-    parts = getattr(target, "elts", [])
-    if callee_of(iterable) == "zip" and len(parts) == len(iterable.args):
-        for part, each in zip(parts, iterable.args, strict=True):
-            yield from _columns(part, each)
-    elif callee_of(iterable) == "enumerate" and len(parts) == 2 and iterable.args:
-        yield from _columns(parts[1], iterable.args[0])
-    else:
-        yield target, iterable
-
-
-def _argument_for(parameter: ast.arg, call: Any) -> ast.expr | None:
-    function = parent_of(parent_of(parameter))
-    if callee_of(call) != getattr(function, "name", "") or any(isinstance(each, ast.Starred) for each in call.args):
-        return None
-    parameters = [*function.args.posonlyargs, *function.args.args]
-    is_static = "staticmethod" in map(ast.unparse, function.decorator_list)
-    is_bound = isinstance(parent_of(function), ast.ClassDef) and is_method_call(call) and not is_static
-    arguments = [call.func.value, *call.args] if is_bound else call.args
-    return dict(zip(parameters, arguments, strict=False)).get(parameter) or keyword_of(call, parameter.arg)

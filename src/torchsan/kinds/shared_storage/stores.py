@@ -16,13 +16,13 @@ from torchsan.kinds.shared_storage.routes import (
     item_of,
     route_to,
     slot_of,
-    value_given_to,
     without_handles,
 )
+from torchsan.syntax.bindings import value_given_to
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import (
-    ancestors,
     callee_of,
+    class_of,
     is_within,
     loops_around,
     module_of,
@@ -111,7 +111,7 @@ def _are_one(a: ast.expr, b: ast.expr) -> bool:
 
 def _near(node: ast.expr, values: list[ast.expr]) -> list[ast.expr]:
     """Those in the node's own class, if it has any: other classes may use the same names."""
-    own = next((each for each in ancestors(node) if isinstance(each, ast.ClassDef)), None)
+    own = class_of(node)
     return [each for each in values if own and is_within(each, own)] or values
 
 
