@@ -1,6 +1,7 @@
 """shared-storage and broken-tie, where a corpus program cannot show it: other packages, and what watching must keep."""
 
 import copy
+import runpy
 import weakref
 
 import pytest
@@ -9,6 +10,10 @@ import torch.distributed as dist
 from torch import nn
 
 import torchsan
+from torchsan.checks.session import Session
+from torchsan.findings.report import Report
+from torchsan.findings.settings import Settings
+from torchsan.lint.command import check
 
 
 def tied_pair():
@@ -25,6 +30,38 @@ def step(model, loss):
 def kinds_in(report):
     assert report.faults == []
     return [each.kind for each in report.findings_and_hints]
+
+
+REPEATS = """import torch
+sums = [torch.zeros(2)] * 2{comment}
+totals = dict.fromkeys("ab", torch.zeros(2)){comment}
+sums[0] += 1
+totals["a"] += 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "comment", "lines"),
+    [
+        (Settings(), "", [2, 3]),
+        (Settings(), "  # torchsan: ignore[aliased-snapshot]", [3]),
+        (Settings(ignore=frozenset({"aliased-snapshot"})), "", [3]),
+        (Settings(select=frozenset({"aliased-snapshot"})), "", [2]),
+        (Settings(select=frozenset({"shared-storage"})), "", [2, 3]),
+        (Settings(ignore=frozenset({"shared-storage"})), "", []),
+    ],
+)
+def test_settings_for_aliased_snapshot_apply_to_a_multiplied_list(settings, comment, lines, tmp_path):
+    path = tmp_path / "repeats.py"
+    path.write_text(REPEATS.format(comment=comment))
+    session = Session(report := Report(settings))
+    session.start()
+    try:
+        runpy.run_path(str(path))
+    finally:
+        session.stop()
+    for each in report, check([str(path)], settings):
+        assert [finding.location.line for finding in each.findings] == lines
 
 
 def test_a_tie_from_before_the_block_is_known():

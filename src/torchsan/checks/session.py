@@ -34,8 +34,9 @@ CHECKS: list[type[Check]] = [each for kind in KINDS.values() if (part := kind.lo
 def _make_checks(reporter: Reporter) -> list[Check]:
     """Those of the selected kinds, each after the record keepers that it needs."""
     made: dict[type[Check], Check] = {}
+    wants = reporter.report.settings.wants
     for each in CHECKS:
-        if each.kind and reporter.report.settings.wants(each.kind.name):
+        if each.kind and (wants(each.kind.name) or wants(each.kind.name, former_kind=each.kind.former_kind)):
             made |= {needed: needed(reporter) for needed in each.needs if needed not in made}
             made[each] = each(reporter, *(made[needed] for needed in each.needs))
             for needed in each.needs:

@@ -43,3 +43,8 @@ class Finding:
     """What the headline and the cures need to know beyond the locations. Each kind lists its keys in its `Facts`."""
     is_hint: bool = False
     """Whether a correct program might do the same on purpose. The first help then states that intent in code."""
+
+    @property
+    def former_kind(self) -> str | None:
+        """The kind that once reported this. Settings and ignore comments that name it still apply."""
+        return str(self.facts["former_kind"]) if "former_kind" in self.facts else None

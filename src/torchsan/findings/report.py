@@ -63,7 +63,7 @@ class Report(ReportContents):
         with _lock:
             if self.counts_repeat(finding):
                 return False
-            if not self.wants(finding.kind, finding.location):
+            if not self.wants(finding.kind, finding.location, finding.former_kind):
                 self._seen[finding.kind, finding.location] = None
                 return False
             finding.notes += [note for note in ignores.mistakes(finding.location) if note not in finding.notes]
@@ -107,9 +107,10 @@ class Report(ReportContents):
         if gap not in self.uncovered:
             self.uncovered.append(gap)
 
-    def wants(self, kind: str, location: Location) -> bool:
+    def wants(self, kind: str, location: Location, former_kind: str | None = None) -> bool:
         """Whether the settings and the ignore comments let such a finding through."""
-        return self.settings.wants(kind, location.path) and not ignores.is_ignored(kind, location)
+        is_ignored = any(ignores.is_ignored(each, location) for each in (kind, former_kind) if each)
+        return self.settings.wants(kind, location.path, former_kind) and not is_ignored
 
     def clear(self) -> None:
         with _lock:

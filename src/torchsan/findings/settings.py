@@ -57,13 +57,14 @@ class Settings:
         chosen = self if select is None else replace(self, select=_kinds(select), ignore=frozenset())
         return replace(chosen, ignore=chosen.ignore | _kinds(ignore or ()), strict=self.strict or strict)
 
-    def wants(self, kind: str, path: str | None = None) -> bool:
-        """Whether this kind is reported: anywhere, or in the given file."""
-        if kind in self.ignore or (self.select is not None and kind not in self.select):
+    def wants(self, kind: str, path: str | None = None, former_kind: str | None = None) -> bool:
+        """Whether this kind is reported: anywhere, or in the given file. Either name selects or ignores a finding."""
+        names = {kind, former_kind or kind}
+        if names & self.ignore or (self.select is not None and not names & self.select):
             return False
         if path is None:
             return True
-        ignoring = (pattern for pattern, kinds in self.per_file_ignores.items() if kind in kinds)
+        ignoring = (pattern for pattern, kinds in self.per_file_ignores.items() if names & kinds)
         return not self.excludes(path) and not any(self._matches((pattern,), path) for pattern in ignoring)
 
     def excludes(self, path: str | os.PathLike[str]) -> bool:

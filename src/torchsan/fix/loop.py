@@ -69,7 +69,8 @@ class FixLoop:
 
     def _wanted_findings(self, trial: Trial) -> list[Finding]:
         """Those that stop the program come first: until they are gone, no run shows what another edit does."""
-        wanted = [each for each in trial.run.findings if self._settings.wants(each.kind, each.location.path)]
+        wants = self._settings.wants
+        wanted = [each for each in trial.run.findings if wants(each.kind, each.location.path, each.former_kind)]
         return sorted(wanted, key=lambda each: severity_of(each.kind) != "error")
 
     def _verify(self, trial: Trial, finding: Finding) -> ProvedEdit | Unfixed:

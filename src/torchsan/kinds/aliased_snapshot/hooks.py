@@ -24,7 +24,7 @@ from torchsan.kinds.aliased_snapshot.slots import Store, items_in, slot_of, slot
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.syntax.code import code_of
-from torchsan.syntax.nodes import scope_of
+from torchsan.syntax.nodes import callee_of, module_of, scope_of
 from torchsan.syntax.operands import is_method_call, target_of
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import variable_of
@@ -129,6 +129,8 @@ class KeptByHook(Check):
             self.unsubscribe_from_reads(record)
         if found.tensor() is None or only_takes_the_shape(call):
             return
+        if call.name in ("data_ptr", "untyped_storage") and not torch_frames.is_serializing():
+            return
         is_running = found.forward in user_stack()
         is_by_hook = found.is_own_alias or found.store.slot in _slots_read_at(call.site.instruction)
         if tensor is found.tensor() and (is_by_hook or (found.is_consumed and not is_running)):
@@ -142,11 +144,19 @@ class KeptByHook(Check):
         place = found.store.place
         at = code_of(place).location(place)
         if not self.counts_repeat(at):
-            facts = messages.facts_for(found.kept)
+            is_in_graph = not found.is_own_alias and _may_take_its_gradient(found.store)
+            facts = messages.facts_for([] if is_in_graph else found.kept)
+            helps = [messages.KEEP_IN_GRAPH] if is_in_graph else messages.help_for(place, facts)
             also = related("written", messages.WRITTEN, found.write)
             also += related("library", "it happens in this line of a library", found.write.library)
             also += related("read", messages.READ, read)
-            self.found(at, messages.NO_COPY, facts=facts, also=also, help=messages.help_for(place, facts))
+            self.found(at, messages.NO_COPY, facts=facts, also=also, help=helps)
+
+
+def _may_take_its_gradient(store: Store) -> bool:
+    """As Grad-CAM does. A copy would lie beside the graph, and get none."""
+    calls = (each for each in ast.walk(module_of(store.value)) if callee_of(each) in ("grad", "retain_grad"))
+    return next(calls, None) is not None
 
 
 def _total(tensor: Tensor) -> Tensor:

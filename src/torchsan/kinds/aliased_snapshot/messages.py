@@ -21,6 +21,7 @@ LOADED = "so this loads the latest values, not the kept ones"
 LOADED_ONTO_ITSELF = "so this loads the values onto themselves, and restores nothing"
 COMPARED = "so this compares the values with themselves"
 RESET = "so this resets to the latest values, not the first ones"
+KEEP_IN_GRAPH = "make that write out of place, as with `inplace=False`; a copy of the output would get no gradient"
 BLENDED = "so this averages the values with themselves"
 
 

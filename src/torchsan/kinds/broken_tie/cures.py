@@ -6,7 +6,7 @@ import ast
 
 from torchsan.kinds.broken_tie import Facts
 from torchsan.syntax.code import Change, Code
-from torchsan.syntax.nodes import callee_of, chain_end, parent_of, statement_of
+from torchsan.syntax.nodes import ancestors, callee_of, chain_end, is_within, parent_of, statement_of
 from torchsan.syntax.operands import is_method_call, makes_parameter, without_data
 from torchsan.syntax.rewrites import Rewrite
 
@@ -23,6 +23,12 @@ def tie_again(code: Code, call: ast.AST, facts: Facts) -> Rewrite:
         return Rewrite(TIE_AGAIN, [])
     lines = facts["ties"].replace("{0}", code.text(module)).split("; ")
     return Rewrite(TIE_AGAIN, code.after(call, *lines))
+
+
+def is_optional(tie: ast.AST | None, call: ast.AST | None) -> bool:
+    """Whether the tie stands under a condition that the call does not. New lines there would tie every model."""
+    conditions = (each for each in ancestors(tie) if isinstance(each, ast.If | ast.Match)) if tie else ()
+    return any(call is None or not is_within(call, each) for each in conditions)
 
 
 def _name_of_module(call: ast.AST) -> ast.expr | None:

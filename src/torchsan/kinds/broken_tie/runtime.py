@@ -10,19 +10,23 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
 from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.parameter_origins import ParameterOrigins
 from torchsan.kinds.broken_tie import KIND, Facts, messages
-from torchsan.kinds.broken_tie.cures import TIE_AGAIN, tie_again, tie_by_assignment
+from torchsan.kinds.broken_tie.cures import TIE_AGAIN, is_optional, tie_again, tie_by_assignment
 from torchsan.kinds.broken_tie.slots import Slot, is_transposed, share_memory, slots_of, tied_groups
 from torchsan.regions.region import Region
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
+from torchsan.syntax.nodes import callee_of
 from torchsan.syntax.running import node_of
+from torchsan.trace.devices import SyncBudget
 from torchsan.trace.events import Step
+from torchsan.trace.private import unobserved
 from torchsan.trace.sites import OUR_FOLDER, CallSite, frames, here
 from torchsan.trace.storage_records import record_of
 
@@ -58,8 +62,8 @@ class Break:
     names: tuple[str, str]
     assignment: str = ""
     """The one that mends it, as in `Facts`."""
-    is_by_library: bool = False
-    """Whether a library's function made the call. It may have reasons of its own."""
+    may_be_meant: bool = False
+    """Whether a library's function made the call, or the checkpoint has other values for each."""
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -75,7 +79,7 @@ class Break:
     @property
     def is_sure(self) -> bool:
         """Plain SGD trains two parameters on one memory just as it trains one, so those are only suspect."""
-        return not (self.is_by_library or self.tie.sharing is Sharing.MEMORY or share_memory(*self.parameters))
+        return not (self.may_be_meant or self.tie.sharing is Sharing.MEMORY or share_memory(*self.parameters))
 
 
 class _Copies(NamedTuple):
@@ -96,7 +100,7 @@ class BrokenTie(Check):
 
     def __init__(self, reporter: Reporter, origins: ParameterOrigins) -> None:
         super().__init__(reporter)
-        self._origins = origins
+        self._origins, self._syncs = origins, SyncBudget()
         self._first_slots: dict[int, Slot] = {}  # by the `id` of the parameter that each was given
         self._assigned: deque[Tie] = deque(maxlen=_MOST_TIES)
         self._before: dict[int, list[tuple[Tie, int]]] = {}  # by module: each tie, with its parameter's `id`
@@ -172,12 +176,21 @@ class BrokenTie(Check):
             # A partial load leaves one of them as it was, and then the loaded one is the one to keep.
             tied, original = (tie.original, tie.tied) if id(theirs) == former else (tie.tied, tie.original)
             site = here()
-            is_by_library = not _is_called_on(module, site)
+            call = node_of(site)
+            are_both_loaded = callee_of(call) == "load_state_dict" and former not in (id(ours), id(theirs))
+            may_be_meant = not _is_called_on(module, site) or (are_both_loaded and self._differ(ours, theirs, site))
             paths = tied.source_in(module), original.source_in(module)
-            can_assign = all(paths) and not is_by_library and tie.sharing is Sharing.PARAMETER
+            can_assign = all(paths) and not may_be_meant and tie.sharing is Sharing.PARAMETER
+            can_assign &= not is_optional(tie.site and node_of(tie.site), call)
             assignment = " = ".join("{0}" + path for path in paths) if can_assign else ""
             names = tied.name_in(module), original.name_in(module)
-            self._breaks.append(Break(tie, site, names, assignment, is_by_library))
+            self._breaks.append(Break(tie, site, names, assignment, may_be_meant))
+
+    def _differ(self, first: Tensor, second: Tensor, site: CallSite) -> bool:
+        if first.device != second.device or record_of(first) is None or not self._syncs.allows(first.device, site):
+            return False
+        with unobserved():
+            return not torch.equal(first, second)
 
     # Copying
 
@@ -224,7 +237,9 @@ class BrokenTie(Check):
 
     def _report(self, breaks: list[Break], step: Step) -> None:
         """One call may break several ties. The report names the surest, and the help mends them all."""
-        first = min(breaks, key=lambda each: not each.is_sure)
+        idle = set(map(id, step.idle))  # such a parameter may be only a second name, which the model never uses
+        sure = [each for each in breaks if each.is_sure and idle.isdisjoint(map(id, each.parameters))]
+        first = (sure or breaks)[0]
         site, label, effect = (
             CallSite(first.site.code, first.site.lasti),
             messages.separated(*first.names),
@@ -237,7 +252,7 @@ class BrokenTie(Check):
         facts = Facts(ties="; ".join(assignments) if all(assignments) else "")
         also = related("created", messages.TIED, first.tie.site) + related("written", effect, step.site)
         helps = [_help(first.tie, facts, node_of(site))]
-        self.found(site, label, facts=facts, also=also, help=helps, is_hint=not first.is_sure)
+        self.found(site, label, facts=facts, also=also, help=helps, is_hint=not sure)
 
 
 def _help(tie: Tie, facts: Facts, call: ast.AST | None) -> str:

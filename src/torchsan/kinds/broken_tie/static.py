@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchsan.kinds.broken_tie import KIND, Facts, messages
-from torchsan.kinds.broken_tie.cures import tie_again
+from torchsan.kinds.broken_tie.cures import is_optional, tie_again
 from torchsan.lint.rule import Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import AstNode, Instance, Optimizer, ProgramPoint, Tensor, Value
@@ -70,7 +70,7 @@ class BrokenTie(Rule):
             ):
                 together = (each for each in self._breaks if each.point.node is call.node)
                 lines = (f"{{0}}{path} = {{0}}{each.original}" for each in together for path in each.tied)
-                facts = Facts(ties="; ".join(lines))
+                facts = Facts(ties="" if is_optional(tie.point.linked_node, call.linked_node) else "; ".join(lines))
                 also = related("created", messages.TIED, tie.point) + related("written", messages.TRAINED, point)
                 helps = [help_line(*tie_again(call.code, call.linked_node, facts), call.code, call.node)]
                 self.found(

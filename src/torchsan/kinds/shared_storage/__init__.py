@@ -1,6 +1,6 @@
 """Things that are meant to be separate are one memory, so a write to one changes the other."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from torchsan.findings.kind import Kind
 
@@ -13,7 +13,11 @@ class Facts(TypedDict):
     copy: Copy
     """A tensor for `each item` of a container or for `each target` of an assignment; or a `clone`, `detached clone` or
     `deepcopy` of the marked value. Empty if the place for the copy is not known."""
+    former_kind: NotRequired[str]
+    """`aliased-snapshot` for `[tensor] * n`."""
 
+
+FORMER_KIND = "aliased-snapshot"
 
 KIND = Kind[Facts](
     "shared-storage",
@@ -23,4 +27,5 @@ KIND = Kind[Facts](
     reported_at="where the sharing was made",
     headline="these are used as separate tensors, but they are one memory",
     overlaps_with=("aliased-snapshot", "broken-tie", "mutated-input"),
+    former_kind=FORMER_KIND,
 )

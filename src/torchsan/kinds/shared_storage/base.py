@@ -10,8 +10,8 @@ from types import FrameType
 
 from torchsan.checks.base import Check, related
 from torchsan.findings.finding import Related
-from torchsan.kinds.shared_storage import KIND, Copy, Facts
-from torchsan.kinds.shared_storage.cures import help_for
+from torchsan.kinds.shared_storage import KIND, Copy
+from torchsan.kinds.shared_storage.cures import facts_for, help_for
 from torchsan.kinds.shared_storage.routes import Hop, route_to
 from torchsan.source.ownership import is_user_code
 from torchsan.syntax.code import code_of
@@ -81,7 +81,7 @@ class SharingCheck(Check):
         is_own = at is not None and is_user_code(at.path)
         if self.counts_repeat(at if at and is_own else damage, is_hint=is_hint):
             return
-        facts = Facts(copy=copy if is_own and not rivals else "")
+        facts = facts_for(origin, copy if is_own and not rivals else "")
         helps = alternatives(help_for(origin if is_own else None, facts), alternative)
         also = [*also, *(Related("created", "or this", code_of(each).location(each)) for each in rivals[:2])]
         if at and is_own:

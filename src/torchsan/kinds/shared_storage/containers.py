@@ -14,14 +14,14 @@ from torch.nn import Module, Parameter
 from torchsan.checks.base import Reporter, related
 from torchsan.kinds.shared_storage import Copy, messages
 from torchsan.kinds.shared_storage.base import SharingCheck, call_path, frames_from, is_due, route_in
-from torchsan.kinds.shared_storage.cures import is_made_by
+from torchsan.kinds.shared_storage.cures import can_be_made_anew, copy_for_second
 from torchsan.kinds.shared_storage.routes import Hop, route_to, slot_of
-from torchsan.kinds.shared_storage.stores import repeated_item, repetition_behind, second_store
+from torchsan.kinds.shared_storage.stores import is_an_option, repeated_item, repetition_behind, second_store
 from torchsan.kinds.shared_storage.values import Variables, entries_of, files_of, is_tensor
 from torchsan.kinds.shared_storage.writes import ignores_old_values, is_harmless_twice
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
-from torchsan.syntax.nodes import callee_of, module_of
+from torchsan.syntax.nodes import block_of, callee_of, module_of, scope_of, start_of, statement_of
 from torchsan.syntax.operands import operands_of, target_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
@@ -48,7 +48,7 @@ class SharedSlots(SharingCheck):
         elif call.site.is_direct:
             instruction = call.site.instruction
             self._visits[instruction] += 1
-            if is_due(self._visits[instruction], _FIRST_VISITS) and not is_harmless_twice(call.name):
+            if is_due(self._visits[instruction], _FIRST_VISITS):
                 self._check_write(call, instruction)
 
     def _check_gather(self, call: Call) -> None:
@@ -85,18 +85,22 @@ class SharedSlots(SharingCheck):
                     and key in keys
                 ):
                     self._check_pair(call.site, record, owner, key, [module_of(each.node) for each in route])
+                    if at == 0 and isinstance(hop.node, ast.Subscript):
+                        self._check_new_entry(call.site, hop.node, key, keys)
                 return
 
-    def _report_repetition(self, repetition: ast.expr, write: Call, item: object, *, is_chosen: bool) -> None:
+    def _report_repetition(self, repetition: ast.expr, write: Call, item: Any, *, is_chosen: bool) -> None:
         """A tensor that has a name of its own may be listed on purpose: as scratch space, or to be changed for all."""
         source = repeated_item(repetition) or repetition
-        is_named = not isinstance(source, ast.Call | ast.BinOp | ast.Dict | ast.List)
+        is_named = not isinstance(source, ast.Call | ast.BinOp | ast.Dict | ast.List | ast.Tuple)
         is_hint = is_named and (is_chosen or ignores_old_values(write.name))
         is_hint |= issubclass(type(item), Module)  # a layer may be repeated to share its weights
         label = messages.REPEATED if is_tensor(item) else f"every item is the same `{type(item).__name__}`"
         origin = repetition
         copy: Copy = "each item"
-        if not (is_tensor(item) or is_made_by(source) or repeated_item(source)):
+        element = item[0] if isinstance(source, ast.BinOp) and type(item) in (list, tuple) else item  # as in a grid
+        is_trained = is_tensor(element) and element.requires_grad and element.is_leaf  # its clone would be no leaf
+        if not can_be_made_anew(source, can_clone=is_tensor(element) and not is_trained):
             is_evaluated_once = isinstance(repetition, ast.BinOp) or callee_of(repetition) == "fromkeys"
             origin, copy = (repetition, "") if is_evaluated_once else (source, "deepcopy")
         self.report(origin, copy, label, write.site, messages.CHANGES_ALL, is_hint=is_hint)
@@ -111,21 +115,39 @@ class SharedSlots(SharingCheck):
             if holds_both and (origin := second_store((other, key), [*files, *files_of(owner)])):
                 self.report(
                     origin,
-                    "each target" if isinstance(origin, ast.stmt) else "clone",
+                    copy_for_second(origin),
                     f"this makes `{other}` and `{key}` the same tensor",
                     other_site,
                     f"so this write to `{other}` changes `{key}` too",
                     also=related("written", f"and this one to `{key}` changes `{other}`", site),
-                    is_hint=site.code is not other_site.code,  # no function has a reason to use both names
+                    # No function has a reason to use both names.
+                    is_hint=site.code is not other_site.code or is_an_option(origin),
                 )
         written[id(owner), key] = site
+
+    def _check_new_entry(self, site: CallSite, written: ast.expr, key: str, keys: list[object]) -> None:
+        """`batch["labels"] = batch["ids"]`, and then the same function writes to one of the two."""
+        other = next(each for each in keys if each != key)
+        origin = second_store((other, key), [module_of(written)])
+        if origin is None or is_an_option(origin) or _is_tested_next(written):
+            return
+        if scope_of(origin) is scope_of(written) and start_of(origin) < start_of(written):
+            label, effect = f"this makes `{other}` and `{key}` the same tensor", f"so this changes `{other}` too"
+            self.report(origin, copy_for_second(origin), label, site, effect, is_hint=True)
 
 
 @lru_cache(maxsize=4096)
 def _written_at(instruction: Instruction, name: str) -> ast.expr | None:
-    """The expression that gives the call's target."""
-    target = target_of(node_of(instruction))
+    """The expression that gives the call's target. None if the call can show nothing."""
+    node = node_of(instruction)
+    target = None if is_harmless_twice(name, node) else target_of(node)
     return target.value if name == "__setitem__" and isinstance(target, ast.Subscript) else target
+
+
+def _is_tested_next(write: ast.expr) -> bool:
+    """A test may write under one key in order to assert that the other follows."""
+    block = block_of(statement := statement_of(write))
+    return any(isinstance(each, ast.Assert) for each in block[block.index(statement) + 1 :][:1])
 
 
 def _files_on(route: list[Hop], variables: dict[int, Variables]) -> list[ast.Module]:

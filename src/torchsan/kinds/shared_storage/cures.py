@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from torchsan.kinds.shared_storage import Copy, Facts
-from torchsan.kinds.shared_storage.routes import is_reference, item_of
+from torchsan.kinds.shared_storage import FORMER_KIND, Copy, Facts
+from torchsan.kinds.shared_storage.routes import item_of
 from torchsan.kinds.shared_storage.stores import repeated_item
 from torchsan.operators import Result, operator
 from torchsan.syntax.code import Change, Code, code_of
@@ -25,6 +25,16 @@ _SUMMARIES: dict[Copy, str] = {
     "deepcopy": "start from a deep copy",
     "": "give each a tensor of its own, with `.detach().clone()` or `copy.deepcopy`",
 }
+
+
+def facts_for(marked: ast.AST | None, copy: Copy) -> Facts:
+    is_product = isinstance(marked, ast.BinOp) and repeated_item(marked) is not None
+    return Facts(copy=copy, former_kind=FORMER_KIND) if is_product else Facts(copy=copy)
+
+
+def copy_for_second(store: ast.AST) -> Copy:
+    """What a result of `second_store` lacks."""
+    return "each target" if isinstance(store, ast.stmt) else "clone"
 
 
 def separate(code: Code, marked: Any, facts: Facts) -> Rewrite:
@@ -61,6 +71,8 @@ def _one_for_each_target(code: Code, statement: Any) -> list[Change]:
     first, *others = statement.targets
     if any(isinstance(each, ast.Name) for each in statement.targets):
         return []  # the source does not show which of them the variable is meant to stand for
+    if isinstance(statement.value, ast.IfExp | ast.BoolOp):
+        return []  # its other value may be None
     lines = [f"{code.text(each)} = {code.text(first)}.clone()" for each in others]
     return code.replace(statement, f"{code.text(first)} = {code.text(statement.value)}") + code.after(statement, *lines)
 
@@ -96,10 +108,19 @@ def _made_anew(code: Code, item: Any) -> str:
     return code.text(item) if is_made_by(item) else f"{code.tight(item)}.clone()"
 
 
+def can_be_made_anew(item: ast.expr, *, can_clone: bool) -> bool:
+    """Whether `_made_anew` is right for this item. `can_clone` says that it is a tensor, and no weight."""
+    if isinstance(item, ast.BinOp) and (inner := repeated_item(item)):
+        return can_be_made_anew(inner, can_clone=can_clone)
+    is_container = isinstance(item, ast.Dict | ast.DictComp | ast.List | ast.ListComp | ast.Tuple)
+    return is_made_by(item) or (can_clone and not is_container)
+
+
 def is_made_by(item: Any) -> bool:
     """Whether each evaluation surely makes something new: a display, a factory, or a class of this file."""
-    if isinstance(item, ast.Dict | ast.List):
-        return not any(map(is_reference, item.values if isinstance(item, ast.Dict) else item.elts))
+    if isinstance(item, ast.Dict | ast.List | ast.Tuple):
+        parts = item.values if isinstance(item, ast.Dict) else item.elts
+        return all(isinstance(each, ast.Constant) or is_made_by(each) for each in parts)
     name = callee_of(item) or ""
     if is_method_call(item) and operator(name).is_conversion:
         return is_made_by(item.func.value)

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchsan.checks.base import Reporter
-from torchsan.kinds.shared_storage import Copy
 from torchsan.kinds.shared_storage.base import SharingCheck, is_due
-from torchsan.kinds.shared_storage.stores import is_kept_as_it_is, key_of, second_store, values_under
+from torchsan.kinds.shared_storage.cures import copy_for_second
+from torchsan.kinds.shared_storage.stores import is_an_option, is_kept_as_it_is, key_of, second_store, values_under
 from torchsan.kinds.shared_storage.values import files_of, have_same_elements, is_tensor
 from torchsan.regions.region import Region
-from torchsan.syntax.nodes import ancestors, callee_of, class_of
-from torchsan.syntax.operands import may_convert
+from torchsan.syntax.nodes import ancestors, block_of, callee_of, class_of, statement_of
+from torchsan.syntax.operands import may_convert, target_in
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call, Step
 from torchsan.trace.sites import CallSite
@@ -109,7 +109,8 @@ class SharedState(SharingCheck):
         if stores and not is_restored and is_converted == may_convert(stores[0]):
             label = f"this makes no copy, so the state `{key}` is the parameter itself"
             effect = "so in this step, a change of either changes both"
-            self.report(stores[0], "detached clone", label, step.site, effect, rivals=stores[1:], is_hint=is_converted)
+            is_hint = is_converted or is_an_option(stores[0])
+            self.report(stores[0], "detached clone", label, step.site, effect, rivals=stores[1:], is_hint=is_hint)
 
     def _report_gradient(self, step: Step, key: object, *, is_still: bool) -> None:
         if not (stores := list(filter(is_kept_as_it_is, _stored_under(key, step.instance)))):
@@ -125,9 +126,12 @@ class SharedState(SharingCheck):
 
     def _report_pair(self, step: Step, key: object, other: object) -> None:
         if origin := second_store((key, other), files_of(step.instance)):
-            copy: Copy = "each target" if isinstance(origin, ast.stmt) else "clone"
+            copy = copy_for_second(origin)
             label = f"this makes `{key}` and `{other}` the same tensor"
-            self.report(origin, copy, label, step.site, "so in this step, a write to either changes both")
+            effect = "so in this step, a write to either changes both"
+            self.report(
+                origin, copy, label, step.site, effect, is_hint=is_an_option(origin) or _follows_a_write(origin)
+            )
 
     def _check_other_optimizers(self, step: Step, slots: list[_Slot]) -> None:
         """`load_state_dict` copies no tensor. That is no matter unless both optimizers go on, on different weights."""
@@ -151,6 +155,13 @@ class SharedState(SharingCheck):
         self.report(
             given or node, "deepcopy" if given else "", label, step.site, "so this step changes the other's too"
         )
+
+
+def _follows_a_write(store: ast.AST) -> bool:
+    """Then it may only publish the step's result under a second name, and not start a state."""
+    statement = statement_of(store)
+    block = block_of(statement)
+    return any(target_in(each) for each in block[: block.index(statement)] if not isinstance(each, ast.Assign))
 
 
 def _slots_of(step: Step) -> Iterator[_Slot]:

@@ -4,8 +4,8 @@ import ast
 import re
 from typing import Any
 
-from torchsan.kinds.shared_storage import KIND, Facts, messages
-from torchsan.kinds.shared_storage.cures import help_for, is_made_by
+from torchsan.kinds.shared_storage import KIND, messages
+from torchsan.kinds.shared_storage.cures import facts_for, help_for, is_made_by
 from torchsan.kinds.shared_storage.routes import route_to, slot_of
 from torchsan.kinds.shared_storage.stores import items_put_in, repeated_item, values_of
 from torchsan.kinds.shared_storage.writes import is_harmless_twice
@@ -40,7 +40,7 @@ class SharedStorage(Rule):
                 continue
             point = self.state.point(value)
             if _makes_tensor(point.linked_node and item) and (write := _write_to_an_item(holder, value)):
-                facts = Facts(copy="each item")
+                facts = facts_for(value, "each item")
                 also = related("written", messages.CHANGES_ALL, self.state.point(write))
                 self.found(point, messages.REPEATED, facts=facts, also=also, help=[help_for(value, facts)])
 
@@ -66,7 +66,7 @@ def _write_to_an_item(holder: ast.expr, repetition: ast.expr) -> Any:
         return None
     for node in nodes:
         target = target_of(node) if isinstance(node, ast.AugAssign | ast.Assign | ast.Call) else None
-        if target is None or holder_of(target) is None or is_harmless_twice(callee_of(node) or ""):
+        if target is None or holder_of(target) is None or is_harmless_twice(callee_of(node) or "", node):
             continue
         if isinstance(node, ast.Assign):  # it writes to an item only as `rows[i][j] = x`
             target = target.value if isinstance(target, ast.Subscript) else None

@@ -197,6 +197,17 @@ def second_store(keys: tuple[object, object], files: Sequence[ast.Module]) -> as
     return None
 
 
+def is_an_option(store: ast.AST) -> bool:
+    """Whether the other branch of its `if` fills the same place afresh, so that the sharing was chosen."""
+    statement = statement_of(store)
+    branching = parent_of(statement)
+    if store is statement or not isinstance(statement, ast.Assign) or not isinstance(branching, ast.If):
+        return False
+    place = statement.targets[0]
+    others = assignments_among(branching.orelse if statement in branching.body else branching.body)
+    return any(same(place, target) and not any(same(place, x) for x in ast.walk(value)) for target, value in others)
+
+
 def key_of(value: ast.expr) -> object:
     """The constant key from which a value is taken, also by way of a variable."""
     hops = route_to(value) if is_reference(value) else []

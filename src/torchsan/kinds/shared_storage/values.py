@@ -31,7 +31,7 @@ class Variables:
 
     def value_of(self, node: Any) -> Any:
         """None where that cannot be said."""
-        while (inner := without_data(node)) is not node and isinstance(self.value_of(inner), Tensor):
+        while (inner := without_data(node)) is not node and is_tensor(self.value_of(inner)):
             node = inner
         if isinstance(node, ast.Constant):
             return node.value
@@ -75,6 +75,7 @@ def have_same_elements(a: Any, b: Any) -> bool:
 def files_of(owner: object) -> list[ast.Module]:
     """The files that define the object's class and its bases, apart from PyTorch's."""
     members = (each for kind in type(owner).__mro__ for each in vars(kind).values())
-    codes = (inspect.unwrap(each).__code__ for each in members if isinstance(each, FunctionType))
+    functions = (inspect.unwrap(each) for each in members if type(each) is FunctionType)
+    codes = (each.__code__ for each in functions if type(each) is FunctionType)  # it may wrap a builtin
     one_for_each_file = {code.co_filename: code for code in codes if not code.co_filename.startswith(TORCH_FOLDER)}
     return list(filter(None, map(tree_of, one_for_each_file.values())))

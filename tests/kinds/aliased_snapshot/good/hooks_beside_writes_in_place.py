@@ -22,6 +22,8 @@ def features(*layers):
 
 
 print(features(nn.Linear(4, 4), nn.ReLU(inplace=True)).sum(), got["out"].shape)  # only the result is read
+features(nn.Linear(4, 4), nn.ReLU(inplace=True), nn.Linear(4, 1))
+print(got["out"].untyped_storage().nbytes(), got["out"].data_ptr() > 0)
 features(nn.ReLU(), nn.ReLU(inplace=True), nn.Linear(4, 1))  # the write changes nothing
 print(got["out"].sum())
 features(nn.Linear(4, 4), nn.Dropout(inplace=True).eval(), nn.Linear(4, 1))

@@ -36,3 +36,8 @@ class Swapped:
 for each in DoubleBuffer(), Flat(), Swapped():
     each.step()
     each.step()
+
+entries = {"first": torch.zeros(2)}
+entries["second"] = entries["first"]
+entries["first"] += 1
+assert entries["second"].sum() == 2
