@@ -78,3 +78,12 @@ def test_a_long_loop_is_studied_ever_more_rarely(monkeypatch):
         for _ in range(2000):
             x += 1
     assert 0 < len(studies) < 30
+
+
+def test_a_type_that_pytorch_cannot_compare_is_compared_by_its_bits():
+    codes, other = (torch.full((2,), n, dtype=torch.uint8).view(torch.bits8) for n in (1, 2))
+    with torchsan.watch() as report:
+        edited = codes
+        edited[:1] = other[:1]
+        _ = edited.clone(), codes.clone()
+    assert [each.kind for each in report.findings] == ["mutated-input"]

@@ -12,6 +12,8 @@ class Facts(TypedDict):
     """The source of the variable, attribute or call through which the changed values are read."""
     can_copy_alias: bool
     """Whether `.clone()` at the first `created` place gives the write a tensor of its own."""
+    can_make_new_tensor: bool
+    """Whether a new tensor in place of the write would reach those that need the new values, and not the owner."""
     is_argument: bool
     """Whether that place hands the tensor to a call. To mend the write itself then cures the other callers too."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from torchsan.findings.finding import Finding, Related
@@ -20,7 +21,12 @@ _MOST_ALIASES = 3
 
 
 def facts_of(victim: Victim) -> Facts:
-    return Facts(owner=victim.name, can_copy_alias=victim.can_copy_alias, is_argument=victim.is_argument)
+    return Facts(
+        owner=victim.name,
+        can_copy_alias=victim.can_copy_alias,
+        can_make_new_tensor=victim.can_make_new_tensor,
+        is_argument=victim.is_argument,
+    )
 
 
 def copies(alias: Any, facts: Facts) -> Iterator[Rewrite]:
@@ -28,7 +34,7 @@ def copies(alias: Any, facts: Facts) -> Iterator[Rewrite]:
     if alias is None or not facts["can_copy_alias"]:
         return
     code = code_of(alias)
-    if isinstance(getattr(alias, "ctx", None), ast.Store):  # one target of `a = b = ...`
+    if isinstance(getattr(alias, "ctx", None), ast.Store):  # one target of `a = b = ...` or `a, b = ...`
         yield Rewrite(
             f"give `{code.quote(alias)}` its own copy",
             code.after(alias, f"{code.text(alias)} = {code.text(alias)}.clone()"),
@@ -39,19 +45,22 @@ def copies(alias: Any, facts: Facts) -> Iterator[Rewrite]:
         )
 
 
-def new_tensors(write: ast.AST | None, *, is_verified: bool = False) -> Iterator[Rewrite]:
-    if write is not None and target_of(write) is not None:
-        yield from instead_of_writing(code_of(write), write, is_verified=is_verified)
+def new_tensors(write: ast.AST | None, facts: Facts) -> Iterator[Rewrite]:
+    """The neatest way to compute the same values without the write."""
+    if write is not None and target_of(write) is not None and facts["can_make_new_tensor"]:
+        yield from islice(instead_of_writing(code_of(write), write), 1)
 
 
 def help_for(victim: Victim, write: ast.AST | None, module: str | None, *, is_direct: bool) -> list[str]:
     """`write` is the user's own statement or call, and `is_direct` says that it writes by itself."""
-    alias = next(iter(victim.aliases), None)
-    copy = [help_line(*each, code_of(alias), write) for each in copies(alias, facts_of(victim)) if alias]
-    new = [help_line(*each, code_of(write), write) for each in new_tensors(write) if write and is_direct][:1]
+    alias, facts = next(iter(victim.aliases), None), facts_of(victim)
+    copy = [help_line(*each, code_of(alias), write) for each in copies(alias, facts) if alias]
+    new = [help_line(*each, code_of(write), write) for each in new_tensors(write, facts) if write and is_direct]
     if module and "inplace=True" in module:
         new = [new_tensor_help(write, module)]
-    cures = alternatives(*(new + copy if victim.is_argument else copy + new)) or ["write to a `.clone()` of it"]
+    cures = alternatives(*(new + copy if victim.is_argument else copy + new)) or [
+        f"take a `.clone()` that `{victim.name}` does not hold, and go on with that"
+    ]
     if not victim.is_hint:
         return cures
     if victim.depth:

@@ -34,13 +34,21 @@ class OldValues:
             return False
         with unobserved():
             old, now = self._values, self._now(read)
-            changed = (old != now) & ((old == old) | (now == now))  # NaN has stayed NaN
+            changed = _differences(old, now)
             size = nbytes // own.itemsize
             if size > _LARGEST_COPY or own.itemsize != other.itemsize or 0 in own.strides:
                 return bool(changed.any())
             mask = torch.zeros(size, dtype=torch.bool, device=read.device)
             mask.as_strided(own.shape, own.strides, own.offset).copy_(changed)
             return bool(mask.as_strided(other.shape, other.strides, other.offset)[index].any())  # type: ignore[index]
+
+
+def _differences(old: Tensor, new: Tensor) -> Tensor:
+    try:
+        return (old != new) & ((old == old) | (new == new))  # NaN has stayed NaN
+    except RuntimeError:  # PyTorch cannot compare packed types, such as bits8
+        bits = torch.uint8 if old.itemsize == 1 else torch.int16
+        return old.view(bits) != new.view(bits)
 
 
 def _thinned(region: Region) -> Region:

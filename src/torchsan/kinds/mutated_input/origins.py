@@ -38,6 +38,7 @@ class Step(Flag):
 
 
 PLAIN = Step(0)
+LOOKS_LIKE_A_COPY = Step.CONVERSION | Step.DETACH | Step.DATA
 
 
 class Origin(NamedTuple):
@@ -68,6 +69,16 @@ def origins_of(expression: ast.AST, *, follows_variables: bool = True) -> list[O
             for earlier in _one_step_back(origin.source):
                 waiting.append(Origin(earlier.source, origin.steps | earlier.steps, origin.links + earlier.links))
     return list(found.values())
+
+
+def root_of(expression: ast.AST) -> ast.AST:
+    """`batch`, for `batch["ids"].view(-1)`."""
+    root: ast.AST = origins_of(expression, follows_variables=False)[-1].source
+    return root
+
+
+def makes_a_buffer(factory: str) -> bool:
+    return factory.removeprefix("new_").removesuffix("_like") in ("zeros", "empty", "full")
 
 
 def _one_step_back(node: Any) -> Iterator[Origin]:

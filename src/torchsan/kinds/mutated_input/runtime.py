@@ -10,31 +10,34 @@ from itertools import islice
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from torchsan.checks.base import Check, Reporter, location_of, related
+from torchsan.checks.base import Check, Reporter, location_of
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.findings.finding import Related
 from torchsan.kinds.mutated_input import KIND, cures
 from torchsan.kinds.mutated_input.buffers import Buffers
+from torchsan.kinds.mutated_input.levels import Form, Written, levels_of
 from torchsan.kinds.mutated_input.old_values import OldValues
+from torchsan.kinds.mutated_input.rules import victims_of
 from torchsan.kinds.mutated_input.samples import Sample, sample_in
 from torchsan.kinds.mutated_input.stack import RunningFunction, running_functions
-from torchsan.kinds.mutated_input.victims import Form, Victim, When, Written, levels_of, victims_of
+from torchsan.kinds.mutated_input.suspects import Suspect
+from torchsan.kinds.mutated_input.victims import Victim
 from torchsan.kinds.mutated_input.writes import (
     changes_values,
     form_of,
     is_accumulating,
+    is_counting,
     is_refill,
     is_test_for_equality,
 )
-from torchsan.syntax.code import code_of
 from torchsan.syntax.nodes import statement_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
-from torchsan.trace.context import is_in_module_call, running_module
+from torchsan.trace.context import running_module
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import ANY_WRITING_CALL, Backward, Call, tensors_in
 from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
-from torchsan.trace.storage_records import StorageRecord, address_of, existing_record, is_weight, record_of
+from torchsan.trace.storage_records import StorageRecord, address_of, existing_record, record_of
 from torchsan.trace.variables import FrameRef
 
 _FIRST_VISITS = 6  # of one call path; after them, two visits in a row whenever their number has doubled
@@ -50,23 +53,6 @@ _IN_A_WORKER = "a worker loses its changes when it ends; they pile up with `num_
 
 
 @dataclass(eq=False)
-class Suspect:
-    """A holder that has not yet read what a write has done to its tensor."""
-
-    victim: Victim
-    site: CallSite
-    old: OldValues
-    module: str | None
-    function: list[FrameRef] = field(default_factory=list)
-    """The holder's function. Without it, any read counts."""
-    callee: FrameRef | None = None
-    """What that function was calling. The reads in there are the writer's own."""
-    needs_module: bool = False
-    """Whether only a read inside a module counts."""
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(eq=False)
 class Watch:
     """The suspects of one storage, and how long they have been waited for."""
 
@@ -78,7 +64,7 @@ class Watch:
 
 
 class MutatedInput(Check):
-    """Finds suspects at a write, by the rules of `victims.py` and `samples.py`, and waits for their reads."""
+    """Finds suspects at a write, by the rules of `rules.py` and `samples.py`, and waits for their reads."""
 
     kind = KIND
     needs = (Buffers,)
@@ -125,7 +111,8 @@ class MutatedInput(Check):
         stack = list(running_functions(record))
         if (watch and watch.is_reported) or not any(map(_may_hold, stack)):
             return
-        written = Written(form_of(call), self._buffers.has(record), is_accumulating(call, target))
+        is_buffer = self._buffers.has(record) or is_counting(call, target)
+        written = Written(form_of(call), is_buffer, is_accumulating(call, target))
         levels = list(levels_of(written, stack))
         victims = [victim for level in levels for victim in victims_of(level)]
         victims = [each for each in victims if self._is_new(each, call.site)]
@@ -164,7 +151,7 @@ class MutatedInput(Check):
             self._watched.append(weakref.ref(record))
         self.subscribe_to_reads(record)
         for at, earlier in enumerate(watch.suspects):
-            if _are_alike(earlier, suspect):  # the first write that changes anything takes the blame
+            if earlier.is_like(suspect):  # the first write that changes anything takes the blame
                 if not self._has_changed(earlier, target):
                     watch.suspects[at] = suspect
                 return
@@ -214,13 +201,13 @@ class MutatedInput(Check):
             return
         index = call.args[1] if call.name == "__getitem__" and tensor is call.receiver else ...
         for suspect in sorted(watch.suspects, key=lambda each: each.victim.is_hint):
-            read = _read_by(suspect, call, tensor, is_target=is_target)
+            read = suspect.place_of_read(call, tensor, is_target=is_target)
             if read is not None and self._has_changed(suspect, tensor, index):
                 self._report(suspect, read)
                 watch.is_reported = not suspect.victim.is_hint
                 watch.suspects = [each for each in watch.suspects if not watch.is_reported and not each.victim.is_hint]
                 break
-        watch.suspects = list(filter(_may_still_be_read, watch.suspects))
+        watch.suspects = [each for each in watch.suspects if each.may_still_read()]
         if not watch.suspects:
             self.unsubscribe_from_reads(record)
 
@@ -228,6 +215,8 @@ class MutatedInput(Check):
         """The changed values may be why, as with an ignore index that reaches an embedding."""
         if self._watched and call.target is None:
             for tensor in call.tensors():
+                if call.name == "__getitem__" and tensor is call.receiver:
+                    continue  # the index was at fault, and nothing was read
                 if (record := existing_record(tensor)) is not None and self in record.read_listeners:
                     self.on_read(call, tensor, record)
 
@@ -281,46 +270,6 @@ def _places_of(victim: Victim, site: CallSite) -> list[object]:
     """One mistake shows in each write of a statement, and in each write through one alias."""
     node = node_of(site)
     return [statement_of(node) if node else site.instruction, *victim.aliases[:1]]
-
-
-def _are_alike(a: Suspect, b: Suspect) -> bool:
-    is_same_call = [each.code for each in a.function] == [each.code for each in b.function]
-    return is_same_call and (a.victim.name, a.victim.is_hint, a.victim.when) == (
-        b.victim.name,
-        b.victim.is_hint,
-        b.victim.when,
-    )
-
-
-def _may_still_be_read(suspect: Suspect) -> bool:
-    victim = suspect.victim
-    if not suspect.function or victim.when is not When.THIS_CALL or victim.is_weight or victim.readers.returned:
-        return True
-    return not suspect.function[-1].has_ended
-
-
-def _read_by(suspect: Suspect, call: Call, tensor: Tensor, *, is_target: bool) -> Related | None:
-    """The place, if this read goes by way of the suspect."""
-    victim = suspect.victim
-    here = related("read", cures.read_label(victim), call.site)[0]
-    if victim.is_weight:
-        return here if is_weight(tensor) else None
-    if not suspect.function:
-        return here if not is_target and (not suspect.needs_module or is_in_module_call(frames())) else None
-    own = suspect.function[-1]
-    if victim.readers.returned is not None and own.has_ended:
-        node = victim.readers.returned
-        return Related("read", cures.read_label(victim, is_returned=True), code_of(node).location(node))
-    for frame in frames():
-        if suspect.callee is not None and suspect.callee.refers_to(frame):
-            return None
-        if any(frame.f_code is each.code for each in suspect.function):
-            is_same_call = any(each.refers_to(frame) for each in suspect.function)
-            is_due = {When.THIS_CALL: is_same_call, When.ANY_CALL: True, When.LATER_CALL: own.has_ended}[victim.when]
-            at = Instruction(frame.f_code, frame.f_lasti)
-            if is_due and node_of(at) in victim.readers.nodes:
-                return Related("read", here.message, location_of(at))
-    return None
 
 
 CHECKS = [MutatedInput]

@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from torchsan.kinds.mutated_input.levels import Form, Level
 from torchsan.kinds.mutated_input.origins import Step
 from torchsan.kinds.mutated_input.stack import RunningFunction
-from torchsan.kinds.mutated_input.uses import Readers
-from torchsan.kinds.mutated_input.victims import Form, Level, Victim
+from torchsan.kinds.mutated_input.uses import bound_names, is_refilled_before, readers_of
+from torchsan.kinds.mutated_input.victims import Victim, victim_at
+from torchsan.syntax.liveness import reaching_bindings
+from torchsan.syntax.nodes import statement_of
 from torchsan.trace import torch_frames
 from torchsan.trace.storage_records import address_of, existing_record
 from torchsan.trace.variables import FrameRef, attributes_of, item_of, items_in
@@ -38,7 +41,7 @@ def sample_in(target: Tensor, levels: list[Level], stack: list[RunningFunction])
     written = levels[0].written
     if written.form is Form.REFILL or not any(level.goes_on for level in levels):
         return None
-    if any(level.may_copy for level in levels):
+    if any(level.may_copy or is_refilled_before(level.variable, level.node) for level in levels):
         return None
     return _of_dataset(target, levels, stack) or _of_loop(target, levels[-1])
 
@@ -74,7 +77,7 @@ def _is_fetching(function: RunningFunction) -> bool:
 
 def _is_returned(level: Level) -> bool:
     reads = level.reads_of(level.variable) if level.variable else []
-    return level.passes_result_on or level.victim("", reads, (), is_hint=False).readers.returned is not None
+    return level.passes_result_on or readers_of(reads, level.node).returned is not None
 
 
 def _of_loop(target: Tensor, level: Level) -> Sample | None:
@@ -96,13 +99,24 @@ def _of_loop(target: Tensor, level: Level) -> Sample | None:
 
 
 def _victim(name: str, level: Level, *, is_hint: bool) -> Victim:
-    """The alias is where the function took the sample: the first assignment, or else what it hands to a call."""
-    links = next((each.links for each in level.origins if each.links), ())
-    alias = links[:1] if level.function.is_users else ()
-    if not alias and level.inner and level.function.is_users:
-        alias = (level.target.source,)
-    is_tensor = level.function.elements(level.target.source) is not None and isinstance(level.target.source, ast.Name)
-    return Victim(name, level.depth, Readers(), alias, is_hint, can_copy_alias=is_tensor and bool(alias))
+    target = level.target.source
+    alias, reaches_the_write = _where_taken(level) if level.function.is_users else (None, False)
+    can_copy = reaches_the_write and isinstance(target, ast.Name) and level.function.elements(target) is not None
+    return victim_at(level, name, (), [alias] if alias else (), is_hint=is_hint, can_copy_alias=can_copy)
+
+
+def _where_taken(level: Level) -> tuple[ast.AST | None, bool]:
+    """Where the function took the sample, and whether a copy made there is what it would write to and go on with."""
+    target = level.target.source
+    link = next((each.links[0] for each in level.origins if each.links), None)
+    if link is not None and any(each.id == level.variable for each in bound_names(statement_of(link))):
+        return link, True
+    bindings = reaching_bindings(target) if isinstance(target, ast.Name) else []
+    if len(bindings) == 1 and isinstance(statement_of(bindings[0]), ast.Assign):  # `x, y = self.samples[i]`
+        return bindings[0], True
+    if link is None and level.inner is not None:
+        return target, level.passes_result_on and not level.uses_variable_again
+    return link, False
 
 
 def _stores_in(dataset: object, indices: list[int]) -> Iterator[tuple[str, Any, bool]]:

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 from torchsan.findings.finding import Related
 from torchsan.kinds.mutated_input import KIND, cures
-from torchsan.kinds.mutated_input.victims import Form, Victim, When, Written, levels_of, victims_of
+from torchsan.kinds.mutated_input.levels import Form, Written, levels_of
+from torchsan.kinds.mutated_input.origins import makes_a_buffer
+from torchsan.kinds.mutated_input.rules import victims_of
+from torchsan.kinds.mutated_input.victims import Victim, When
 from torchsan.lint.rule import Rule
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import (
@@ -28,7 +31,6 @@ from torchsan.operators import Write, operator
 from torchsan.syntax.code import code_of
 from torchsan.syntax.nodes import keyword_of
 
-_MAKING_BUFFERS = ("zeros", "empty", "full")
 _CLAMPS = frozenset({"relu", "relu6", "hardtanh", "threshold"})
 _MAY_CHANGE_NOTHING = "this changes nothing if the tensor has been through the same activation before"
 
@@ -108,7 +110,7 @@ class MutatedInput(Rule):
         self._proved: dict[Storage, tuple[Suspect, Related]] = {}
 
     def after_creation(self, tensor: Tensor, name: str, call: CallArgs) -> None:
-        if any(each in name for each in _MAKING_BUFFERS):
+        if makes_a_buffer(name):
             self._buffers.add(tensor.storage)
 
     def before_write(self, write: InPlaceOp) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from torchsan.kinds.mutated_input.origins import Step, origins_of, step_of_call
+from torchsan.operators import Write, operator
 from torchsan.operators.spellings import FOREACH
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
@@ -64,7 +65,13 @@ def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
 
 
 def _takes_values(read: ast.AST) -> bool:
-    return not (asks_for_metadata(read) or _is_identity_test(read) or isinstance(statement_of(read), ast.Assert))
+    return not (asks_for_metadata(read) or _is_identity_test(read) or _is_assertion(statement_of(read)))
+
+
+def _is_assertion(statement: ast.AST) -> bool:
+    """A test of the write is no victim of it. unittest, NumPy and PyTorch each have `assert...` functions."""
+    called = callee_of(statement.value) if isinstance(statement, ast.Expr) else None
+    return isinstance(statement, ast.Assert) or (called or "").startswith("assert")
 
 
 def _is_identity_test(read: ast.AST) -> bool:
@@ -82,6 +89,24 @@ def is_in_own_write(read: ast.Name) -> bool:
     statement = statement_of(read)
     written = root_name(target_of(statement.value) if isinstance(statement, ast.Expr) else target_in(statement))
     return written is not None and written.id == read.id
+
+
+def is_refilled_before(name: str | None, write: ast.AST) -> bool:
+    """Whether an earlier statement of the write's own block gives the variable's tensor new values, as `x.copy_(y)`."""
+    own = statement_of(write)
+    for read in variable_of(name, write).reads if name else ():
+        statement, use = statement_of(read), parent_of(read)
+        if parent_of(statement) is not parent_of(own) or start_of(statement) >= start_of(own):
+            continue
+        if isinstance(use, ast.Attribute) and operator(use.attr).write is Write.FILL:
+            return True
+        if (
+            isinstance(statement, ast.Assign)
+            and use in statement.targets
+            and ast.unparse(use) in (f"{name}[:]", f"{name}[...]")
+        ):
+            return True
+    return False
 
 
 def is_known_alias(name: str, other: str, near: ast.AST) -> bool:

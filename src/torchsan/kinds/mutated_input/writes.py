@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from torchsan.kinds.mutated_input.victims import Form
+from torchsan.kinds.mutated_input.levels import Form
 from torchsan.operators import Write, operator
 from torchsan.operators.spellings import FOREACH
 from torchsan.trace.events import Call, tensors_in
@@ -34,6 +34,12 @@ def form_of(call: Call) -> Form:
 def is_accumulating(call: Call, target: Tensor) -> bool:
     others = (each for each in call.tensors() if each is not target and not each.is_nested)
     return call.name.removeprefix(FOREACH) in _ADDING and any(each.shape == target.shape for each in others)
+
+
+def is_counting(call: Call, target: Tensor) -> bool:
+    """Whether it adds to a single whole number, such as a position in a cache."""
+    is_whole_number = not (target.dtype.is_floating_point or target.dtype.is_complex)
+    return call.name in _ADDING and is_whole_number and target.numel() == 1
 
 
 def is_test_for_equality(call: Call) -> bool:
