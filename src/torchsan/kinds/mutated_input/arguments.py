@@ -88,10 +88,8 @@ def _asks_for_the_write(call: ast.AST, callee: Level) -> bool:
     if not isinstance(branch, ast.If) or not isinstance(branch.test, ast.Name):
         return False
     has_other_way = bool(branch.orelse) or isinstance(branch.body[-1], ast.Return)
-    is_switched_on = any(
-        each.arg == branch.test.id and getattr(each.value, "value", None) is True
-        for each in getattr(call, "keywords", ())
-    )
+    keywords = {each.arg: each.value for each in getattr(call, "keywords", ())}
+    is_switched_on = getattr(keywords.get(branch.test.id), "value", None) is True
     return has_other_way and is_switched_on and statement_of(callee.node) in branch.body
 
 

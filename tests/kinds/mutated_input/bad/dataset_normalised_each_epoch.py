@@ -17,4 +17,5 @@ class Signals(Dataset):
 
 
 loader = DataLoader(Signals(), batch_size=2)
-print([sum(batch.sum().item() for batch in loader) for _ in range(2)])
+first, second = list(loader), list(loader)
+print(torch.cat(first).tolist(), torch.cat(second).tolist())
