@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -357,3 +358,21 @@ def test_the_line_that_builds_an_in_place_layer_is_shown():
         other(dropout(torch.ones(4, requires_grad=True).exp()) * 2).sum().backward()
     (finding,) = report.findings
     assert [each.location.line for each in finding.related if each.role == "created"] == [line]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: x, torch.Tensor.detach, lambda x: x.expand(2, 2), lambda x: x.expand(2, 2)[0]]
+)
+def test_tensors_that_the_checks_follow_can_be_swapped(make):
+    def program():
+        x = make(torch.ones(2))
+        torch.nn.Parameter(x)
+        torch.utils.swap_tensors(x, torch.zeros(2))
+        held = weakref.ref(x)
+        with pytest.raises(RuntimeError, match="weakref"):
+            torch.utils.swap_tensors(held(), torch.zeros(2))
+        return x.tolist()
+
+    with torchsan.watch() as report:
+        assert program() == [0, 0]
+    assert report.faults == []

@@ -12,6 +12,7 @@ from torchsan.checks.base import Check
 from torchsan.trace.events import Call
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import StorageRecord, record_of
+from torchsan.trace.tensor_refs import TensorRef
 
 _MOST_ON_ONE_STORAGE = 16
 
@@ -27,10 +28,7 @@ class Origin(NamedTuple):
 
 
 class ParameterOrigins(Check):
-    """Keeps an `Origin` for each parameter, for the checks that need it. It reports nothing itself.
-
-    Parameters are known by their `id`, since `swap_tensors` refuses a tensor that has a weak reference.
-    """
+    """Keeps an `Origin` for each parameter, for the checks that need it. It reports nothing itself."""
 
     after_call_names = frozenset({"Parameter", "data="})
 
@@ -45,7 +43,7 @@ class ParameterOrigins(Check):
         origins.pop(id(parameter), None)
         if type(source) is Tensor:
             is_shared = any(each.source and each.source() is source for each in origins.values())
-            origins[id(parameter)] = Origin(call.site, weakref.ref(source), is_shared)
+            origins[id(parameter)] = Origin(call.site, TensorRef(source), is_shared)
         else:
             origins[id(parameter)] = Origin(call.site, None)
         if len(origins) > _MOST_ON_ONE_STORAGE:

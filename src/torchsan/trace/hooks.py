@@ -32,6 +32,7 @@ from torchsan.trace.private import (
     unobserved,
 )
 from torchsan.trace.storage_records import existing_record
+from torchsan.trace.tensor_refs import TensorRef
 
 VERSION_ERROR = "one of the variables needed for gradient computation has been modified by an inplace operation"
 
@@ -259,7 +260,7 @@ def note_original(original: Tensor | TensorTypeAndAttributes | None) -> None:
     elif (
         torch.is_grad_enabled() and isinstance(original, Tensor) and root_of(original) is original and original.grad_fn
     ):
-        _state.unpacked.append(weakref.ref(original))
+        _state.unpacked.append(TensorRef(original))
 
 
 def original_of(tensor: Tensor) -> Tensor:

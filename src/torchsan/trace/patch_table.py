@@ -17,6 +17,7 @@ from torchsan.trace import (
     module_patches,
     process_groups,
     storage_patches,
+    tensor_refs,
     thread_pools,
     threads,
     tracer,
@@ -253,6 +254,12 @@ TABLE = (
         "a hook may keep a layer's output",
         _unwatched("aliased-snapshot is not found in what a hook keeps"),
     ).for_each("register_forward_hook", "register_forward_pre_hook"),
+    Patch(
+        "torch.utils:weakref",
+        tensor_refs.without_our_references,
+        "`swap_tensors` refuses a tensor that has a weak reference",
+        _falls_back("`swap_tensors` may refuse a tensor that torchsan follows"),
+    ),
     # Tied parameters
     Patch(
         "torch.nn:Module.register_parameter",

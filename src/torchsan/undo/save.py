@@ -41,6 +41,7 @@ from torchsan.trace.locking import lock
 from torchsan.trace.private import is_in_forward_mode, root_of, unobserved, version_of
 from torchsan.trace.sites import here
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of
+from torchsan.trace.tensor_refs import TensorRef
 from torchsan.trace.training import LiveSaveToken, live_save_token
 from torchsan.undo.blocks import ProtectedBlock
 from torchsan.undo.copies import copy_of, differences
@@ -228,7 +229,7 @@ class Save:
 
     def follow_object(self, tensor: Tensor) -> None:
         """Note that backward will read this very object, wherever `.data =` has moved it by then."""
-        self.program_tensor = weakref.ref(tensor)
+        self.program_tensor = TensorRef(tensor)
 
     def assign_to_function(self, name: str, dirty_marks: int) -> None:
         """Name the custom Function that keeps it. Each `mark_dirty` of that one has yet to move the version."""

@@ -21,6 +21,7 @@ from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
+from torchsan.trace.tensor_refs import TensorRef
 from torchsan.trace.writes import Write
 
 VIEWING = CONVERSIONS | RESHAPES | {"__getitem__", "squeeze", "unsqueeze", "view"}
@@ -123,7 +124,7 @@ class AliasTracker(Check):
         if taking is None or not is_next_entry or (previous is not None and previous.taking is taking):
             stack = user_stack() if name == "state_dict" else [site.instruction]
             taking = self._taking = Taking(CallSite(site.code, site.lasti), name, stack, self._steps)
-        alias = Alias(weakref.ref(result), taking, region, now, name == "state_dict" or isinstance(source, Parameter))
+        alias = Alias(TensorRef(result), taking, region, now, name == "state_dict" or isinstance(source, Parameter))
         parent = aliases.of(source)
         if parent is not None and parent.taking.name in DETACHING and name != "state_dict":
             alias.taking, alias.is_of_weights = parent.taking, parent.is_of_weights

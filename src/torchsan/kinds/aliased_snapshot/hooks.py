@@ -34,6 +34,7 @@ from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import USER, CallSite, Instruction, owners, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
+from torchsan.trace.tensor_refs import TensorRef
 
 _STUDIED_WRITES = 512
 """How many in-place writes of a forward pass are looked at, after a hook is registered."""
@@ -107,7 +108,7 @@ class KeptByHook(Check):
                 is_own_alias = tensor is not target and any(without_aliasing(each) is not each for each in kept)
                 copies = [] if is_in_tuple and not isinstance(store.value, ast.Tuple) else kept
                 record.listener_state[self] = _Overwritten(
-                    weakref.ref(tensor), store, copies, is_own_alias, _total(tensor), call.site, forward
+                    TensorRef(tensor), store, copies, is_own_alias, _total(tensor), call.site, forward
                 )
                 self.subscribe_to_reads(record)
                 return

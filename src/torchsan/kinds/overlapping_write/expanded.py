@@ -14,6 +14,7 @@ from torchsan.trace.private import unobserved
 from torchsan.trace.selection import INDEXED_WRITES, selection_of
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import ViewSpec, existing_record, record_of
+from torchsan.trace.tensor_refs import TensorRef
 
 _LARGEST_EXPANSION = 2**24
 
@@ -44,7 +45,7 @@ def note_expansion(call: Call, listener: Listener) -> None:
     """Remember on the storage which line has expanded it, since that is where the cure goes."""
     for result in tensors_in(call.result):
         if expanded_axes(result) and (record := record_of(result)) is not None:
-            record.listener_state.setdefault(listener, {})[call.site.instruction] = weakref.ref(result)
+            record.listener_state.setdefault(listener, {})[call.site.instruction] = TensorRef(result)
 
 
 def expansion_of(tensor: Tensor | None, listener: Listener) -> Instruction | None:
@@ -75,7 +76,7 @@ class Parts:
 
     def _add(self, view: Tensor, part: Part) -> None:
         table, key = self._by_identity, id(view)
-        table[key] = weakref.ref(view, lambda _: table.pop(key, None)), part
+        table[key] = TensorRef(view, lambda _: table.pop(key, None)), part
 
 
 def picks_part(call: Call, target: Tensor, syncs: SyncBudget) -> bool:
