@@ -153,8 +153,12 @@ def _referents(held: Held) -> Iterator[Held]:
             yield from _as_attributes(dict(vars(value)), held)
     elif kind is getattr(sys.modules.get("numpy"), "ndarray", None):
         yield held._replace(value=value.base)  # the tensor, after `.numpy()`
-    else:
+    elif not _is_mock(kind):  # a test wants it to record every call
         yield from _contents(held, _ITEMS_AT_EACH_END)
+
+
+def _is_mock(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("unittest.mock"), "NonCallableMock", ()))
 
 
 def _as_attributes(attributes: dict[str, Any], owner: Held) -> Iterator[Held]:

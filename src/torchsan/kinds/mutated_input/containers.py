@@ -12,7 +12,8 @@ from torchsan.kinds.mutated_input.uses import (
     is_used_after,
 )
 from torchsan.kinds.mutated_input.victims import Victim, victim_at
-from torchsan.syntax.nodes import is_within, parent_of, start_of, statement_of
+from torchsan.syntax.liveness import reaching_bindings
+from torchsan.syntax.nodes import is_within, loops_around, parent_of, start_of, statement_of
 from torchsan.syntax.scopes import variable_of
 
 
@@ -26,8 +27,20 @@ def earlier_keepers(level: Level) -> Iterator[Victim]:
     for other, taken in _containers(level):
         if taken is None and (puts := _put_into(other, names, level.node)):
             kept, is_added = puts[0]
-            is_hint = not (is_added or level.is_flag)
+            is_hint = not level.is_flag and not (is_added and _is_of_an_earlier_turn(kept, level))
             yield victim_at(level, other, level.reads_of(other), [kept], is_hint=is_hint, can_copy_alias=True)
+
+
+def _is_of_an_earlier_turn(kept: ast.AST, level: Level) -> bool:
+    """Whether a loop carries the tensor on. Otherwise `out["h"] = h; h += bias` may just finish what it has stored."""
+    loop = next((each for each in loops_around(level.node) if is_within(kept, each)), None)
+    target = level.target.source
+    if loop is None or not isinstance(target, ast.Name):
+        return False
+    return any(
+        not is_within(each, loop) or start_of(each) >= start_of(statement_of(level.node))
+        for each in reaching_bindings(target)
+    )
 
 
 def shallow_originals(level: Level) -> Iterator[Victim]:

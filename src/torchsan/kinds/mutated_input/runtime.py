@@ -12,6 +12,7 @@ from torch.utils.data import get_worker_info
 
 from torchsan.checks.base import Check, Reporter, location_of
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
+from torchsan.checks.in_place_layers import InPlaceLayers
 from torchsan.findings.finding import Related
 from torchsan.kinds.mutated_input import KIND, cures
 from torchsan.kinds.mutated_input.buffers import Buffers
@@ -67,12 +68,12 @@ class MutatedInput(Check):
     """Finds suspects at a write, by the rules of `rules.py` and `samples.py`, and waits for their reads."""
 
     kind = KIND
-    needs = (Buffers,)
+    needs = (Buffers, InPlaceLayers)
     before_call_names = frozenset({ANY_WRITING_CALL})
 
-    def __init__(self, reporter: Reporter, buffers: Buffers) -> None:
+    def __init__(self, reporter: Reporter, buffers: Buffers, layers: InPlaceLayers) -> None:
         super().__init__(reporter)
-        self._buffers, self._syncs = buffers, SyncBudget(visits=16)
+        self._buffers, self._layers, self._syncs = buffers, layers, SyncBudget(visits=16)
         self._visits: dict[object, int] = {}
         self._watched: deque[weakref.ref[StorageRecord]] = deque()
         self._samples: dict[Instruction, dict[int, Sample]] = {}
@@ -253,7 +254,7 @@ class MutatedInput(Check):
             site,
             cures.label_of(victim),
             facts=cures.facts_of(victim),
-            also=[*cures.aliases_of(victim), read],
+            also=[*cures.aliases_of(victim), read, *self._layers.built_at(suspect.module, site)],
             notes=suspect.notes,
             help=cures.help_for(victim, node_of(site), suspect.module, is_direct=site.is_direct),
             module=suspect.module,

@@ -20,6 +20,7 @@ from torchsan.syntax.liveness import reaching_bindings
 from torchsan.syntax.nodes import statement_of
 from torchsan.trace import torch_frames
 from torchsan.trace.storage_records import address_of, existing_record
+from torchsan.trace.tensor_refs import TensorRef
 from torchsan.trace.variables import FrameRef, attributes_of, item_of, items_in
 
 _MOST_OBJECTS = 2000
@@ -61,8 +62,9 @@ def _of_dataset(target: Tensor, levels: list[Level], stack: list[RunningFunction
                     return None  # a counter
                 name = f"{type(dataset).__name__}.{name}"
                 fetch = next((each.frames[-1] for each in fetching if not each.is_generator), None)
-                victim = _victim(name, outermost, is_hint=not is_one_of_many)
-                return Sample(weakref.ref(store), victim, True, FrameRef(fetch) if fetch else None)
+                may_be_bookkeeping = not is_one_of_many or target.numel() == 1  # such as a sample's priority
+                victim = _victim(name, outermost, is_hint=may_be_bookkeeping)
+                return Sample(TensorRef(store), victim, True, FrameRef(fetch) if fetch else None)
     return None
 
 
@@ -94,7 +96,7 @@ def _of_loop(target: Tensor, level: Level) -> Sample | None:
             if is_part or function.contains(origin.source):
                 store = function.value_of(origin.source if is_part else level.target.source)
                 victim = _victim(ast.unparse(origin.source), level, is_hint=True)
-                return Sample(weakref.ref(store), victim, False) if isinstance(store, Tensor) else None
+                return Sample(TensorRef(store), victim, False) if isinstance(store, Tensor) else None
     return None
 
 

@@ -6,8 +6,16 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from torchsan.kinds.mutated_input.levels import Level
-from torchsan.kinds.mutated_input.origins import LOOKS_LIKE_A_COPY, PLAIN, Origin, Step, origins_of, root_of
+from torchsan.kinds.mutated_input.levels import Form, Level
+from torchsan.kinds.mutated_input.origins import (
+    LOOKS_LIKE_A_COPY,
+    PLAIN,
+    Origin,
+    Step,
+    origins_of,
+    root_of,
+    step_of_call,
+)
 from torchsan.kinds.mutated_input.uses import (
     is_in_own_write,
     is_known_alias,
@@ -22,6 +30,8 @@ def second_names(level: Level) -> Iterator[Victim]:
     """`labels = ids; labels[pad] = -100`, and `ids` is used afterwards."""
     function, name = level.function, level.variable
     if name is None or not isinstance(level.target.source, ast.Name):
+        return
+    if level.written.is_buffer and level.written.form is Form.REFILL:  # a workspace may go by several names
         return
     elements = function.elements(level.target.source)
     for other in function.holders():
@@ -44,7 +54,7 @@ def _may_be_meant(level: Level, link: Origin) -> bool:
     if level.is_flag:
         return False
     unknowing = Step.CONVERSION | Step.CALL if level.is_implicit else Step.CONVERSION
-    return not link.has_only(unknowing) or level.may_copy or _selects(level)
+    return not link.has_only(unknowing) or level.may_copy or _selects(level) or _is_picked_by_a_call(link)
 
 
 def _link_between(level: Level, other: str, reads: list[ast.AST]) -> Origin | None:
@@ -65,6 +75,12 @@ def _selects(level: Level) -> bool:
     """Whether the variable picks one of several tensors to write to, as `side = left if is_left else right` does."""
     direct = [each.source for each in level.origins if len(each.links) == 1 and each.steps == PLAIN]
     return len({each.id for each in direct if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}) > 1
+
+
+def _is_picked_by_a_call(link: Origin) -> bool:
+    """As in `side = smaller(left, right)`. A layer that returns its input has only that one."""
+    calls = (each for each in link.links if isinstance(each, ast.Call) and step_of_call(each) is Step.CALL)
+    return any(sum(isinstance(argument, ast.Name) for argument in each.args) > 1 for each in calls)
 
 
 def slots_used_beside(level: Level) -> Iterator[Victim]:

@@ -36,14 +36,14 @@ def stored_values(level: Level) -> Iterator[Victim]:
 
 
 def _default_or_cached(level: Level, origin: Origin) -> Victim:
-    source = origin.source
+    source, is_hint = origin.source, level.written.is_buffer  # zeros may be kept there to count in
     if isinstance(source, ast.arg):
-        victim = victim_at(level, source.arg, variable_of(source.arg, level.node).reads, (), is_hint=False)
+        victim = victim_at(level, source.arg, variable_of(source.arg, level.node).reads, (), is_hint=is_hint)
     else:
         is_tensor = level.function.elements(level.target.source) is not None
         can_copy = bool(origin.links) and is_tensor and origin.has_only(LOOKS_LIKE_A_COPY)
         victim = victim_at(
-            level, ast.unparse(source), [source], origin.links[-1:], is_hint=False, can_copy_alias=can_copy
+            level, ast.unparse(source), [source], origin.links[-1:], is_hint=is_hint, can_copy_alias=can_copy
         )
     return _in_a_later_call(victim)
 
@@ -83,13 +83,16 @@ def _optimizer_state(level: Level, origin: Origin) -> Iterator[Victim]:
     reads, statement = variable_of(state.id, level.node).reads, statement_of(level.node)
     updates = [each for each in reads if is_in_own_write(each) and statement_of(each) is not statement]
     if updates and level.function.is_optimizer_state():
-        is_hint = is_result and callee_of(level.node) == "mul_" and _may_be_decay(level)
+        is_hint = is_result and _may_be_an_update(level)
         can_copy = bool(origin.links) and level.function.elements(state) is not None
         victim = victim_at(level, state.id, updates, origin.links[-1:], is_hint=is_hint, can_copy_alias=can_copy)
         yield victim._replace(when=When.ANY_CALL)
 
 
-def _may_be_decay(level: Level) -> bool:
-    """As in `m = m.mul_(beta)` and `update = m.mul_(beta).add_(grad)`."""
+def _may_be_an_update(level: Level) -> bool:
+    """As in `m = m.mul_(beta)`, `update = m.mul_(beta).add_(grad)`, and AdaBelief's `variance.add_(eps).sqrt()`."""
+    last = callee_of(whole_chain(level.node))
+    if callee_of(level.node) != "mul_":
+        return callee_of(level.node) == last == "add_"
     keeps_its_name = any(each.id == level.variable for each in bound_names(statement_of(level.node)))
-    return keeps_its_name or callee_of(whole_chain(level.node)) in ("add_", "addcmul_")
+    return keeps_its_name or last in ("add_", "addcmul_")

@@ -61,7 +61,9 @@ def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
     reads = later_reads(name, write)
     if not isinstance(statement, ast.For) and any(each.id == name for each in bound_names(statement)):
         reads = [each for each in reads if is_within(each, statement) and not is_within(each, write)]
-    return [each for each in reads if _takes_values(each)]
+    choices = [each for each in ancestors(write) if isinstance(each, ast.IfExp) and not is_within(write, each.test)]
+    not_taken = [part for each in choices for part in (each.test, each.body, each.orelse) if not is_within(write, part)]
+    return [each for each in reads if _takes_values(each) and not any(is_within(each, part) for part in not_taken)]
 
 
 def _takes_values(read: ast.AST) -> bool:
@@ -146,9 +148,11 @@ def readers_of(reads: Iterable[ast.AST], write: ast.AST) -> Readers:
         if (read := waiting.pop()) in seen:
             continue
         seen.add(read)
-        if isinstance(statement_of(read), ast.Return) and not is_within(read, write):
-            returns[statement_of(read)] = read
         taker = _taker_of(read, nodes)
+        is_wrapped = isinstance(taker, ast.Call) and step_of_call(taker) is Step.CALL  # as in `Output(states=states)`
+        is_passed_on = isinstance(taker, ast.Return) or (is_wrapped and not is_within(write, statement_of(read)))
+        if isinstance(statement_of(read), ast.Return) and is_passed_on and not is_within(read, write):
+            returns[statement_of(read)] = read
         nodes.update(
             each for each in ancestors(read) if isinstance(each, COMPREHENSIONS) and not is_within(write, each)
         )

@@ -28,7 +28,7 @@ def form_of(call: Call) -> Form:
     """The source tells `x += y` from `x.add_(y)` later."""
     if call.kwargs.get("inplace") is True:
         return Form.FLAG
-    return Form.REFILL if is_refill(call) else Form.EXPLICIT
+    return Form.REFILL if is_refill(call) or not call.is_in_place else Form.EXPLICIT
 
 
 def is_accumulating(call: Call, target: Tensor) -> bool:

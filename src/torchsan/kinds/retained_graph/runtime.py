@@ -13,6 +13,8 @@ from torchsan.kinds.retained_graph.cures import DETACH, detach_help, restart_hel
 from torchsan.kinds.retained_graph.retention import BYTES_PER_NODE, Retention, find_retentions
 from torchsan.kinds.retained_graph.steps import StepCounter, StepWindow
 from torchsan.syntax.code import code_of
+from torchsan.syntax.nodes import COMPREHENSIONS, LOOPS, ancestors
+from torchsan.syntax.running import node_of
 from torchsan.trace.context import ModuleCall, outermost_module_call
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.nodes import next_node_number, node_number, nodes_of
@@ -227,13 +229,24 @@ class LoopsWithoutBackward(_Loops):
         if self._waiting:
             self._judge(Retention.is_released)
 
+    def after_step(self, step: Step) -> None:
+        """This is training too, if its backward had `create_graph=True`."""
+        if self._window is not None and step.updated:
+            self._window, self._steps, self._waiting = None, StepCounter(), {}
+
     def _report(self, place: Locatable, retention: Retention) -> None:
-        if retention.steps < FEWEST_STEPS and not self._step_sizes:
-            return  # a few calls of a model that is never trained, as in a test
+        forward = self._forwards.get(place)
+        if retention.steps < FEWEST_STEPS and not (self._step_sizes and _is_in_a_loop(forward)):
+            return  # a few calls of a model that is never trained, or of one layer in a single forward pass
         advice = f"{_growth(retention)}, and no backward follows; run the loop under `torch.no_grad()`"
-        also = related("forward", "the graphs are made here", self._forwards.get(place))
+        also = related("forward", "the graphs are made here", forward)
         label = f"`{retention.holder}` holds the graphs of {retention.steps} forward passes"
         self.found(place, label, facts=_facts(retention), also=also, help=[advice], is_hint=True)
+
+
+def _is_in_a_loop(site: CallSite | None) -> bool:
+    node = node_of(site) if site else None
+    return node is not None and any(isinstance(each, (*LOOPS, *COMPREHENSIONS)) for each in ancestors(node))
 
 
 def _place_of(retention: Retention) -> Locatable | None:
