@@ -8,8 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
-from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -17,7 +16,7 @@ from torch import Tensor
 from torchsan.syntax.containers import Access, Parts
 from torchsan.trace.introspection import MODULE_REGISTRIES
 from torchsan.trace.sites import USER, frames, owners
-from torchsan.trace.variables import variables_of
+from torchsan.trace.variables import entries_in, stored_attributes, variables_of
 
 MOST_OBJECTS = 100_000
 """A search gives up after so many, nearest first."""
@@ -74,7 +73,7 @@ def tensors_in_nameless_lists(is_wanted: Callable[[Tensor], bool]) -> list[Held]
     """The tensors of every list whose last item is or holds a wanted one. It is slow, since it scans the heap."""
 
     def ends_in_wanted(items: list[Any]) -> bool:
-        last = [items[-1], *(item for _, item in _items_of(items[-1], 4))]
+        last = [items[-1], *(item for _, item in entries_in(items[-1], 4))]
         return any(type(each) is Tensor and is_wanted(each) for each in last)
 
     lists = [each for each in gc.get_objects() if type(each) is list and len(each) > 3 and ends_in_wanted(each)]
@@ -132,8 +131,8 @@ def _search(starts: list[Held], members_of: Callable[[Held], Iterator[Held]]) ->
 def _contents(held: Held, at_each_end: int = MOST_OBJECTS) -> Iterator[Held]:
     """The items and attributes."""
     if not issubclass(type(held.value), type | ModuleType | FunctionType):
-        yield from (Held(item, "item", key, held) for key, item in _items_of(held.value, at_each_end))
-        yield from _as_attributes(_attributes_of(held.value), held)
+        yield from (Held(item, "item", key, held) for key, item in entries_in(held.value, at_each_end))
+        yield from _as_attributes(stored_attributes(held.value), held)
 
 
 def _referents(held: Held) -> Iterator[Held]:
@@ -145,9 +144,9 @@ def _referents(held: Held) -> Iterator[Held]:
     elif kind is MethodType:
         yield held._replace(value=value.__self__)
     elif issubclass(kind, ModuleType):
-        file = _attributes_of(value).get("__file__")
+        file = stored_attributes(value).get("__file__")
         if type(file) is str and owners[file] == USER:
-            yield from _as_attributes(_attributes_of(value), held)
+            yield from _as_attributes(stored_attributes(value), held)
     elif kind is type:
         if vars(value).get("__module__") == "__main__":
             yield from _as_attributes(dict(vars(value)), held)
@@ -175,28 +174,3 @@ def _closure_of(function: FunctionType) -> dict[str, Any]:
         with suppress(ValueError):  # it is empty
             variables[name] = cell.cell_contents
     return variables
-
-
-def _items_of(value: Any, at_each_end: int) -> Iterable[tuple[Any, Any]]:
-    """Through the built-in type, since a subclass may run code of its own."""
-    base: Any = next((each for each in (dict, list, tuple, deque) if issubclass(type(value), each)), None)
-    if base is None:
-        return ()
-    size = base.__len__(value)
-    last = min(max(size - at_each_end, 0), at_each_end)
-    if base is dict:
-        return [*islice(dict.items(value), at_each_end), *islice(reversed(dict.items(value)), last)]
-    positions = (*range(min(size, at_each_end)), *range(size - last, size))
-    return [(at, base.__getitem__(value, at)) for at in positions]
-
-
-def _attributes_of(value: object) -> dict[str, Any]:
-    attributes: dict[str, Any] = {}
-    for kind in type(value).__mro__:
-        if inspect.isgetsetdescriptor(own := vars(kind).get("__dict__")) or type(own) is MemberDescriptorType:
-            attributes |= own.__get__(value)
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if type(slot) is MemberDescriptorType:
-                with suppress(AttributeError):  # it is not set
-                    attributes[name] = slot.__get__(value)
-    return attributes

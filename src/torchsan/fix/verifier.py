@@ -302,8 +302,9 @@ class Verifier:
             raise _Rejected(f"the program then fails with {run.error}")
 
     def _still_has_finding(self, trial: Trial) -> bool:
-        tracker = self._trackers[trial.draft.identity]
-        return any(tracker.is_same_finding(self._finding, each) for each in trial.run.findings)
+        """An edit that only turns it into a hint is no cure."""
+        tracker, run = self._trackers[trial.draft.identity], trial.run
+        return any(tracker.is_same_finding(self._finding, each) for each in (*run.findings, *run.hints))
 
     def _is_full_cure(self, proved: ProvedEdit) -> bool:
         """Whether no later proposal could do better: the program gets through, or this write and save are cured."""

@@ -6,15 +6,19 @@ import dis
 import inspect
 import sys
 import weakref
-from collections import OrderedDict, UserDict, UserList, deque
+from collections import UserDict, UserList, deque
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
 
+from torchsan.trace.introspection import MODULE_REGISTRIES
+
 _SEEING_THE_SNAPSHOT = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
+_CONTAINERS = dict, list, tuple, deque, UserDict, UserList
 _TOKEN = ".torchsan"
 MISSING = object()
 
@@ -74,23 +78,30 @@ class FrameRef:
         return self._token is not None and self._token() is None
 
 
+def stored_attributes(owner: object) -> dict[str, Any]:
+    """What an object has in its `__dict__` and its slots. None of its code runs."""
+    attributes: dict[str, Any] = {}
+    for kind in type(owner).__mro__:
+        if inspect.isgetsetdescriptor(own := vars(kind).get("__dict__")) or type(own) is MemberDescriptorType:
+            attributes |= own.__get__(owner)
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # it is not set
+                    attributes[name] = slot.__get__(owner)
+    return attributes
+
+
 def attributes_of(owner: object) -> dict[str, Any]:
-    """What an object stores itself, a module's parameters, buffers and children included. None of its code runs."""
+    """Those, with a named tuple's fields, and a module's parameters, buffers and children."""
     kind = type(owner)
     if issubclass(kind, tuple):
         return dict(zip(getattr(kind, "_fields", ()), tuple.__iter__(owner), strict=False))  # type: ignore[arg-type]
     if issubclass(kind, type | ModuleType):
         return {}
-    try:
-        stored: dict[str, Any] = object.__getattribute__(owner, "__dict__")
-    except AttributeError:
-        return {}
-    if issubclass(kind, nn.Module):
-        parts = (stored.get(name, {}) for name in ("_parameters", "_buffers", "_modules"))
-        return stored | {
-            name: value for part in parts if type(part) in (dict, OrderedDict) for name, value in part.items()
-        }
-    return stored
+    attributes = stored_attributes(owner)
+    for name in MODULE_REGISTRIES if issubclass(kind, nn.Module) else ():
+        attributes |= entries_in(attributes.get(name), sys.maxsize)
+    return attributes
 
 
 def _plain(container: object) -> Any:
@@ -109,16 +120,21 @@ def item_of(container: object, key: object) -> Any:
     return MISSING
 
 
-def items_in(container: object, most: int) -> list[Any]:
-    """The first and the last `most` values of a list, tuple or dict. Any other object has none."""
-    container = _plain(container)
-    items: Any
-    if issubclass(type(container), dict):
-        items = dict.values(container)
-        return [*islice(items, most), *islice(reversed(items), max(min(most, len(items) - most), 0))]
-    for items in list, tuple, deque:
-        if issubclass(type(container), items):
-            size = items.__len__(container)
-            positions = (*range(min(most, size)), *range(max(most, size - most), size))
-            return [items.__getitem__(container, at) for at in positions]
-    return []
+def entries_in(container: Any, at_each_end: int) -> list[tuple[Any, Any]]:
+    """The first and the last keys of a list, tuple, deque or dict, with their values. No code of a subclass runs."""
+    base: Any = next((each for each in (dict, list, tuple, deque) if issubclass(type(container), each)), None)
+    if base is None:
+        return []
+    size = base.__len__(container)
+    last = min(max(size - at_each_end, 0), at_each_end)
+    if base is dict:
+        return [*islice(dict.items(container), at_each_end), *islice(reversed(dict.items(container)), last)]
+    positions = (*range(min(size, at_each_end)), *range(size - last, size))
+    return [(at, base.__getitem__(container, at)) for at in positions]
+
+
+def items_in(container: object, at_each_end: int) -> list[Any]:
+    """Those values, also of a `UserDict` such as a tokenizer's batch."""
+    if not issubclass(type(container), _CONTAINERS):
+        return []
+    return [item for _, item in entries_in(_plain(container), at_each_end)]
