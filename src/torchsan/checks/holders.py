@@ -69,6 +69,17 @@ def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
     return _search(variables, _referents)[0]
 
 
+def objects_held_by(stack: Iterable[FrameType], kinds: tuple[type, ...]) -> Iterator[list[Held]]:
+    """For each frame in turn, the objects of these kinds that its globals, and then its variables, newly lead to."""
+    seen: set[int] = set()
+    for frame in stack:
+        if owners[frame.f_code.co_filename] == USER and id(frame.f_globals) not in seen:
+            seen.add(id(frame.f_globals))
+            yield _search(_variables(frame.f_globals, frame.f_code), _referents, kinds, seen)[0]
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            yield _search(_variables(variables_of(frame), frame.f_code), _referents, kinds, seen)[0]
+
+
 def tensors_in_nameless_lists(is_wanted: Callable[[Tensor], bool]) -> list[Held]:
     """The tensors of every list whose last item is or holds a wanted one. It is slow, since it scans the heap."""
 
@@ -108,17 +119,23 @@ def _access(held: Held) -> Access:
 
 
 def _variables(names: dict[str, Any], code: CodeType) -> list[Held]:
-    return [Held(value, "variable", name, None, code) for name, value in list(names.items()) if name[:2] != "__"]
+    spelt = ((name, value) for name, value in list(names.items()) if name.isidentifier() and name[:2] != "__")
+    return [Held(value, "variable", name, None, code) for name, value in spelt]
 
 
-def _search(starts: list[Held], members_of: Callable[[Held], Iterator[Held]]) -> tuple[list[Held], bool]:
-    """Breadth first, so that a container gets its shortest name. A tensor is listed once for each place."""
-    queue, seen, found, count = deque(starts), set(), [], 0
+def _search(
+    starts: list[Held],
+    members_of: Callable[[Held], Iterator[Held]],
+    kinds: tuple[type, ...] = (Tensor,),
+    seen: set[int] | None = None,
+) -> tuple[list[Held], bool]:
+    """Breadth first, so that a container gets its shortest name. What is found is listed once for each place."""
+    queue, seen, found, count = deque(starts), set() if seen is None else seen, [], 0
     while queue:
         held = queue.popleft()
-        if issubclass(type(held.value), Tensor):
+        if issubclass(type(held.value), kinds):
             found.append(held)
-        elif id(held.value) not in seen and count < MOST_OBJECTS:
+        if not issubclass(type(held.value), Tensor) and id(held.value) not in seen and count < MOST_OBJECTS:
             seen.add(id(held.value))
             with suppress(RuntimeError):  # another thread has changed its size
                 for member in members_of(held):

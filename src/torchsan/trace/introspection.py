@@ -108,6 +108,12 @@ def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
     return table if isinstance(table, dict) else dict(table.items())  # TorchScript has a table of its own
 
 
+def own_children(module: torch.nn.Module) -> dict[str, Any]:
+    """A module's direct children by name, in the same way."""
+    table = vars(module).get("_modules", {})
+    return table if isinstance(table, dict) else dict(table.items())
+
+
 # Slow imports that PyTorch makes on first use
 
 
