@@ -295,40 +295,6 @@ def test_a_write_by_apply():
     assert text_at(finding.location) == "y.detach().apply_(lambda value: 0.0)"
 
 
-class Critic(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.value = nn.Linear(40, 1)
-
-    def forward(self, x):
-        return self.value(x)
-
-    def first_head(self, x):
-        return self.value(x)
-
-
-def stale_critic(w, score, backwards_before=0):
-    critic = Critic()
-    for _ in range(backwards_before):
-        critic(w).sum().backward()
-    own_loss = score(critic, w.detach()).sum()
-    later_loss = score(critic, w).sum()
-    own_loss.backward()
-    torch.optim.SGD(critic.parameters()).step()
-    later_loss.backward()
-
-
-@pytest.mark.parametrize("score", [Critic.__call__, Critic.first_head])
-def test_stale_weights_name_the_call_whose_graph_is_stale(score):
-    (finding,) = findings_of(lambda w: stale_critic(w, score))
-    assert (places(finding)["saved"], places(finding)["forward"]) == ("self.value(x)", "score(critic, w)")
-
-
-def test_forward_calls_are_recorded_only_in_the_first_steps():
-    (finding,) = findings_of(lambda w: stale_critic(w, Critic.__call__, forward_calls.MOST_BACKWARDS))
-    assert places(finding).keys() == {"", "saved", "needed"}
-
-
 def test_the_operators_that_these_kinds_list_exist():
     assert all(is_in_place(f"{name}_") for name in LIMITS | FILLS)
     assert all(operator(name).namespaces for name in forward_calls.COMPOSITES)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from torchsan.checks.base import Check, Reporter
-from torchsan.checks.steps import Steps, Update
+from torchsan.checks.steps import Steps, TakenStep
+from torchsan.trace.private import running_node
 from torchsan.undo.conflicts import Conflict, ConflictListener
 
 
@@ -18,12 +19,12 @@ class ConflictCheck(Check, ConflictListener):
         super().__init__(reporter)
         self._steps = steps
 
-    def explain(self, conflict: Conflict, update: Update | None) -> None:
-        """File a finding if the conflict is of this kind. `update` is the step that changed the tensor, if one did."""
+    def explain(self, conflict: Conflict, step: TakenStep | None) -> None:
+        """File a finding if the conflict is of this kind. `step` is the one that changed the tensor, if any did."""
         raise NotImplementedError
 
     def on_conflict(self, conflict: Conflict) -> None:
-        self.explain(conflict, self._steps.since(conflict.save))
+        self.explain(conflict, self._steps.since(conflict.save, running_node()))
 
 
 def is_unchecked(conflict: Conflict) -> bool:

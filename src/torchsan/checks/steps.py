@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -10,19 +13,32 @@ from torch import Tensor
 from torchsan.checks.base import Check, Reporter
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.introspection import FOREACH_SUMS
-from torchsan.trace.nodes import node_number
-from torchsan.trace.private import root_of, running_node
-from torchsan.trace.sites import CallSite
+from torchsan.trace.nodes import Node, next_node_number, node_number
+from torchsan.trace.private import root_of
+from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record
 from torchsan.undo.save import Save
 
 
-class Update(NamedTuple):
-    """The last training step that changed a storage of weights, by an optimizer or by hand."""
+@dataclass(eq=False)
+class TakenStep:
+    """One training step, by an optimizer or by hand, however many weights it changed."""
 
     site: CallSite
     optimizer: str | None
-    """None for a step written by hand."""
+    """The name of its class; None for a step written by hand."""
+    instance: Callable[[], object]
+    """A weak reference to the optimizer."""
+    stack: list[Instruction]
+    """The user's running functions, innermost first."""
+    next_node: int
+    """A number above those of the nodes that were made before it."""
+
+
+class Update(NamedTuple):
+    """The last training step that changed a storage of weights."""
+
+    step: TakenStep
     writes: int
     """The storage's count of writes, this one included."""
     first_new_node: int | None = None
@@ -39,14 +55,18 @@ class Steps(Check):
         super().__init__(reporter)
         self._first_new_node = 0
         self._through_data: tuple[StorageRecord | None, bool] = None, False
+        self._by_hand: dict[Instruction, TakenStep] = {}
+        """Since the last backward. A loop over the weights is one step."""
 
     def after_backward(self, backward: Backward) -> None:
         self._first_new_node = backward.first_new_node
+        self._by_hand.clear()
 
     def after_step(self, step: Step) -> None:
         site = CallSite(step.site.code, step.site.lasti)
+        taken = TakenStep(site, step.optimizer, weakref.ref(step.instance), user_stack(), next_node_number())
         for record in filter(None, map(existing_record, step.updated)):
-            record.listener_state[self] = Update(site, step.optimizer, record.writes)
+            record.listener_state[self] = Update(taken, record.writes)
 
     def after_call(self, call: Call) -> None:
         if _is_weight(call.receiver):
@@ -63,16 +83,20 @@ class Steps(Check):
                 continue
             if record is not None:
                 first_new_node = None if has_grad else self._first_new_node
-                record.listener_state[self] = Update(call.site, None, record.writes + 1, first_new_node)
+                record.listener_state[self] = Update(self._step_by_hand(call.site), record.writes + 1, first_new_node)
 
-    def since(self, save: Save) -> Update | None:
-        """The update that came after this save, if one did. Ask while the node that saved it runs."""
+    def _step_by_hand(self, site: CallSite) -> TakenStep:
+        if site.instruction not in self._by_hand:
+            self._by_hand[site.instruction] = TakenStep(site, None, lambda: None, user_stack(), next_node_number())
+        return self._by_hand[site.instruction]
+
+    def since(self, save: Save, node: Node | None) -> TakenStep | None:
+        """The step that came after this node made this save, if one did."""
         update: Update | None = save.record.listener_state.get(self) if save.record else None
         if update is None or update.writes <= save.writes_before:
             return None
-        node = running_node()
         if update.first_new_node is None or (node is not None and node_number(node) < update.first_new_node):
-            return update
+            return update.step
         return None
 
 

@@ -69,8 +69,12 @@ class Subscriber:
             records_with_read_listeners.discard(weakref.ref(record))
 
     def wants_results_at(self, site: CallSite) -> bool:
-        """Whether `after_call` is to get the calls made there. The answer is kept, so only the code may decide."""
+        """Whether `after_call` is to get the calls made there. The answer is kept until `reconsider_sites`."""
         return True
+
+    def reconsider_sites(self) -> None:
+        """Have `wants_results_at` asked anew, since its answers have changed."""
+        _update_audiences()
 
     def on_fault(self, error: Exception) -> None:
         """One of its own handlers has raised. If this returns, the event goes on to the next subscriber."""

@@ -228,6 +228,11 @@ def sequence_number_of(node: Any) -> int:
     return int(node._sequence_nr())
 
 
+def will_run(node: Any) -> bool:
+    """Whether the backward pass under way needs this node, which is no leaf's. `inputs=` can leave it out."""
+    return bool(C._will_engine_execute_node(node))
+
+
 def was_freed(node: Any) -> bool:
     """Whether a backward has released what this node saved. Some nodes hide their saves; those never seem freed."""
     for name in dir(node):

@@ -3,7 +3,7 @@
 import torch
 
 from torchsan.checks.base import location_of, related
-from torchsan.checks.steps import Update
+from torchsan.checks.steps import TakenStep
 from torchsan.findings.finding import Related
 from torchsan.kinds.saved_overwritten import NEEDED, Facts, cures, saved_here
 from torchsan.operators import operator
@@ -43,9 +43,9 @@ def places_of(conflict: Conflict, cause: Cause | None, what: str | None = None) 
     return places
 
 
-def facts_of(conflict: Conflict, cause: Cause | None, update: Update | None = None) -> Facts:
+def facts_of(conflict: Conflict, cause: Cause | None, step: TakenStep | None = None) -> Facts:
     is_result = conflict.is_result or _are_returned_indices(conflict)
-    facts = Facts(saver=conflict.saver, saved_result=is_result, is_step=update is not None)
+    facts = Facts(saver=conflict.saver, saved_result=is_result, is_step=step is not None)
     if conflict.kept_in:
         facts["kept_in"] = conflict.kept_in
     if cause:

@@ -4,7 +4,7 @@ from torchsan.checks.base import Reporter
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.in_place_layers import InPlaceLayers
-from torchsan.checks.steps import Steps, Update
+from torchsan.checks.steps import Steps, TakenStep
 from torchsan.kinds.saved_overwritten import KIND, Facts
 from torchsan.kinds.saved_overwritten.conflicts import COMPILED, facts_of, help_for, places_of, saved_label
 from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
@@ -24,8 +24,8 @@ class SavedOverwritten(ConflictCheck):
         super().__init__(reporter, steps)
         self._layers = layers
 
-    def explain(self, conflict: Conflict, update: Update | None) -> None:
-        if conflict.error is None or update is not None or is_unchecked(conflict):
+    def explain(self, conflict: Conflict, step: TakenStep | None) -> None:
+        if conflict.error is None or step is not None or is_unchecked(conflict):
             return
         save = conflict.save
         cause = conflict.cause or (save.counter.last_cause if save.counter else None)

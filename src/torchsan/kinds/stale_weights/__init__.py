@@ -1,7 +1,17 @@
 """A training step changes weights that a graph from before the step has saved, and PyTorch raises in its backward."""
 
 from torchsan.findings.kind import Kind
-from torchsan.kinds.saved_overwritten import Facts
+from torchsan.kinds import saved_overwritten
+
+
+class Facts(saved_overwritten.Facts, total=False):
+    """Those of any changed save, and the program's names, which only `run` knows."""
+
+    weights: list[str]
+    """The first few of the weights that the graph saved and the step changed, such as `critic.head.weight`."""
+    optimizer: str
+    """It is missing for a step written by hand."""
+
 
 KIND = Kind[Facts](
     "stale-weights",
@@ -12,12 +22,3 @@ KIND = Kind[Facts](
     headline="this step changes weights that a later backward still needs",
     overwrites_saved_tensor=True,
 )
-
-FORWARD = "this forward pass ran before the step"
-REORDER = [
-    "run the forward pass for the later loss after the step, so that it uses the new weights",
-    "or call every backward before any step, each with `inputs=` set to its own optimizer's parameters; "
-    "without `inputs`, each loss adds to the other's gradients",
-    "or, if the graph comes from an earlier iteration, as through a hidden state, `.detach()` what carries it over",
-]
-"""Each is another algorithm, so none gives code."""

@@ -8,11 +8,11 @@ from torch import Tensor
 from torchsan.checks.base import Locatable, related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
-from torchsan.checks.steps import Update
+from torchsan.checks.steps import TakenStep
 from torchsan.kinds.saved_overwritten import conflicts
 from torchsan.kinds.saved_overwritten.aliases import base_of, is_same_holder
 from torchsan.kinds.saved_overwritten.cures import with_protect
-from torchsan.kinds.stale_weights import REORDER
+from torchsan.kinds.stale_weights.wording import WrongOrder
 from torchsan.kinds.untracked_write import KIND, cures
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
@@ -42,7 +42,7 @@ class UntrackedWrite(ConflictCheck):
         if record is not None and not call.result.untyped_storage().resizable():
             record.exported_at, record.exported_to = call.site, OTHER_LIBRARY if is_on_device else NUMPY
 
-    def explain(self, conflict: Conflict, update: Update | None) -> None:
+    def explain(self, conflict: Conflict, step: TakenStep | None) -> None:
         if not is_unchecked(conflict):
             return
         save, cause = conflict.save, conflict.cause
@@ -51,8 +51,8 @@ class UntrackedWrite(ConflictCheck):
         array_write = _only_write_to_array(exported) if exported else None
         shared_at = (exported or record.pointer_taken_at or record.shared_at) if record else None
         place: Locatable = cause.site if cause else shared_at or save.site
-        if update and update.optimizer:
-            place = update.site
+        if step and step.optimizer:
+            place = step.site
         elif array_write:
             place = code_of(array_write).location(array_write)
         if self.counts_repeat(place):
@@ -78,15 +78,15 @@ class UntrackedWrite(ConflictCheck):
             else:
                 label = f"{other} shares this memory, and later changes {elements}"
                 helps += _own_memory_help(exported) if exported else []
-        if update or cures.is_step(overwrite):
-            helps = list(REORDER)
+        if step or cures.is_step(overwrite):
+            helps = WrongOrder().help()
         elif conflict.kept_in:
             helps = conflicts.help_for(conflict, cause)
         notes = [f"PyTorch raises nothing: {why}"]
         self.found(
             place,
             label,
-            facts=conflicts.facts_of(conflict, cause, update),
+            facts=conflicts.facts_of(conflict, cause, step),
             also=also,
             notes=[*notes, conflicts.COMPILED] if cause and cause.is_compiled else notes,
             help=helps,

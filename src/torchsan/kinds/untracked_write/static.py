@@ -5,7 +5,7 @@ from typing import Any
 
 from torchsan.kinds.saved_overwritten.cures import WRITE_LATER, help_for, with_protect
 from torchsan.kinds.saved_overwritten.static import overwrite_of, places_of
-from torchsan.kinds.stale_weights import REORDER
+from torchsan.kinds.stale_weights.wording import WrongOrder
 from torchsan.kinds.untracked_write import KIND, cures
 from torchsan.lint.events import ChangedSave
 from torchsan.lint.rule import Rule, related
@@ -43,7 +43,7 @@ class UntrackedWrite(Rule):
         if is_hint:
             helps = ["if it is meant to act once for each step, move it out of the loop, before the first forward pass"]
         elif cures.is_step(overwrite):
-            helps = list(REORDER)
+            helps = WrongOrder().help()
         elif overwrite.is_weight:
             helps = with_protect(help_for(overwrite))
         elif overwrite.is_array and alias.source is write.point.source:
