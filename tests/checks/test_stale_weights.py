@@ -18,6 +18,7 @@ shows_saves = pytest.mark.skipif(
 def findings_of(program, protect=False):
     with torchsan.watch() as report, torchsan.protect() if protect else nullcontext(), suppress(RuntimeError):
         program()
+    torch.ones((), requires_grad=True).exp().backward()  # PyTorch keeps a failed backward's graph until the next
     assert not report.faults
     return [each for each in report.findings if each.kind == "stale-weights"]
 
