@@ -96,6 +96,10 @@ class Backward:
     site: CallSite
     first_new_node: int
     """A `nodes.node_number` above those of the nodes made before it began, and below all later ones."""
+    inputs: tuple[Any, ...] = ()
+    """The tensors or gradient edges that alone get a gradient. Empty for all leaves."""
+    accumulates: bool = True
+    """Whether it adds to `.grad`. `autograd.grad` does not."""
 
 
 @dataclass(slots=True)
@@ -109,6 +113,8 @@ class Step:
     """Its parameters that had no gradient."""
     instance: Any = None
     """The optimizer itself, of which `optimizer` is the name."""
+    listener_state: dict[object, Any] = field(default_factory=dict)
+    """What a listener has worked out about this step, for those after it."""
 
 
 backwards: list[Backward] = []

@@ -14,6 +14,13 @@ class TensorRef(weakref.ref[T]):
 
     __slots__ = ()
 
+    def get(self) -> T | None:
+        """As calling it, but safe for a tensor that only a graph still holds."""
+        tensor = self()
+        if hasattr(tensor, "_fix_weakref"):
+            tensor._fix_weakref()  # type: ignore[union-attr]
+        return tensor
+
 
 def without_our_references(module: Any) -> SimpleNamespace:
     """Stands in for the `weakref` module, where PyTorch asks it for a tensor's references."""

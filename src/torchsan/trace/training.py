@@ -50,7 +50,7 @@ def running_backward(original: Function) -> Function:
     def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(roots, *args, **kwargs)
-        with _BackwardPass(roots, args, sys._getframe(1)) as running:
+        with _BackwardPass(roots, args, kwargs.get("accumulate_grad", False), sys._getframe(1)) as running:
             running.result = original(roots, *args, **kwargs)
         return running.result
 
@@ -61,8 +61,8 @@ class _BackwardPass:
     """A context around one run of the autograd engine. It emits that run's events, and traces the calls inside."""
 
     @never_compiled
-    def __init__(self, roots: Any, args: tuple[Any, ...], frame: FrameType) -> None:
-        self._roots, self._args, self._frame = tuple(roots), args, frame
+    def __init__(self, roots: Any, args: tuple[Any, ...], accumulates: bool, frame: FrameType) -> None:
+        self._roots, self._args, self._accumulates, self._frame = tuple(roots), args, accumulates, frame
         self._caller: threads.Caller | None = None
         self._backward: Backward | None = None
         self._call_mode: calls.CallMode | None = None
@@ -100,6 +100,7 @@ class _BackwardPass:
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
             first_new_node = nodes.begin_backward(is_outermost=caller.is_outermost)
             backward = Backward(self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), first_new_node)
+            backward.inputs, backward.accumulates = tuple(self._args[3]) if self._args[3:] else (), self._accumulates
             self._backward = backward
             if creates_graph:
                 caller.older_nodes = self._graph_on_devices()
