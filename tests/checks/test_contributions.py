@@ -114,7 +114,8 @@ def test_the_calls_in_a_gradient_are_those_that_its_values_show(actions, is_flat
     with logged(everything=True) as log:
         for action, at in actions:
             if at is None:
-                action(lambda a, b: a[len(log.calls)] + b[len(log.calls)], parameters)
+                number = len(log.calls)
+                action(lambda a, b, n=number: a[n] + b[n], parameters)
             elif parameters[at].grad is not None:
                 action(parameters[at])
         found = [log.held_by(each) for each in parameters]
