@@ -20,7 +20,7 @@ from torchsan.trace import faults, hooks, nodes, racing_saves, reads, threads, t
 from torchsan.trace.bus import records_with_read_listeners
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import ANY_WRITING_CALL, Call, thread
-from torchsan.trace.listeners import AFTER_CALL, AFTER_NEW_NODES, BEFORE_CALL, CALL_FAILED, ON_READ
+from torchsan.trace.listeners import AFTER_ANY_CALL, AFTER_CALL, AFTER_NEW_NODES, BEFORE_CALL, CALL_FAILED, ON_READ
 from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
 from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, here, owners
@@ -134,6 +134,8 @@ class CallMode(TorchFunctionMode):
                             AFTER_NEW_NODES.emit_to((listener,), call)
                 else:
                     nodes.record_elsewhere(call, first, end, given)
+            if AFTER_ANY_CALL.audience:
+                AFTER_ANY_CALL.emit(call)
             if name in _after_audiences and (audience := AFTER_CALL.audience_at(name, call.site)):
                 AFTER_CALL.emit_to(audience, call)
             if records_with_read_listeners and not writes:
@@ -204,9 +206,10 @@ def _restore_arguments(function: FunctionType, positional: int, kwargs: dict[str
 def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
     """Emit the events of a finished call that no mode sees."""
     try:
-        if (name in _after_audiences or records_with_read_listeners) and threads.scopes():
+        if (name in _after_audiences or records_with_read_listeners or AFTER_ANY_CALL.audience) and threads.scopes():
             call = Call(name, args, kwargs, here())
             call.result = result
+            AFTER_ANY_CALL.emit(call)
             AFTER_CALL.emit_to(AFTER_CALL.audience_at(name, call.site), call)
             if records_with_read_listeners:
                 _emit_reads(call)

@@ -55,6 +55,11 @@ def is_pytorchs(function: type) -> bool:
     return function.__module__.startswith("torch.") and not wraps_custom_operator(function)
 
 
+def is_in_forward() -> bool:
+    """Whether a custom Function's forward is running. Unlike `no_grad`, it switches forward-mode gradients off too."""
+    return not C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
 def keeps_graph() -> bool:
     """Whether the running backward pass has `retain_graph`."""
     return bool(C._autograd._get_current_graph_task_keep_graph())

@@ -25,6 +25,9 @@ class Listener(Subscriber):
 
     def before_call(self, call: Call) -> None: ...
     def after_call(self, call: Call) -> None: ...
+    def after_any_call(self, call: Call) -> None:
+        """Any call has returned. This slows every call down, so subscribe only for a while."""
+
     def call_failed(self, call: Call, error: Exception) -> None: ...
     def after_new_nodes(self, call: Call) -> None:
         """A call has added to autograd's graph, in the thread that began to watch."""
@@ -68,6 +71,7 @@ class Listener(Subscriber):
 
 BEFORE_CALL = CallEvent(Listener.before_call, lambda listener: listener.before_call_names)
 AFTER_CALL = CallEvent(Listener.after_call, lambda listener: listener.after_call_names)
+AFTER_ANY_CALL = Broadcast(Listener.after_any_call)
 CALL_FAILED = Broadcast(Listener.call_failed)
 AFTER_NEW_NODES = Broadcast(Listener.after_new_nodes)
 ON_READ = Event(Listener.on_read)

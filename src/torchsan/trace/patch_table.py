@@ -305,6 +305,12 @@ TABLE = (
         _unwatched("aliased-snapshot is not found in an optimizer's state"),
     ).for_each("state_dict", "load_state_dict"),
     Patch(
+        "torch.optim:Optimizer.add_param_group",
+        training.copying_state,
+        "a new optimizer may begin a new training loop",
+        _falls_back("the first step of a later training loop is not studied"),
+    ),
+    Patch(
         "torch.optim:Optimizer.zero_grad",
         training.clearing_gradients,
         "not to trace its look at each gradient",

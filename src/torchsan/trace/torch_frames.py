@@ -11,6 +11,7 @@ from torchsan.trace.sites import TORCH_FOLDER, USER, CallSite, Instruction, fram
 from torchsan.trace.variables import variables_of
 
 _OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
+_DISTRIBUTIONS = os.path.join(TORCH_FOLDER, "distributions", "")
 _ACTIVATIONS = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
 _FRAMES_OF_A_MODULE_CALL = 2
 _SERIALIZING = ("_reduce_ex_internal", "save_file")  # pickle of a tensor, and safetensors
@@ -37,6 +38,10 @@ def is_in_pytorch(site: CallSite) -> bool:
 
 def is_in_optimizer(site: CallSite) -> bool:
     return site.library is not None and site.library.code.co_filename.startswith(_OPTIMIZERS)
+
+
+def is_in_distribution(site: CallSite) -> bool:
+    return site.library is not None and site.library.code.co_filename.startswith(_DISTRIBUTIONS)
 
 
 def is_in_activation_or_dropout(site: CallSite) -> bool:
