@@ -1,6 +1,7 @@
 import itertools
 import math
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -206,6 +207,61 @@ def test_the_result_may_be_written_and_the_call_checkpointed(device, path):
 
     expected = by_definition(x.sin(), weight, torch.add, torch.amax, [1], [1], 1).relu()
     assert_same_with_gradients(torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False), expected, [x, weight])
+
+
+def test_negated_views(device, path):
+    zs = [
+        torch.randn(shape, dtype=torch.cdouble, device=device, requires_grad=True) for shape in [(1, 2, 5), (2, 2, 2)]
+    ]
+    x, weight = (z.conj().imag for z in zs)
+    assert x.is_neg() and weight.is_neg()
+    out = conv1d(x, weight, kernel_fn=l1, path=path)
+    expected = by_definition(*(-z.imag for z in zs), l1, torch.sum, [1], [1], 1)
+    assert_same_with_gradients(out, expected, zs)
+
+
+def test_the_kernel_function_runs_in_the_callers_thread(device, path):
+    state = threading.local()
+    state.scale = 5.0
+    x, weight = randn(1, 2, 5, device=device), randn(2, 2, 2, device=device)
+    with torch.no_grad():  # a device's backward has a thread of its own
+        out = conv1d(x, weight, kernel_fn=lambda x, w: l1(x, w) * getattr(state, "scale", 3.0), path=path)
+        torch.testing.assert_close(out, 5 * by_definition(x, weight, l1, torch.sum, [1], [1], 1))
+
+
+def test_a_custom_backward_reads_its_settings_when_backward_runs(device, path):
+    class Reversed(torch.autograd.Function):
+        strength = 0.3
+
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * -Reversed.strength
+
+    def kernel(x, w):
+        return Reversed.apply(x) - w
+
+    x, weight = randn(1, 2, 5, device=device), randn(2, 2, 2, device=device)
+    out = conv1d(x, weight, kernel_fn=kernel, path=path)
+    Reversed.strength = 0.7
+    assert_same_with_gradients(out, by_definition(x, weight, kernel, torch.sum, [1], [1], 1), [x, weight])
+
+
+@pytest.mark.parametrize("path", ["auto", "tiled"])
+def test_a_kernel_function_that_overwrites_what_it_saved_raises_unless_it_is_protected(device, path):
+    def convolve():
+        return conv1d(x, weight, kernel_fn=lambda x, w: (x - w).exp().mul_(3), path=path)
+
+    x, weight = randn(1, 2, 5, device=device), randn(2, 2, 2, device=device)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        convolve().sum().backward()
+    with torchsan.protect():
+        out = convolve()
+    expected = by_definition(x, weight, lambda x, w: (x - w).exp() * 3, torch.sum, [1], [1], 1)
+    assert_same_with_gradients(out, expected, [x, weight])
 
 
 def test_nan_and_infinity_spread_as_in_pytorch(device, path):

@@ -247,7 +247,7 @@ def test_what_cannot_be_fused_is_tiled_and_explained(kernel_fn, reason):
     assert conv1d(x, w, kernel_fn=kernel_fn).shape == (1, 1, 4)
 
 
-@pytest.mark.parametrize("trouble", ["none", "damaged", "unwritable"])
+@pytest.mark.parametrize("trouble", ["none", "truncated", "one byte", "index", "unwritable"])
 def test_the_disk_cache(tmp_path, monkeypatch, trouble):
     from torchsan.ops.fused.expression import Program, argument
     from torchsan.ops.fused.summation import _add_loop
@@ -263,10 +263,12 @@ def test_the_disk_cache(tmp_path, monkeypatch, trouble):
     if trouble == "unwritable":  # permissions would not stop root
         monkeypatch.setattr(os, "makedirs", lambda *_, **__: os.mkdir(tmp_path / "no" / "such"))
     assert run() == 0
-    if trouble == "damaged":
-        for file in tmp_path.rglob("*.nbc"):
-            file.write_bytes(b"damaged")
-        assert run() + run() == 0
+    if trouble not in ("none", "unwritable"):
+        (file,) = tmp_path.rglob("*.nbi" if trouble == "index" else "*.nbc")
+        data = bytearray(file.read_bytes())
+        data[len(data) // 8] ^= 0xFF  # in the machine code, which unpickles as before
+        file.write_bytes(data if trouble == "one byte" else data[:50])
+        assert run() == 0
     assert run() == (trouble != "unwritable")
 
 

@@ -61,11 +61,23 @@ class _Fused(torch.autograd.Function):
         wanted = ctx.needs_input_grad[1:]
         if is_zero_tensor(grad):  # from `sgn`, for one; it has no memory for the loop to read
             grad = x.new_zeros(grad.shape)
-        if torch.is_grad_enabled() or is_transformed() or not is_plain(grad):
+        if torch.is_grad_enabled() or is_transformed() or not is_plain(grad) or _has_other_derivative(ctx.call):
             return None, *_differentiable_backward(ctx.call, [x, weight, *scalars], wanted, grad)
         grad_x, grad_weight, grad_scalars = _Job(ctx.call, x, weight, scalars).backward(winners, grad, wanted[0])
         found = iter(grad_scalars)
         return None, grad_x, grad_weight, *[next(found) if want else None for want in wanted[2:]]
+
+
+def _has_other_derivative(call: _Call) -> bool:
+    """Whether a custom Function in the kernel would now compute another gradient than when it was traced."""
+    if not call.traced.has_custom_backward:
+        return False
+    try:
+        with torch.enable_grad():
+            now = trace(call.kernel_fn, call.traced.tape.dtype)
+    except NotFusable:
+        return True
+    return (now.tape, now.numbers) != (call.traced.tape, call.traced.numbers)
 
 
 def _dense_copy(tensor: Tensor) -> Tensor:
@@ -93,7 +105,7 @@ class _Job:
         for dim, (low, _) in enumerate(window.padding, start=2):
             self.inside = self.inside.narrow(dim, low, x.shape[dim])
         self.inside.copy_(x)
-        self.scalars = x.new_tensor([*map(float, scalars), *call.traced.numbers])
+        self.scalars = self.x.new_tensor([*map(float, scalars), *call.traced.numbers])
 
         steps = [math.prod(padded[dim + 1 :]) for dim in range(len(padded))]
         self.origins = _offsets(self.output_sizes, [a * b for a, b in zip(steps, window.stride, strict=True)])

@@ -8,7 +8,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
+from torchsan.trace.introspection import overwrites_what_it_saves
+
 KernelFn = Callable[[Tensor, Tensor], Tensor]
+Tile = Callable[[Tensor, Tensor, KernelFn], Tensor]
+_SCRIPTS = torch.jit.ScriptModule, torch.jit.ScriptFunction  # no mode sees their calls
 
 CHANGED = (
     "kernel_fn no longer computes what it did in forward, and backward has to run it again. "
@@ -17,10 +21,29 @@ CHANGED = (
 )
 
 
-def recomputed(
-    tile: Callable[[Tensor, Tensor, KernelFn], Tensor], x: Tensor, filters: Tensor, kernel_fn: KernelFn
-) -> Tensor:
-    """`tile(x, filters, kernel_fn)`, keeping only its inputs for backward."""
+class Recomputed:
+    """Runs the tiles of one convolution, and keeps only their inputs for backward.
+
+    A checkpoint does not notice a write to what its function has saved, and gives a wrong gradient. So a kernel
+    function that does that runs without one, and meets PyTorch's own check.
+    """
+
+    def __init__(self, tile: Tile) -> None:
+        self._tile = tile
+        self._overwrites: bool | None = None
+
+    def __call__(self, x: Tensor, filters: Tensor, kernel_fn: KernelFn) -> Tensor:
+        if not self._overwrites:
+            result, has_written = _checkpointed(self._tile, x, filters, kernel_fn)
+            if has_written and self._overwrites is None:
+                self._overwrites = overwrites_what_it_saves(lambda: self._tile(x, filters, kernel_fn))
+            if not self._overwrites:
+                return result
+        return self._tile(x, filters, kernel_fn)
+
+
+def _checkpointed(tile: Tile, x: Tensor, filters: Tensor, kernel_fn: KernelFn) -> tuple[Tensor, bool]:
+    """The tile's result, and whether the kernel function may have written in place."""
     swappable = isinstance(kernel_fn, torch.nn.Module) and not isinstance(kernel_fn, torch.jit.ScriptModule)
     module = cast(torch.nn.Module, kernel_fn) if swappable else None
     state = {} if module is None else dict(module.named_parameters()) | dict(module.named_buffers())
@@ -46,7 +69,7 @@ def recomputed(
 
     with set_checkpoint_early_stop(False):
         result: Tensor = checkpoint(run, x, filters, *state.values(), use_reentrant=False)
-    return result
+    return result, bool(first_run) and (first_run[0].has_written or isinstance(kernel_fn, _SCRIPTS))
 
 
 class _Fingerprint(TorchFunctionMode):
@@ -57,12 +80,14 @@ class _Fingerprint(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
+        self.has_written = False
         self._numbers: list[str] = []  # as text, so that NaN equals itself
         self._values: list[Tensor] = []  # not read before backward, since that would wait for the device
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
+        self.has_written |= result is None or result is kwargs.get("out") or any(result is each for each in args[:1])
         # Fewer dimensions than a tile has: the function's own affairs, such as filling a cache on its first call.
         if not torch.compiler.is_compiling() and isinstance(result, Tensor) and result.ndim >= 3:
             for value in (*args, *kwargs.values()):

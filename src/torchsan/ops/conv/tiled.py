@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchsan.ops.conv.geometry import Window
-from torchsan.ops.conv.recompute import KernelFn, recomputed
+from torchsan.ops.conv.recompute import KernelFn, Recomputed
 from torchsan.ops.eager import can_cast, describe, is_plain
 from torchsan.trace.introspection import is_transformed
 
@@ -25,11 +25,12 @@ def convolve_tiled(
     recompute = recompute and torch.is_grad_enabled() and not is_transformed() and is_plain(x)
     most = max(1, (_CPU_PAIRS if x.is_cpu else _DEVICE_PAIRS) // max(1, weight.numel()))
     tile = functools.partial(_tile, window, reduce)
+    run = Recomputed(tile) if recompute else tile
 
     def cover(part: Tensor) -> Tensor:
         counts = [part.shape[0], *window.output_sizes(part.shape[2:])]
         if math.prod(counts) <= most:
-            return recomputed(tile, part, filters, kernel_fn) if recompute else tile(part, filters, kernel_fn)
+            return run(part, filters, kernel_fn)
         axis = next(axis for axis, count in enumerate(counts) if count > 1)
         fits = max(1, most // math.prod(counts[axis + 1 :]))
         step = fits * math.ceil(counts[axis] / (fits * _FAN_OUT))

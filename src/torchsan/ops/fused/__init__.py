@@ -5,7 +5,7 @@ operators   turns those into expressions, with the help of `functions` (exp, log
 terms       finds the parts of an expression that depend on w alone
 lanes       turns expressions into vector instructions that numba loops can call
 loops       the loops of a convolution; `summation` has that of add_n
-build       compiles a loop, caches it on disk and runs it on threads
+build       compiles a loop, caches it on disk and runs it on threads; `cache` keeps damaged files from it
 """
 
 import functools

@@ -1,6 +1,5 @@
 """Compile a loop for one kernel, keep it on disk, and run it on threads."""
 
-import contextlib
 import ctypes
 import functools
 import hashlib
@@ -15,6 +14,7 @@ import numba
 import torch
 from torch import Tensor
 
+from torchsan.ops.fused.cache import checked_files
 from torchsan.ops.fused.expression import Program
 from torchsan.ops.fused.lanes import TARGET, element_type, lane_count, register_width, routine
 
@@ -54,10 +54,9 @@ def build(loop: Callable[..., None], dtype: torch.dtype, **names: Program | floa
     function.__qualname__ = f"{loop.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
     compile = functools.partial(numba.cfunc, numba.void(*arguments), error_model="numpy")
     try:
-        compiled = compile(cache=True)(function)
-    except Exception:  # no writable folder, a full disk or a damaged file; any other fault comes again below
-        with contextlib.suppress(Exception):
-            numba.core.caching.FunctionCache(function).flush()
+        with checked_files(function):
+            compiled = compile(cache=True)(function)
+    except Exception:  # no writable folder, or a full disk; any other fault comes again below
         compiled = compile()(function)
     return Loop(compiled, len(arguments))
 

@@ -7,15 +7,14 @@ Two modes cooperate. `ScalarSwap` sees the user's calls and replaces the tensors
 `_Recorder` sees ATen operators, those of autograd too, and writes the tape.
 """
 
-import contextvars
 import functools
 import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from torchsan.ops.eager import describe, is_plain
@@ -66,18 +65,17 @@ class Trace(NamedTuple):
     scalars: list[Tensor]  # of no dimensions, with their graphs
     numbers: list[float]
     forward: tuple[Any, ...]  # equal for two traces that compute the same from x, w and the scalars
+    has_custom_backward: bool  # which is Python code too, and may read other values by the time that backward runs
 
 
 def trace(kernel_fn: Callable[[Tensor, Tensor], Tensor], dtype: torch.dtype) -> Trace:
     """Trace `kernel_fn`, and under grad mode its derivative. Raises NotFusable."""
-    recorder = _Recorder(dtype)
+    recorder, differentiate = _Recorder(dtype), torch.is_grad_enabled()
     try:
-        # Hooks, modes and autocast are per thread. On a new one, tracing does not disturb an enclosing checkpoint,
-        # `watch` does not count it as a training step, and nothing copies its tensors behind the recorder's back.
-        with ThreadPoolExecutor(1) as thread:
-            result = thread.submit(
-                contextvars.copy_context().run, recorder.run, kernel_fn, torch.is_grad_enabled()
-            ).result()
+        # So that tracing does not disturb an enclosing checkpoint, and nothing copies a tensor unseen by the recorder.
+        # A real thread would not do: the function may read a `threading.local`.
+        with introspection.as_on_a_new_thread():
+            result = recorder.run(kernel_fn, differentiate)
     except Exception as error:  # if it is the user's, the tiled path raises it again
         raise NotFusable(recorder.refusal or f"tracing kernel_fn raised {type(error).__name__}: {error}") from None
     if recorder.refusal:  # and the kernel function caught it
@@ -129,6 +127,7 @@ class _Recorder(introspection.UncompiledDispatchMode):
         self._numbers: list[float] = []
         self._scalars: list[Tensor] = []
         self._leaves: list[Tensor] = []
+        self._has_custom_backward = False
 
     def run(self, kernel_fn: Callable[[Tensor, Tensor], Tensor], differentiate: bool) -> Trace:
         x, w = self._stand_in(Ref("x"), differentiate), self._stand_in(Ref("w"), differentiate)
@@ -142,7 +141,7 @@ class _Recorder(introspection.UncompiledDispatchMode):
         if not all(storage.resizable() for storage in self._refs):  # the mark that `.numpy()` leaves
             raise self._refuse("computes with NumPy")
         tape = Tape(self._dtype, tuple(self._steps), value, gradients, len(self._scalars), len(self._numbers))
-        return Trace(tape, self._scalars, self._numbers, forward)
+        return Trace(tape, self._scalars, self._numbers, forward, self._has_custom_backward)
 
     def _differentiate(self, result: Tensor) -> tuple[Ref, ...]:
         if not result.requires_grad:
@@ -163,6 +162,7 @@ class _Recorder(introspection.UncompiledDispatchMode):
             if node is None or node in seen:
                 continue
             seen.add(node)
+            self._has_custom_backward |= isinstance(node, BackwardCFunction)
             if hasattr(node, "variable") and id(node.variable) not in ours:
                 raise self._refuse("passes a tensor of its own that requires grad to an autograd.Function")
             pending += [earlier for earlier, _ in node.next_functions]
