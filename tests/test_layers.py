@@ -14,8 +14,21 @@ import torchsan
 from torchsan.findings.registry import KINDS
 
 ROOT = Path(torchsan.__file__).parent
-LAYERS = ["regions", "source", "operators", "syntax", "findings", "lint", "trace", "undo", "checks", "runner", "run"]
-LAYERS += ["fix", "kinds", "ops", "nn", "profiling", "plugins", "doctor", "cli", "__init__", "__main__"]
+LAYERS = ["regions", "source", "operators", "syntax", "findings", "flow", "lint", "trace", "undo", "checks"]
+LAYERS += [
+    "runner",
+    "run",
+    "fix",
+    "kinds",
+    "ops",
+    "nn",
+    "profiling",
+    "plugins",
+    "doctor",
+    "cli",
+    "__init__",
+    "__main__",
+]
 INTROSPECTION = "torchsan.trace.introspection"
 
 

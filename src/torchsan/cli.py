@@ -17,6 +17,7 @@ from torchsan.findings.formats.escape import inert
 from torchsan.findings.formats.text import render_fault, wants_color
 from torchsan.findings.output import Output, OutputError, emit
 from torchsan.findings.settings import Settings, SettingsError
+from torchsan.flow import FLOW_FORMATS
 from torchsan.source.files import is_notebook
 
 if TYPE_CHECKING:
@@ -49,15 +50,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"unknown command {words[0]!r}; {advice or 'the commands are ' + ', '.join(commands)}")
         parser.parse_args(words[:1])
     name, command = words[0], commands[words[0]]
-    flags, program = _split_at_program(words[1:]) if name in ("run", "fix") else (words[1:], [])
+    flags, program = _split_at_program(words[1:]) if name in ("run", "fix", "flow") else (words[1:], [])
     follows_dashes = len(flags) + len(program) < len(words[1:])
     options = command.parse_intermixed_args(flags) if "--" not in flags else command.parse_args(flags)
     try:
-        if name in ("fix", "doctor") and (membership := sys.modules.get("torchsan.run.membership")):
+        if name in ("fix", "flow", "doctor") and (membership := sys.modules.get("torchsan.run.membership")):
             membership.leave()  # they do their own watching
         if name in ("run", "fix"):
             is_command = name == "run" and follows_dashes and program and _is_command(program[0], if_unsure=True)
             return _run_or_fix(name, options, program if is_command else _target(command, program))
+        if name == "flow":
+            return _flow(options, _target(command, program))
         if name == "doctor":
             from torchsan.doctor import doctor
 
@@ -106,6 +109,26 @@ def _run(options: argparse.Namespace, program: Target | list[str], settings: Set
     if isinstance(program, list):
         return Supervisor(plan, output, rank).run_command(Command(tuple(program)))
     return Supervisor(plan, output, rank).run_notebook(program)
+
+
+def _flow(options: argparse.Namespace, program: Target) -> int:
+    from torchsan.run.flow_command import FlowWatcher
+    from torchsan.runner import TargetError
+
+    if not program.is_module and is_notebook(program.name):
+        return _fail("flow takes no notebook; in a cell, show the `report.flow` of `with torchsan.watch() as report:`")
+    if not program.is_module and _is_command(program.name, if_unsure=False):
+        return _fail(f"flow cannot take a command such as {program.name!r}; name the script or module that it starts")
+    path = "-" if options.output is None else options.output
+    extension = os.path.splitext(path)[1][1:].lower()
+    format = options.format or (extension if extension in FLOW_FORMATS else "text")
+    if format == "html" and options.output is None and os.isatty(1):
+        return _fail("--format html needs a file to go to, such as --output flow.html")
+    try:
+        program.check()
+        return FlowWatcher(options.steps, Output.prepare(format, path)).run(program)
+    except TargetError as error:
+        return _fail(error)
 
 
 def _is_command(word: str, *, if_unsure: bool) -> bool:
@@ -233,6 +256,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     run = command("run", "run a program and report its bugs", f"[FLAGS] {_PROGRAM}\n{_MORE_TO_RUN}")
     fix = command("fix", "find bugs, edit them away, and prove each edit by running again", f"[FLAGS] {_PROGRAM}")
+    flow = command("flow", "show which terms of each loss train which modules", f"[FLAGS] {_PROGRAM}")
     check = command("check", "report the bugs that source alone shows", "[FLAGS] [PATH...]")
     explain = command("explain", "show the manual page of a kind of finding", "[KIND]")
     command("doctor", "show versions and how writes are traced, and test each device", "")
@@ -243,6 +267,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     fix.set_defaults(strict=False)  # it edits no hint
     check.add_argument("paths", nargs="*", metavar="PATH", help="files, notebooks and folders (default: .)")
     explain.add_argument("kind", nargs="?", metavar="KIND", help="leave it out to list the kinds")
+    flow.add_argument(
+        "--steps", type=_positive, metavar="N", help="watch N backward passes (default: a few steps of each optimizer)"
+    )
+    flow.add_argument("--format", choices=FLOW_FORMATS, help="a table, data or a diagram (default: by FILE, or text)")
+    flow.add_argument("--output", metavar="FILE", help="write it here, and not to standard output")
     for each in (run, fix):
         each.add_argument("--steps", type=_positive, metavar="N", help="stop after N backward passes")
     for each in (run, check):

@@ -81,7 +81,7 @@ class Gradient:
         self.record: StorageRecord | None = None
         self._tensor: TensorRef[Tensor] | None = None
         self._version, self._is_write_traced = 0, False
-        self._leaf_state = _state_of(leaf)
+        self._leaf_state = state_of(leaf)
 
     def refresh(self, *, is_at_step: bool = False) -> None:
         """Account for what has happened since the last look. A step may write to gradients, and do so untraced."""
@@ -105,7 +105,7 @@ class Gradient:
             self.calls[call] = version_of(leaf)
             call.filled.append(self)
         if not is_at_step:
-            self._leaf_state = _state_of(leaf)
+            self._leaf_state = state_of(leaf)
         self.expected = None
 
     def clear(self) -> None:
@@ -113,7 +113,7 @@ class Gradient:
 
     def has_leaf_changed(self, leaf: Tensor) -> bool:
         """Whether a step that has just ended wrote to the leaf. Each step counts as one write, whatever it did."""
-        (version, writes), self._leaf_state = self._leaf_state, _state_of(leaf)
+        (version, writes), self._leaf_state = self._leaf_state, state_of(leaf)
         return self._leaf_state[0] != version or self._leaf_state[1] not in (writes, writes + 1)
 
     def before_write(self, write: Write, *, is_in_backward: bool) -> None:
@@ -138,7 +138,7 @@ class Gradient:
             self.expected = None
 
 
-def _state_of(leaf: Tensor) -> tuple[int, int]:
+def state_of(leaf: Tensor) -> tuple[int, int]:
     """Its version, and the count of writes to its storage, which has those through `.data` too."""
     record = existing_record(leaf)
     return version_of(leaf), record.writes if record else -2

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
@@ -42,15 +41,18 @@ class ParameterPlace(NamedTuple):
         return f"{self.module(len(self.path))}.{self.name}" if self.root else self.name
 
 
-class _ByIdentity(Generic[T]):
+class ByIdentity(Generic[T]):
     """A table that keeps none of its keys alive, and never compares them."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
+        self._entries: dict[int, tuple[TensorRef[Any], T]] = {}
 
     def get(self, key: object) -> T | None:
         entry = self._entries.get(id(key))
         return entry[1] if entry and entry[0]() is key else None
+
+    def live_keys(self) -> list[Any]:
+        return [key for reference, _ in list(self._entries.values()) if (key := reference.get()) is not None]
 
     def setdefault(self, key: object, value: T) -> None:
         if self.get(key) is None:
@@ -67,14 +69,32 @@ class ParameterNames(Check):
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
-        self._places = _ByIdentity[ParameterPlace]()
-        self._optimizers = _ByIdentity[str]()
+        self._places = ByIdentity[ParameterPlace]()
+        self._optimizers = ByIdentity[str]()
 
     def places(self, parameters: Iterable[Tensor]) -> list[ParameterPlace]:
         """A parameter that nothing names is called by its type and shape."""
         wanted = list(parameters)
         self._search(wanted, self._places)
-        return [self._places.get(each) or ParameterPlace("", (), _described(each)) for each in wanted]
+        return list(map(self.known_place, wanted))
+
+    def known_place(self, parameter: Tensor) -> ParameterPlace:
+        """The same for one, without a search."""
+        return self._places.get(parameter) or ParameterPlace("", (), _described(parameter))
+
+    def survey(self) -> tuple[list[Tensor], list[Optimizer]]:
+        """Name all that the user's own variables lead to. Gives the parameters and the optimizers among that."""
+        searches = objects_held_by(_frames_of(USER)[::-1], (Module, Optimizer, Tensor))
+        found = [held for search in searches for held in search]
+        for held in found:
+            if issubclass(type(held.value), Module):
+                self._name_module(held)
+            elif issubclass(type(held.value), Optimizer):
+                self._name_optimizer(held)
+        tensors = [held for held in found if issubclass(type(held.value), Tensor)]
+        self._name_loose(held for held in tensors if held.value.is_leaf and held.value.requires_grad)
+        parameters = [each for each in self._places.live_keys() if issubclass(type(each), Parameter)]
+        return parameters, [held.value for held in found if issubclass(type(held.value), Optimizer)]
 
     def of(self, parameters: Iterable[Tensor]) -> list[str]:
         """Such as `critic.head.weight`."""
@@ -89,7 +109,7 @@ class ParameterNames(Check):
         self._search([optimizer], self._optimizers)
         return self._optimizers.get(optimizer) or type(optimizer).__name__
 
-    def _search(self, wanted: Sequence[object], table: _ByIdentity[Any]) -> None:
+    def _search(self, wanted: Sequence[object], table: ByIdentity[Any]) -> None:
         if all(table.get(each) for each in wanted):
             return
         searched = [frame for owner in (LIBRARY, USER) for frame in _frames_of(owner)][::-1]
@@ -104,7 +124,11 @@ class ParameterNames(Check):
                     loose.append(held)
             if all(table.get(each) for each in wanted):
                 return
-        for held in loose:  # last, since the `p` of a loop over a module's parameters is such a tensor too
+        self._name_loose(loose)
+
+    def _name_loose(self, loose: Iterable[Held]) -> None:
+        """Do this last, since the `p` of a loop over a module's parameters is such a tensor too."""
+        for held in loose:
             is_in_optimizer = any(issubclass(type(each.value), Optimizer) for each in held.path())
             if not is_in_optimizer and (name := _users_name(held)):
                 self._places.setdefault(held.value, ParameterPlace("", (), name))

@@ -9,9 +9,12 @@ from typing import TypeVar
 
 from torchsan.checks.base import Check, OnError, Reporter, location_of
 from torchsan.checks.errors import ErrorCheck
+from torchsan.checks.flow_recording.recorder import FlowRecorder, Limit
 from torchsan.findings.registry import KINDS
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
+from torchsan.flow.log import FlowLog
+from torchsan.flow.report import ReportWithFlow
 from torchsan.source.location import Location
 from torchsan.trace import faults
 from torchsan.trace.devices import journal_syncs
@@ -31,16 +34,22 @@ C = TypeVar("C", bound=Check)
 CHECKS: list[type[Check]] = [each for kind in KINDS.values() if (part := kind.load("runtime")) for each in part.CHECKS]
 
 
-def _make_checks(reporter: Reporter) -> list[Check]:
-    """Those of the selected kinds, each after the record keepers that it needs."""
+def _make_checks(reporter: Reporter, flow_log: FlowLog | None, flow_limit: Limit | None) -> list[Check]:
+    """Those of the selected kinds, and the recorder if there is a log, each after the record keepers that it needs."""
     made: dict[type[Check], Check] = {}
+
+    def make(check: type[Check], *arguments: object) -> None:
+        made.update({needed: needed(reporter) for needed in check.needs if needed not in made})
+        made[check] = check(reporter, *(made[needed] for needed in check.needs), *arguments)
+        for needed in check.needs:
+            made[needed].needed_by.append(made[check])
+
     wants = reporter.report.settings.wants
     for each in CHECKS:
         if each.kind and (wants(each.kind.name) or wants(each.kind.name, former_kind=each.kind.former_kind)):
-            made |= {needed: needed(reporter) for needed in each.needs if needed not in made}
-            made[each] = each(reporter, *(made[needed] for needed in each.needs))
-            for needed in each.needs:
-                made[needed].needed_by.append(made[each])
+            make(each)
+    if flow_log is not None:
+        make(FlowRecorder, flow_log, flow_limit)
     return list(made.values())
 
 
@@ -62,6 +71,7 @@ class Session:
     `on_backward` and the report's `on_finding` may end the program by raising something that is no `Exception`.
     With `brief_notes`, an error's note only points at the finding, for callers that show findings themselves.
     `on_error` gets each finding that explains an error, with that error, and takes the place of the note.
+    With a `flow_log`, it records where gradients go; `flow_limit` may end the program too.
     """
 
     def __init__(
@@ -71,12 +81,14 @@ class Session:
         on_backward: Callable[[], object] | None = None,
         brief_notes: bool = False,
         on_error: OnError | None = None,
+        flow_log: FlowLog | None = None,
+        flow_limit: Limit | None = None,
     ) -> None:
         self.report = report
         self._reporter = reporter = Reporter(report, brief_notes=brief_notes, on_error=on_error)
         self._block = ProtectedBlock() if protect else None
         self._scope = Scope(lambda top: hooks_over(top, self._block), traces_calls=True)
-        self._checks = _make_checks(reporter)
+        self._checks = _make_checks(reporter, flow_log, flow_limit)
         self._on_stop = ExitStack()
         if on_backward:
             self._checks.append(_StepCounter(reporter, on_backward))
@@ -142,10 +154,10 @@ class Session:
                     check.on_fault(error)
 
 
-def start_session(report: Report, on_error: OnError | None = None) -> Session | None:
+def start_session(report: Report, on_error: OnError | None = None, flow_log: FlowLog | None = None) -> Session | None:
     """A session that has started, or None after a fault. It raises if this PyTorch cannot be watched at all."""
     try:
-        session = Session(report, on_error=on_error)
+        session = Session(report, on_error=on_error, flow_log=flow_log)
         session.start()
     except UnsupportedTorch:
         raise
@@ -167,7 +179,7 @@ class watch:
 
     An error that PyTorch would raise is still raised, with the explanation attached as a note. Some findings need to
     know that nothing more will happen, so the report is complete only when the block has ended. Settings are read from
-    the nearest pyproject.toml.
+    the nearest pyproject.toml. `report.flow` shows which loss trains which module.
     """
 
     def __init__(self) -> None:
@@ -177,15 +189,16 @@ class watch:
         return type(self), ()  # a copy is not open
 
     @never_compiled
-    def __enter__(self) -> Report:
-        report = Report()
+    def __enter__(self) -> ReportWithFlow:
+        flow_log = FlowLog()
+        report = ReportWithFlow(flow_log)
         try:
             report.settings = Settings.load(Path.cwd())
         except SettingsError:
             raise
         except Exception as error:
             report.add_fault(error)
-        self._blocks.append((report, start_session(report)))
+        self._blocks.append((report, start_session(report, flow_log=flow_log)))
         return report
 
     @never_compiled

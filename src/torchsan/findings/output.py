@@ -6,6 +6,7 @@ import errno
 import io
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TextIO
 
@@ -55,25 +56,33 @@ class Output:
         """Whether writing again replaces the last report, as it does not in a stream, a pipe or a device."""
         return self.path not in _STREAMS and (os.path.isfile(self.path) or not os.path.exists(self.path))
 
+    @property
+    def is_stdout(self) -> bool:
+        return _STREAMS.get(self.path) == "stdout"
+
     def tagged(self, tag: str) -> Output:
         """`report.json` as `report.rank1.json`."""
         stem, extension = os.path.splitext(self.path)
         return replace(self, path=f"{stem}.{tag}{extension}") if self.is_file else self
 
     def write(self, report: Report) -> None:
+        self.write_text(lambda color: self._text(report, color))
+
+    def write_text(self, text: Callable[[bool], str]) -> None:
+        """`text` is told whether to use colour."""
         try:
             if self.path not in _STREAMS:
                 from torchsan.source.edits import write_atomically
 
-                write_atomically(self.path, self._text(report).encode(errors="backslashreplace"))
+                write_atomically(self.path, text(False).encode(errors="backslashreplace"))
             elif stream := getattr(sys, f"__{_STREAMS[self.path]}__"):
-                emit(self._text(report, wants_color(stream)), stream)
+                emit(text(wants_color(stream)), stream)
         except BrokenPipeError:  # the reader has seen enough
             pass
         except (OSError, ValueError) as error:
             raise OutputError(f"cannot write {shown(self.path)!r}: {getattr(error, 'strerror', error)}") from None
 
-    def _text(self, report: Report, color: bool = False) -> str:
+    def _text(self, report: Report, color: bool) -> str:
         text = render_report(report, color) if self.format == "text" else render(report, self.format)
         return text and text + "\n"
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from torchsan.findings.settings import Settings
+from torchsan.flow.enough import Enough
 from torchsan.run.console import Stream
 from torchsan.run.spool import Spool
 from torchsan.source import cells, ownership, paths
@@ -23,6 +24,8 @@ class Plan:
     """Where the first process to meet a finding claims it."""
     only_multiprocessing: bool = False
     """Whether to leave unwatched the Pythons that are started in any other way."""
+    flow: Enough | None = None
+    """Under `torchsan flow`, how much of the program to watch."""
 
     @property
     def can_stop(self) -> bool:

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from torchsan.findings.formats.json import report_from_json, report_to_json
 from torchsan.findings.report import Report
+from torchsan.flow import json as flow_json
+from torchsan.flow.model import Flow
 from torchsan.run.registry import write_whole
 from torchsan.source.edits import retry_if_in_use
 
@@ -56,9 +58,18 @@ class Spool:
 
     def publish(self, name: str, report: Report) -> bool:
         """Put this report in place of the last one of that name, and say whether that worked."""
-        data = json.dumps(report_to_json(report, show=str)).encode()
+        return self._write(f"{name}.json", json.dumps(report_to_json(report, show=str)))
+
+    def publish_flow(self, name: str, flow: Flow) -> bool:
+        return self._write(f"{name}.flow", flow_json.render(flow, show=str))
+
+    def flows(self) -> list[Flow]:
+        """What `publish_flow` has published, in the order of the names."""
+        return [flow_json.load(retry_if_in_use(path.read_text)) for path in sorted(self.folder.glob("*.flow"))]
+
+    def _write(self, name: str, text: str) -> bool:
         try:
-            retry_if_in_use(lambda: write_whole(self.folder / f"{name}.json", data))
+            retry_if_in_use(lambda: write_whole(self.folder / name, text.encode()))
         except OSError:
             self.claim(_WRITE_FAILED)  # an empty file may still fit on a full disk
             return False

@@ -113,6 +113,11 @@ class Stopper:
             if self._plan.steps and environment.is_fork:  # a fork may be terminated before it can publish
                 self._watcher.publish()
 
+    def on_last_step(self) -> None:
+        """This process needs no more steps, though the plan allows some."""
+        self._steps = max(self._steps, self._plan.steps or 0)
+        self.on_backward()
+
     def main_state(self) -> MainState:
         state, since = self._state if self._watcher.is_running else (registry.ENDED, 0.0)
         is_alone = state == registry.WAITING and current_rank() is None

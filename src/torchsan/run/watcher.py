@@ -15,6 +15,8 @@ from torchsan import runner
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats import render_text
 from torchsan.findings.report import Report
+from torchsan.flow.log import FlowLog
+from torchsan.flow.model import Flow
 from torchsan.run import environment, membership, registry, threads
 from torchsan.run.console import Console
 from torchsan.run.ending import SigtermHandler
@@ -57,6 +59,8 @@ class Watcher:
         self._session_pid = os.getpid()
         self._has_watched = self._forks_own_the_session = False
         self._name = os.urandom(6).hex()
+        self._flow_log = FlowLog()
+        self._calls_before_fork = 0
 
     @property
     def in_main(self) -> bool:
@@ -112,6 +116,15 @@ class Watcher:
         if not self.report.is_empty:
             with self.guarded():
                 self.plan.workers.publish(self._name, self.report)
+        if self.plan.flow and self._flow_log.calls > self._calls_before_fork:
+            with self.guarded():
+                self.plan.workers.publish_flow(f"{current_rank() or 0:06}-{self._name}", self.own_flow())
+
+    def own_flow(self) -> Flow:
+        """Under `torchsan flow`, what this process has recorded."""
+        from torchsan.flow.summary import summarize
+
+        return summarize(self._flow_log)
 
     def checkpoint(self) -> None:
         """In the main process: a finding or a hint is new, here or in a worker. A subclass may save the report."""
@@ -182,10 +195,7 @@ class Watcher:
             from torchsan.trace.support import UnsupportedTorch
 
             try:
-                from torchsan.checks.session import Session
-
-                on_backward = self.stopper.on_backward if self.plan.can_stop else None
-                session = Session(self.report, protect=self.plan.protect, on_backward=on_backward, brief_notes=True)
+                session = self._new_session()
                 session.start()
             except UnsupportedTorch as error:
                 unsupported = str(error)
@@ -201,6 +211,16 @@ class Watcher:
             self.refuse(unsupported)
         elif not self._session and self.plan.protect:
             self.refuse("--protect could not start:\n" + "".join(self.report.faults[-1:]))
+
+    def _new_session(self) -> "Session":
+        from torchsan.checks.flow_recording.recorder import Limit
+        from torchsan.checks.session import Session
+
+        if self.plan.flow:
+            limit = Limit(self.plan.flow, self.stopper.on_backward, self.stopper.on_last_step)
+            return Session(self.report, flow_log=self._flow_log, flow_limit=limit)
+        on_backward = self.stopper.on_backward if self.plan.can_stop else None
+        return Session(self.report, protect=self.plan.protect, on_backward=on_backward, brief_notes=True)
 
     def _on_finding(self, finding: Finding) -> None:
         """Show a finding at once, and pass it on. A hint is only passed on, since the summary shows it."""
@@ -273,6 +293,7 @@ class Watcher:
             return
         with self.guarded():
             self.report.clear()
+            self._calls_before_fork = self._flow_log.calls
             self._name = os.urandom(6).hex()
             self.stopper.reset()
             if self._forks_own_the_session:

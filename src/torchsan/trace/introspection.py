@@ -25,6 +25,7 @@ ALIAS_OPERATORS = frozenset({"detach", "alias", "view", "expand", "_unsafe_view"
 COPY_OPERATORS = frozenset({"clone", "_to_copy"})
 ITEM_OPERATORS = frozenset({"_local_scalar_dense", "is_nonzero"})
 FOREACH_SUMS = frozenset({"_foreach_add_", "_foreach_sub_"})
+UNSCALE_OPERATOR = "_amp_foreach_non_finite_check_and_unscale_"
 FUSED_OPTIMIZER_PREFIX = "_fused"
 ANOMALY_CHECK_OPERATOR = "_is_any_true"
 

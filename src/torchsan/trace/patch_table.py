@@ -313,8 +313,14 @@ TABLE = (
     Patch(
         "torch.optim:Optimizer.zero_grad",
         training.clearing_gradients,
-        "not to trace its look at each gradient",
-        _falls_back("a step is a little slower"),
+        "not to trace its look at each gradient, and to see the line that clears them",
+        _falls_back("a step is a little slower, and a flow lacks the line that clears a gradient"),
+    ),
+    Patch(
+        "torch.nn:Module.zero_grad",
+        training.clearing_module_gradients,
+        "to see the line that clears the gradients",
+        _falls_back("a flow lacks the line that clears a gradient"),
     ),
     *_optimizer_patches(),
     # The fast way of tracing

@@ -40,6 +40,11 @@ def is_in_optimizer(site: CallSite) -> bool:
     return site.library is not None and site.library.code.co_filename.startswith(_OPTIMIZERS)
 
 
+def is_inside_step() -> bool:
+    """Whether an optimizer's `step` is running, as it is while it calls its closure."""
+    return any(frame.f_code.co_filename.startswith(_OPTIMIZERS) for frame in frames())
+
+
 def is_in_distribution(site: CallSite) -> bool:
     return site.library is not None and site.library.code.co_filename.startswith(_DISTRIBUTIONS)
 

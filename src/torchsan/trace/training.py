@@ -175,9 +175,23 @@ def clearing_gradients(original: Function) -> Function:
     def zero_grad(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         only_drops = args[0] if args else kwargs.get("set_to_none", True)
         if is_dynamo_compiling() or this_thread.call_mode is None or bus.records_with_read_listeners or not only_drops:
-            return original(self, *args, **kwargs)
-        with calls.paused():
-            return original(self, *args, **kwargs)
+            result = original(self, *args, **kwargs)
+        else:
+            with calls.paused():
+                result = original(self, *args, **kwargs)
+        if not is_dynamo_compiling():
+            calls.report_call("Optimizer.zero_grad", None, self)
+        return result
+
+    return zero_grad
+
+
+def clearing_module_gradients(original: Function) -> Function:
+    def zero_grad(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
+        if not is_dynamo_compiling():
+            calls.report_call("Module.zero_grad", None, self)
+        return result
 
     return zero_grad
 
