@@ -17,6 +17,7 @@ from torchsan.ops.eager import can_cast, describe, is_plain
 
 _STACK_ELEMENTS = 28_000  # two copies of a stack fit in 1 MB in any dtype
 _BLOCK_BYTES = 320_000  # stays in the cache; a block and the casts of two more fit in 1 MB
+_OPERANDS_AT_ONCE = 32  # bounds the number of views
 _FUSE_BYTES = 16_000_000  # less than this does not repay loading numba
 
 _WIDER = {
@@ -160,6 +161,8 @@ def sum_into(out: Tensor | None, tensors: Sequence[Tensor], spec: SumSpec) -> Te
             from torchsan.ops.fused.summation import add_into
 
             add_into(out, tensors)
+        elif aliases in ([], [0]) and out.dtype == dtype and _have_one_layout(out, tensors):
+            _add_in_out(out, tensors)
         else:
             _add_by_blocks(out, tensors, dtype)
     elif out.dtype == dtype and aliases in ([], [0]) and (not aliases or _same_elements(out, tensors[0])):
@@ -169,6 +172,26 @@ def sum_into(out: Tensor | None, tensors: Sequence[Tensor], spec: SumSpec) -> Te
     else:
         out.copy_(sum_into(torch.empty(spec.shape, dtype=dtype, device=spec.device), tensors, spec))
     return out
+
+
+def _add_in_out(out: Tensor, tensors: Sequence[Tensor]) -> None:
+    """Each block of `out` is its own accumulator. That spares two copies, and `split` is cheaper than slices."""
+    size = torch.get_num_threads() * _BLOCK_BYTES // out.itemsize  # each thread has a cache of its own
+    totals = _flat(out).split(size)
+    for start in range(0, len(tensors), _OPERANDS_AT_ONCE):
+        columns = [_flat(tensor).split(size) for tensor in tensors[start : start + _OPERANDS_AT_ONCE]]
+        for total, first, *rest in zip(totals, *columns, strict=True):
+            if start:
+                total.add_(first)
+            elif total.data_ptr() != first.data_ptr():
+                total.copy_(first)
+            for part in rest:
+                total.add_(part)
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    """A dense tensor's elements, in the order of its memory. It shares the tensor's version counter."""
+    return tensor.detach().as_strided((tensor.numel(),), (1,))
 
 
 def _add_by_blocks(out: Tensor, tensors: Sequence[Tensor], dtype: torch.dtype) -> None:
@@ -209,13 +232,20 @@ def _same_elements(a: Tensor, b: Tensor) -> bool:
     return (a.data_ptr(), a.shape, a.stride(), a.itemsize) == (b.data_ptr(), b.shape, b.stride(), b.itemsize)
 
 
-def _can_fuse(out: Tensor, tensors: Sequence[Tensor]) -> bool:
+def _have_one_layout(out: Tensor, tensors: Sequence[Tensor]) -> bool:
+    """Whether all are dense and alike, so that their memory can be added element by element."""
     layout = (out.dtype, out.shape, out.stride())
+    return (
+        out.permute(sorted(range(out.ndim), key=out.stride, reverse=True)).is_contiguous()
+        and not any(tensor.is_neg() or tensor.is_conj() for tensor in [out, *tensors])
+        and all((tensor.dtype, tensor.shape, tensor.stride()) == layout for tensor in tensors)
+    )
+
+
+def _can_fuse(out: Tensor, tensors: Sequence[Tensor]) -> bool:
     return (
         out.nbytes * len(tensors) >= _FUSE_BYTES
         and out.dtype in fused.DTYPES
-        and out.permute(sorted(range(out.ndim), key=out.stride, reverse=True)).is_contiguous()
-        and not any(tensor.is_neg() for tensor in [out, *tensors])
-        and all((tensor.dtype, tensor.shape, tensor.stride()) == layout for tensor in tensors)
+        and _have_one_layout(out, tensors)
         and fused.why_unavailable() is None
     )
