@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torchsan.kinds.duplicate_index.cures import Known
+from torchsan.kinds.duplicate_index.positions import flat_positions
 from torchsan.trace.devices import to_device
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.selection import selection_of
@@ -49,7 +50,7 @@ class IndexedWrite(NamedTuple):
         selection = selection_of(call.name, call.args, call.kwargs)
         index = None if selection else _subscript_on(call.args[1], target.device)
         pick: Callable[[Tensor], Tensor] = selection.of if selection else lambda view: view[index]
-        positions = _flat_positions(target, pick)
+        positions = flat_positions(target, pick, selection or index)
         if call.name == "scatter_":
             values = values[tuple(slice(size) for size in positions.shape)]
         is_flat = values.numel() == positions.numel()
@@ -154,18 +155,6 @@ def _values(call: Call) -> object:
         call.name, (2, "values")
     )
     return call.argument(position, name)
-
-
-def _flat_positions(target: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
-    """Picks from expanded coordinates, so the cost follows the index and not the target."""
-    positions = torch.zeros((), dtype=torch.int64, device=target.device)
-    step = 1
-    for axis in reversed(range(target.dim())):
-        size = target.shape[axis]
-        along = torch.arange(0, size * step, step, device=target.device)
-        positions = positions + pick(along.view(size, *[1] * (target.dim() - axis - 1)).expand(target.shape))
-        step *= size
-    return positions
 
 
 def _is_enumeration(values: Tensor) -> bool:
