@@ -64,7 +64,7 @@ _HOMES = {
 
 
 def load_ipython_extension(shell: "Any") -> None:
-    """`%load_ext torchsan`: watch every later cell, and add `%%protect`."""
+    """`%load_ext torchsan`: watch every later cell, and add `%%protect` and `%%flow`."""
     _import_module("torchsan.plugins.ipython").load(shell)
 
 

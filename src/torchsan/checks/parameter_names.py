@@ -16,6 +16,7 @@ from torchsan.checks.holders import Held, objects_held_by
 from torchsan.trace.introspection import own_children, own_parameters
 from torchsan.trace.sites import LIBRARY, USER, frames, owners
 from torchsan.trace.tensor_refs import TensorRef
+from torchsan.trace.variables import stored_attributes
 
 T = TypeVar("T")
 _MOST_NAMES = 3
@@ -149,7 +150,9 @@ class ParameterNames(Check):
     def _name_optimizer(self, held: Held) -> None:
         outermost = next(each for each in held.path() if issubclass(type(each.value), Optimizer))
         if name := _users_name(outermost):
-            self._optimizers.setdefault(held.value, name)
+            wrapped = (each for each in stored_attributes(held.value).values() if issubclass(type(each), Optimizer))
+            for optimizer in held.value, *wrapped:  # the search may have come to a wrapped one by another way first
+                self._optimizers.setdefault(optimizer, name)
 
 
 def summary_of(places: Sequence[ParameterPlace]) -> str:

@@ -15,7 +15,7 @@ from typing import Literal
 
 from torchsan.findings.formats.escape import inert
 from torchsan.flow import wording
-from torchsan.flow.model import BackwardCall, Flow, LossTerm, ParameterGroup
+from torchsan.flow.model import BackwardCall, Flow, LossTerm
 from torchsan.flow.text import wrapped
 from torchsan.flow.wording import Tone, Verdict
 
@@ -33,12 +33,12 @@ _FONTS: dict[Font, tuple[str, float]] = {
     "note": ('font-size="12"', 6.7),
 }
 _WIDTH = 960
-_TERMS, _MODULES, _FATES = (1, 340), (455, 225), (734, 225)  # each column's left edge and width
+_TERMS, _MODULES, _FATES = (1, 335), (425, 275), (744, 215)  # each column's left edge and width
 _LINE, _PADDING, _SPACE, _HEADINGS = 17, 7, 10, 22
 _MOST_LINES = 4  # of one text; the whole is in its tooltip
 
 
-@dataclass
+@dataclass(eq=False)
 class _Box:
     """A rounded rectangle with lines of text."""
 
@@ -92,7 +92,7 @@ class _Edge:
 
 def draw(flow: Flow, call: BackwardCall) -> str:
     verdicts = {each.module: wording.verdict_on(flow, each) for each in call.gradients}
-    modules = {name: _module_box(flow.module(name), verdicts.get(name)) for name in _modules_in_order(call)}
+    modules = _module_boxes(flow, call, verdicts)
     fates: dict[Verdict, _Box] = {}
     edges: list[_Edge] = []
     terms = [_term_box(call, term, modules, verdicts, edges) for term in call.terms]
@@ -100,15 +100,16 @@ def draw(flow: Flow, call: BackwardCall) -> str:
         if verdict := verdicts.get(name):
             edges.append(_Edge(box, box.height / 2, fates.setdefault(verdict, _fate_box(verdict)), verdict.tone))
     _stack(terms, [0] * len(terms))
-    for column in (list(modules.values()), list(fates.values())):
+    middle = list(dict.fromkeys(modules.values()))
+    for column in (middle, list(fates.values())):
         _stack(column, [fmean(_starts(edges, box)) - box.height / 2 for box in column])
-    boxes = [*terms, *modules.values(), *fates.values()]
+    boxes = [*terms, *middle, *fates.values()]
     height = max((box.top + box.height for box in boxes), default=0) + 2
-    headings = (_TERMS, "TERM OF THE LOSS"), (_MODULES, "MODULE"), (_FATES, "WHAT ITS GRADIENT DOES")
+    headings = (_TERMS, "TERM OF THE LOSS"), (_MODULES, "MODULE"), (_FATES, "WHAT BECOMES OF THE GRADIENT")
     parts = [f'<text x="{left}" y="13" font-size="10.5" opacity=".7">{title}</text>' for (left, _), title in headings]
     for edge in edges:
         siblings = sorted((each for each in edges if each.end is edge.end), key=_start_of)
-        share = ([each is edge for each in siblings].index(True) + 1) / (len(siblings) + 1)
+        share = (siblings.index(edge) + 1) / (len(siblings) + 1)
         start = edge.start.left + edge.start.width, _start_of(edge)
         parts.append(arrow(*start, edge.end.left, edge.end.top + edge.end.height * share, edge.tone))
     parts += [part for box in boxes for part in box.svg()]
@@ -140,7 +141,7 @@ def _modules_in_order(call: BackwardCall) -> list[str]:
         for name in (name for cut in term.cuts for name in cut.modules if name not in term.reaches):
             levels.setdefault(name, []).append(level + 0.5)
     fates = {each.module: each.fate for each in call.gradients}
-    return sorted(levels, key=lambda name: (fmean(levels[name]), fates.get(name) != "stepped"))
+    return sorted(levels, key=lambda name: (name not in fates, fmean(levels[name]), fates.get(name) != "stepped"))
 
 
 def _term_box(
@@ -150,27 +151,46 @@ def _term_box(
     box = _Box(*_TERMS)
     box.write(term.text, "code")
     box.write(wording.where_made(call, term), "note")
+    middle = box.height / 2
     for name in term.reaches:
         tone = verdicts[name].tone if name in verdicts else "idle"
-        edges.append(_Edge(box, box.height / 2, modules[name], tone))
+        edges.append(_Edge(box, middle, modules[name], tone))
+    offsets: dict[_Box, float] = {}
     for cut in term.cuts:
-        if lost := [name for name in cut.modules if name not in term.reaches]:
+        lost = [name for name in cut.modules if name not in term.reaches]
+        offset = middle
+        if not verdicts.keys().isdisjoint(lost):  # the box of a module that gets no gradient at all says where
             offset = box.write(f"{MARKS['cut']} cut {wording.where_cut(cut)}", "note", "cut")
-            edges += [_Edge(box, offset, modules[name], "cut") for name in lost]
+        if reached := [name for name in cut.modules if name not in lost]:
+            box.write(f"one path to {wording.listed(reached)} is cut {wording.where_cut(cut)}", "note")
+        offsets |= {modules[name]: offset for name in lost}
+    edges += [_Edge(box, offset, end, "cut") for end, offset in offsets.items()]
+    if wording.trains_nothing(call, term):
+        box.tone = "lost"
+        box.write(f"{MARKS['lost']} this term trains nothing", "verdict", "lost")
+    return box
+
+
+def _module_boxes(flow: Flow, call: BackwardCall, verdicts: dict[str, Verdict]) -> dict[str, _Box]:
+    """Each module's box, from the top down. Those that get no gradient share one, if the same cuts keep it away."""
+    boxes: dict[str, _Box] = {}
+    cut_off: dict[tuple[tuple[int, str], ...], list[str]] = {}
+    for name in _modules_in_order(call):
+        if name in verdicts:
+            box = boxes[name] = _Box(*_MODULES, tone="good" if verdicts[name].tone == "good" else None)
+            box.write(name, "name")
+            box.write(wording.contents_of(flow.module(name)), "note")
         else:
-            box.write(f"one path to {wording.listed(cut.modules)} is cut {wording.where_cut(cut)}", "note")
-    if not term.reaches:
-        box.write(f"{MARKS['lost']} reaches no parameter", "verdict", "lost")
-    return box
-
-
-def _module_box(group: ParameterGroup, verdict: Verdict | None) -> _Box:
-    box = _Box(*_MODULES, tone="good" if verdict and verdict.tone == "good" else None, is_dashed=verdict is None)
-    box.write(group.name, "name")
-    box.write(wording.contents_of(group), "note")
-    if verdict is None:
-        box.write("gets no gradient here", "note", "cut")
-    return box
+            cuts = ((at, cut) for at, term in enumerate(call.terms) for cut in term.cuts if name in cut.modules)
+            cut_off.setdefault(tuple((at, wording.where_cut(cut)) for at, cut in cuts), []).append(name)
+    for places, names in cut_off.items():
+        box = _Box(*_MODULES, is_dashed=True)
+        for name in names:
+            boxes[name] = box
+            box.write(name, "name")
+        for place in dict.fromkeys(place for _, place in places):
+            box.write(f"{MARKS['cut']} cut {place}", "note", "cut")
+    return boxes
 
 
 def _fate_box(verdict: Verdict) -> _Box:
@@ -194,3 +214,8 @@ def _stack(column: Sequence[_Box], wanted_tops: Sequence[float]) -> None:
     for box, top in zip(column, wanted_tops, strict=True):
         box.top = round(max(top, free))
         free = box.top + box.height + _SPACE
+    if column:  # share the displacement out among them all
+        pushed = fmean(box.top - top for box, top in zip(column, wanted_tops, strict=True))
+        lift = round(min(pushed, column[0].top - _HEADINGS))
+        for box in column:
+            box.top -= lift

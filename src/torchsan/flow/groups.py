@@ -52,10 +52,15 @@ def _parts(paths: Sequence[Path], module: Path) -> tuple[str, ...]:
     depth = len(common_prefix(inside))
     if all(len(path) <= depth + 1 for path in inside):
         return ()
-    children = dict.fromkeys(path[depth : depth + (2 if _is_numbered(path, depth + 1) else 1)] for path in inside)
+    children = dict.fromkeys(path[depth : depth + (2 if _is_block(path, depth + 1) else 1)] for path in inside)
     if all(_is_numbered(child, 0) for child in children):
         return ()
     return tuple(map(spelled, folded(list(children))))
+
+
+def _is_block(path: Path, at: int) -> bool:
+    """Whether this piece numbers a module that has modules of its own."""
+    return _is_numbered(path, at) and len(path) > at + 2
 
 
 def _is_numbered(path: Path, at: int) -> bool:
@@ -69,5 +74,5 @@ def _name_of_several(names: list[Path], *, is_the_rest: bool) -> tuple[str, tupl
     if len(", ".join(parts)) <= _LONGEST_BRACES:
         return f"{spelled(prefix)}.{{{', '.join(parts)}}}", ()
     if is_the_rest:
-        return f"the rest of {prefix[0]}", tuple(spelled(name[1:]) for name in names)
+        return f"the rest of {spelled(prefix)}", parts
     return f"{spelled(prefix)}.{{{parts[0]}, ...}}", parts

@@ -31,7 +31,7 @@ body { margin: 16px auto; padding: 0 16px; max-width: 960px; background: #fff; c
 _LEGEND: dict[Tone, str] = {
     "good": "the gradient trains the module",
     "idle": "it arrives, but trains nothing",
-    "cut": "the path is cut",
+    "cut": "the path is cut, perhaps on purpose",
 }
 _RULE = "1px solid rgba(128,128,128,.35)"
 _CELL = f"padding:5px 14px 5px 0;text-align:left;vertical-align:top;border-top:{_RULE};overflow-wrap:break-word"
@@ -48,6 +48,10 @@ def render_fragment(flow: Flow) -> str:
         '<div style="font-size:20px;font-weight:bold">Which loss trains which module</div>',
         f"<div>{_faint(headline[0].upper() + headline[1:] + '.')}</div>",
     ]
+    if concerns := wording.concerns(flow):
+        lines = "<br>".join(f"{_verdict('lost', '')} {_with_code(each)}" for each in concerns)
+        box = f"margin-top:8px;padding:5px 10px;border-left:3px solid {COLORS['lost']};background:rgba(196,125,0,.1)"
+        parts.append(f'<div style="{box}">{lines}</div>')
     if flow.backwards:
         parts += [_legend(), *(_backward(flow, number, call) for number, call in enumerate(flow.backwards, 1))]
     if flow.modules:
@@ -104,6 +108,10 @@ def _faint(text: str) -> str:
 
 def _code(text: str) -> str:
     return f'<span style="font-family:{MONOSPACE};overflow-wrap:anywhere">{_text(text)}</span>'
+
+
+def _with_code(text: str) -> str:
+    return "".join(_code(piece) if at % 2 else _text(piece) for at, piece in enumerate(text.split("`")))
 
 
 def _verdict(tone: Tone, word: str) -> str:

@@ -10,7 +10,9 @@ from torchsan.flow import FLOW_FORMATS
 from torchsan.source.location import Location
 
 Status = Literal["trained", "frozen", "unreached", "never-stepped", "undecided"]
-Fate = Literal["stepped", "by-hand", "cleared", "skipped", "unused", "waiting", "returned", "excluded", "failed"]
+Fate = Literal[
+    "stepped", "by-hand", "cleared", "read", "skipped", "unused", "waiting", "returned", "excluded", "failed"
+]
 
 
 @dataclass(frozen=True, slots=True)

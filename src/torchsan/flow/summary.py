@@ -18,6 +18,7 @@ from torchsan.flow.model import (
     ParameterGroup,
     Status,
 )
+from torchsan.flow.wording import listed
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
 from torchsan.source.sites import locate, node_at
@@ -25,7 +26,16 @@ from torchsan.syntax.nodes import module_of
 from torchsan.syntax.running import Running
 
 _LONGEST_QUOTE = 160
-_SUREST_FIRST: tuple[Fate, ...] = ("stepped", "by-hand", "skipped", "cleared", "waiting", "returned", "excluded")
+_SUREST_FIRST: tuple[Fate, ...] = (
+    "stepped",
+    "by-hand",
+    "skipped",
+    "read",
+    "cleared",
+    "waiting",
+    "returned",
+    "excluded",
+)
 
 
 def summarize(log: FlowLog) -> Flow:
@@ -59,6 +69,8 @@ class _Summary:
         for number, call in enumerate(log.backwards, 1):
             if not call.is_split:
                 yield f"the terms and cuts of backward {number}, whose forward pass was not followed"
+        if log.is_cut_short and (idle := [each.name for each in log.optimizers if not each.steps]):
+            yield f"any step of {listed(idle)}, since none came in time; a larger --steps watches for longer"
         if log.later_calls:
             yield f"{counted(log.later_calls, 'backward call')} after the first steps of each loop"
         if log.calls_for_inputs:
@@ -162,13 +174,25 @@ def _located(at: Running) -> Location:
 
 
 def _quoted(at: Running) -> tuple[str, Location]:
-    """The source on one line, with the name that it is assigned to."""
+    """The source on one line, with its sign and its factors, and the name that it is assigned to."""
     location, node = _located(at), node_at(at.code, at.lasti)
     if node is None:
         lines = lines_at(location)[location.line - 1 : location.line]
         return shortened("".join(lines).strip() or "(no source)", _LONGEST_QUOTE), location
-    parent = getattr(node, "parent", None)
+    while _only_scales(parent := getattr(node, "parent", None), node):
+        assert parent is not None
+        node = parent
     if isinstance(parent, ast.Assign | ast.AugAssign) and parent.value is node:
         node = parent
-    written = ast.get_source_segment(module_of(node).text, node) if location.line == location.end_line else None
+    written = ast.get_source_segment(module_of(node).text, node)
     return shortened(written if written and "\n" not in written else ast.unparse(node), _LONGEST_QUOTE), location
+
+
+def _only_scales(parent: ast.AST | None, node: ast.AST) -> bool:
+    if isinstance(parent, ast.BinOp):
+        return isinstance(parent.op, ast.Mult) or (isinstance(parent.op, ast.Div) and parent.left is node)
+    if isinstance(parent, ast.Attribute):  # a scalar's own mean or sum
+        return parent.attr in ("mean", "sum") and isinstance(getattr(parent, "parent", None), ast.Call)
+    if isinstance(parent, ast.Call):
+        return parent.func is node
+    return isinstance(parent, ast.UnaryOp) and isinstance(parent.op, ast.USub)

@@ -18,6 +18,7 @@ _STYLES: dict[Tone, Style] = {"good": "hint", "cut": "error", "lost": "warning",
 _NARROWEST, _WIDEST = 30, 140
 _NARROWEST_COLUMN = 14
 _GAP = "  "
+_BREAKS = re.compile(r".*\S(?= )"), re.compile(r".*(?:[/(,](?=.)|.(?=\.))")
 
 
 def render(flow: Flow, color: bool = False, columns: int | None = None) -> str:
@@ -28,6 +29,8 @@ def render(flow: Flow, color: bool = False, columns: int | None = None) -> str:
         rows += [*_backward(flow, number, call, columns), []]
     if flow.modules:
         rows += [*_modules(flow, columns), []]
+    if concerns := wording.concerns(flow):
+        rows += [*(row for each in concerns for row in _paragraph([("warning", "!"), ("plain", each)], columns)), []]
     for message in (*wording.caveats(flow), wording.headline(flow)):
         first, *others = inert_lines(message)
         rows += _paragraph([("plain", f"torchsan: {first}")], columns)
@@ -97,7 +100,7 @@ def _table_row(cells: list[Cell], widths: list[int] | None, columns: int, indent
         yield from _paragraph(cells[:1], columns, indent)
         yield from _paragraph(cells[1:], columns, indent + 4)
         return
-    wrapped_cells = [wrapped(inert(text), most) for (_, text), most in zip(cells, widths, strict=True)]
+    wrapped_cells = [_hanging(inert(text), most) for (_, text), most in zip(cells, widths, strict=True)]
     for lines in zip_longest(*wrapped_cells, fillvalue=""):
         row: Row = []
         padding = " " * indent
@@ -107,6 +110,12 @@ def _table_row(cells: list[Cell], widths: list[int] | None, columns: int, indent
                 padding = ""
             padding += " " * (most - width(line)) + _GAP
         yield row
+
+
+def _hanging(text: str, columns: int) -> list[str]:
+    """Later lines are indented, so that they do not pass for a row of their own."""
+    first = "".join(wrapped(text, columns)[:1])
+    return [first, *(_GAP + line for line in wrapped(text[len(first) :].lstrip(), columns - len(_GAP)))]
 
 
 def _paragraph(cells: list[Cell], columns: int, indent: int = 0) -> Iterator[Row]:
@@ -125,12 +134,12 @@ def _paragraph(cells: list[Cell], columns: int, indent: int = 0) -> Iterator[Row
 
 
 def wrapped(text: str, columns: int) -> list[str]:
-    """Lines of at most so many columns. They break at a space, or else after a dot or a slash, or else anywhere."""
+    """Lines of at most so many columns. They break at a space, or else at punctuation, or else anywhere."""
     lines = []
     while width(text) > columns:
         end = next(at for at in range(1, len(text) + 1) if width(text[: at + 1]) > columns)
-        breaks = re.search(r".*\S(?= )", text[: end + 1]) or re.search(r".+[./(,]", text[:end])
-        end = breaks.end() if breaks and breaks.end() > end // 4 else end
+        breaks = (found.end() for pattern in _BREAKS if (found := pattern.match(text, 0, end + 1)))
+        end = next((each for each in breaks if each > end // 3), end)
         lines.append(text[:end])
         text = text[end:].lstrip()
     return [*lines, text] if text else lines

@@ -1,16 +1,18 @@
 """The words for a flow, which the table and the diagram share. What they return is not yet inert."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from torchsan.findings.formats.layout import place
-from torchsan.findings.formats.text import counted
+from torchsan.findings.formats.text import counted, shortened
 from torchsan.flow.model import BackwardCall, CutPath, Flow, Gradient, LossTerm, ParameterGroup
 from torchsan.source.location import Location
 
 Tone = Literal["good", "cut", "lost", "idle"]
 
 _MOST_LISTED = 4
+_MOST_CONCERNS = 6
 
 
 class Verdict(NamedTuple):
@@ -22,10 +24,11 @@ class Verdict(NamedTuple):
 
 
 def line_of(location: Location) -> str:
-    return place(location).rpartition(":")[0]
+    """An installed library's path is given from its package on."""
+    return re.sub(r".*(?:site|dist)-packages[\\/]", "", place(location).rpartition(":")[0])
 
 
-def listed(names: tuple[str, ...] | list[str], most: int = _MOST_LISTED) -> str:
+def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
     if len(names) > most:
         return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
     return ", ".join(names)
@@ -49,7 +52,7 @@ def optimizers_of(flow: Flow, group: ParameterGroup) -> str:
     described = []
     for each in flow.optimizers:
         if each.name in group.optimizers:
-            kind = "" if each.name == each.class_name else f"{each.class_name}, "
+            kind = "" if each.name.partition(" #")[0] == each.class_name else f"{each.class_name}, "
             described.append(f"{each.name} ({kind}{counted(each.steps, 'step')})")
     return listed(described) or "none"
 
@@ -86,11 +89,12 @@ def verdict_on(flow: Flow, gradient: Gradient) -> Verdict:
         return Verdict("good", "trains", reason)
     return {
         "cleared": Verdict("idle", "discarded", f"{cleared} before any step"),
+        "read": Verdict("idle", "only read", f"the program reads it, and it is {cleared} before any step"),
         "skipped": Verdict("idle", "undecided", "GradScaler skipped each step that was watched"),
         "waiting": Verdict("idle", "undecided", "neither stepped nor cleared when the watching ended"),
         "unused": Verdict("lost", "never stepped", f"{holders} made no step on it" if holders else "in no optimizer"),
         "returned": Verdict("idle", "returned", "autograd.grad hands the gradient to the program"),
-        "excluded": Verdict("idle", "left out", "not among the inputs of this call"),
+        "excluded": Verdict("idle", "left out", "this call gives it none, as with inputs="),
         "failed": Verdict("cut", "failed", "the call raised"),
     }[gradient.fate]
 
@@ -116,6 +120,30 @@ def verdict_on_module(flow: Flow, group: ParameterGroup) -> Verdict:
     if group.status == "undecided":
         return verdict._replace(word="undecided")
     return Verdict("lost", "never stepped", verdict.reason if group.optimizers else "in no optimizer")
+
+
+def trains_nothing(call: BackwardCall, term: LossTerm) -> bool:
+    fates = {each.fate for each in call.gradients if each.module in term.reaches}
+    return fates <= {"cleared", "unused", "excluded"}
+
+
+def concerns(flow: Flow) -> list[str]:
+    """What is seldom meant. A cut or a discarded gradient alone is not: every GAN has both."""
+    found = []
+    for number, call in enumerate(flow.backwards, 1):
+        for term in call.terms:
+            if trains_nothing(call, term):
+                found.append(f"the term `{shortened(term.text, 60)}` at {line_of(term.location)} trains nothing")
+        if partly := [each.module for each in call.gradients if each.used and each.cleared]:
+            found.append(f"some of the gradients that backward {number} sends to {listed(partly)} are cleared unused")
+    for group in flow.modules:
+        if group.status == "never-stepped":
+            found.append(f"{group.name} gets gradients, but is never stepped")
+        elif group.status == "unreached" and group.optimizers:
+            found.append(f"{group.name} is in {listed(group.optimizers)}, but gets no gradient")
+    if len(found) > _MOST_CONCERNS:
+        found[_MOST_CONCERNS - 1 :] = [f"and {len(found) - _MOST_CONCERNS + 1} more"]
+    return found
 
 
 def headline(flow: Flow) -> str:

@@ -1,4 +1,4 @@
-"""`%load_ext torchsan` and `%%protect`."""
+"""`%load_ext torchsan`, `%%protect` and `%%flow`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from torchsan.findings.formats.layout import place, sightings
 from torchsan.findings.formats.text import caveats, render_text, wants_color
 from torchsan.findings.report import Report
 from torchsan.findings.settings import Settings, SettingsError
+from torchsan.flow.log import FlowLog
+from torchsan.flow.report import ReportWithFlow
 from torchsan.plugins.cells import run_body
 from torchsan.plugins.session_host import SessionHost
 from torchsan.run.shell_errors import explaining
@@ -60,6 +62,7 @@ class Extension:
         self._replace(vars(shell), "showtraceback", show_traceback)
         magics = shell.magics_manager.magics["cell"]
         self._replace(magics, "protect", self.protect)
+        self._replace(magics, "flow", self.flow)
         if timer := shell.find_cell_magic("time"):
             self._replace(magics, "time", self._locating(timer))
         self._host.switch_report(self._report)
@@ -85,6 +88,31 @@ class Extension:
 
         with protect():
             return run_body(self._shell, "protect", cell)
+
+    def flow(self, line: str, cell: str) -> object:
+        """Run the cell, and show which terms of each loss have trained which modules.
+
+            %%flow
+            train(epochs=1)
+
+        The first steps of each loop are shown, also if the cell raises or is interrupted.
+        """
+        __tracebackhide__ = True
+        if line.partition("#")[0].strip():
+            raise UsageError("%%flow takes no arguments; the code goes on the lines below it")
+        from torchsan.checks.session import start_session
+
+        log = FlowLog()
+        report = ReportWithFlow(log)
+        report.settings = Settings(select=frozenset())  # findings are the other session's
+        session = start_session(report, flow_log=log)
+        try:
+            return run_body(self._shell, "flow", cell)
+        finally:
+            if session:
+                session.stop()
+            with faults.caught(self._report.add_fault):
+                display(report.flow)  # type: ignore[no-untyped-call]
 
     def _replace(self, table: dict[str, Any], name: str, ours: object) -> None:
         theirs, table[name] = table.get(name), ours

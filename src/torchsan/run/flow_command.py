@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -77,9 +76,7 @@ class FlowWatcher(MainWatcher):
             return f"the program was {remark}"
         if self._error_name:
             return f"the program raised {self._error_name}"
-        if not self._has_watched and "torch" not in sys.modules and remark:
-            return remark
-        return f"the program exited with status {status}" if status else "the program ran to its end"
+        return f"the program exited with status {status}" if status else remark or "the program ran to its end"
 
     def _write_flow(self, output: Output, flow: Flow) -> int:
         def render(color: bool) -> str:

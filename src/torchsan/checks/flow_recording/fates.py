@@ -50,6 +50,12 @@ class _Unstepped:
     is_unscaled: bool = False
     """Whether a GradScaler has, which it does just before it steps, or skips the step."""
 
+    @property
+    def fate_if_gone(self) -> Fate:
+        if self.is_unscaled:
+            return "skipped"
+        return "read" if self.is_read else "cleared"
+
 
 class Fates:
     """Counts, in the log's `GradientRecord`s, what becomes of each gradient. Parameters are given by their numbers."""
@@ -116,7 +122,7 @@ class Fates:
                 held = set(self._contributions.calls_in(leaf))
                 for arrival in undecided:
                     if arrival.fate == "waiting" and arrival.call not in held:
-                        arrival.meet("skipped" if unstepped.is_unscaled else "cleared")
+                        arrival.meet(unstepped.fate_if_gone)
                         arrival.record.cleared_at = arrival.record.cleared_at or site
 
     def forget(self) -> None:

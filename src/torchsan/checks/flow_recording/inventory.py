@@ -122,7 +122,8 @@ class Inventory:
         name = first_name = self._names.of_optimizer(optimizer)
         copies = 1
         while (earlier := self._by_name.get(name)) and (other := earlier[1]()) is not None:
-            if vars(other).get("param_groups") is vars(optimizer)["param_groups"]:  # one wraps the other
+            # One may wrap the other, or a dict may hold one for each parameter.
+            if vars(other).get("param_groups") is vars(optimizer)["param_groups"] or name.endswith("[...]"):
                 return earlier[0]
             copies += 1
             name = f"{first_name} #{copies}"
