@@ -35,6 +35,7 @@ CELLS = {
     "protect fails": "%%protect\nz = 1\nz / 0",
     "protect misused": "%%protect y += 1\npass",
     "protect is over": "y = w.exp()\ny += 1\ny.sum().backward()",
+    "flow": "%%flow\nnet = torch.nn.Linear(2, 1)\nfit = net(torch.ones(2)).sum()\nfit.backward()\n1 / 0",
     "time": "%%time\ntimed = 7\nt[[2, 4]].fill_(1)\ntimed",
     "time and protect": "%%time\n%%protect\ny = w.exp()\ny += 1\ny.sum().backward()\ntimed;",
     "await": "import asyncio\nawait asyncio.sleep(0)\nt[[2, 4]].fill_(1);",
@@ -186,3 +187,9 @@ def test_a_forked_worker_shows_its_hint(tmp_path):
     cell = f"batches = list(torch.utils.data.DataLoader(range(3), {options}))"
     shown = ipython(tmp_path, install, "hinting.install()", "%load_ext torchsan", cell, "1", "").stderr
     assert shown.count("hint[lost-write]: this flips") == 1
+
+
+def test_flow_shows_its_cell_as_a_table_and_a_diagram_though_the_cell_fails(cells):
+    (shown,) = (output.data for output in cells["flow"].outputs if output.output_type == "display_data")
+    assert f"fit = net(torch.ones(2)).sum() (Cell In[{NUMBERS['flow']}]:3)" in shown["text/plain"]
+    assert "<svg" in shown["text/html"] and "never stepped" in shown["text/html"]

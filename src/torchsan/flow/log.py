@@ -91,6 +91,8 @@ class BackwardRecord:
     count: int = 1
     gradients: dict[int, GradientRecord] = field(default_factory=dict)
     error: str | None = None
+    later_callers: set[tuple[Running, ...]] = field(default_factory=set)
+    """The ways in which its repeats were reached."""
 
     def gradient(self, parameter: int) -> GradientRecord:
         return self.gradients.setdefault(parameter, GradientRecord())
@@ -127,6 +129,7 @@ class FlowLog:
             self.backwards.append(call)
             return call
         entry.count += 1
+        entry.later_callers.add(call.callers)
         if entry.is_split and not call.is_split:
             return entry
         if call.is_split and not entry.is_split:
@@ -150,7 +153,7 @@ class FlowLog:
         before, now = self._reach_of_terms(entry), self._reach_of_terms(call)
         if entry.is_split != call.is_split:
             before, now = ({call.site: set().union(*each.values())} for each in (before, now))
-        if entry.callers != call.callers:
+        if call.callers not in (entry.callers, *entry.later_callers):
             return before == now
         shared = [(before[site], now[site]) for site in before if site in now]
         return any(one == other or (one & other and self._roots(one) == self._roots(other)) for one, other in shared)

@@ -111,7 +111,7 @@ def verdict_on_module(flow: Flow, group: ParameterGroup) -> Verdict:
     if group.status == "trained":
         numbers = [number for number, each in gradients.items() if each.fate in ("stepped", "by-hand")]
         return Verdict("good", "trained", f"by backward {listed(numbers)}")
-    if group.status == "unreached":
+    if not gradients:
         terms = (term for call in flow.backwards for term in call.terms)
         cut = next((cut for term in terms for cut in term.cuts if group.name in cut.modules), None)
         reason = f"cut {where_cut(cut)}" if cut else "no backward call sends it a gradient"

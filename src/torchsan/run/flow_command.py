@@ -22,7 +22,8 @@ class FlowWatcher(MainWatcher):
     """The watcher of the main process under `torchsan flow`. It shows the flow of one process of the job."""
 
     def __init__(self, steps: int | None, output: Output) -> None:
-        most = steps or MOST_CALLS  # the recorder ends the run, once it has seen the step after the last call
+        # The recorder ends the run, once it has seen the step after the last call. If it faults, the plan does.
+        most = steps or MOST_CALLS
         plan, rank = make_plan(Settings(select=frozenset()), protect=False, fail_fast=False, steps=most + 1)
         super().__init__(replace(plan, flow=Enough(steps)), None, rank)
         self._flow_output = output if rank is None or rank.number == 0 else None

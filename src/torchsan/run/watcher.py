@@ -216,10 +216,10 @@ class Watcher:
         from torchsan.checks.flow_recording.recorder import Limit
         from torchsan.checks.session import Session
 
-        if self.plan.flow:
-            limit = Limit(self.plan.flow, self.stopper.on_backward, self.stopper.on_last_step)
-            return Session(self.report, flow_log=self._flow_log, flow_limit=limit)
         on_backward = self.stopper.on_backward if self.plan.can_stop else None
+        if self.plan.flow:
+            limit = Limit(self.plan.flow, self.stopper.on_last_step)
+            return Session(self.report, on_backward=on_backward, flow_log=self._flow_log, flow_limit=limit)
         return Session(self.report, protect=self.plan.protect, on_backward=on_backward, brief_notes=True)
 
     def _on_finding(self, finding: Finding) -> None:

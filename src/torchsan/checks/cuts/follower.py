@@ -158,6 +158,8 @@ class Follower:
         terms = self._terms_passed_on(call, sources, numbers, is_scalar=is_scalar) if keeps_graph else ()
         if not is_scalar or 0 < len(terms) <= _MOST_TERMS:
             return terms
+        if _is_weight(result) and not mark.cuts:
+            return ()  # a term is at the line that uses a weight, and not at the one that made it
         return (Summand(call.site, self.index.behind(result) | mark.hidden, mark),)
 
     def _terms_passed_on(

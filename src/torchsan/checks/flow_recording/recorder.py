@@ -26,10 +26,9 @@ _CALLS_OF_A_STEP = frozenset({"grad", "grad=", "Optimizer.zero_grad", "Module.ze
 
 
 class Limit(NamedTuple):
-    """When `torchsan flow` is to end the program. Either callback may do so, by raising what is no `Exception`."""
+    """When `torchsan flow` is to end the program. The callback does so, by raising what is no `Exception`."""
 
     enough: Enough
-    on_backward: Callable[[], object]
     on_enough: Callable[[], object]
 
 
@@ -66,8 +65,6 @@ class FlowRecorder(Check):
     def after_backward(self, backward: Backward) -> None:
         if backward.is_outermost:
             self._record(backward, None)
-            if self._limit and not backward.creates_graph and not self._limit.enough.is_reached(self._log):
-                self._limit.on_backward()
 
     def backward_failed(self, backward: Backward, error: Exception) -> None:
         if backward.is_outermost:
@@ -108,10 +105,6 @@ class FlowRecorder(Check):
         if self._is_recording and self._contributions.is_studying and not self._has_ended:
             self._fates.settle()
 
-    def on_fault(self, error: Exception) -> None:
-        super().on_fault(error)
-        self._log.add_uncovered("the rest of the program, since a fault switched the recording off")
-
     def _set_recording(self, is_recording: bool) -> None:
         if is_recording != self._is_recording:
             self._is_recording = is_recording
@@ -135,13 +128,13 @@ class FlowRecorder(Check):
         if call is None or not self._is_recording:
             self._log.later_calls += not self._has_ended
             return
+        if in_func_transform():
+            self._log.add_uncovered("the gradients that `torch.func` computes")
+            return
         loss = self._cuts.loss
         given = call.leaves() if backward.accumulates else [each for each in backward.inputs if _is_leaf(each)]
         reached = list(loss.leaves) if loss and backward.accumulates else []
         behind_cuts = [leaf for cut in loss.cuts for leaf in cut.leaves] if loss else []
-        if in_func_transform():
-            self._log.add_uncovered("the gradients that `torch.func` computes")
-            return
         self._inventory.add_reached([*reached, *given, *behind_cuts])
         arrived = {self._inventory.number_of(each): each for each in given}
         if not backward.accumulates and all(self._log.parameters[each].is_input for each in arrived):
@@ -153,16 +146,18 @@ class FlowRecorder(Check):
         if error is not None:
             entry.error = f"{type(error).__name__}: {error}".strip().splitlines()[0]
             arrived = {}
-        fate: Fate = "waiting" if backward.accumulates else "returned"
+        self._note_arrivals(entry, call, arrived, "waiting" if backward.accumulates else "returned")
+        for number in {each for term in record.terms.values() for each in term.reaches} - arrived.keys():
+            entry.gradient(number).fates["excluded" if error is None else "failed"] += 1
+        for step in steps:
+            self._note_step(*step)
+
+    def _note_arrivals(self, entry: BackwardRecord, call: BackwardCall, arrived: dict[int, Tensor], fate: Fate) -> None:
         is_from_closure = torch_frames.is_inside_step()
         for number, leaf in arrived.items():
             if number in entry.gradients:
                 self._inventory.keep(leaf)
             self._fates.arrive(number, leaf, Arrival(entry.gradient(number), call, fate, is_from_closure))
-        for number in {each for term in record.terms.values() for each in term.reaches} - arrived.keys():
-            entry.gradient(number).fates["excluded" if error is None else "failed"] += 1
-        for step in steps:
-            self._note_step(*step)
 
     def _terms(self, backward: Backward, loss: Loss | None, arrived: set[int]) -> dict[Site, TermRecord]:
         terms: dict[Site, TermRecord] = {}
