@@ -39,6 +39,7 @@ def flow_from(folder, *words, status=0):
     return flow, done.stderr
 
 
+@exhaustive
 def test_it_waits_for_a_rare_update_and_ends_the_program(folder):
     folder.write("train.py", LOOP)
     flow, errors = flow_from(folder, "train.py", "--steps", "1")

@@ -66,6 +66,43 @@ fit = b(h).square(
     }
 
 
+def test_terms_from_one_helper_are_told_apart_by_its_callers():
+    flow = flow_of(f"""{TWO}
+def judge(sample):
+    return b(sample).sigmoid().mean()
+def penalty():
+    return b.weight.square().sum()
+real = judge(x)
+fake = judge(a(x))
+(fake - real + penalty()).backward()
+""")
+    assert {text: "a" in reached for text, reached in reaches(flow.backwards[0]).items()} == {
+        "fake = judge(a(x))": True,
+        "real = judge(x)": False,
+        "b.weight.square().sum()": False,
+    }
+
+
+def test_a_line_in_a_loop_is_one_term():
+    flow = flow_of(f"""{TWO}
+loss = a(x).sum()
+for _ in range(150):
+    loss += b(x).mean()
+loss.backward()
+""")
+    assert reaches(flow.backwards[0]) == {"loss = a(x).sum()": {"a"}, "loss += b(x).mean()": {"b"}}
+
+
+def test_two_optimizers_of_one_name_stay_two():
+    flow = flow_of(f"""{TWO}
+for net in a, b:
+    opt = SGD(net.parameters(), lr=0.1)
+    net(x).sum().backward()
+    opt.step()
+""")
+    assert [call.gradients[0].optimizers for call in flow.backwards] == [("opt",), ("opt #2",)]
+
+
 @pytest.mark.parametrize("batches", [4, 20])
 def test_accumulation(batches):
     flow = flow_of(f"""{ONE}

@@ -82,6 +82,7 @@ def test_each_cell_shows_its_own_findings_and_errors(cells):
         "pytorch's own": ["RuntimeError"],
         "python's own": ["SyntaxError"],
         "protect fails": ["ZeroDivisionError"],
+        "flow": ["ZeroDivisionError"],
         "protect is over": ["RuntimeError"],
     }
     assert not [name for name, cell in cells.items() if re.search("/torchsan/|fault in torchsan", text_of(cell))]

@@ -107,7 +107,7 @@ def draw(flow: Flow, call: BackwardCall) -> str:
     height = max((box.top + box.height for box in boxes), default=0) + 2
     headings = (_TERMS, "TERM OF THE LOSS"), (_MODULES, "MODULE"), (_FATES, "WHAT BECOMES OF THE GRADIENT")
     parts = [f'<text x="{left}" y="13" font-size="10.5" opacity=".7">{title}</text>' for (left, _), title in headings]
-    for edge in edges:
+    for edge in sorted(edges, key=lambda each: each.tone == "good"):  # those are on top
         siblings = sorted((each for each in edges if each.end is edge.end), key=_start_of)
         share = (siblings.index(edge) + 1) / (len(siblings) + 1)
         start = edge.start.left + edge.start.width, _start_of(edge)
@@ -158,12 +158,13 @@ def _term_box(
     offsets: dict[_Box, float] = {}
     for cut in term.cuts:
         lost = [name for name in cut.modules if name not in term.reaches]
-        offset = middle
+        offset = middle + _SPACE if term.reaches else middle
         if not verdicts.keys().isdisjoint(lost):  # the box of a module that gets no gradient at all says where
             offset = box.write(f"{MARKS['cut']} cut {wording.where_cut(cut)}", "note", "cut")
-        if reached := [name for name in cut.modules if name not in lost]:
-            box.write(f"one path to {wording.listed(reached)} is cut {wording.where_cut(cut)}", "note")
         offsets |= {modules[name]: offset for name in lost}
+    for name in term.reaches:
+        if places := [wording.where_cut(cut) for cut in term.cuts if name in cut.modules]:
+            box.write(f"{name} is partly cut {wording.listed(places)}", "note")
     edges += [_Edge(box, offset, end, "cut") for end, offset in offsets.items()]
     if wording.trains_nothing(call, term):
         box.tone = "lost"

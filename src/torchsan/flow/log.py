@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from torchsan.flow.folding import Path
 from torchsan.flow.model import Fate
@@ -23,6 +23,14 @@ class Site(Running, Protocol):
 
     @property
     def library(self) -> Running | None: ...
+
+
+class TermSite(NamedTuple):
+    """The call that computed a term."""
+
+    site: Site
+    callers: tuple[Running, ...] = ()
+    """The lines that led there, innermost first, but not those that have led to the backward call too."""
 
 
 class CutSite(Protocol):
@@ -85,7 +93,7 @@ class BackwardRecord:
 
     site: Site
     callers: tuple[Running, ...]
-    terms: dict[Site, TermRecord]
+    terms: dict[TermSite, TermRecord]
     is_split: bool
     """Whether its forward pass was followed. If not, the whole loss is one term, without cuts."""
     count: int = 1
@@ -152,13 +160,13 @@ class FlowLog:
             return False
         before, now = self._reach_of_terms(entry), self._reach_of_terms(call)
         if entry.is_split != call.is_split:
-            before, now = ({call.site: set().union(*each.values())} for each in (before, now))
+            before, now = ({TermSite(call.site): set().union(*each.values())} for each in (before, now))
         if call.callers not in (entry.callers, *entry.later_callers):
             return before == now
         shared = [(before[site], now[site]) for site in before if site in now]
         return any(one == other or (one & other and self._roots(one) == self._roots(other)) for one, other in shared)
 
-    def _reach_of_terms(self, call: BackwardRecord) -> dict[Site, set[int]]:
+    def _reach_of_terms(self, call: BackwardRecord) -> dict[TermSite, set[int]]:
         return {
             site: {each for each in term.reaches if not self.parameters[each].is_input}
             for site, term in call.terms.items()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator
 from torchsan.findings.formats.text import counted, shortened
 from torchsan.flow.folding import spelled
 from torchsan.flow.groups import Group, groups_of
-from torchsan.flow.log import MOST_ENTRIES, BackwardRecord, FlowLog, Site, TermRecord
+from torchsan.flow.log import MOST_ENTRIES, BackwardRecord, FlowLog, Site, TermRecord, TermSite
 from torchsan.flow.model import (
     BackwardCall,
     CutPath,
@@ -111,15 +111,26 @@ class _Summary:
             text, location, tuple(map(_located, call.callers)), call.count, terms, gradients, call.error
         )
 
-    def _term(self, call: BackwardRecord, site: Site, term: TermRecord) -> LossTerm:
+    def _term(self, call: BackwardRecord, site: TermSite, term: TermRecord) -> LossTerm:
         cuts: dict[tuple[str, Location], set[int]] = {}
         for cut, parameters in term.cuts.items():
             at = _within(cut.site, call)
             cuts.setdefault((cut.operation, cut.location if at is cut.site else _located(at)), set()).update(parameters)
         paths = (CutPath(*cut, self._names_of(parameters)) for cut, parameters in cuts.items())
-        shares_a_line = sum(_is_same(site, other) for other in call.terms) > 1
-        text, location = _quoted(site.library if shares_a_line and site.library else _within(site, call))
+        text, location = _quoted(self._telling_line(call, site))
         return LossTerm(text, location, term.count, self._names_of(term.reaches), tuple(p for p in paths if p.modules))
+
+    def _telling_line(self, call: BackwardRecord, term: TermSite) -> Running:
+        """The innermost line that is this term's alone: of a helper that computes several terms, its caller."""
+        others = {each for entry in self._log.backwards for each in entry.terms if _is_same(each.site, term.site)}
+        line = _within(term.site, call)
+        if term.site.library and any(each.callers == term.callers for each in others & call.terms.keys() - {term}):
+            return term.site.library
+        for depth, caller in enumerate(term.callers):
+            if all(each.callers == term.callers for each in others):
+                break
+            line, others = caller, {each for each in others if each.callers[depth : depth + 1] == (caller,)}
+        return line
 
     def _gradient(self, call: BackwardRecord, name: str) -> Gradient:
         parameter = self._groups[name].members[0]

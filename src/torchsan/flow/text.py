@@ -60,12 +60,12 @@ def _paths(flow: Flow, call: BackwardCall, term: LossTerm) -> Iterator[list[Cell
     for gradient in call.gradients:
         if gradient.module in term.reaches:
             yield cells("-->", gradient.module, wording.verdict_on(flow, gradient))
-    for cut in term.cuts:
-        for module in cut.modules:
-            if module in term.reaches:
-                yield cells("-x-", module, Verdict("idle", "one path cut", wording.where_cut(cut)))
-            else:
-                yield cells("-x-", module, Verdict("cut", "cut", wording.where_cut(cut)))
+    for module in dict.fromkeys(module for cut in term.cuts for module in cut.modules):
+        places = wording.listed([wording.where_cut(cut) for cut in term.cuts if module in cut.modules])
+        is_reached = module in term.reaches
+        yield cells(
+            "-x-", module, Verdict("idle", "partly cut", places) if is_reached else Verdict("cut", "cut", places)
+        )
 
 
 def _modules(flow: Flow, columns: int) -> Iterator[Row]:
@@ -139,7 +139,7 @@ def wrapped(text: str, columns: int) -> list[str]:
     while width(text) > columns:
         end = next(at for at in range(1, len(text) + 1) if width(text[: at + 1]) > columns)
         breaks = (found.end() for pattern in _BREAKS if (found := pattern.match(text, 0, end + 1)))
-        end = next((each for each in breaks if each > end // 3), end)
+        end = next((each for each in breaks if each > end // 3 or width(text[each:].lstrip()) <= columns), end)
         lines.append(text[:end])
         text = text[end:].lstrip()
     return [*lines, text] if text else lines

@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from torchsan.checks.cuts import operands
 from torchsan.checks.cuts.leaves import LeafIndex
 from torchsan.checks.cuts.losses import FUNCTION, NO_GRAD, SAMPLE, CutPlace
-from torchsan.checks.cuts.marks import UNMARKED, Mark, MarkTable, Summand, joined
+from torchsan.checks.cuts.marks import UNMARKED, Mark, MarkTable, Summand, joined, one_for_each_line
 from torchsan.checks.cuts.numbers import Numbers
 from torchsan.trace import functions, torch_frames
 from torchsan.trace.events import Call
@@ -156,11 +156,13 @@ class Follower:
         is_scalar = result.numel() == 1
         keeps_graph = _has_graph(result) or not any(each.requires_grad for each in sources)
         terms = self._terms_passed_on(call, sources, numbers, is_scalar=is_scalar) if keeps_graph else ()
+        if len(terms) > _MOST_TERMS:
+            terms = one_for_each_line(terms)
         if not is_scalar or 0 < len(terms) <= _MOST_TERMS:
             return terms
         if _is_weight(result) and not mark.cuts:
             return ()  # a term is at the line that uses a weight, and not at the one that made it
-        return (Summand(call.site, self.index.behind(result) | mark.hidden, mark),)
+        return (Summand(call.site, self.index.behind(result) | mark.hidden, mark, stack=tuple(user_stack())),)
 
     def _terms_passed_on(
         self, call: Call, sources: list[Tensor], numbers: list[Mark], *, is_scalar: bool

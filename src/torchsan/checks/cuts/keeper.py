@@ -101,12 +101,12 @@ class Cuts(Check):
     def _describe(self, backward: Backward, loop: Hashable) -> Loss:
         terms = []
         for at, summand in enumerate(self._summands(backward)):
-            site, leaves, mark, number = summand
+            site, leaves, mark, number, stack = summand
             if number is not None:
                 mark = self._follower.numbers.mark_of_summand((loop, at), number)
             cuts = (Cut(place, self._leaves(bits), place not in mark.acting) for place, bits in mark.cuts.items())
             if leaves or mark.cuts:
-                terms.append(Term(site, self._leaves(leaves), tuple(cuts)))
+                terms.append(Term(site, self._leaves(leaves), tuple(cuts), stack))
         return Loss(backward.site, loop, tuple(terms) or (Term(backward.site, self.no_leaves, ()),))
 
     def _summands(self, backward: Backward) -> Iterator[Summand]:

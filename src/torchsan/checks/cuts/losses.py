@@ -62,6 +62,8 @@ class Term(NamedTuple):
     leaves: Leaves
     """Those that its graph reaches. A constant has none."""
     cuts: tuple[Cut, ...]
+    stack: tuple[Instruction, ...] = ()
+    """Where the user's functions were at that call, innermost first, if it was seen."""
 
 
 class Loss(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from torchsan.checks.cuts.losses import CutPlace
-from torchsan.trace.sites import CallSite
+from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.tensor_refs import TensorRef
 
 _MOST_CUTS = 64
@@ -49,6 +49,7 @@ class Summand(NamedTuple):
     mark: Mark
     number: float | None = None
     """For a Python number whose origin is not known, its value."""
+    stack: tuple[Instruction, ...] = ()
 
 
 UNMARKED = Mark()
@@ -68,6 +69,16 @@ def joined(marks: Iterable[Mark]) -> Mark:
         cuts = dict(islice(cuts.items(), _MOST_CUTS))
         acting = acting.intersection(cuts)
     return Mark(cuts, acting, hidden, hidden_at) if cuts or hidden else UNMARKED
+
+
+def one_for_each_line(terms: Iterable[Summand]) -> tuple[Summand, ...]:
+    """The terms that a loop has added from one line, as one."""
+    merged: dict[tuple[Instruction, tuple[Instruction, ...]], Summand] = {}
+    for term in terms:
+        key = term.site.instruction, term.stack
+        first = merged.get(key, term)
+        merged[key] = first._replace(leaves=first.leaves | term.leaves, mark=joined((first.mark, term.mark)))
+    return tuple(merged.values())
 
 
 class MarkTable:

@@ -22,15 +22,14 @@ _MOST_SURVEYS = 16
 class Inventory:
     """Knows the numbers that the log has for the program's objects, and keeps none of those alive.
 
-    An object that takes the name of a dead one takes its record too, so a model that is built anew for each fold is
-    shown once.
+    An object that takes the name of a dead one of its kind takes its record too, so a model that is built anew for
+    each fold is shown once.
     """
 
     def __init__(self, log: FlowLog, names: ParameterNames) -> None:
         self._log, self._names = log, names
         self._parameters, self._optimizers = ByIdentity[int](), ByIdentity[int]()
         self._by_path: dict[Path, tuple[int, TensorRef[Tensor]]] = {}
-        self._by_name: dict[str, tuple[int, weakref.ref[Any]]] = {}
         self._new_optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._surveys_left = _MOST_SURVEYS
 
@@ -73,13 +72,14 @@ class Inventory:
         groups = vars(optimizer).get("param_groups", ())
         if not groups:
             return None
-        if (number := self._optimizers.get(optimizer)) is None:
-            number = self._number_optimizer(optimizer)
-            self._optimizers.setdefault(optimizer, number)
         held = [each for group in groups for each in group["params"]]
         self._add(held)
-        for leaf in held:
-            self._log.parameters[self.number_of(leaf)].optimizers.add(number)
+        records = [self._log.parameters[self.number_of(each)] for each in held]
+        if (number := self._optimizers.get(optimizer)) is None:
+            number = self._number_optimizer(optimizer, {number for each in records for number in each.optimizers})
+            self._optimizers.setdefault(optimizer, number)
+        for record in records:
+            record.optimizers.add(number)
         return number
 
     def keep(self, leaf: Tensor) -> None:
@@ -105,7 +105,9 @@ class Inventory:
         if number is not None and not records[number].is_input:
             return
         path, copies = _path_of(place, ""), 1
-        while (earlier := self._by_path.get(path)) and earlier[1]() is not None:
+        while earlier := self._by_path.get(path):
+            if earlier[1].get() is None and records[earlier[0]].classes == place.classes:
+                break
             copies += 1
             path = _path_of(place, f" #{copies}")
         if number is not None:
@@ -118,20 +120,18 @@ class Inventory:
         self._parameters.setdefault(leaf, number)
         self._by_path[path] = number, TensorRef(leaf)
 
-    def _number_optimizer(self, optimizer: Any) -> int:
+    def _number_optimizer(self, optimizer: object, peers: set[int]) -> int:
+        """`peers` have had some of its parameters. One of the same name is its forerunner, or wraps it."""
         name = first_name = self._names.of_optimizer(optimizer)
+        taken = {each.name: number for number, each in enumerate(self._log.optimizers)}
         copies = 1
-        while (earlier := self._by_name.get(name)) and (other := earlier[1]()) is not None:
-            # One may wrap the other, or a dict may hold one for each parameter.
-            if vars(other).get("param_groups") is vars(optimizer)["param_groups"] or name.endswith("[...]"):
-                return earlier[0]
+        while name in taken:
+            if taken[name] in peers or name.endswith("[...]"):  # a dict may hold one for each parameter
+                return taken[name]
             copies += 1
             name = f"{first_name} #{copies}"
-        number = earlier[0] if earlier else len(self._log.optimizers)
-        if not earlier:
-            self._log.optimizers.append(OptimizerRecord(name, type(optimizer).__name__))
-        self._by_name[name] = number, weakref.ref(optimizer)
-        return number
+        self._log.optimizers.append(OptimizerRecord(name, type(optimizer).__name__))
+        return len(self._log.optimizers) - 1
 
 
 def _path_of(place: ParameterPlace, suffix: str) -> Path:

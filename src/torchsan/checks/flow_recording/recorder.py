@@ -9,13 +9,13 @@ from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.contributions import Contributions
-from torchsan.checks.cuts import Cuts, Loss
+from torchsan.checks.cuts import Cuts
 from torchsan.checks.flow_recording.fates import Arrival, Fates
 from torchsan.checks.flow_recording.inventory import Inventory
 from torchsan.checks.gradients import BackwardCall
 from torchsan.checks.parameter_names import ParameterNames
 from torchsan.flow.enough import Enough
-from torchsan.flow.log import BackwardRecord, FlowLog, Site, TermRecord
+from torchsan.flow.log import BackwardRecord, FlowLog, TermRecord, TermSite
 from torchsan.flow.model import Fate
 from torchsan.trace import events, torch_frames
 from torchsan.trace.events import Backward, Call, Step
@@ -140,7 +140,7 @@ class FlowRecorder(Check):
         if not backward.accumulates and all(self._log.parameters[each].is_input for each in arrived):
             self._log.calls_for_inputs += not backward.creates_graph  # as a gradient penalty's, or an attack's
             return
-        record = BackwardRecord(backward.site, call.stack[1:], self._terms(backward, loss, set(arrived)), bool(loss))
+        record = BackwardRecord(backward.site, call.stack[1:], self._terms(backward, call, set(arrived)), bool(loss))
         if (entry := self._log.add(record)) is None:
             return
         if error is not None:
@@ -159,17 +159,18 @@ class FlowRecorder(Check):
                 self._inventory.keep(leaf)
             self._fates.arrive(number, leaf, Arrival(entry.gradient(number), call, fate, is_from_closure))
 
-    def _terms(self, backward: Backward, loss: Loss | None, arrived: set[int]) -> dict[Site, TermRecord]:
-        terms: dict[Site, TermRecord] = {}
-        for term in loss.terms if loss else ():
-            record = terms.setdefault(term.site, TermRecord())
+    def _terms(self, backward: Backward, call: BackwardCall, arrived: set[int]) -> dict[TermSite, TermRecord]:
+        terms: dict[TermSite, TermRecord] = {}
+        for term in self._cuts.loss.terms if self._cuts.loss else ():
+            callers = tuple(each for each in term.stack[1:] if each not in call.stack)
+            record = terms.setdefault(TermSite(term.site, callers), TermRecord())
             reached = (self._inventory.number_of(each) for each in term.leaves if self._inventory.has(each))
             record.reaches.update(each for each in reached if backward.accumulates or each in arrived)
             for cut in term.cuts:
                 record.cuts.setdefault(cut.place, set()).update(map(self._inventory.number_of, cut.leaves))
         unexplained = arrived.difference(*(each.reaches for each in terms.values()))
         if not terms or (unexplained and backward.accumulates):  # a backward inside the backward has reached those
-            only = next(iter(terms)) if len(terms) == 1 else backward.site
+            only = next(iter(terms)) if len(terms) == 1 else TermSite(backward.site)
             terms.setdefault(only, TermRecord()).reaches |= unexplained
         return terms
 
