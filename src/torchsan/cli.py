@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 USAGE_ERROR = 2
 
-_FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps"}
+_FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps", "--choose"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
 _MORE_TO_RUN = "       %(prog)s [FLAGS] NOTEBOOK.ipynb\n       %(prog)s [FLAGS] -- COMMAND [ARGS...]"
 _PYTHON_FILES = (".py", ".pyw", ".pyc", ".pyz", ".zip", ".ipynb")
@@ -90,7 +90,7 @@ def _run_or_fix(name: str, options: argparse.Namespace, program: Target | list[s
             return _run(options, program, settings)
         from torchsan.fix.command import fix
 
-        return fix(program, write=options.write, steps=options.steps, settings=settings)
+        return fix(program, write=options.write, steps=options.steps, settings=settings, chosen=options.choose)
     except TargetError as error:
         return _fail(error)
 
@@ -264,6 +264,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run.add_argument("--protect", action="store_true", help="let backward see saved tensors as they were when saved")
     run.add_argument("--fail-fast", action="store_true", help="stop at the first finding")
     fix.add_argument("--write", action="store_true", help="change the files; without it, only show the diff")
+    fix.add_argument("--choose", type=_cure, metavar="CURE", help=f"where only you can pick the cure: {_cures()}")
     fix.set_defaults(strict=False)  # it edits no hint
     check.add_argument("paths", nargs="*", metavar="PATH", help="files, notebooks and folders (default: .)")
     explain.add_argument("kind", nargs="?", metavar="KIND", help="leave it out to list the kinds")
@@ -288,6 +289,19 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"needs a whole number of at least 1, not {text!r}")
     return int(text)
+
+
+def _cures() -> str:
+    kinds = (kind for kind in registry.KINDS.values() if kind.choices)
+    return "; ".join(f"{' or '.join(kind.choices)} for {kind.name}" for kind in kinds)
+
+
+def _cure(text: str) -> str:
+    names = [name for kind in registry.KINDS.values() for name in kind.choices]
+    if text not in names:
+        advice = registry.did_you_mean(text, names)
+        raise argparse.ArgumentTypeError(f"takes {_cures()}, not {text!r}" + (f"; {advice}" if advice else ""))
+    return text
 
 
 def _not_empty(text: str) -> str:

@@ -47,6 +47,8 @@ class Kind(Generic[Facts]):
     """Whether a program that `fix` runs only to compare edits with may have such a finding."""
     overlaps_with: tuple[str, ...] = ()
     """Kinds that may show the same bug from another side. Of two such findings about one line, the first is kept."""
+    choices: tuple[str, ...] = ()
+    """The names of its cures, if only the author can pick one. `fix --choose` takes them."""
     former_kind: str | None = None
     """The kind that once reported some of its findings. Those have its name as the fact `former_kind`."""
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from torchsan.fix.loop import FixResult
 
 
-def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -> int:
-    """Gives the exit status: 0 when the files, as they are left, have nothing to report."""
+def fix(target: Target, *, write: bool, steps: int | None, settings: Settings, chosen: str | None = None) -> int:
+    """Gives the exit status: 0 when the files, as they are left, have nothing to report. `chosen` names a cure."""
     if target.name == "-":
         raise TargetError("fix needs a file to edit, and cannot take the program from standard input")
     # SIGTERM becomes SystemExit, so that the running program is ended and the scratch folder removed.
@@ -40,7 +40,7 @@ def fix(target: Target, *, write: bool, steps: int | None, settings: Settings) -
         except Exception as error:
             raise TargetError(f"cannot use PyTorch: {error}") from None
         try:
-            result = FixLoop(runner, settings).run()
+            result = FixLoop(runner, settings, chosen).run()
         except (UnsupportedTorch, SourceError) as error:
             raise TargetError(str(error)) from None
     _show_result(result, runner.containment.why_denied())
@@ -74,8 +74,8 @@ def _show_result(result: FixResult, why_denied: str) -> None:
             if any(map(draft.notebook, draft.texts)):  # the patch of a notebook's JSON is hard to read
                 _to_stderr(*messages.for_terminal(diff, color), "")
             _to_stdout(messages.patch(draft))
-    for unfixed in result.unfixed:
-        _to_stderr("", *messages.describe_unfixed(unfixed, color))
+    for at, unfixed in enumerate(result.unfixed):
+        _to_stderr("", *messages.describe_unfixed(unfixed, color, result.unfixed[:at]))
     for fault in run.faults:
         _to_stderr("", render_fault(fault))
     if run.error and not run.is_explained:

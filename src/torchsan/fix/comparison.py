@@ -37,7 +37,7 @@ def difference(first: Trial, second: Trial, extent: Extent = Extent.WHOLE) -> st
     for number, (ours, theirs) in enumerate(zip(a.passes, b.passes, strict=False)):
         if found and found[0] <= number:
             break
-        if not _all_alike(ours.losses, theirs.losses):
+        if not all_alike(ours.losses, theirs.losses):
             return f"the loss differs in backward pass {number + 1}"
         if extent is Extent.FIRST_LOSS:
             break
@@ -97,7 +97,7 @@ def _in_values(first: Trial, second: Trial, extent: Extent) -> tuple[int, str] |
         for ours, theirs in zip(values, others, strict=False):
             if extent is Extent.FIRST_LOSS and ours.passes_before:
                 break
-            if not _all_alike(ours.digests, theirs.digests):
+            if not all_alike(ours.digests, theirs.digests):
                 is_shape = [each.shape for each in ours.digests] != [each.shape for each in theirs.digests]
                 what = f"the {'shapes' if is_shape else 'values'} differ at {place}, in `{name.strip('_')}`"
                 found.append((ours.order, ours.passes_before, what))
@@ -108,15 +108,15 @@ def _in_values(first: Trial, second: Trial, extent: Extent) -> tuple[int, str] |
     return min(found)[1:] if found else None
 
 
-def _alike(a: Digest, b: Digest, floor: float = 0.0) -> bool:
+def alike(a: Digest, b: Digest, floor: float = 0.0) -> bool:
     if (a.shape, a.dtype, a.not_finite) != (b.shape, b.dtype, b.not_finite):
         return False
     room = a.tolerance * max(a.norm, b.norm, floor)
     return all(abs(x - y) <= room for x, y in zip((a.norm, *a.projections), (b.norm, *b.projections), strict=False))
 
 
-def _all_alike(a: list[Digest] | tuple[Digest, ...], b: list[Digest] | tuple[Digest, ...]) -> bool:
-    return len(a) == len(b) and all(map(_alike, a, b))
+def all_alike(a: list[Digest] | tuple[Digest, ...], b: list[Digest] | tuple[Digest, ...]) -> bool:
+    return len(a) == len(b) and all(map(alike, a, b))
 
 
 def _same_gradients(ours: list[Gradient], theirs: list[Gradient]) -> bool:
@@ -126,7 +126,7 @@ def _same_gradients(ours: list[Gradient], theirs: list[Gradient]) -> bool:
     floor = max((each.norm for each in a), default=0.0) / 100
     spare = list((b - a).elements())
     for digest in (a - b).elements():
-        match = next((each for each in spare if _alike(digest, each, floor)), None)
+        match = next((each for each in spare if alike(digest, each, floor)), None)
         if match is None:
             return False
         spare.remove(match)

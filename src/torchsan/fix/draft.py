@@ -87,6 +87,17 @@ class Draft:
             return []
         return _blocks(tuple(self.source(path).lines), tuple(other.source(path).lines))
 
+    def changes_to(self, other: Draft) -> list[Change]:
+        """The changes, of whole lines, that make the other draft of this one."""
+        changes = []
+        for path in sorted(self.texts.keys() | other.texts.keys()):
+            old, new = self.source(path), other.source(path)
+            if old.text != new.text:
+                for block in self.blocks(other, path):
+                    start, end = _offsets(old, block.old)
+                    changes.append(Change(path, Edit(start, end, new.text[slice(*_offsets(new, block.new))])))
+        return changes
+
     def changed_lines(self, other: Draft) -> frozenset[Line]:
         """The other draft's lines that this one does not have."""
         paths = self.texts.keys() | other.texts.keys()

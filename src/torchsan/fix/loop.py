@@ -10,7 +10,8 @@ from torchsan.fix.draft import Draft, line_at
 from torchsan.fix.tracking import saving_calls
 from torchsan.fix.trial.record import Line
 from torchsan.fix.trial_runner import TrialRunner
-from torchsan.fix.verifier import ProvedEdit, Unfixed, Verifier
+from torchsan.fix.verdicts import ProvedEdit, Unfixed
+from torchsan.fix.verifier import Verifier
 from torchsan.source.paths import shown
 
 Key = tuple[str, Line, str | None]
@@ -33,8 +34,8 @@ class FixLoop:
     over without it.
     """
 
-    def __init__(self, runner: TrialRunner, settings: Settings) -> None:
-        self._runner, self._settings = runner, settings
+    def __init__(self, runner: TrialRunner, settings: Settings, chosen: str | None = None) -> None:
+        self._runner, self._settings, self._chosen = runner, settings, chosen
         self._withdrawn: dict[Key, Unfixed] = {}
 
     def run(self) -> FixResult:
@@ -74,7 +75,7 @@ class FixLoop:
         return sorted(wanted, key=lambda each: severity_of(each.kind) != "error")
 
     def _verify(self, trial: Trial, finding: Finding) -> ProvedEdit | Unfixed:
-        verdict = Verifier(self._runner, trial, finding).verdict()
+        verdict = Verifier(self._runner, trial, finding).verdict(self._chosen)
         if isinstance(verdict, ProvedEdit):
             for path in verdict.after.draft.texts:
                 if self._settings.excludes(path):

@@ -1,12 +1,12 @@
 """The text in which `fix` presents its edits, and the findings that it leaves."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.text import counted, render_text
 from torchsan.fix.draft import Draft, line_at, relocated
-from torchsan.fix.verifier import ProvedEdit, Unfixed
+from torchsan.fix.verdicts import ProvedEdit, Unfixed
 from torchsan.source.edits import git_patch, unified_diff
 from torchsan.source.lines import remember, remember_cell
 
@@ -37,10 +37,15 @@ def for_terminal(patch: str, color: bool) -> list[str]:
 def describe_edit(edit: ProvedEdit) -> Iterator[str]:
     place = Draft(edit.before.originals).place(edit.before.original_line(line_at(edit.finding.location)))
     yield inert(f"edit[{edit.finding.kind}]: {place}: {edit.summary}")
+    yield from _evidence(edit)
+
+
+def _evidence(edit: ProvedEdit) -> Iterator[str]:
     yield from (inert(f"  checked: {each}") for each in edit.checked)
+    yield from (inert(f"  note: {each}") for each in edit.notes)
 
 
-def describe_unfixed(unfixed: Unfixed, color: bool) -> Iterator[str]:
+def describe_unfixed(unfixed: Unfixed, color: bool, shown_before: Sequence[Unfixed] = ()) -> Iterator[str]:
     finding = unfixed.finding
     for path in unfixed.draft.originals.sources:  # the finding's lines count in the text that ran
         remember(path, unfixed.draft.source(path).text)
@@ -62,3 +67,25 @@ def describe_unfixed(unfixed: Unfixed, color: bool) -> Iterator[str]:
         yield inert(f"  {'or' if number else opening} {summary}:")
         changed = re.sub(r"(?m)^(?: |\+\+\+ b/|\\ ).*\n", "", diff(unfixed.draft, draft))
         yield from (f"    {line}" for line in for_terminal(changed, color))
+    if _offered_edits(unfixed) and _offered_edits(unfixed) in map(_offered_edits, shown_before):
+        yield "  the edits shown above cure this too"
+    else:
+        yield from _describe_offers(unfixed, color)
+
+
+def _offered_edits(unfixed: Unfixed) -> list[Hashable]:
+    return [each.outcome.after.draft.identity for each in unfixed.offers if isinstance(each.outcome, ProvedEdit)]
+
+
+def _describe_offers(unfixed: Unfixed, color: bool) -> Iterator[str]:
+    reasons = {each.outcome if isinstance(each.outcome, str) else None for each in unfixed.offers}
+    if len(reasons) == 1 and None not in reasons:
+        yield from inert_lines(f"  no edit for {' or '.join(each.name for each in unfixed.offers)}: {reasons.pop()}")
+        return
+    for name, meaning, outcome in unfixed.offers:
+        yield from ("", f"--choose {name}: {meaning}")
+        if isinstance(outcome, str):
+            yield from inert_lines(f"  no edit: {outcome}")
+        else:
+            yield from _evidence(outcome)
+            yield from (f"    {line}" for line in for_terminal(diff(unfixed.draft, outcome.after.draft), color))

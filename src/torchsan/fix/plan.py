@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from torchsan.findings.finding import Finding, Role
 from torchsan.fix.comparison import Extent
-from torchsan.fix.draft import Draft
+from torchsan.fix.draft import Draft, line_at
 from torchsan.fix.trial.record import RunRecord
+from torchsan.fix.trial_runner import TrialRunner
 from torchsan.source.location import Location
 from torchsan.source.ownership import is_user_code
 from torchsan.source.paths import is_pseudo
 from torchsan.syntax.code import Change, Code
+
+OUR_FAULT = "a fault in torchsan itself, not in your program:\n"
 
 
 @dataclass(frozen=True)
@@ -60,19 +63,71 @@ class Plan:
     """Whether to skip this plan if the reference of an earlier one has run."""
 
 
+class NoEdit(Exception):
+    """A cure cannot be written for this code, or has failed a test. Its text tells the user why."""
+
+
+@dataclass(frozen=True)
+class CureEdit:
+    """The edit for a `Cure`, with the kind's own evidence. It changes the algorithm, so no reference run can match."""
+
+    proposal: Proposal
+    checked: list[str]
+    """What the kind's own runs have shown, in sentences for the user."""
+    notes: list[str]
+    """What else the edit changes."""
+    probe_settings: Hashable
+    """For the run that the proposal's `objection` gets."""
+
+
+@dataclass(frozen=True)
+class Cure:
+    """One of the cures between which the author picks with `--choose`."""
+
+    name: str
+    """One of the kind's `choices`."""
+    meaning: str
+    """What it does, and when to pick it."""
+    edit: Callable[[], CureEdit]
+    """It may run the program, and raises NoEdit."""
+
+
 @dataclass(frozen=True)
 class Choice:
-    """Stands in place of a plan where only the author knows the cure. The finding's help lists the options."""
+    """Stands in place of a plan where only the author knows the cure. Without `cures`, only the help lists them."""
 
     question: str
+    cures: tuple[Cure, ...] = ()
+    must_not_cause: tuple[str, ...] = ()
+    """The kinds that a wrong edit would put in this bug's place. A cure may not add even a hint of one."""
 
 
 class FixContext:
-    """A finding, with the run that gave it and the source that ran."""
+    """A finding, with a run of the program and the source that ran. At first that is the run that gave the finding."""
 
-    def __init__(self, finding: Finding, draft: Draft, run: RunRecord) -> None:
-        self.finding, self.run, self._draft = finding, run, draft
+    def __init__(self, finding: Finding, draft: Draft, run: RunRecord, runner: TrialRunner) -> None:
+        self.finding, self.run, self._draft, self._runner = finding, run, draft, runner
         self._codes: dict[str, Code] = {}
+
+    def try_out(
+        self, changes: list[Change], why: str, probe_settings: Hashable, most_steps: int, repeat: int = 0
+    ) -> FixContext:
+        """Run this source with these changes, under `protect`, for the evidence of the kind's probes."""
+        if (draft := self._draft.edited(changes)) is None:
+            raise NoEdit("the edit cannot be applied to this code")
+        run = self._runner.run(
+            draft, why, protect=True, repeat=repeat, probe_settings=probe_settings, most_steps=most_steps
+        )
+        if not run.is_recorded and run.faults:
+            raise NoEdit(OUR_FAULT + run.faults[0])
+        return FixContext(self.finding, draft, run, self._runner)
+
+    def changes_to(self, other: FixContext) -> list[Change]:
+        return self._draft.changes_to(other._draft)
+
+    def place(self, location: Location) -> str:
+        """A location in this source, as the user would look for it in the unedited file: `train.py:7`."""
+        return Draft(self._draft.originals).place(self._draft.original_line(line_at(location)))
 
     def at(self, location: Location | None) -> tuple[Code, Any] | None:
         """The file and the node at a location. None for an installed package, which is never edited."""

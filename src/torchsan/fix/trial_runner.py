@@ -83,13 +83,17 @@ class TrialRunner:
         repeat: int = 0,
         edited: frozenset[Line] = frozenset(),
         out_of_place_call: tuple[Line, str] | None = None,
+        probe_settings: Hashable = None,
+        most_steps: int | None = None,
     ) -> RunRecord:
         """Run the draft, unless it has run with these options before. Each value of `repeat` gets a separate run."""
-        key = draft.identity, protect, repeat, edited, out_of_place_call
+        key = draft.identity, protect, repeat, edited, out_of_place_call, probe_settings, most_steps
         if key not in self._runs:
             self.count += 1
             self._progress(f"run {self.count}: {why}")
             spec = replace(self._spec_for(draft), protect=protect, edited=edited, out_of_place_call=out_of_place_call)
+            steps = min(filter(None, (self._steps, most_steps)), default=None)
+            spec = replace(spec, probe_settings=probe_settings, steps=steps)
             run = self._execute(spec)
             if run.needs_fresh_process:
                 self._forks = False
@@ -124,7 +128,6 @@ class TrialRunner:
             sources=draft.files(),
             python_may_write=containment.python_may_write(),
             notebook=notebook,
-            steps=self._steps,
         )
 
     def _execute(self, spec: TrialSpec) -> RunRecord:
@@ -146,7 +149,7 @@ class TrialRunner:
             finally:
                 process.end()
             run = results.load(spec, status)
-            if run.error is None:
+            if run.error is None and spec.steps == self._steps:
                 self._longest = max(self._longest or 0, time.monotonic() - began)
             return run
 

@@ -3,53 +3,25 @@
 import contextlib
 import traceback
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
 
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats.text import counted
 from torchsan.findings.registry import KINDS
 from torchsan.fix.comparison import Extent, Trial, difference, difference_in_output, lost_gradient
 from torchsan.fix.draft import Draft, line_at
-from torchsan.fix.plan import Choice, FixContext, Plan, Proposal
+from torchsan.fix.plan import OUR_FAULT, Choice, Cure, FixContext, NoEdit, Plan, Proposal
 from torchsan.fix.tracking import FindingTracker
 from torchsan.fix.trial.record import RunRecord
 from torchsan.fix.trial_runner import TrialRunner
+from torchsan.fix.verdicts import Offer, ProvedEdit, Unfixed
+from torchsan.runner import TargetError
 from torchsan.source.files import SourceError
 from torchsan.source.ownership import is_user_code
 
 _MOST_PROPOSALS = 12
-_OUR_FAULT = "a fault in torchsan itself, not in your program:\n"
+_FINDING_IS_GONE = "the finding is gone, and there is no new one in its place"
 _Alternative = tuple[Proposal, Trial, str | None]
 """An alternative edit that runs, its trial, and where it first differs from the chosen edit."""
-
-
-@dataclass
-class ProvedEdit:
-    """An edit that removes one finding, and has passed every test."""
-
-    finding: Finding
-    summary: str
-    before: Draft
-    after: Trial
-    checked: list[str]
-    """The evidence, in sentences for the user."""
-    is_complete: bool
-    """Whether the evidence comes from a run that no other finding cut short."""
-    needs_whole_run: bool
-    """Whether the verdict could change once the program runs to its end."""
-
-
-@dataclass
-class Unfixed:
-    """A finding for which `fix` makes no edit, and why."""
-
-    finding: Finding
-    draft: Draft
-    reason: str
-    options: list[tuple[str, Draft]] = field(default_factory=list)
-    """Edits between which the author must choose."""
-    tried: list[str] = field(default_factory=list)
-    """Each edit that was rejected, with the reason."""
 
 
 class _Rejected(Exception):
@@ -75,18 +47,19 @@ class Verifier:
         self._had_reference = False
         self._trackers: dict[Hashable, FindingTracker] = {}
 
-    def verdict(self) -> ProvedEdit | Unfixed:
+    def verdict(self, chosen: str | None) -> ProvedEdit | Unfixed:
+        """`chosen` is the cure that the author has named, if any."""
         finding, draft = self._finding, self._base.draft
         try:
             edits = self._kind.load("fix")
-            plans = list(edits.propose(FixContext(finding, draft, self._base.run))) if edits else []
+            plans = list(edits.propose(FixContext(finding, draft, self._base.run, self._runner))) if edits else []
         except SourceError as error:
             return Unfixed(finding, draft, str(error))
         except Exception:
-            return Unfixed(finding, draft, _OUR_FAULT + traceback.format_exc())
+            return Unfixed(finding, draft, OUR_FAULT + traceback.format_exc())
         for plan in plans:
             if isinstance(plan, Choice):
-                return Unfixed(finding, draft, f"only you can say {plan.question}", tried=self._tried)
+                return self._put_choice(plan, chosen)
             if plan.is_fallback and self._had_reference:
                 continue
             try:
@@ -103,6 +76,47 @@ class Verifier:
         if self._kind.is_cured_by_protect:
             reason += "; `with torchsan.protect():` around the forward pass gives the right gradient"
         return Unfixed(finding, draft, reason, tried=self._tried)
+
+    def _put_choice(self, choice: Choice, chosen: str | None) -> ProvedEdit | Unfixed:
+        """Make the cure that the author has named. If there is none, prove each so that it can be shown."""
+        named = [cure for cure in choice.cures if cure.name == chosen]
+        offers = [Offer(cure.name, cure.meaning, self._try_cure(cure, choice)) for cure in named or choice.cures]
+        if named and isinstance(offers[0].outcome, ProvedEdit):
+            return offers[0].outcome
+        reason = "the cure that you chose could not be proved" if named else f"only you can say {choice.question}"
+        return Unfixed(self._finding, self._base.draft, reason, tried=self._tried, offers=offers)
+
+    def _try_cure(self, cure: Cure, choice: Choice) -> ProvedEdit | str:
+        """The kind has compared the gradients. This runs the edit as the user would, and tests that it does no harm."""
+        try:
+            edit = cure.edit()
+        except (NoEdit, SourceError) as reason:
+            return str(reason)
+        except TargetError:
+            raise
+        except Exception:
+            return OUR_FAULT + traceback.format_exc()
+        try:
+            trial = self._run_edit(edit.proposal, probe_settings=edit.probe_settings)
+            if self._still_has_finding(trial):
+                raise _Rejected("the finding is still there")
+            self._require_no_harm(trial)
+            self._require_no_more_of(choice.must_not_cause, trial)
+        except (_Rejected, _Unverifiable) as reason:
+            return str(reason)
+        if objection := edit.proposal.objection(trial.run):
+            return objection
+        checked, is_complete = [_FINDING_IS_GONE, *edit.checked], not trial.run.is_explained
+        summary = edit.proposal.summary
+        return ProvedEdit(self._finding, summary, self._base.draft, trial, checked, is_complete, False, edit.notes)
+
+    def _require_no_more_of(self, kinds: tuple[str, ...], trial: Trial) -> None:
+        """These show only after some steps, so the original gets as far under `protect` before it is compared."""
+        for finding in (each for each in (*trial.run.findings, *trial.run.hints) if each.kind in kinds):
+            before = self._runner.run(self._base.draft, "the original, under protect", protect=True)
+            tracker = self._trackers[trial.draft.identity]
+            if not any(tracker.is_same_finding(each, finding) for each in (*before.findings, *before.hints)):
+                raise _Rejected(f"it causes {finding.kind} at {trial.draft.place(line_at(finding.location))}")
 
     def _try_plan(self, plan: Plan) -> ProvedEdit | Unfixed | None:
         reference = self._run_reference(plan)
@@ -158,9 +172,9 @@ class Verifier:
     def _require_no_fault(self, run: RunRecord) -> None:
         """Raise _Unverifiable if a fault in torchsan has stopped the recording, or the checks of this kind."""
         if run.faults and (not run.is_recorded or self._finding.kind in run.unwatched):
-            raise _Unverifiable(_OUR_FAULT + run.faults[0])
+            raise _Unverifiable(OUR_FAULT + run.faults[0])
 
-    def _run_edit(self, proposal: Proposal, *, protect: bool = False) -> Trial:
+    def _run_edit(self, proposal: Proposal, *, protect: bool = False, probe_settings: Hashable = None) -> Trial:
         base = self._base.draft
         draft = self._apply(proposal)
         if draft is None or draft.identity == base.identity:
@@ -168,7 +182,10 @@ class Verifier:
         lines = base.lines_in(draft, line_at(self._finding.location))[0]
         call = (lines[-1], proposal.made_out_of_place) if proposal.made_out_of_place and lines else None
         why = f"{self._where}: {proposal.summary}" + (", under protect" if protect else "")
-        run = self._runner.run(draft, why, protect=protect, edited=base.changed_lines(draft), out_of_place_call=call)
+        edited = base.changed_lines(draft)
+        run = self._runner.run(
+            draft, why, protect=protect, edited=edited, out_of_place_call=call, probe_settings=probe_settings
+        )
         return Trial(draft, run)
 
     def _run_to_end(self, proposal: Proposal, trial: Trial) -> Trial:
@@ -182,7 +199,7 @@ class Verifier:
         if self._still_has_finding(trial):
             raise _Rejected("the finding is still there")
         self._require_no_harm(trial, reference=reference)
-        checked = ["the finding is gone, and there is no new one in its place"]
+        checked = [_FINDING_IS_GONE]
         full = self._run_to_end(proposal, trial)
         if reference is not None and plan.reference is not None:
             compare = difference if plan.saving else self._disagreement

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -86,6 +87,8 @@ class TrialSpec:
     """The lines that the edit under test has written."""
     out_of_place_call: tuple[Line, str] | None = None
     """The line and the name of a call that the edit has made out of place. Readers of its input are looked for."""
+    probe_settings: Hashable = None
+    """What a kind asks of its own probes in this run. They know it by its type."""
 
     def save(self) -> None:
         Path(self.folder, _SPEC_FILE).write_bytes(pickle.dumps(self))

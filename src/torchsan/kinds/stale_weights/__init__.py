@@ -21,4 +21,5 @@ KIND = Kind[Facts](
     reported_at="the step",
     headline="this step changes weights that a later backward still needs",
     overwrites_saved_tensor=True,
+    choices=("recompute", "simultaneous"),
 )

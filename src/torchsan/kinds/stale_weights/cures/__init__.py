@@ -1,0 +1,1 @@
+"""Writes and proves the two cures of `fix --choose`. `search.py` says how the parts work together."""

@@ -1,0 +1,142 @@
+"""Which variables and attributes a statement reads and writes. A guess that the runs then put to the test."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torchsan.syntax.nodes import callee_of, class_of, is_within, loops_around, parent_of, scope_of
+from torchsan.syntax.scopes import is_self, variable_of
+
+_MUTATORS = frozenset({"append", "extend", "insert", "update", "setdefault", "pop", "clear"})
+_OVERWRITERS = frozenset({"fill_", "zero_", "copy_", "normal_", "uniform_"})
+
+
+def path_of(node: ast.AST) -> str | None:
+    """`self.critic` for that expression. None unless it is a name with attributes."""
+    if isinstance(node, ast.Attribute):
+        return (owner := path_of(node.value)) and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def overlap(first: Iterable[str], second: Iterable[str]) -> set[str]:
+    """Those of the first paths that equal one of the second, lie inside it, or hold it."""
+    others = [f"{each}." for each in second]
+    return {path for path in first if any(f"{path}.".startswith(o) or o.startswith(f"{path}.") for o in others)}
+
+
+def _paths(root: ast.AST) -> Iterator[tuple[str, Any]]:
+    """Each whole path with its node, but for the variables of comprehensions and functions inside `root`."""
+    for node in ast.walk(root):
+        if isinstance(node, ast.Name) and not is_within(variable_of(node.id, node).scope, root):
+            whole: Any = node
+            while isinstance(parent_of(whole), ast.Attribute) and whole is not root:
+                whole = parent_of(whole)
+            yield ast.unparse(whole), whole
+
+
+def _method_called(node: ast.AST) -> str:
+    is_called = isinstance(node, ast.Attribute) and getattr(parent_of(node), "func", None) is node
+    return getattr(node, "attr", "") if is_called else ""
+
+
+def binds(node: ast.AST) -> set[str]:
+    """What a statement surely gives a new value."""
+    if isinstance(node, ast.FunctionDef):
+        return {node.name}
+    if not isinstance(node, ast.Assign | ast.AnnAssign):
+        return set()
+    return {path for path, each in _paths(node) if isinstance(each.ctx, ast.Store)}
+
+
+def writes(root: ast.AST) -> set[str]:
+    if isinstance(root, ast.FunctionDef):
+        return {root.name}
+    found = set()
+    for path, node in _paths(root):
+        method, outer = _method_called(node), node
+        while isinstance(parent_of(outer), ast.Subscript) and parent_of(outer).value is outer:
+            outer = parent_of(outer)
+        if not isinstance(outer.ctx, ast.Load):
+            found.add(path)
+        elif (method in _MUTATORS or method.endswith("_")) and not is_self(node.value):
+            found.add(path.rpartition(".")[0])
+    return found | {each for function, shared in _callees(root) for each in shared(_in_body(function, writes))}
+
+
+def reads(root: Any) -> set[str]:
+    """What it reads before it has bound that itself."""
+    if isinstance(root, ast.For | ast.With | ast.If):
+        headers = header_of(root)
+        found = {each for part in headers for each in reads(part)}
+        for block in (root.body, getattr(root, "orelse", [])):
+            bound = {each for part in headers for each in writes(part)}
+            for statement in block:
+                found |= {each for each in reads(statement) if not overlap([each], bound)}
+                bound |= binds(statement)
+        return found
+    found = set()
+    for path, node in _paths(root):
+        is_read = isinstance(node.ctx, ast.Load) or isinstance(parent_of(node), ast.AugAssign)
+        if is_read and _method_called(node) not in _OVERWRITERS:
+            found.add(path)
+    return found | {each for function, shared in _callees(root) for each in shared(_in_body(function, reads))}
+
+
+def header_of(statement: Any) -> list[Any]:
+    """The parts of a compound statement that lie outside its blocks."""
+    parts = (getattr(statement, field, None) for field in ("target", "iter", "test", "subject"))
+    return [*filter(None, parts), *getattr(statement, "items", [])]
+
+
+def _in_body(function: Any, collect: Any) -> set[str]:
+    """A function that calls itself, in whatever way, adds nothing the second time."""
+    if vars(function).get("is_entered"):
+        return set()
+    function.is_entered = True
+    try:
+        return {each for statement in function.body for each in collect(statement)}
+    finally:
+        function.is_entered = False
+
+
+def _callees(root: ast.AST) -> Iterator[tuple[ast.FunctionDef, Any]]:
+    """The methods of `self` and the plain functions that it calls, each with a filter for the paths that both see."""
+    for call in (each for each in ast.walk(root) if isinstance(each, ast.Call)):
+        functions: list[Any] = []
+        receiver = None
+        if isinstance(call.func, ast.Name):
+            functions = variable_of(call.func.id, call).bindings
+        elif isinstance(call.func, ast.Attribute) and is_self(call.func.value) and (owner := class_of(call)):
+            functions = [each for each in owner.body if getattr(each, "name", None) == callee_of(call)]
+            receiver = path_of(call.func.value)
+        for function in (each for each in functions if isinstance(each, ast.FunctionDef)):
+
+            def shared(paths: set[str], function: Any = function, call: Any = call, own: Any = receiver) -> set[str]:
+                return {each for each in paths if _is_shared(each.partition(".")[0], function, call, own)}
+
+            yield function, shared
+
+
+def _is_shared(name: str, function: ast.FunctionDef, call: ast.Call, receiver: str | None) -> bool:
+    return name == receiver or variable_of(name, function.body[0]) is variable_of(name, call)
+
+
+def jumps_out(statement: ast.stmt) -> bool:
+    """Whether it may skip the statements that follow it."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) and scope_of(node) is scope_of(statement):
+            return True
+        if isinstance(node, ast.Break | ast.Continue) and not is_within(loops_around(node)[0], statement):
+            return True
+    return False
+
+
+def free_name(wish: str, near: ast.AST, taken: Iterable[str] = ()) -> str:
+    """A name that the code there does not use yet."""
+    name, count, taken = wish, 1, set(taken)
+    while name in taken or variable_of(name, near).bindings or variable_of(name, near).reads:
+        count += 1
+        name = f"{wish}{count}"
+    return name

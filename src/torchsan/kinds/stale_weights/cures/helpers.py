@@ -1,0 +1,209 @@
+"""Brings the statements of a helper function, or of a loop's rounds, to the place where a cure can reorder them."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torchsan.fix.plan import FixContext, NoEdit
+from torchsan.kinds.stale_weights.cures.dataflow import free_name, jumps_out, path_of, writes
+from torchsan.kinds.stale_weights.cures.moving import body_lines, cut, indentation_of, indented, paste_after, replace_by
+from torchsan.syntax.bindings import argument_for
+from torchsan.syntax.code import Change, code_of
+from torchsan.syntax.nodes import callee_of, module_of, names_in, parent_of, scope_of, statement_of, words_in
+from torchsan.syntax.scopes import Variable, variable_of
+
+
+class Helper(NamedTuple):
+    """A call, and the plain function or method of the user's that it ran."""
+
+    call: ast.Call
+    function: ast.FunctionDef
+
+    @property
+    def body(self) -> list[Any]:
+        """Without the docstring."""
+        return self.function.body[ast.get_docstring(self.function) is not None :]
+
+    @property
+    def parameters(self) -> list[ast.arg]:
+        arguments = self.function.args
+        return [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
+
+    def variable(self, name: str) -> Variable:
+        return variable_of(name, self.function.body[0])
+
+    def has_other_callers(self, context: FixContext) -> bool:
+        """Whether any file that ran mentions its name again, or defines it again."""
+        name, trees = self.function.name, [code.tree for code in context.codes()]
+        definitions = [each for tree in trees for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)]
+        mentions = sum(words_in(tree).count(name) for tree in trees)
+        return mentions != 1 or [each.name for each in definitions].count(name) != 1
+
+
+def helper_of(call: Any, inside: ast.AST) -> Helper | None:
+    """None unless the call names the function around `inside`, as that of a module does not."""
+    function = scope_of(inside)
+    if not isinstance(function, ast.FunctionDef) or callee_of(call) != function.name:
+        return None
+    is_plain = set(map(ast.unparse, function.decorator_list)) <= {"staticmethod"}
+    return Helper(call, function) if is_plain and not function.args.vararg and not function.args.kwarg else None
+
+
+def is_simple(node: ast.AST) -> bool:
+    """Whether it can be written several times in place of once."""
+    if isinstance(node, ast.Subscript):
+        return is_simple(node.value) and is_simple(node.slice)
+    if isinstance(node, ast.Attribute):
+        return is_simple(node.value)
+    return isinstance(node, ast.Name | ast.Constant)
+
+
+def outer_names_agree(statements: Sequence[Any], there: ast.AST) -> bool:
+    """Whether what these statements take from outside their function means the same at another node."""
+    for name in (each for statement in statements for each in ast.walk(statement) if isinstance(each, ast.Name)):
+        ours, theirs = variable_of(name.id, name), variable_of(name.id, there)
+        if ours is theirs or ours.scope is not module_of(name):
+            continue
+        origins = [[ast.unparse(_import_of(each)) for each in variable.bindings] for variable in (ours, theirs)]
+        is_imported = all(isinstance(each, ast.alias) for each in ours.bindings)
+        if origins[0] != origins[1] or not is_imported or not (ours.bindings or hasattr(builtins, name.id)):
+            return False
+    return True
+
+
+def _import_of(binding: ast.AST) -> ast.AST:
+    if isinstance(binding, ast.alias) and isinstance(statement := parent_of(binding), ast.ImportFrom):
+        return ast.ImportFrom(statement.module, [binding], statement.level)
+    return binding
+
+
+def own_variables(helper: Helper, statements: Sequence[Any]) -> list[Variable]:
+    names = dict.fromkeys(name for each in statements for name in sorted(names_in(each)))
+    return [helper.variable(name) for name in names if helper.variable(name).scope is helper.function]
+
+
+def arguments_by_variable(helper: Helper) -> dict[Variable, str]:
+    """The parameters that the helper never binds anew, with the simple arguments that can stand in their place."""
+    found = {}
+    for parameter in helper.parameters:
+        argument, variable = argument_for(parameter, helper.call), helper.variable(parameter.arg)
+        if argument is not None and is_simple(argument) and len(variable.bindings) == 1:
+            found[variable] = code_of(argument).text(argument)
+    return found
+
+
+def inlined(helper: Helper) -> list[Change]:
+    """The helper's body in place of the call. The helper stays, since other code may call it."""
+    call, statement, body = helper.call, statement_of(helper.call), helper.body
+    result = body.pop().value if isinstance(body[-1], ast.Return) else None
+    is_whole = isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign | ast.Return) and statement.value is call
+    nodes = [each for part in body for each in ast.walk(part)]
+    has_scopes = any(isinstance(each, ast.Global | ast.Nonlocal | ast.FunctionDef | ast.ClassDef) for each in nodes)
+    is_alone = code_of(statement).indentation(statement) is not None
+    if (
+        not (is_whole and is_alone)
+        or has_scopes
+        or any(map(jumps_out, body))
+        or not outer_names_agree(helper.body, call)
+    ):
+        raise NoEdit(f"the statements to reorder lie in `{helper.function.name}`, and cannot be taken out of it")
+    renaming = arguments_by_variable(helper)
+    for variable in list(renaming):  # `if 0.5 is not None` is no way to write it
+        tests = (getattr(statement_of(each), "test", None) for each in variable.reads)
+        argument = argument_for(variable.bindings[0], call)
+        if isinstance(argument, ast.Constant) and any(
+            each and variable.bindings[0].arg in names_in(each) for each in tests
+        ):
+            del renaming[variable]
+    given = [each for each in helper.parameters if helper.variable(each.arg) not in renaming]
+    renaming |= _results_as_targets(helper, result, statement)
+    for name in dict.fromkeys(
+        [*(each.arg for each in given), *(each for part in body for each in sorted(writes(part)))]
+    ):
+        if helper.variable(name).scope is helper.function and helper.variable(name) not in renaming:
+            renaming[helper.variable(name)] = free_name(name, call, renaming.values())
+    lines = [*_assignments(helper, given, renaming), *body_lines(body, renaming)]
+    if not isinstance(statement, ast.Expr):
+        source = code_of(call).source
+        left = source.text[source.span(statement)[0] : source.span(call)[0]]
+        right = body_lines([parent_of(result)], renaming) if result else ["return None"]
+        right = "\n".join(right[next(at for at, line in enumerate(right) if line.startswith("return")) :])
+        if left.rstrip(" =") != right.removeprefix("return "):
+            lines += (left + right.removeprefix("return ")).split("\n")
+    return replace_by(statement, lines)
+
+
+def _results_as_targets(helper: Helper, result: Any, statement: Any) -> dict[Variable, str]:
+    """A variable that is returned takes the name that the caller gives to it."""
+    if result is None or not isinstance(statement, ast.Assign):
+        return {}
+    values, targets = (getattr(each, "elts", [each]) for each in (result, statement.targets[0]))
+    found = {}
+    for value, target in zip(values, targets, strict=True) if len(values) == len(targets) else ():
+        if isinstance(value, ast.Name) and isinstance(target, ast.Name) and target.id != "_":
+            variable = helper.variable(value.id)
+            is_free = target.id not in names_in(helper.call)
+            if is_free and variable.scope is helper.function and not variable.is_argument:
+                found[variable] = target.id
+    return found
+
+
+def _assignments(helper: Helper, parameters: list[ast.arg], renaming: dict[Variable, str]) -> list[str]:
+    arguments = helper.function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults: dict[ast.arg, Any] = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
+    defaults |= zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    is_unpacked = any(isinstance(each, ast.Starred) for each in helper.call.args)
+    is_unpacked |= any(each.arg is None for each in helper.call.keywords)
+    lines = []
+    for parameter in parameters:
+        value = argument_for(parameter, helper.call) or (None if is_unpacked else defaults.get(parameter))
+        if value is None:
+            raise NoEdit(f"the arguments of `{helper.function.name}` are passed with `*`")
+        lines += f"{renaming[helper.variable(parameter.arg)]} = {code_of(value).text(value)}".split("\n")
+    return lines
+
+
+def tail_moved_out(context: FixContext, helper: Helper, first: ast.AST) -> list[Change]:
+    """The helper's statements from the one around `first` on, moved behind its only call. Empty if they cannot be."""
+    body, statement = helper.body, statement_of(helper.call)
+    result = body.pop() if isinstance(body[-1], ast.Return) else None
+    at = next((at for at, each in enumerate(body) if first in ast.walk(each)), 0)
+    tail, renaming = body[at:], arguments_by_variable(helper)
+    if (
+        not at
+        or helper.has_other_callers(context)
+        or any(map(jumps_out, body))
+        or not outer_names_agree(tail, statement)
+    ):
+        return []
+    if not isinstance(statement, ast.Expr | ast.Assign) or not set(own_variables(helper, tail)) <= renaming.keys():
+        return []
+    written = {each for part in [*tail, *getattr(statement, "targets", [])] for each in writes(part)}
+    if written & {*renaming.values(), *(path_of(each) or "" for each in ast.walk(result or ast.Pass()))}:
+        return []
+    if any(code_of(each).indentation(each) is None for each in (*tail, statement)):
+        return []
+    return cut(tail) + paste_after(statement, indented(body_lines(tail, renaming), indentation_of(statement)))
+
+
+def unrolled(loop: Any) -> list[Change]:
+    """`for optimizer, loss in ((a, b), (c, d))` as one copy of its body for each pair. Empty for any other loop."""
+    if not isinstance(loop, ast.For) or loop.orelse or any(map(jumps_out, loop.body)):
+        return []
+    targets = getattr(loop.target, "elts", [])
+    if callee_of(loop.iter) == "zip" and isinstance(loop.iter, ast.Call):
+        rows = [list(row) for row in zip(*(getattr(each, "elts", []) for each in loop.iter.args), strict=False)]
+    else:
+        rows = [getattr(row, "elts", []) for row in getattr(loop.iter, "elts", [])]
+    if not rows or not all(len(row) == len(targets) > 0 and all(map(is_simple, row)) for row in rows):
+        return []
+    variables = [variable_of(each.id, each) for each in targets if isinstance(each, ast.Name)]
+    inside = set(ast.walk(loop))
+    if len(variables) < len(targets) or any(len(each.bindings) > 1 or set(each.reads) - inside for each in variables):
+        return []
+    renamings = (dict(zip(variables, map(code_of(loop).text, row), strict=True)) for row in rows)
+    return replace_by(loop, [line for each in renamings for line in body_lines(loop.body, each)])
