@@ -112,6 +112,8 @@ class RunRecord:
     status: int = 0
     error: str | None = None
     """Why the run failed, in one line."""
+    was_stopped: bool = False
+    """Whether it was ended at the limit of steps."""
     is_explained: bool = False
     """Whether a finding accounts for the error."""
     traceback: str = ""

@@ -110,6 +110,7 @@ class TrialWatcher(Watcher):
 
     def stop_program(self) -> None:
         if self.in_main:
+            self.run.was_stopped = True
             self.save_and_exit()
         super().stop_program()
 

@@ -196,7 +196,7 @@ class TrainingRecorder(TrainingProbe):
 
 
 def _random_state() -> int:
-    on_devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    on_devices = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     return zlib.crc32(b"".join(bytes(each.tolist()) for each in (torch.get_rng_state(), *on_devices)))
 
 

@@ -17,9 +17,9 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from torchsan.fix.plan import FixContext
+from torchsan.fix.plan import FixContext, NoEdit
 from torchsan.kinds.stale_weights.cures import moving
-from torchsan.kinds.stale_weights.cures.dataflow import binds, free_name, jumps_out, reads, writes
+from torchsan.kinds.stale_weights.cures.dataflow import free_name, jumps_out, reads
 from torchsan.kinds.stale_weights.cures.helpers import Helper
 from torchsan.kinds.stale_weights.cures.replay import Replay
 from torchsan.kinds.stale_weights.cures.stale_pass import holds_any
@@ -32,32 +32,31 @@ from torchsan.syntax.scopes import variable_of
 
 def _definition(name: str, replay: Replay, result: str) -> list[Change]:
     """The inner function, above the replay's destination."""
-    code, lines, last = code_of(replay.destination), replay.lines(), replay.statements[-1:]
-    if last and isinstance(last[0], ast.Assign) and len(lines) >= 1 and lines[-1].startswith(f"{result} = "):
+    try:
+        code, lines = code_of(replay.destination), replay.as_function_body()
+    except NoEdit:
+        return []
+    if moving.on_own_lines([*replay.moved, replay.destination]):
+        return []
+    if lines and lines[-1].startswith(f"{result} = "):
         lines[-1] = "return " + lines[-1].removeprefix(f"{result} = ")
     else:
         lines.append(f"return {result}")
-    block, source = block_of(replay.destination), code.source
+    block = block_of(replay.destination)
     above = [each for each in block[: block.index(replay.destination)] if each not in replay.moved][-1:]
-    has_gap = not above or not source.lines[above[0].end_lineno].strip()
+    has_gap = not above or not code.source.lines[above[0].end_lineno].strip()
     lines = [*([] if has_gap else [""]), f"def {name}():", *moving.indented(lines, code.step()), ""]
     return moving.cut(replay.moved) + moving.paste_before(replay.destination, lines)
 
 
-def _is_self_contained(replay: Replay) -> bool:
-    """An inner function cannot read an outer variable that it also binds."""
-    statements, bound = replay.statements, set[str]()
-    own = {path for each in statements for path in writes(each) if path.isidentifier()}
-    for each in statements:
-        if (reads(each) & own) - bound:
-            return False
-        bound |= binds(each) or writes(each)
-    return not moving.on_own_lines([*statements, replay.destination])
-
-
-def _stale_values(values: Sequence[Any], replay: Replay, forward: Sequence[Any]) -> list[Any]:
+def _stale_values(values: Sequence[Any], statement: Any, forward: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
+    replay = Replay(statement, forward, fixed, reads(statement))
     names = [each for each in values if isinstance(each, ast.Name) and replay.last_writer(each.id) in replay.stale]
     return [each for each in values if each in names or holds_any(each, forward)]
+
+
+def _items(node: Any) -> list[Any]:
+    return node.elts if isinstance(node, ast.Tuple) else [node]
 
 
 def returned(context: FixContext, helper: Helper, forward: Sequence[Any], fixed: Sequence[Any]) -> list[Change]:
@@ -67,25 +66,20 @@ def returned(context: FixContext, helper: Helper, forward: Sequence[Any], fixed:
         return []
     if not isinstance(statement, ast.Assign) or statement.value is not helper.call or len(statement.targets) > 1:
         return []
-    values, targets = (
-        each.elts if isinstance(each, ast.Tuple) else [each] for each in (last.value, statement.targets[0])
-    )
+    values, targets = _items(last.value), _items(statement.targets[0])
     if len(values) != len(targets) or helper.has_other_callers(context) or isinstance(last.value, ast.Dict):
         return []
-    replay = Replay(last, forward, fixed, reads(last))
-    late = _stale_values(values, replay, forward)
+    late = _stale_values(values, last, forward, fixed)
     receivers = [target for value, target in zip(values, targets, strict=True) if value in late]
     if not late or not all(isinstance(each, ast.Name) for each in receivers) or moving.on_own_lines([statement]):
         return []
-    replay.decide(lambda read: any(is_within(read, each) for each in late))
-    if not _is_self_contained(replay):
-        return []
+    replay = Replay(last, forward, fixed, reads(last), lambda read: any(is_within(read, each) for each in late))
     wish = f"compute_{receivers[0].id.strip('_') or 'loss'}"
     inner, outer = free_name(wish, last), free_name(wish, statement)
-    code, caller = code_of(last), code_of(statement)
-    changes = _definition(inner, replay, ", ".join(map(code.text, late)))
+    if not (changes := _definition(inner, replay, ", ".join(map(code_of(last).text, late)))):
+        return []
     changes += _in_place_of(late, values, inner) + _in_place_of(receivers, targets, outer)
-    call = f"{', '.join(map(caller.text, receivers))} = {outer}()"
+    call = f"{', '.join(each.id for each in receivers)} = {outer}()"
     return changes + moving.paste_after(statement, [moving.indentation_of(statement) + call])
 
 
@@ -102,27 +96,27 @@ def passed(context: FixContext, helper: Helper, forward: Sequence[Any], fixed: S
     """The helper takes an inner function in place of its one stale argument, and calls that first."""
     statement, first = statement_of(helper.call), helper.body[0]
     arguments = {argument_for(each, helper.call): each for each in helper.parameters}
-    replay = Replay(statement, forward, fixed, reads(statement))
-    late = _stale_values([each for each in arguments if each], replay, forward)
+    late = _stale_values([each for each in arguments if each], statement, forward, fixed)
     if len(late) != 1 or not isinstance(late[0], ast.Name) or helper.has_other_callers(context):
         return []
     argument, parameter, code = late[0], arguments[late[0]], code_of(statement)
+    if moving.on_own_lines([first]):
+        return []
     is_logged = any(not is_within(each, statement) for each in later_reads(argument.id, statement))
     hands_back = is_logged and isinstance(statement, ast.Expr) and statement.value is helper.call
     hands_back &= not any(map(jumps_out, helper.body)) and len(helper.variable(parameter.arg).bindings) == 1
-    replay.decide(lambda read: read is argument or (hands_back and getattr(read, "id", None) == argument.id))
-    if not _is_self_contained(replay) or moving.on_own_lines([first]) or parameter.annotation:
-        return []
-    only = (
-        replay.statements[0].value
-        if len(replay.statements) == 1 and binds(replay.statements[0]) == {argument.id}
-        else None
-    )
-    if isinstance(only, ast.Call) and isinstance(only.func, ast.Name) and not only.args and not only.keywords:
-        outer, changes = only.func.id, moving.cut(replay.moved)
-    else:
-        outer = free_name(f"compute_{argument.id}", statement)
-        changes = _definition(outer, replay, argument.id)
+
+    def sees_new_value(read: Any) -> bool:
+        return read is argument or (hands_back and read.id == argument.id)
+
+    replay = Replay(statement, forward, fixed, reads(statement), sees_new_value)
+    match replay.statements:
+        case [ast.Assign([ast.Name()], ast.Call(ast.Name(outer), [], []))]:  # it is an inner function already
+            changes = moving.cut(replay.moved)
+        case _:
+            outer = free_name(f"compute_{argument.id}", statement)
+            if not (changes := _definition(outer, replay, argument.id)):
+                return []
     changes += code.replace(argument, outer)
     inner = f"compute_{parameter.arg}"
     inner = free_name(inner, first) if inner in names_in(helper.function) else inner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torchsan.syntax.nodes import callee_of, class_of, is_within, loops_around, parent_of, scope_of
@@ -62,7 +62,7 @@ def writes(root: ast.AST) -> set[str]:
             found.add(path)
         elif (method in _MUTATORS or method.endswith("_")) and not is_self(node.value):
             found.add(path.rpartition(".")[0])
-    return found | {each for function, shared in _callees(root) for each in shared(_in_body(function, writes))}
+    return found | set(_through_calls(root, _writes_of_block))
 
 
 def reads(root: Any) -> set[str]:
@@ -70,18 +70,15 @@ def reads(root: Any) -> set[str]:
     if isinstance(root, ast.For | ast.With | ast.If):
         headers = header_of(root)
         found = {each for part in headers for each in reads(part)}
-        for block in (root.body, getattr(root, "orelse", [])):
-            bound = {each for part in headers for each in writes(part)}
-            for statement in block:
-                found |= {each for each in reads(statement) if not overlap([each], bound)}
-                bound |= binds(statement)
-        return found
+        bound = {each for part in headers for each in writes(part)}
+        inside = _reads_of_block(root.body) | _reads_of_block(getattr(root, "orelse", []))
+        return found | {each for each in inside if not overlap([each], bound)}
     found = set()
     for path, node in _paths(root):
         is_read = isinstance(node.ctx, ast.Load) or isinstance(parent_of(node), ast.AugAssign)
         if is_read and _method_called(node) not in _OVERWRITERS:
             found.add(path)
-    return found | {each for function, shared in _callees(root) for each in shared(_in_body(function, reads))}
+    return found | set(_through_calls(root, _reads_of_block))
 
 
 def header_of(statement: Any) -> list[Any]:
@@ -90,19 +87,20 @@ def header_of(statement: Any) -> list[Any]:
     return [*filter(None, parts), *getattr(statement, "items", [])]
 
 
-def _in_body(function: Any, collect: Any) -> set[str]:
-    """A function that calls itself, in whatever way, adds nothing the second time."""
-    if vars(function).get("is_entered"):
-        return set()
-    function.is_entered = True
-    try:
-        return {each for statement in function.body for each in collect(statement)}
-    finally:
-        function.is_entered = False
+def _reads_of_block(block: list[ast.stmt]) -> set[str]:
+    found, bound = set[str](), set[str]()
+    for statement in block:
+        found |= {each for each in reads(statement) if not overlap([each], bound)}
+        bound |= binds(statement)
+    return found
 
 
-def _callees(root: ast.AST) -> Iterator[tuple[ast.FunctionDef, Any]]:
-    """The methods of `self` and the plain functions that it calls, each with a filter for the paths that both see."""
+def _writes_of_block(block: list[ast.stmt]) -> set[str]:
+    return {each for statement in block for each in writes(statement)}
+
+
+def _through_calls(root: ast.AST, collect: Callable[[list[ast.stmt]], set[str]]) -> Iterator[str]:
+    """What the methods of `self` and the plain functions that it calls do to the paths that both see."""
     for call in (each for each in ast.walk(root) if isinstance(each, ast.Call)):
         functions: list[Any] = []
         receiver = None
@@ -112,15 +110,14 @@ def _callees(root: ast.AST) -> Iterator[tuple[ast.FunctionDef, Any]]:
             functions = [each for each in owner.body if getattr(each, "name", None) == callee_of(call)]
             receiver = path_of(call.func.value)
         for function in (each for each in functions if isinstance(each, ast.FunctionDef)):
-
-            def shared(paths: set[str], function: Any = function, call: Any = call, own: Any = receiver) -> set[str]:
-                return {each for each in paths if _is_shared(each.partition(".")[0], function, call, own)}
-
-            yield function, shared
-
-
-def _is_shared(name: str, function: ast.FunctionDef, call: ast.Call, receiver: str | None) -> bool:
-    return name == receiver or variable_of(name, function.body[0]) is variable_of(name, call)
+            known = vars(function).setdefault("paths", {})
+            if collect not in known:
+                known[collect] = set()  # for a function that calls itself
+                known[collect] = collect(function.body)
+            for path in known[collect]:
+                name = path.partition(".")[0]
+                if name == receiver or variable_of(name, function.body[0]) is variable_of(name, call):
+                    yield path
 
 
 def jumps_out(statement: ast.stmt) -> bool:

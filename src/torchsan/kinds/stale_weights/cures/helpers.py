@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 
 from torchsan.fix.plan import FixContext, NoEdit
 from torchsan.kinds.stale_weights.cures.dataflow import free_name, jumps_out, path_of, writes
-from torchsan.kinds.stale_weights.cures.moving import body_lines, cut, indentation_of, indented, paste_after, replace_by
+from torchsan.kinds.stale_weights.cures.moving import (
+    body_lines,
+    cut,
+    indentation_of,
+    indented,
+    paste_after,
+    renamed,
+    replace_by,
+)
 from torchsan.syntax.bindings import argument_for
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.nodes import callee_of, module_of, names_in, parent_of, scope_of, statement_of, words_in
@@ -34,6 +42,26 @@ class Helper(NamedTuple):
 
     def variable(self, name: str) -> Variable:
         return variable_of(name, self.function.body[0])
+
+    def value_of(self, parameter: ast.arg) -> ast.expr | None:
+        """Its argument, or else its default if that is a constant."""
+        arguments, call = self.function.args, self.call
+        positional = [*arguments.posonlyargs, *arguments.args]
+        defaults: dict[ast.arg, Any] = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
+        defaults |= zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        is_unpacked = any(isinstance(each, ast.Starred) for each in call.args)
+        is_unpacked |= any(each.arg is None for each in call.keywords)
+        has_default = not is_unpacked and isinstance(defaults.get(parameter), ast.Constant)
+        return argument_for(parameter, call) or (defaults[parameter] if has_default else None)
+
+    def has_effects(self) -> bool:
+        """Whether a second call might count, log or clear something twice."""
+        for each in (each for statement in self.body for each in ast.walk(statement)):
+            if isinstance(each, ast.Expr | ast.AugAssign):
+                variables = [self.variable(path.partition(".")[0]) for path in writes(each)]
+                if not variables or any(own.scope is not self.function or own.is_argument for own in variables):
+                    return True
+        return False
 
     def has_other_callers(self, context: FixContext) -> bool:
         """Whether any file that ran mentions its name again, or defines it again."""
@@ -87,9 +115,12 @@ def own_variables(helper: Helper, statements: Sequence[Any]) -> list[Variable]:
 
 def arguments_by_variable(helper: Helper) -> dict[Variable, str]:
     """The parameters that the helper never binds anew, with the simple arguments that can stand in their place."""
+    tests = [each.test for each in ast.walk(helper.function) if isinstance(each, ast.If | ast.IfExp)]
     found = {}
     for parameter in helper.parameters:
-        argument, variable = argument_for(parameter, helper.call), helper.variable(parameter.arg)
+        argument, variable = helper.value_of(parameter), helper.variable(parameter.arg)
+        if isinstance(argument, ast.Constant) and any(parameter.arg in names_in(each) for each in tests):
+            continue  # nobody writes `if 0.5 is not None`
         if argument is not None and is_simple(argument) and len(variable.bindings) == 1:
             found[variable] = code_of(argument).text(argument)
     return found
@@ -99,41 +130,42 @@ def inlined(helper: Helper) -> list[Change]:
     """The helper's body in place of the call. The helper stays, since other code may call it."""
     call, statement, body = helper.call, statement_of(helper.call), helper.body
     result = body.pop().value if isinstance(body[-1], ast.Return) else None
-    is_whole = isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign | ast.Return) and statement.value is call
-    nodes = [each for part in body for each in ast.walk(part)]
-    has_scopes = any(isinstance(each, ast.Global | ast.Nonlocal | ast.FunctionDef | ast.ClassDef) for each in nodes)
-    is_alone = code_of(statement).indentation(statement) is not None
-    if (
-        not (is_whole and is_alone)
-        or has_scopes
-        or any(map(jumps_out, body))
-        or not outer_names_agree(helper.body, call)
-    ):
+    if not _can_inline(helper, body):
         raise NoEdit(f"the statements to reorder lie in `{helper.function.name}`, and cannot be taken out of it")
     renaming = arguments_by_variable(helper)
-    for variable in list(renaming):  # `if 0.5 is not None` is no way to write it
-        tests = (getattr(statement_of(each), "test", None) for each in variable.reads)
-        argument = argument_for(variable.bindings[0], call)
-        if isinstance(argument, ast.Constant) and any(
-            each and variable.bindings[0].arg in names_in(each) for each in tests
-        ):
-            del renaming[variable]
-    given = [each for each in helper.parameters if helper.variable(each.arg) not in renaming]
+    assigned = [each for each in helper.parameters if helper.variable(each.arg) not in renaming]
     renaming |= _results_as_targets(helper, result, statement)
-    for name in dict.fromkeys(
-        [*(each.arg for each in given), *(each for part in body for each in sorted(writes(part)))]
-    ):
+    for name in [*(each.arg for each in assigned), *(path for each in body for path in sorted(writes(each)))]:
         if helper.variable(name).scope is helper.function and helper.variable(name) not in renaming:
             renaming[helper.variable(name)] = free_name(name, call, renaming.values())
-    lines = [*_assignments(helper, given, renaming), *body_lines(body, renaming)]
-    if not isinstance(statement, ast.Expr):
-        source = code_of(call).source
-        left = source.text[source.span(statement)[0] : source.span(call)[0]]
-        right = body_lines([parent_of(result)], renaming) if result else ["return None"]
-        right = "\n".join(right[next(at for at, line in enumerate(right) if line.startswith("return")) :])
-        if left.rstrip(" =") != right.removeprefix("return "):
-            lines += (left + right.removeprefix("return ")).split("\n")
+    lines = []
+    for parameter in assigned:
+        if (value := helper.value_of(parameter)) is None:
+            raise NoEdit(f"the arguments of `{helper.function.name}` are passed with `*`")
+        lines += f"{renaming[helper.variable(parameter.arg)]} = {code_of(value).text(value)}".split("\n")
+    lines += body_lines(body, renaming)
+    right = renamed(parent_of(result), renaming).removeprefix("return").strip() if result else "None"
+    source = code_of(call).source
+    left = source.text[source.span(statement)[0] : source.span(call)[0]]
+    if left.rstrip(" =") != right and (
+        left or any(isinstance(each, ast.Call) for each in ast.walk(result or ast.Pass()))
+    ):
+        lines += (left + right).split("\n")
     return replace_by(statement, lines)
+
+
+def _can_inline(helper: Helper, body: list[Any]) -> bool:
+    statement = statement_of(helper.call)
+    if (
+        not isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign | ast.Return)
+        or statement.value is not helper.call
+    ):
+        return False
+    nodes = (each for part in body for each in ast.walk(part))
+    if any(isinstance(each, ast.Global | ast.Nonlocal | ast.FunctionDef | ast.ClassDef) for each in nodes):
+        return False
+    is_alone = code_of(statement).indentation(statement) is not None
+    return is_alone and not any(map(jumps_out, body)) and outer_names_agree(helper.body, statement)
 
 
 def _results_as_targets(helper: Helper, result: Any, statement: Any) -> dict[Variable, str]:
@@ -149,22 +181,6 @@ def _results_as_targets(helper: Helper, result: Any, statement: Any) -> dict[Var
             if is_free and variable.scope is helper.function and not variable.is_argument:
                 found[variable] = target.id
     return found
-
-
-def _assignments(helper: Helper, parameters: list[ast.arg], renaming: dict[Variable, str]) -> list[str]:
-    arguments = helper.function.args
-    positional = [*arguments.posonlyargs, *arguments.args]
-    defaults: dict[ast.arg, Any] = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
-    defaults |= zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-    is_unpacked = any(isinstance(each, ast.Starred) for each in helper.call.args)
-    is_unpacked |= any(each.arg is None for each in helper.call.keywords)
-    lines = []
-    for parameter in parameters:
-        value = argument_for(parameter, helper.call) or (None if is_unpacked else defaults.get(parameter))
-        if value is None:
-            raise NoEdit(f"the arguments of `{helper.function.name}` are passed with `*`")
-        lines += f"{renaming[helper.variable(parameter.arg)]} = {code_of(value).text(value)}".split("\n")
-    return lines
 
 
 def tail_moved_out(context: FixContext, helper: Helper, first: ast.AST) -> list[Change]:

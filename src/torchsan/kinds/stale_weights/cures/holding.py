@@ -168,7 +168,7 @@ class ForwardRepeater(TrainingProbe):
         self._visits[key] += 1
         seed = zlib.crc32(f"{self._texts[at]} {call.name} {self._visits[key]}".encode(errors="replace"))
         torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(seed)
 
     def after_backward(self, backward: Backward) -> None:

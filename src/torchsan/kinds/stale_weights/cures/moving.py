@@ -8,7 +8,7 @@ from typing import Any
 
 from torchsan.fix.plan import NoEdit
 from torchsan.kinds.stale_weights.cures.dataflow import header_of
-from torchsan.syntax.code import Change, code_of
+from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.nodes import ancestors, block_of, is_within, parent_of, scope_of, statement_of
 from torchsan.syntax.scopes import Variable, variable_of
 
@@ -34,7 +34,7 @@ def common_block(nodes: Sequence[ast.AST]) -> list[Any]:
 
 
 def indentation_of(statement: Any) -> str:
-    line = code_of(statement).source.lines[statement.lineno - 1]
+    line: str = code_of(statement).source.lines[statement.lineno - 1]
     return line.removesuffix(line.lstrip())
 
 
@@ -98,7 +98,7 @@ def cut(statements: Sequence[Any]) -> list[Change]:
         is_after_gap = above is None or not lines[above - 1].strip() or lines[above - 1].rstrip().endswith(":")
         if is_after_gap and at < len(lines) and not lines[at].strip():
             gone.add(at + 1)
-    ends = [code.source.offset(at, 1) for at in range(1, len(lines) + 1)] + [len(code.source.text)]
+    ends = _line_starts(code)
     return [change for at in sorted(gone) for change in code.splice(ends[at - 1], ends[at], "")]
 
 
@@ -116,9 +116,8 @@ def renamed(node: Any, renaming: Renaming, span: tuple[int, int] | None = None) 
 
 def _lines(node: Any, span: tuple[int, int], renaming: Renaming) -> list[str]:
     """Without the node's own indentation."""
-    for each in ast.walk(node):
-        is_long_text = isinstance(each, ast.Constant | ast.JoinedStr) and each.end_lineno != each.lineno
-        if is_long_text and code_of(node).source.text_of(each).endswith(('"""', "'''")):
+    for each in (each for each in ast.walk(node) if isinstance(each, ast.Constant | ast.JoinedStr)):
+        if each.end_lineno != each.lineno and code_of(node).source.text_of(each).endswith(('"""', "'''")):
             raise NoEdit("a statement that would have to move holds a string of several lines")
     return [line.removeprefix(indentation_of(node)) for line in renamed(node, renaming, span).split("\n")]
 
@@ -189,8 +188,15 @@ def paste_before(statement: Any, lines: Sequence[str]) -> list[Change]:
 def paste_after(statement: Any, lines: Sequence[str]) -> list[Change]:
     """The lines must have their indentation."""
     code = code_of(statement)
-    end = code.source.offset(statement.end_lineno, len(code.source.lines[statement.end_lineno - 1]) + 1)
-    return code.splice(end, end, "".join(f"\n{line}" for line in lines))
+    if statement.end_lineno == len(code.source.lines) and not code.source.text.endswith(("\n", "\r")):
+        return code.splice(len(code.source.text), len(code.source.text), "".join(f"\n{line}" for line in lines))
+    end = _line_starts(code)[statement.end_lineno]
+    return code.splice(end, end, "".join(f"{line}\n" for line in lines))
+
+
+def _line_starts(code: Code) -> list[int]:
+    """And the end of the text."""
+    return [code.source.offset(at + 1, 1) for at in range(len(code.source.lines))] + [len(code.source.text)]
 
 
 def replace_by(statement: Any, lines: Sequence[str]) -> list[Change]:

@@ -18,7 +18,7 @@ def log_of(context: FixContext) -> TrainingLog:
     return context.run.evidence(TrainingLog)
 
 
-def difference_in_steps(reference: FixContext, edit: FixContext, *, were_cut_short: bool) -> str | None:
+def difference_in_steps(reference: FixContext, edit: FixContext) -> str | None:
     """The first step that differs between two runs in which the weights were held."""
     ours, theirs = log_of(reference), log_of(edit)
     for number, (meant, step) in enumerate(zip(ours.steps, theirs.steps, strict=False), 1):
@@ -34,7 +34,7 @@ def difference_in_steps(reference: FixContext, edit: FixContext, *, were_cut_sho
         if meant.writes_before != step.writes_before:
             return f"{where} would change places with other code that writes to weights"
     # A run ends at a backward pass, and a cure may put the steps of its last round after that.
-    slack = 2 * len(ours.weights) if were_cut_short else 0
+    slack = 2 * len(ours.weights) if reference.run.was_stopped or reference.run.error else 0
     if abs(len(ours.steps) - len(theirs.steps)) > slack:
         return f"the optimizers would take {len(theirs.steps)} steps, not {len(ours.steps)}"
     return None
@@ -73,11 +73,14 @@ def objection(edit: FixContext, parties: frozenset[int], run: RunRecord) -> str 
     allowed: defaultdict[int, set[Stack]] = defaultdict(set)
     for step in proved.steps:
         allowed[step.optimizer] |= {proved.passes[at].stack for at in step.sources}
+    idle = {step.optimizer for step in proved.steps if not step.sources}
     kept_from = frozenset().union(*(each.reached - each.filled for each in log.passes))
     for step in log.steps:
         where = edit.place(step.stack[-1])
         if step.optimizer not in allowed and log.weights[step.optimizer] & kept_from:
             return f"the step at {where} comes only later in the run, and `inputs=` may keep its gradient from it"
+        if step.optimizer in parties and not step.sources and step.optimizer not in idle:
+            return f"the step at {where} would get no gradient later in the run"
         for source in (log.passes[at].stack for at in step.sources if step.optimizer in parties):
             if source in known and source not in allowed[step.optimizer]:
                 return f"the step at {where} would also use the gradient from {edit.place(source[-1])}"

@@ -107,7 +107,9 @@ class CureSearch:
             raise NoEdit(CARRIED)
         if not self._stale_passes(original):
             if stale:
-                raise NoEdit(f"no optimizer steps on the gradient from {original.place(stale[0].stack[-1])}")
+                raise NoEdit(
+                    f"no optimizer steps on the gradient from {original.place(stale[0].stack[-1])} in these runs"
+                )
             if original.run.error:
                 raise NoEdit(f"with its weights held, the program fails with {original.run.error}")
             raise NoEdit(
@@ -138,18 +140,20 @@ class CureSearch:
         """What was checked, and what else the edit changes."""
         reference, log = self._reference(), log_of(self._original)
         stale = self._stale_passes(self._original)
+        if not log.owners[stale[0]] <= {step.optimizer for step in log_of(edit).steps}:
+            raise NoEdit("the runs end before the later optimizer's first step; allow more `--steps`")
         notes = list(proof.side_effects(reference, edit, frozenset().union(*(log.owners[at] for at in stale))))
         for step, at, _ in log.borrowed(self._parties):
             where, source = (self._original.place(each.stack[-1]) for each in (step, log.passes[at]))
             notes.append(f"the step at {where} no longer gets the gradient from {source} on top of its own")
-        held, is_repeated = "the weights", bool(self._difference(reference, edit))
+        held, is_repeated = "the weights", bool(proof.difference_in_steps(reference, edit))
         if is_repeated:
-            if self._difference(reference, self._reference(repeat=1)):
+            if proof.difference_in_steps(reference, self._reference(repeat=1)):
                 raise NoEdit("two runs of the same program, with the same seeds, differ")
             reference = self._reference(repeats_forward=True)
             why = "the edit, with buffers and random numbers held too"
             edit = self._run(edit, [], why, replace(self._recording, repeats_forward=True))
-            if found := self._difference(reference, edit):
+            if found := proof.difference_in_steps(reference, edit):
                 raise NoEdit(found)
             held = "weights, buffers and random numbers"
             notes = notes or ["forward passes run in another order, and so meet other random numbers or buffers"]
@@ -162,8 +166,3 @@ class CureSearch:
             f"with {held} held, each optimizer gets the gradient of its own loss in the original ({steps})",
             "in an ordinary run, no step gets a gradient from another loss, or from a graph that is older than a step",
         ], notes
-
-    def _difference(self, reference: FixContext, edit: FixContext) -> str | None:
-        return proof.difference_in_steps(
-            reference, edit, were_cut_short=len(reference.run.passes) >= self._most_passes or bool(reference.run.error)
-        )

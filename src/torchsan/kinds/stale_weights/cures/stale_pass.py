@@ -53,6 +53,7 @@ class StalePass:
         self.context, self.log = context, context.run.evidence(TrainingLog)
         self.position, self.record = position, self.log.passes[position]
         self.stack, self.owners = self.record.stack, self.log.owners[position]
+        self.last_step = self.log.steps[self.record.stale_steps[-1]].stack
         self._nodes: dict[object, Any] = {}
 
     def node(self, stack: Stack, depth: int) -> Any:
@@ -68,8 +69,23 @@ class StalePass:
         found = {self.node(each, depth) for each in set(stacks) if each[:depth] == callers and len(each) > depth}
         return sorted(found, key=start_of)
 
-    def backwards_and_steps(self) -> set[Stack]:
-        return {each.stack for each in self.log.passes} | {each.stack for each in self.log.steps}
+    def calls_in(self, callers: Stack) -> tuple[list[Any], list[Any]]:
+        """One function's stale forward calls, and its calls that lead to a backward or a step."""
+        forward = self.nodes_under(callers, self.record.stale_forward)
+        fixed = self.nodes_under(
+            callers, [each.stack for each in self.log.passes] + [each.stack for each in self.log.steps]
+        )
+        ours = self.nodes_under(callers, [self.stack])  # what is stale inside that call has a later stage
+        return [each for each in forward if each not in ours], fixed
+
+    def helpers_in(self, statement: ast.AST, depth: int) -> list[tuple[Stack, Helper]]:
+        """The helpers that the stale calls of a statement at that depth run, each with the stack that leads into it."""
+        found = {}
+        for stack in self.record.stale_forward:
+            is_inside = stack[:depth] == self.stack[:depth] and is_within(self.node(stack, depth), statement)
+            if is_inside and (helper := self.helper(stack, depth)):
+                found[stack[: depth + 1]] = helper
+        return sorted(found.items(), key=lambda pair: start_of(pair[1].call))
 
     def helper(self, stack: Stack, depth: int) -> Helper | None:
         """What the call at that depth runs, if that is a plain function of the user's."""
