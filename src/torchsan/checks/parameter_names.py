@@ -155,7 +155,7 @@ class ParameterNames(Check):
                 self._optimizers.setdefault(optimizer, name)
 
 
-def summary_of(places: Sequence[ParameterPlace]) -> str:
+def summary_of(places: Sequence[ParameterPlace], quote: str = "") -> str:
     """The first few of the largest modules that are there whole, and of the parameters that are left."""
     counts: dict[str, int] = {}
     for place in places:
@@ -166,7 +166,7 @@ def summary_of(places: Sequence[ParameterPlace]) -> str:
         whole = (place.module(at) for at, size in enumerate(place.sizes) if counts[place.module(at)] == size)
         name = next(whole, str(place))
         names[name] = names.get(name, 0) + 1
-    shown = list(names)
+    shown = [f"{quote}{name}{quote}" for name in names]
     if len(shown) > _MOST_NAMES:
         shown[_MOST_NAMES - 1 :] = [f"{sum(list(names.values())[_MOST_NAMES - 1 :])} more parameters"]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))

@@ -109,6 +109,15 @@ def is_freed_graph(error: BaseException) -> bool:
     return "backward through the graph a second time" in str(error)
 
 
+def is_root_without_graph(error: BaseException) -> bool:
+    return "does not require grad and does not have a grad_fn" in str(error)
+
+
+def is_unused_input(error: BaseException) -> bool:
+    """Whether `autograd.grad` was asked for the gradient of a tensor that the graph does not reach."""
+    return "appears to not have been used in the graph" in str(error)
+
+
 def is_nonleaf_deepcopy(error: BaseException) -> bool:
     return "support the deepcopy protocol" in str(error)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from types import FrameType
+from typing import Any
 
 from torchsan.trace.sites import TORCH_FOLDER, USER, CallSite, Instruction, frames, owners
 from torchsan.trace.variables import variables_of
@@ -13,7 +14,9 @@ from torchsan.trace.variables import variables_of
 _OPTIMIZERS = os.path.join(TORCH_FOLDER, "optim", "")
 _DISTRIBUTIONS = os.path.join(TORCH_FOLDER, "distributions", "")
 _ACTIVATIONS = {os.path.join(TORCH_FOLDER, "nn", "modules", name) for name in ("activation.py", "dropout.py")}
+_INIT = os.path.join(TORCH_FOLDER, "nn", "init.py")
 _FRAMES_OF_A_MODULE_CALL = 2
+_FRAMES_OF_AN_EVENT = 10
 _SERIALIZING = ("_reduce_ex_internal", "save_file")  # pickle of a tensor, and safetensors
 
 
@@ -78,6 +81,15 @@ def is_serializing() -> bool:
     return any(frame.f_code.co_name in _SERIALIZING for frame in frames())
 
 
+def distribution_being_sampled() -> Any:
+    """The outermost of PyTorch's distributions whose `sample` is running, if one's is."""
+    found = None
+    for frame in takewhile(lambda each: owners[each.f_code.co_filename] != USER, frames()):
+        if frame.f_code.co_name == "sample" and frame.f_code.co_filename.startswith(_DISTRIBUTIONS):
+            found = variables_of(frame).get("self")
+    return found
+
+
 def objects_being_saved() -> Iterator[object]:
     """The argument of each `torch.save` that is running on this thread."""
     for frame in frames():
@@ -90,6 +102,11 @@ def datasets_being_fetched() -> Iterator[object]:
     for frame in frames():
         if frame.f_code.co_name == "fetch" and _is_torch(frame):
             yield getattr(variables_of(frame).get("self"), "dataset", None)
+
+
+def is_initializing() -> bool:
+    """Whether a function of `torch.nn.init` has made the running call."""
+    return any(frame.f_code.co_filename == _INIT for frame in islice(frames(), _FRAMES_OF_AN_EVENT))
 
 
 def tensor_being_initialized(frame: FrameType) -> object | None:

@@ -11,16 +11,17 @@ from torch.nn import Parameter
 
 from torchsan.checks.cuts import operands
 from torchsan.checks.cuts.leaves import LeafIndex
-from torchsan.checks.cuts.losses import FUNCTION, NO_GRAD, SAMPLE, CutPlace
+from torchsan.checks.cuts.losses import EXPLICIT, FUNCTION, NO_GRAD, SAMPLE, CutPlace
 from torchsan.checks.cuts.marks import UNMARKED, Mark, MarkTable, Summand, joined, one_for_each_line
 from torchsan.checks.cuts.numbers import Numbers
+from torchsan.operators import operator
 from torchsan.trace import functions, torch_frames
 from torchsan.trace.events import Call
+from torchsan.trace.nodes import Node, node_number, walk
 from torchsan.trace.private import grad_fn_of, root_of
 from torchsan.trace.sites import CallSite, user_stack
 
 _MOST_TERMS = 64
-_EXPLICIT = frozenset({"detach", "data"}) | operands.TO_PYTHON
 
 
 class Follower:
@@ -30,13 +31,25 @@ class Follower:
         self.index, self.numbers = LeafIndex(), Numbers()
         self._marks = MarkTable()
         self._places: dict[Hashable, CutPlace] = {}
+        self._cut_nodes: dict[int, set[CutPlace]] = {}
+        """The nodes of the tensors that explicit cuts have taken, until a backward pass reaches them."""
         self._open_regions: set[CutPlace] = set()
         """The `no_grad` cuts since gradients were last on. What is computed from one belongs to the same cut."""
 
     def forget(self) -> None:
         """Calls will go unseen, so the marks would become wrong."""
         self._marks.clear()
+        self._cut_nodes.clear()
         self.numbers.clear()
+
+    def note_backward(self, roots: list[Node]) -> None:
+        if self._cut_nodes:
+            for node in walk(roots):
+                for place in self._cut_nodes.pop(node_number(node), ()):
+                    place.is_graph_used = True
+
+    def places_at(self, site: CallSite) -> list[CutPlace]:
+        return [each for each in self._places.values() if each.site.instruction == site.instruction]
 
     def follow(self, call: Call) -> None:
         if self._open_regions and torch.is_grad_enabled():
@@ -73,6 +86,8 @@ class Follower:
         name = call.name.strip("_")
         if tensor.requires_grad:
             mark = self._cut(call.site, name, [tensor], mark)
+        elif mark.cuts and name in ("numpy", "array"):
+            mark.last_cut.is_exported = True
         if mark.cuts:
             self.numbers.add(call.result, self._place(call.site, name), Mark(mark.cuts))
 
@@ -94,6 +109,9 @@ class Follower:
                 mark = self._cut(call.site, call.name, cut_off, mark)
             elif mark.acting:
                 mark = Mark(mark.cuts)
+            is_rewrap = call.name in operands.CONSTRUCTORS or (call.name == "requires_grad_" and result.requires_grad)
+            if is_rewrap and mark.cuts and not cut_off:
+                mark.last_cut.rewrapped_at = call.site
         if result.numel() <= _MOST_TERMS and (mark.cuts or result.requires_grad) and not functions.is_in_forward():
             mark = mark._replace(terms=self._terms(call, result, sources, mark, numbers))
         self._marks.set(result, mark)
@@ -120,6 +138,8 @@ class Follower:
         for source, mark in zip(sources, marks, strict=True):
             for place in () if source.requires_grad else mark.cuts:
                 place.met_by.add(call.name)
+            if mark.cuts and _is_weight(source):
+                mark.last_cut.rewrapped_at = mark.last_cut.rewrapped_at or call.site
         if operands.is_linear(call):
             return joined([*marks, *numbers])
         scaled = operands.scaled_by_constant(call, sources)
@@ -134,13 +154,31 @@ class Follower:
             leaves |= self.index.behind(each)
         if not leaves:
             return Mark(mark.cuts)
-        if torch.is_grad_enabled() or name in _EXPLICIT:
-            return mark.through(self._place(site, name.strip("_")), leaves)
-        if torch_frames.is_in_distribution(site):
-            return mark.through(self._place(site, SAMPLE), leaves)
+        place = self._place_of_cut(site, name.strip("_"), mark)
+        if place.operation in EXPLICIT:
+            self._note_taken(place, sources[0])
+        return mark.through(place, leaves)
+
+    def _note_taken(self, place: CutPlace, tensor: Tensor) -> None:
+        place.term_sites.update(term.site for term in self._marks.of(tensor).terms)
+        if (node := grad_fn_of(tensor)) is None:
+            place.takes_leaves = True
+        elif not place.is_graph_used:
+            self._cut_nodes.setdefault(node_number(node), set()).add(place)
+
+    def _place_of_cut(self, site: CallSite, name: str, mark: Mark) -> CutPlace:
+        is_switched_off = not torch.is_grad_enabled()
+        if torch_frames.is_in_distribution(site) and (is_switched_off or operator(name).may_be_random):
+            distribution = torch_frames.distribution_being_sampled()
+            if distribution is not None:
+                place = self._place(site, SAMPLE)
+                place.has_rsample = distribution.has_rsample
+                return place
+        if not is_switched_off or name in EXPLICIT:
+            return self._place(site, name)
         place = next((each for each in mark.cuts if each in self._open_regions), None) or self._place(site, NO_GRAD)
         self._open_regions.add(place)
-        return mark.through(place, leaves)
+        return place
 
     def _place(self, site: CallSite, operation: str) -> CutPlace:
         stack = tuple(user_stack())

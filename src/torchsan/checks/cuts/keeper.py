@@ -10,12 +10,13 @@ from torch import Tensor
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.cuts.follower import Follower
 from torchsan.checks.cuts.leaves import Leaves
-from torchsan.checks.cuts.losses import Cut, Loss, Term
+from torchsan.checks.cuts.losses import Cut, CutPlace, Loss, Term
 from torchsan.checks.cuts.marks import UNMARKED, Summand
 from torchsan.trace import events
 from torchsan.trace.events import Backward, Call
 from torchsan.trace.introspection import in_func_transform
 from torchsan.trace.listeners import Listener
+from torchsan.trace.nodes import nodes_of
 from torchsan.trace.sites import user_stack
 
 PASSES = 5
@@ -55,6 +56,10 @@ class Cuts(Check):
     def is_studying(self) -> bool:
         """Whether calls are being followed now."""
         return self._calls.is_subscribed
+
+    def is_shared(self, place: CutPlace) -> bool:
+        """Whether the same call has also cut a graph for another caller."""
+        return any(each.stack != place.stack for each in self._follower.places_at(place.site))
 
     def start(self) -> None:
         super().start()
@@ -99,12 +104,15 @@ class Cuts(Check):
             self.pause()
 
     def _describe(self, backward: Backward, loop: Hashable) -> Loss:
+        self._follower.note_backward(nodes_of(backward.roots))
         terms = []
         for at, summand in enumerate(self._summands(backward)):
             site, leaves, mark, number, stack = summand
             if number is not None:
                 mark = self._follower.numbers.mark_of_summand((loop, at), number)
             cuts = (Cut(place, self._leaves(bits), place not in mark.acting) for place, bits in mark.cuts.items())
+            for place in mark.cuts:
+                place.loops.add(loop)
             if leaves or mark.cuts:
                 terms.append(Term(site, self._leaves(leaves), tuple(cuts), stack))
         return Loss(backward.site, loop, tuple(terms) or (Term(backward.site, self.no_leaves, ()),))

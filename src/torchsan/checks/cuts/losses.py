@@ -18,6 +18,8 @@ from torchsan.syntax.running import node_of
 from torchsan.trace.sites import CallSite, Instruction
 
 NO_GRAD, SAMPLE, FUNCTION = "no_grad", "sample", "Function"
+EXPLICIT = frozenset({"detach", "data", "item", "float", "tolist", "numpy", "array"})
+"""The operations that exist to take values without their graph."""
 
 
 @dataclass(eq=False)
@@ -32,6 +34,20 @@ class CutPlace:
     """Where the user's functions were, innermost first."""
     met_by: set[str] = field(default_factory=set)
     """The names of the calls at which its values have entered a graph."""
+    rewrapped_at: CallSite | None = None
+    """Where they have become a new tensor or a new leaf, which would cut the graph by itself."""
+    is_exported: bool = False
+    """Whether they have gone on to NumPy."""
+    takes_leaves: bool = False
+    """Whether it has taken a leaf itself, as `parameter.data` does. This and the next two are for `EXPLICIT` cuts."""
+    is_graph_used: bool = False
+    """Whether a backward pass has reached, in another way, a tensor that it took."""
+    term_sites: set[CallSite] = field(default_factory=set)
+    """Where the terms of the scalars that it took were computed."""
+    loops: set[Hashable] = field(default_factory=set)
+    """The `Loss.loop` of each loss that its values have gone into."""
+    has_rsample: bool = False
+    """For `SAMPLE`, whether the distribution can also be drawn from with a gradient."""
 
     @cached_property
     def switch(self) -> ast.expr | None:

@@ -30,6 +30,10 @@ class Mark(NamedTuple):
     terms: tuple[Summand, ...] = ()
     """Only a scalar has them."""
 
+    @property
+    def last_cut(self) -> CutPlace:
+        return list(self.cuts)[-1]
+
     def is_empty(self) -> bool:
         return not (self.cuts or self.hidden or self.terms)
 

@@ -1,0 +1,65 @@
+"""Explains the errors that backward raises where the graph ends too soon."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from torchsan.checks.base import Check, Reporter, related
+from torchsan.checks.cuts import Cut, CutPlace, Cuts
+from torchsan.checks.cuts.losses import NO_GRAD
+from torchsan.checks.parameter_names import ParameterNames
+from torchsan.kinds.cut_gradient import FAILING_BACKWARD, KIND
+from torchsan.kinds.cut_gradient.blame import Verdict, file, likeliest, quoted
+from torchsan.syntax.handlers import has_fallback
+from torchsan.syntax.purposes import expects_error
+from torchsan.syntax.running import node_of
+from torchsan.trace import error_texts
+from torchsan.trace.events import Backward
+from torchsan.trace.sites import user_stack
+
+
+class MissingGraph(Check):
+    """Blames a cut when a loss has no graph, or when `autograd.grad` cannot reach one of its inputs."""
+
+    kind = KIND
+    needs = (Cuts, ParameterNames)
+
+    def __init__(self, reporter: Reporter, cuts: Cuts, names: ParameterNames) -> None:
+        super().__init__(reporter)
+        self._cuts, self._names = cuts, names
+
+    def backward_failed(self, backward: Backward, error: Exception) -> None:
+        has_no_graph = error_texts.is_root_without_graph(error)
+        if not backward.is_outermost or not (has_no_graph or error_texts.is_unused_input(error)):
+            return
+        if self.reporter.has_explained(error) or _is_expected(backward):
+            return
+        cuts = self._cuts_before_root(backward) if has_no_graph else self._cuts_before_inputs(backward)
+        if not (places := likeliest(cuts)):
+            return
+        parameters = self._names.places(cuts[places[0]].leaves)
+        label = "the loss is computed with gradients off"
+        if parameters:
+            label = f"the {'loss' if has_no_graph else 'output'} depends on {quoted(parameters)} only through this"
+        also = related("needed", FAILING_BACKWARD, backward.site)
+        file(self, self._cuts, Verdict("error", places, parameters, None, label, also), error)
+
+    def _cuts_before_root(self, backward: Backward) -> dict[CutPlace, Cut]:
+        if loss := self._cuts.loss:
+            return {cut.place: cut for term in loss.terms if not term.leaves for cut in term.cuts}
+        place = CutPlace(backward.site, NO_GRAD, tuple(user_stack()))  # as in a validation loop, long after the start
+        is_switched_off = not torch.is_grad_enabled() and place.switch is not None
+        return {place: Cut(place, self._cuts.no_leaves, is_only_added=True)} if is_switched_off else {}
+
+    def _cuts_before_inputs(self, backward: Backward) -> dict[CutPlace, Cut]:
+        if (loss := self._cuts.loss) is None:
+            return {}
+        inputs = [each for each in backward.inputs if isinstance(each, Tensor)]
+        cuts = (cut._replace(leaves=cut.leaves.among(inputs) - loss.leaves) for cut in loss.cuts)
+        return {cut.place: cut for cut in cuts if cut.leaves}
+
+
+def _is_expected(backward: Backward) -> bool:
+    """As in a test that a result is not differentiable."""
+    return has_fallback(node_of(backward.site)) or any(map(expects_error, filter(None, map(node_of, user_stack()))))

@@ -1,0 +1,97 @@
+"""Joins each studied loss to the steps that use its gradient, and reports the cuts that keep it from training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from torchsan.checks.base import Check, Reporter
+from torchsan.checks.contributions import Contributions
+from torchsan.checks.cuts import Cuts
+from torchsan.checks.loaded_parameters import LoadedParameters
+from torchsan.checks.parameter_names import ParameterNames
+from torchsan.kinds.cut_gradient import KIND
+from torchsan.kinds.cut_gradient.blame import Verdict, file
+from torchsan.kinds.cut_gradient.errors import MissingGraph
+from torchsan.kinds.cut_gradient.idle_terms import IdleTerms
+from torchsan.kinds.cut_gradient.passes import Pass
+from torchsan.kinds.cut_gradient.unreached import Unreached
+from torchsan.source.location import Location
+from torchsan.trace.events import Backward, Step
+
+_MOST_PASSES = 64
+
+
+class CutGradient(Check):
+    """Reports the cuts behind parameters that get no gradient, and hints at those behind terms that give none."""
+
+    kind = KIND
+    needs = (Cuts, Contributions, ParameterNames, LoadedParameters)
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        cuts: Cuts,
+        contributions: Contributions,
+        names: ParameterNames,
+        loaded: LoadedParameters,
+    ) -> None:
+        super().__init__(reporter)
+        self._cuts, self._contributions = cuts, contributions
+        self._unreached, self._idle_terms = Unreached(names, loaded), IdleTerms(names, cuts.no_leaves)
+        self._passes: list[Pass] = []
+        """Those that wait for steps."""
+        self._reported: set[Location] = set()
+
+    def after_backward(self, backward: Backward) -> None:
+        if not backward.is_outermost:
+            return
+        call, loss = self._contributions.call_of(backward), self._cuts.loss
+        if call is None:
+            self._lose_track()
+        # The output of `autograd.grad` with a graph is no loss, but a part of one.
+        if loss is not None and (backward.accumulates or not backward.creates_graph):
+            self._passes = [*self._passes, Pass(loss, call, self._cuts.no_leaves)][-_MOST_PASSES:]
+            self._idle_terms.judge(self._passes[-1])
+
+    def after_step(self, step: Step) -> None:
+        if self._passes:
+            self._study(step)
+        if self._unreached.after_step(step):
+            self._file(self._unreached.verdicts())
+
+    def _study(self, step: Step) -> None:
+        known = self._contributions.of_step(step)
+        if known is None:
+            self._lose_track()
+        used = []
+        for each in self._passes:
+            moved = known.used.get(each.call, []) if known and each.call else step.updated
+            if stepped := each.loss.leaves.among(moved):
+                used.append(each.loss)
+            each.stepped |= stepped
+            each.steps_left -= 1
+            self._idle_terms.note_step(step, each.loss)
+            self._idle_terms.judge(each, step if stepped else None)
+        self._unreached.study(step, used if step.updated else [each.loss for each in self._passes])
+        self._passes = [each for each in self._passes if each.steps_left]
+
+    def _lose_track(self) -> None:
+        """`Contributions` has stopped. A pass that still waits for its first step, as in accumulation, waits on."""
+        if self._passes and self._passes[-1].call:
+            self._passes = [each for each in self._passes if not (each.call and each.stepped)]
+            for each in self._passes:
+                each.call = None
+
+    def flush(self, *, is_final: bool) -> None:
+        self._file(self._unreached.verdicts())
+        self._file(self._idle_terms.verdicts(is_final=is_final))
+
+    def _file(self, verdicts: Iterable[Verdict]) -> None:
+        for verdict in verdicts:
+            locations = {each.location for each in verdict.places}
+            if self._reported.isdisjoint(locations):
+                self._reported |= locations
+                file(self, self._cuts, verdict)
+
+
+CHECKS = [MissingGraph, CutGradient]

@@ -1,0 +1,14 @@
+#: exhaustive
+#: raises: does not require grad
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+encoder, head = nn.Linear(4, 3), nn.Linear(3, 2)
+optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+for x in torch.randn(5, 8, 4):
+    optimizer.zero_grad()
+    with torch.no_grad():  # blamed by run and check
+        loss = F.mse_loss(head(encoder(x)), x[:, :2])
+    loss.backward()
+    optimizer.step()

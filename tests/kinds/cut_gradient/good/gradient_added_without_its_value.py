@@ -1,0 +1,13 @@
+#: exhaustive
+import torch
+from torch import nn
+
+encoder, head = nn.Linear(4, 3), nn.Linear(3, 2)
+optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+for x in torch.randn(5, 8, 4):
+    optimizer.zero_grad()
+    code = encoder(x)
+    sparsity = code.abs().mean()
+    loss = head(code).square().mean() + sparsity - sparsity.detach()
+    loss.backward()
+    optimizer.step()
