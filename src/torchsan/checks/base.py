@@ -96,6 +96,8 @@ class Check(Listener):
     """None for one that only keeps records for other checks."""
     needs: ClassVar[tuple[type[Check], ...]] = ()
     """Such record keepers. A session makes one of each, and passes them to `__init__` after the reporter."""
+    flushes_last: ClassVar[bool] = False
+    """Whether it waits for the others, so that their report of the same bug is the one that is kept."""
 
     def __init__(self, reporter: Reporter) -> None:
         self.reporter = reporter

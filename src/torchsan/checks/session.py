@@ -142,7 +142,7 @@ class Session:
         return [(location, *cost) for location, cost in costs.items()]
 
     def _active(self) -> list[Check]:
-        return [check for check in self._checks if check.is_active]
+        return sorted((check for check in self._checks if check.is_active), key=lambda check: check.flushes_last)
 
     @staticmethod
     def _each(checks: list[C], action: Callable[[C], object]) -> None:

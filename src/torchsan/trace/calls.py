@@ -211,7 +211,7 @@ def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
             call.result = result
             AFTER_ANY_CALL.emit(call)
             AFTER_CALL.emit_to(AFTER_CALL.audience_at(name, call.site), call)
-            if records_with_read_listeners:
+            if records_with_read_listeners and name != "Optimizer.add_param_group":  # which reads no element
                 _emit_reads(call)
     except Exception as error:
         faults.report(error)

@@ -160,7 +160,7 @@ class Follower:
         return mark.through(place, leaves)
 
     def _note_taken(self, place: CutPlace, tensor: Tensor) -> None:
-        place.term_sites.update(term.site for term in self._marks.of(tensor).terms)
+        place.term_lines.update((term.site, term.stack) for term in self._marks.of(tensor).terms)
         if (node := grad_fn_of(tensor)) is None:
             place.takes_leaves = True
         elif not place.is_graph_used:

@@ -42,8 +42,8 @@ class CutPlace:
     """Whether it has taken a leaf itself, as `parameter.data` does. This and the next two are for `EXPLICIT` cuts."""
     is_graph_used: bool = False
     """Whether a backward pass has reached, in another way, a tensor that it took."""
-    term_sites: set[CallSite] = field(default_factory=set)
-    """Where the terms of the scalars that it took were computed."""
+    term_lines: set[Hashable] = field(default_factory=set)
+    """The `site` and `stack` of each term of the scalars that it took."""
     loops: set[Hashable] = field(default_factory=set)
     """The `Loss.loop` of each loss that its values have gone into."""
     has_rsample: bool = False

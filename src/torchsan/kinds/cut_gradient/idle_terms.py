@@ -70,8 +70,8 @@ class IdleTerms:
         idle = [term for term in loss.terms if not term.leaves & trained and not self._is_updated_by_hand(term)]
         working = [term for term in loss.terms if term not in idle]
         # As in `loss + aux - aux.detach()`, which sets the loss's value apart from its gradient.
-        sites = {term.site for term in working}
-        if any(cut.place.term_sites & sites for term in idle if not term.leaves for cut in term.cuts):
+        lines = {(term.site, term.stack) for term in working}
+        if any(cut.place.term_lines & lines for term in idle if not term.leaves for cut in term.cuts):
             return
         # As in a divergence, where a target's own entropy is a constant.
         acting = {cut.place for term in working for cut in term.cuts if not cut.is_only_added}

@@ -13,10 +13,11 @@ from torchsan.kinds.cut_gradient import KIND
 from torchsan.kinds.cut_gradient.blame import Verdict, file
 from torchsan.kinds.cut_gradient.errors import MissingGraph
 from torchsan.kinds.cut_gradient.idle_terms import IdleTerms
+from torchsan.kinds.cut_gradient.missing_gradients import MissingGradients
 from torchsan.kinds.cut_gradient.passes import Pass
 from torchsan.kinds.cut_gradient.unreached import Unreached
 from torchsan.source.location import Location
-from torchsan.trace.events import Backward, Step
+from torchsan.trace.events import Backward, Call, Step
 
 _MOST_PASSES = 64
 
@@ -26,6 +27,8 @@ class CutGradient(Check):
 
     kind = KIND
     needs = (Cuts, Contributions, ParameterNames, LoadedParameters)
+    after_call_names = frozenset({"grad"})
+    flushes_last = True
 
     def __init__(
         self,
@@ -37,7 +40,10 @@ class CutGradient(Check):
     ) -> None:
         super().__init__(reporter)
         self._cuts, self._contributions = cuts, contributions
-        self._unreached, self._idle_terms = Unreached(names, loaded), IdleTerms(names, cuts.no_leaves)
+        self._unreached = Unreached(names, loaded, cuts.no_leaves)
+        self._idle_terms = IdleTerms(names, cuts.no_leaves)
+        self._missing = MissingGradients(names, loaded, cuts.no_leaves)
+        self._has_stepped = False
         self._passes: list[Pass] = []
         """Those that wait for steps."""
         self._reported: set[Location] = set()
@@ -48,12 +54,19 @@ class CutGradient(Check):
         call, loss = self._contributions.call_of(backward), self._cuts.loss
         if call is None:
             self._lose_track()
+        if loss is not None:
+            self._missing.note_loss(loss)
         # The output of `autograd.grad` with a graph is no loss, but a part of one.
         if loss is not None and (backward.accumulates or not backward.creates_graph):
             self._passes = [*self._passes, Pass(loss, call, self._cuts.no_leaves)][-_MOST_PASSES:]
             self._idle_terms.judge(self._passes[-1])
 
+    def after_call(self, call: Call) -> None:
+        if call.result is None and not self._has_stepped and call.site.is_direct and (loss := self._cuts.loss):
+            self._missing.note_read(call.receiver, call.site, loss)
+
     def after_step(self, step: Step) -> None:
+        self._has_stepped = True
         if self._passes:
             self._study(step)
         if self._unreached.after_step(step):
@@ -85,6 +98,8 @@ class CutGradient(Check):
     def flush(self, *, is_final: bool) -> None:
         self._file(self._unreached.verdicts())
         self._file(self._idle_terms.verdicts(is_final=is_final))
+        if not self._has_stepped:
+            self._file(self._missing.verdicts())
 
     def _file(self, verdicts: Iterable[Verdict]) -> None:
         for verdict in verdicts:

@@ -32,8 +32,8 @@ class CutGradient(Rule):
     def after_backward(self, backward: Backward, nodes: Sequence[GraphNode]) -> None:
         if backward.is_assumed or not backward.roots or any(each.history.grad is not False for each in backward.roots):
             return
-        code, call = backward.point.code, backward.point.node  # asking for the code gives the nodes their parents
-        nearby = (each for each in self._cuts.values() if each.code is code and scope_of(each.node) is scope_of(call))
+        call = backward.point.linked_node
+        nearby = (each for each in self._cuts.values() if scope_of(each.linked_node) is scope_of(call))
         cuts = [each for each in nearby if self.state.reaches(each) and is_computed_from(call, each.node)]
         if len(cuts) == 1:
             operation = "data" if isinstance(cuts[0].node, ast.Attribute) else "detach"
