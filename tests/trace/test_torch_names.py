@@ -262,6 +262,7 @@ def step(layer):
     [
         (torch_frames.is_in_state_dict, lambda layer: layer.state_dict()),
         (torch_frames.is_in_to_empty, lambda layer: layer.to_empty(device="cpu")),
+        (torch_frames.is_converting, lambda layer: layer.double().float()),
         (torch_frames.is_in_optimizer, step),
         (torch_frames.is_in_activation_or_dropout, lambda layer: nn.ReLU()(layer.bias)),
         (torch_frames.is_in_activation_or_dropout, lambda layer: nn.Dropout()(layer.bias)),

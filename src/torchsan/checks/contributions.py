@@ -14,7 +14,7 @@ from torchsan.checks.first_steps import FirstSteps
 from torchsan.checks.gradients import BackwardCall, Gradient, OptimizerRecord, StudiedStep
 from torchsan.checks.graphs import leaf_of
 from torchsan.trace import events
-from torchsan.trace.events import Backward, Step
+from torchsan.trace.events import Backward, Call, Step
 from torchsan.trace.nodes import nodes_of, walk
 from torchsan.trace.sites import Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, may_be_written_unseen, record_of
@@ -39,6 +39,8 @@ class Contributions(Check):
     A gradient is cleared by dropping, replacing, zeroing or overwriting it. Clipping, unscaling and all-reduce keep it.
     """
 
+    after_call_names = frozenset({"Optimizer.add_param_group"})
+
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self.studies_everything = False
@@ -52,6 +54,12 @@ class Contributions(Check):
     @property
     def is_studying(self) -> bool:
         return self.studies_everything or self._first_steps.is_studying
+
+    @property
+    def optimizers(self) -> list[Any]:
+        """The live ones that were made, or have stepped, while it watched."""
+        instances = (each.instance() for each in list(self._optimizers.values()))
+        return [each for each in instances if each is not None]
 
     def call_of(self, backward: Backward) -> BackwardCall | None:
         """The record of the outermost pass that is running or has just ended. It is complete in `after_backward`."""
@@ -68,6 +76,18 @@ class Contributions(Check):
             return []
         self._refresh([gradient])
         return list(gradient.calls)
+
+    def spans_an_update(self, leaf: Tensor) -> bool:
+        """Whether the leaf itself was written between two of the calls that its gradient holds."""
+        return bool(self.calls_in(leaf)) and len(set(self._gradients[id(leaf)].calls.values())) > 1
+
+    def count_update_by_hand(self, leaf: Tensor) -> int:
+        """Note one, and give how many have used the gradient since it was cleared, each after a further call."""
+        if not self.calls_in(leaf):
+            return 0
+        gradient = self._gradients[id(leaf)]
+        gradient.used_by_hand.add(len(gradient.calls))
+        return len(gradient.used_by_hand)
 
     def stop(self) -> None:
         super().stop()
@@ -126,7 +146,11 @@ class Contributions(Check):
             gradient.refresh(is_at_step=is_at_step)
             record = gradient.record
             if record is not None and (storage := record.storage()) is not None:
-                if may_be_written_unseen(record, storage) and gradient.used_by and not is_at_step:
+                if (
+                    may_be_written_unseen(record, storage)
+                    and (gradient.used_by or gradient.used_by_hand)
+                    and not is_at_step
+                ):
                     gradient.clear()
                 record.write_listeners.setdefault(self, weakref.WeakSet()).add(gradient)
                 self._records.add(record)
@@ -138,6 +162,9 @@ class Contributions(Check):
 
     # Steps
 
+    def after_call(self, call: Call) -> None:
+        self._record_of(call.receiver)
+
     def after_step(self, step: Step) -> None:
         optimizer = self._record_of(step.instance)
         self._first_steps.before_step(step.site.instruction, optimizer.step_counts)
@@ -145,13 +172,14 @@ class Contributions(Check):
             step.listener_state[self] = self._study(step, optimizer)
             self._walks.clear()
             self._records = {each for each in self._records if each.storage() is not None}
+        optimizer.last_step = step.site
         self._first_steps.after_step()
 
     def _study(self, step: Step, optimizer: OptimizerRecord) -> StudiedStep:
         optimizer.parameter_ids = frozenset(map(id, (*step.updated, *step.idle)))
         gradients = self._follow(step.updated)
         self._refresh(gradients, is_at_step=True)
-        studied, used = StudiedStep(optimizer), dict[BackwardCall, list[Tensor]]()
+        studied, used = StudiedStep(optimizer, optimizer.last_step), dict[BackwardCall, list[Tensor]]()
         always_writes = type(step.instance).__module__.startswith("torch.optim.")
         for gradient in gradients:
             leaf = gradient.leaf.get()

@@ -24,12 +24,15 @@ _CLAMPING = frozenset({"clamp_", "clamp_min_", "clamp_max_"})
 
 @dataclass(eq=False)
 class OptimizerRecord:
-    """One optimizer that has stepped."""
+    """One optimizer."""
 
     instance: weakref.ref[Any]
     step_counts: Counter[Instruction] = field(default_factory=Counter)
+    last_step: CallSite | None = None
     parameter_ids: frozenset[int] = frozenset()
     """As of its last studied step."""
+    listener_state: dict[object, Any] = field(default_factory=dict)
+    """State that checks keep on this optimizer."""
 
 
 @dataclass(eq=False)
@@ -56,6 +59,8 @@ class StudiedStep:
     """One step of an optimizer, with the backward calls whose gradients it used."""
 
     optimizer: OptimizerRecord
+    previous: CallSite | None
+    """Where it took the step before."""
     used: dict[BackwardCall, list[Tensor]] = field(default_factory=dict)
     """For each call, oldest first, the parameters whose gradients held a part from it."""
     reused: list[Tensor] = field(default_factory=list)
@@ -76,6 +81,8 @@ class Gradient:
         """The studied calls that have added to it since it was cleared, each with the leaf's version at the time."""
         self.used_by: dict[OptimizerRecord, int] = {}
         """The optimizers that have stepped on it since it was cleared, each with how many `calls` it had then."""
+        self.used_by_hand: set[int] = set()
+        """How many `calls` it had at each update by hand since it was cleared."""
         self.expected: BackwardCall | None = None
         """The running call that may add to it."""
         self.record: StorageRecord | None = None
@@ -109,7 +116,7 @@ class Gradient:
         self.expected = None
 
     def clear(self) -> None:
-        self.calls, self.used_by = {}, {}
+        self.calls, self.used_by, self.used_by_hand = {}, {}, set()
 
     def has_leaf_changed(self, leaf: Tensor) -> bool:
         """Whether a step that has just ended wrote to the leaf. Each step counts as one write, whatever it did."""
@@ -125,7 +132,7 @@ class Gradient:
             return
         own, written = Region.of(grad), write.view_spec.region
         factor = write.args[1] if operation in _SCALING and len(write.args) > 1 else None
-        if len(self.calls) in self.used_by.values():
+        if len(self.calls) in (*self.used_by.values(), *self.used_by_hand):
             # Nothing but clipping has a reason to write to a used gradient, unless the program resets it its own way.
             is_clipping = operation in _CLAMPING or isinstance(factor, Tensor)
             clears = not is_clipping and overlaps(written, own)

@@ -80,6 +80,22 @@ def objects_held_by(stack: Iterable[FrameType], kinds: tuple[type, ...]) -> Iter
             yield _search(_variables(variables_of(frame), frame.f_code), _referents, kinds, seen)[0]
 
 
+def objects_in_sight(frame: FrameType, kinds: tuple[type, ...]) -> list[Held]:
+    """Those that a line of this frame could name: through its own variables if possible, and else through globals."""
+    code, seen = frame.f_code, set[int]()
+    own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars} if code.co_flags & inspect.CO_OPTIMIZED else set()
+    variables = variables_of(frame) if own else {}
+    visible = {name: value for name, value in list(frame.f_globals.items()) if name not in own}
+    found = []
+    for names in variables, visible:
+        found += [
+            held
+            for held in _search(_variables(names, code), _referents, kinds, seen)[0]
+            if held.path()[0].code is code  # and not a variable of some other function's closure
+        ]
+    return found
+
+
 def tensors_in_nameless_lists(is_wanted: Callable[[Tensor], bool]) -> list[Held]:
     """The tensors of every list whose last item is or holds a wanted one. It is slow, since it scans the heap."""
 

@@ -105,6 +105,10 @@ class ParameterNames(Check):
         """Such as `critic.head and scale`. It is short, however many there are."""
         return summary_of(self.places({id(each): each for each in parameters}.values()))
 
+    def quoted(self, parameters: Iterable[Tensor]) -> str:
+        """The summary, with each name in backticks."""
+        return summary_of(self.places({id(each): each for each in parameters}.values()), "`")
+
     def of_optimizer(self, optimizer: object) -> str:
         """Its variable, or else its class."""
         self._search([optimizer], self._optimizers)
@@ -170,6 +174,11 @@ def summary_of(places: Sequence[ParameterPlace], quote: str = "") -> str:
     if len(shown) > _MOST_NAMES:
         shown[_MOST_NAMES - 1 :] = [f"{sum(list(names.values())[_MOST_NAMES - 1 :])} more parameters"]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def parameters_in(module: Module) -> list[Tensor]:
+    """As `module.parameters()`, but none of the program's code runs."""
+    return [parameter for _, _, _, parameter in _members(module, (), (), set())]
 
 
 def _frames_of(owner: int) -> list[FrameType]:

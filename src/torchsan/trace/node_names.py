@@ -24,6 +24,11 @@ def is_compiled(node: Any) -> bool:
     return type(node).__name__ == "CompiledFunctionBackward"
 
 
+def is_lookup(node: Any) -> bool:
+    """Whether the node picks rows by indices, which are data although they are no operand of the graph."""
+    return node.name().partition("Backward")[0] in ("Embedding", "EmbeddingBag", "Index", "IndexSelect")
+
+
 def is_linear(node: Any) -> bool:
     """Whether the node only adds or rearranges its inputs, or scales its first operand by a constant."""
     name = node.name().partition("Backward")[0]

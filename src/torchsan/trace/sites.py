@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -135,6 +135,11 @@ def user_stack() -> list[Instruction]:
                 instructions.append(_new(Instruction, (frame.f_code, frame.f_lasti)))
             frame = frame.f_back
     return instructions
+
+
+def first_apart(stack: Sequence[Instruction], other: Sequence[Instruction]) -> Instruction | None:
+    """The outermost call of one such stack that is not in the other."""
+    return next((own for own, each in zip(reversed(stack), reversed(other), strict=False) if own != each), None)
 
 
 def trail_of(error: BaseException) -> list[tuple[FrameType, int]]:

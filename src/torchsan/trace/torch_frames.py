@@ -76,6 +76,11 @@ def outermost_module_call() -> Instruction | None:
     return found
 
 
+def is_converting(site: CallSite) -> bool:
+    """Whether a module's `to` or its like made the call."""
+    return is_in_pytorch(site) and site.library is not None and site.library.code.co_name == "_apply"
+
+
 def is_serializing() -> bool:
     """Whether this thread is pickling a tensor, as `torch.save` does, or writing a safetensors file."""
     return any(frame.f_code.co_name in _SERIALIZING for frame in frames())

@@ -4,6 +4,7 @@ from torch import nn
 hyper, layer = nn.Linear(2, 4), nn.Linear(2, 2, bias=False)
 optimizer = torch.optim.Adam(hyper.parameters())
 for x in torch.randn(3, 2):
+    optimizer.zero_grad()
     layer.load_state_dict({"weight": hyper(x).view(2, 2)})  # blamed by run
     #> del layer.weight
     #+ layer.weight = hyper(x).view(2, 2)

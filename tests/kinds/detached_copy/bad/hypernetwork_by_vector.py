@@ -4,6 +4,7 @@ from torch import nn
 hyper, layer = nn.Linear(2, 6), nn.Linear(2, 2)
 optimizer = torch.optim.Adam(hyper.parameters())
 for x in torch.randn(3, 2):
+    optimizer.zero_grad()
     nn.utils.vector_to_parameters(hyper(x), layer.parameters())  # blamed by run
     #> made = hyper(x)
     #+ del layer.weight, layer.bias

@@ -4,6 +4,7 @@ from torch import nn
 hyper, layer = nn.Linear(2, 4), nn.Linear(2, 2)
 optimizer = torch.optim.SGD(hyper.parameters(), lr=0.1)
 for x in torch.randn(3, 2):
+    optimizer.zero_grad()
     layer.weight = nn.Parameter(torch.tensor(hyper(x).view(2, 2)))  # blamed by run
     #> del layer.weight
     #+ layer.weight = hyper(x).view(2, 2)

@@ -18,5 +18,6 @@ class Mixed(nn.Module):
 model = Mixed()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(3, 2):
+    optimizer.zero_grad()
     model(x).sum().backward()
     optimizer.step()

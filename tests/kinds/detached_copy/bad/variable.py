@@ -5,6 +5,7 @@ from torch.autograd import Variable
 model = nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(3, 2):
+    optimizer.zero_grad()
     loss = Variable(model(x).square().sum(), requires_grad=True)  # blamed by run and check
     #> loss = model(x).square().sum()
     loss.backward()

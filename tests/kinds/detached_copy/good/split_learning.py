@@ -9,5 +9,7 @@ for x in torch.randn(4, 3):
     received = Variable(sent, requires_grad=True)
     server(received).sum().backward()
     far.step()
+    far.zero_grad()
     sent.backward(received.grad)
     near.step()
+    near.zero_grad()

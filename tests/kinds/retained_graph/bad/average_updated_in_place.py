@@ -5,6 +5,7 @@ model = nn.Linear(3, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 averages = [weight.detach().clone() for weight in model.parameters()]
 for _ in range(10):
+    optimizer.zero_grad()
     model(torch.randn(4, 3)).square().mean().backward()
     optimizer.step()
     for average, weight in zip(averages, model.parameters()):

@@ -7,6 +7,7 @@ critic_optimizer = torch.optim.SGD(critic.parameters(), lr=0.01)
 log_probs = []
 for length in 10, 10, 9:
     for _ in range(length):
+        critic_optimizer.zero_grad()
         state = torch.randn(3)
         log_probs.append(actor(state).log_softmax(0)[0])
         critic(state).square().sum().backward()

@@ -23,5 +23,6 @@ class Scaled(torch.optim.Optimizer):
 w = nn.Parameter(torch.ones(2))
 optimizer = Scaled([w], {"keeps_copies": False})
 for _ in range(3):
+    optimizer.zero_grad()
     w.sum().backward()
     optimizer.step()

@@ -7,5 +7,6 @@ x = torch.randn(6, 4)
 optimizer = torch.optim.SGD(weights, lr=0.1)
 features = net(x).tanh()  # blamed by run and check
 for _ in range(2):
+    optimizer.zero_grad()
     head(features).mean().backward()
     optimizer.step()

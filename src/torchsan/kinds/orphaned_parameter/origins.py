@@ -1,0 +1,183 @@
+"""Remembers where each parameter and each optimizer was made, and what has been done with the parameter since."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from torchsan.checks.base import Check, Reporter
+from torchsan.checks.calls import ALLOCATING
+from torchsan.trace import torch_frames
+from torchsan.trace.context import is_in_module_call
+from torchsan.trace.events import Backward, Call, tensors_in
+from torchsan.trace.listeners import Listener
+from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
+from torchsan.trace.storage_records import existing_record, record_of
+from torchsan.trace.tensor_refs import TensorRef
+
+_MOST_REPEATS = 16
+"""A line that makes parameters is followed between so many different pairs of backward calls."""
+_FILLING = frozenset({"copy_", "__setitem__", "data="})
+_TAKING_THE_GRADIENT = frozenset({"grad", "register_hook", "register_post_accumulate_grad_hook"})
+_FACTORIES = ALLOCATING | {"randn", "rand", "zeros", "ones", "full", "tensor", "requires_grad_", "Variable"}
+
+
+@dataclass(eq=False)
+class Origin:
+    """Where a parameter was made. A constructor's plain tensor with `requires_grad=True` has one too."""
+
+    leaf: TensorRef[Tensor]
+    site: CallSite
+    stack: tuple[Instruction, ...]
+    """Where each of the user's running functions was, innermost first."""
+    order: int
+    """Parameters and optimizers that were made later have higher numbers."""
+    is_in_forward: bool = False
+    is_loaded: bool = False
+    """Whether its values come from elsewhere, and not from an initialisation."""
+    is_tended: bool = False
+    """Whether an optimizer has held it, or the program has taken its gradient."""
+    fills: int = 0
+    """How often it has been given other values or other memory."""
+
+    @property
+    def is_in_constructor(self) -> bool:
+        """Whether a layer or a library made it, and not the training code itself."""
+        return self.site.library is not None or any(each.code.co_name == "__init__" for each in self.stack[:2])
+
+
+@dataclass(eq=False)
+class OptimizerOrigin:
+    """Where an optimizer got its first parameters."""
+
+    instance: weakref.ref[Any]
+    stack: tuple[Instruction, ...]
+    order: int
+    stepped: set[int] = field(default_factory=set)
+    """The ids of the parameters that have had a gradient in a studied step."""
+    has_stepped: bool = False
+
+    def parameters(self) -> list[Tensor]:
+        optimizer = self.instance()
+        return [each for group in optimizer.param_groups for each in group["params"]] if optimizer else []
+
+
+class Origins(Check):
+    """Keeps an `Origin` for each parameter that is made while it watches. It reports nothing itself."""
+
+    after_call_names = _FILLING | _TAKING_THE_GRADIENT | {"Parameter", "Optimizer.add_param_group"}
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
+        self.optimizers: dict[int, OptimizerOrigin] = {}
+        self._origins: dict[int, Origin] = {}
+        self._order = itertools.count()
+        self._backwards = 0
+        self._repeats: dict[Instruction, set[int]] = {}
+        """For each line that makes parameters, the counts of backward calls at which it has run."""
+        self._plain_leaves = _PlainLeaves(self)
+
+    def start(self) -> None:
+        super().start()
+        self._plain_leaves.subscribe()
+
+    def stop(self) -> None:
+        super().stop()
+        self._plain_leaves.unsubscribe()
+
+    def of(self, leaf: object) -> Origin | None:
+        return self._origins.get(id(leaf))
+
+    def of_optimizer(self, optimizer: Any) -> OptimizerOrigin:
+        """One that is older than the watching, or was unpickled, is taken to be made when it is first asked for."""
+        known, key = self.optimizers, id(optimizer)
+        if key not in known:
+            instance = weakref.ref(optimizer, lambda _: known.pop(key, None))
+            known[key] = OptimizerOrigin(instance, tuple(user_stack()), next(self._order))
+        return known[key]
+
+    def tend(self, leaves: Iterable[object]) -> None:
+        for origin in filter(None, map(self.of, leaves)):
+            origin.is_tended = True
+
+    def after_call(self, call: Call) -> None:
+        name = call.name
+        if name == "Parameter":
+            self.add(call.result, call.site)
+        elif name in _FILLING:
+            self._filled(call)
+        elif name in _TAKING_THE_GRADIENT:
+            if call.site.is_direct:
+                self.tend(call.args[:1])
+        else:
+            self.of_optimizer(call.receiver)
+            self.tend(tensors_in(call.argument(1, "param_group").get("params")))
+
+    def add(self, leaf: Tensor, site: CallSite) -> None:
+        repeats = self._repeats.setdefault(site.instruction, set())
+        if len(repeats) >= _MOST_REPEATS:
+            return
+        repeats.add(self._backwards)
+        origins, key = self._origins, id(leaf)
+        reference = TensorRef(leaf, lambda _: origins.pop(key, None))
+        origin = origins[key] = Origin(reference, site, tuple(user_stack()), next(self._order))
+        origin.is_in_forward = bool(self.optimizers) and is_in_module_call(frames())
+        # Outside a constructor, a library makes parameters to load, unpickle or convert them.
+        origin.is_loaded = site.library is not None and site.library.code.co_name != "__init__"
+        self._mark_storage(leaf, origin)
+
+    def _mark_storage(self, leaf: Tensor, origin: Origin) -> None:
+        """So that a write through `.data` or a view finds it."""
+        if (record := record_of(leaf)) is not None:
+            record.listener_state[self] = weakref.ref(origin)
+
+    def _filled(self, call: Call) -> None:
+        target = call.receiver
+        if not isinstance(target, Tensor) or not isinstance(call.args[-1] if call.args else None, Tensor):
+            return
+        origin = self.of(target)
+        if origin is None and call.name != "data=" and (record := existing_record(target)) is not None:
+            origin = record.listener_state[self]() if self in record.listener_state else None
+        if origin is None:
+            return
+        origin.fills += 1
+        if call.name == "data=":
+            self._mark_storage(target, origin)
+        if not origin.is_loaded and not torch_frames.is_converting(call.site):
+            origin.is_loaded = not torch_frames.is_initializing()
+
+    def after_parameter_deepcopy(self, original: Parameter, memo: dict[int, Any]) -> None:
+        source = self.of(original)
+        if copy := self.of(memo.get(id(original))):
+            copy.is_loaded = source is None or source.is_loaded or source.is_tended
+
+    def before_backward(self, backward: Backward) -> None:
+        self._backwards += 1
+        if not backward.accumulates and backward.is_outermost:
+            self.tend(backward.inputs)
+
+
+class _PlainLeaves(Listener):
+    """Gives an `Origin` to each tensor that a constructor makes with `requires_grad=True`."""
+
+    after_call_names = _FACTORIES
+
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
+
+    def on_fault(self, error: Exception) -> None:
+        self._origins.on_fault(error)
+
+    def wants_results_at(self, site: CallSite) -> bool:
+        return site.code.co_name == "__init__" and site.is_direct
+
+    def after_call(self, call: Call) -> None:
+        made = call.result
+        if type(made) is Tensor and made.requires_grad and made.is_leaf and self._origins.of(made) is None:
+            self._origins.add(made, call.site)

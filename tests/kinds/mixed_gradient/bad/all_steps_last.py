@@ -1,0 +1,17 @@
+import torch
+from torch import nn
+
+G = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 2))
+D = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1))
+g_opt, d_opt = torch.optim.SGD(G.parameters(), lr=0.1), torch.optim.SGD(D.parameters(), lr=0.1)
+for noise, real in torch.randn(4, 2, 5, 2):
+    g_opt.zero_grad()
+    d_opt.zero_grad()
+    fake = G(noise)
+    d_loss = D(fake.detach()).mean() - D(real).mean()
+    g_loss = -D(fake).mean()
+    d_loss.backward()
+    g_loss.backward()
+    #> g_loss.backward(inputs=list(G.parameters()))
+    d_opt.step()  # blamed by run
+    g_opt.step()
