@@ -66,6 +66,7 @@ def test_steps_shows_the_step_after_the_last_call(folder):
     assert [call.count for call in flow.backwards] == [1]
     assert statuses(flow) == {"critic": "trained", "actor": "unreached"}
     assert any("actor_opt" in gap for gap in flow.uncovered)
+    assert "gets no gradient" not in str(flow)
 
 
 @exhaustive

@@ -10,7 +10,6 @@ mid-tones that can be read on white and on black. Each colour has a mark and a w
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from statistics import fmean
 from typing import Literal
 
 from torchsan.findings.formats.escape import inert
@@ -102,7 +101,7 @@ def draw(flow: Flow, call: BackwardCall) -> str:
     _stack(terms, [0] * len(terms))
     middle = list(dict.fromkeys(modules.values()))
     for column in (middle, list(fates.values())):
-        _stack(column, [fmean(_starts(edges, box)) - box.height / 2 for box in column])
+        _stack(column, [_mean(_starts(edges, box)) - box.height / 2 for box in column])
     boxes = [*terms, *middle, *fates.values()]
     height = max((box.top + box.height for box in boxes), default=0) + 2
     headings = (_TERMS, "TERM OF THE LOSS"), (_MODULES, "MODULE"), (_FATES, "WHAT BECOMES OF THE GRADIENT")
@@ -141,7 +140,7 @@ def _modules_in_order(call: BackwardCall) -> list[str]:
         for name in (name for cut in term.cuts for name in cut.modules if name not in term.reaches):
             levels.setdefault(name, []).append(level + 0.5)
     fates = {each.module: each.fate for each in call.gradients}
-    return sorted(levels, key=lambda name: (name not in fates, fmean(levels[name]), fates.get(name) != "stepped"))
+    return sorted(levels, key=lambda name: (name not in fates, _mean(levels[name]), fates.get(name) != "stepped"))
 
 
 def _term_box(
@@ -216,7 +215,11 @@ def _stack(column: Sequence[_Box], wanted_tops: Sequence[float]) -> None:
         box.top = round(max(top, free))
         free = box.top + box.height + _SPACE
     if column:  # share the displacement out among them all
-        pushed = fmean(box.top - top for box, top in zip(column, wanted_tops, strict=True))
+        pushed = _mean([box.top - top for box, top in zip(column, wanted_tops, strict=True)])
         lift = round(min(pushed, column[0].top - _HEADINGS))
         for box in column:
             box.top -= lift
+
+
+def _mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values)  # not `statistics`, which a file of the program's may hide by now

@@ -136,10 +136,11 @@ def concerns(flow: Flow) -> list[str]:
                 found.append(f"the term `{shortened(term.text, 60)}` at {line_of(term.location)} trains nothing")
         if partly := [each.module for each in call.gradients if each.used and each.cleared]:
             found.append(f"some of the gradients that backward {number} sends to {listed(partly)} are cleared unused")
+    stepping = {each.name for each in flow.optimizers if each.steps}
     for group in flow.modules:
         if group.status == "never-stepped":
             found.append(f"{group.name} gets gradients, but is never stepped")
-        elif group.status == "unreached" and group.optimizers:
+        elif group.status == "unreached" and not stepping.isdisjoint(group.optimizers):
             found.append(f"{group.name} is in {listed(group.optimizers)}, but gets no gradient")
     if len(found) > _MOST_CONCERNS:
         found[_MOST_CONCERNS - 1 :] = [f"and {len(found) - _MOST_CONCERNS + 1} more"]

@@ -54,6 +54,8 @@ class Inventory:
         self._new_optimizers.clear()
         if (is_news or optimizers or not self._log.backwards) and self._surveys_left:
             self._surveys_left -= 1
+            # A module that only a library holds is named by this search, and so comes whole out of the survey.
+            self._names.places(each for each in new if isinstance(each, Parameter))
             parameters, found = self._names.survey()
             self._add(parameters)
             optimizers = [*found, *optimizers]
