@@ -154,4 +154,5 @@ def test_the_ranks_that_a_program_starts(folder):
     flow, _ = flow_from(folder, "train.py")
     assert fates(flow) == [{"model": "stepped"}] * 2
     assert [each.cleared for call in flow.backwards for each in call.gradients] == [0, 0]
+    assert flow.ending == "then the program was stopped"
     assert flow.uncovered == ("the backward calls of 1 more of the job's processes; one is shown",)

@@ -71,10 +71,12 @@ def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
 
 def objects_held_by(stack: Iterable[FrameType], kinds: tuple[type, ...]) -> Iterator[list[Held]]:
     """For each frame in turn, the objects of these kinds that its globals, and then its variables, newly lead to."""
-    seen: set[int] = set()
+    stack = list(stack)
+    namespaces = {id(frame.f_globals) for frame in stack if owners[frame.f_code.co_filename] == USER}
+    seen = set(namespaces)  # what is in one is a variable, and no item of the dict that a caller gave to `exec`
     for frame in stack:
-        if owners[frame.f_code.co_filename] == USER and id(frame.f_globals) not in seen:
-            seen.add(id(frame.f_globals))
+        if owners[frame.f_code.co_filename] == USER and id(frame.f_globals) in namespaces:
+            namespaces.remove(id(frame.f_globals))
             yield _search(_variables(frame.f_globals, frame.f_code), _referents, kinds, seen)[0]
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             yield _search(_variables(variables_of(frame), frame.f_code), _referents, kinds, seen)[0]

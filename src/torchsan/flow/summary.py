@@ -188,8 +188,9 @@ def _quoted(at: Running) -> tuple[str, Location]:
     """The source on one line, with its sign and its factors, and the name that it is assigned to."""
     location, node = _located(at), node_at(at.code, at.lasti)
     if node is None:
-        lines = lines_at(location)[location.line - 1 : location.line]
-        return shortened("".join(lines).strip() or "(no source)", _LONGEST_QUOTE), location
+        line = "".join(lines_at(location)[location.line - 1 : location.line]).strip()
+        is_whole_function = not line or line.startswith(("@", "def "))  # compiled code has no lines of its own
+        return f"{at.code.co_name}(...)" if is_whole_function else shortened(line, _LONGEST_QUOTE), location
     while _only_scales(parent := getattr(node, "parent", None), node):
         assert parent is not None
         node = parent

@@ -51,7 +51,7 @@ class FlowWatcher(MainWatcher):
         self.finish(0, "replaced by exec")
 
     def _write_results(self, report: Report, status: int, remark: str) -> int:
-        own = self.own_flow()
+        own, ending = self.own_flow(), self._ending(status, remark)
         flows = [flow for flow in (own, *self.plan.workers.flows()) if flow.backwards]
         self.job.remove_folder()
         flow = flows[0] if flows else own
@@ -60,7 +60,7 @@ class FlowWatcher(MainWatcher):
             gaps.append(f"the backward calls of {len(flows) - 1} more of the job's processes; one is shown")
         if self._rank:
             gaps.append("the other ranks; rank 0 is shown")
-        flow = replace(flow, ending=self._ending(status, remark), uncovered=tuple(gaps), faults=tuple(report.faults))
+        flow = replace(flow, ending=ending, uncovered=tuple(gaps), faults=tuple(report.faults))
         if self._real_stdout is not None:
             os.dup2(self._real_stdout, 1)
         write_status = self._write_flow(self._flow_output, flow) if self._flow_output else 0
