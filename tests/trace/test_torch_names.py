@@ -126,6 +126,8 @@ AUTOGRAD_ERRORS = {
         {"is_saved_overwritten": True, "version_mismatch": VersionMismatch(numel=1, saved=1, current=3)},
     ),
     "freed": (backward_twice, {"is_freed_graph": True}),
+    "no graph": (lambda: torch.ones(()).backward(), {"is_root_without_graph": True}),
+    "unused input": (lambda: torch.autograd.grad(result().sum(), leaf()), {"is_unused_input": True}),
     "deepcopy": (lambda: copy.deepcopy(result()), {"is_nonleaf_deepcopy": True}),
 }
 
@@ -264,6 +266,9 @@ def step(layer):
         (torch_frames.is_in_to_empty, lambda layer: layer.to_empty(device="cpu")),
         (torch_frames.is_converting, lambda layer: layer.double().float()),
         (torch_frames.is_in_optimizer, step),
+        (torch_frames.is_in_distribution, lambda layer: torch.distributions.Normal(layer.bias, 1).sample()),
+        (lambda _: torch_frames.distribution_being_sampled(), lambda _: torch.distributions.Bernoulli(0.5).sample()),
+        (lambda _: torch_frames.is_initializing(), lambda layer: nn.init.orthogonal_(layer.weight)),
         (torch_frames.is_in_activation_or_dropout, lambda layer: nn.ReLU()(layer.bias)),
         (torch_frames.is_in_activation_or_dropout, lambda layer: nn.Dropout()(layer.bias)),
         (

@@ -29,6 +29,8 @@ class Numbers:
     def __init__(self) -> None:
         self._objects: dict[int, tuple[float, Mark]] = {}
         self._marks: dict[CutPlace, Mark] = {}
+        """For each place, that of all its values since the last were taken back."""
+        self._taken_back: set[CutPlace] = set()
         self._values: dict[CutPlace, tuple[float, float]] = {}
         """The last number that each place has given since the last backward pass, and the sum of them all."""
         self._earlier: dict[Hashable, tuple[float, dict[CutPlace, tuple[float, float]]]] = {}
@@ -36,7 +38,9 @@ class Numbers:
 
     def add(self, value: Any, place: CutPlace, mark: Mark) -> None:
         """The program has got this number, list or array."""
-        self._marks[place] = joined((mark, self._marks.get(place, UNMARKED)))
+        earlier = UNMARKED if place in self._taken_back else self._marks.get(place, UNMARKED)
+        self._marks[place] = joined((earlier, mark))
+        self._taken_back.discard(place)
         if isinstance(value, float):
             self._values[place] = value, value + self._values.get(place, (0, 0))[1]
         for number in _first_floats(value):
@@ -51,9 +55,9 @@ class Numbers:
 
     def marks_for_constructor(self, site: CallSite) -> list[Mark]:
         """Those of the values from which this call's data was computed, as far as its function shows."""
-        return [
-            mark for place, mark in self._marks.items() if site.is_direct and self._reaches(place, site.instruction)
-        ]
+        places = [each for each in self._marks if site.is_direct and self._reaches(each, site.instruction)]
+        self._taken_back.update(places)
+        return [self._marks[each] for each in places]
 
     def _reaches(self, place: CutPlace, constructor: Instruction) -> bool:
         depth = next((at for at, each in enumerate(place.stack) if each.code is constructor.code), None)
@@ -80,7 +84,7 @@ class Numbers:
         return UNMARKED
 
     def begin_pass(self) -> None:
-        self._values = {}
+        self._values, self._taken_back = {}, set(self._marks)
 
     def clear(self) -> None:
         self._objects, self._marks, self._values, self._earlier = {}, {}, {}, {}

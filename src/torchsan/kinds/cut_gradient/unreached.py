@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from torchsan.checks.base import related
 from torchsan.checks.cuts import Cut, CutPlace, Leaves, Loss
@@ -37,8 +38,9 @@ class _Suspect:
     cuts: list[Cut]
     """Those through which it feeds `loss`."""
     loss: Loss
-    is_whole_optimizer: bool
-    """Whether the step had no gradient at all."""
+    is_step_in_vain: bool
+    """Whether the step had no gradient at all, and that is not because it holds only a frozen network."""
+    may_be_frozen: bool
     steps: int = 0
     name: ParameterPlace | None = None
     """It is named once it has fed a second loss, in a later step, and only then may it be reported."""
@@ -77,10 +79,16 @@ class Unreached:
 
     def _suspect(self, bit: int, parameter: Tensor, cuts: list[Cut], loss: Loss, *, is_whole_optimizer: bool) -> None:
         # A cut is the usual way to freeze a loaded network, but nobody freezes one by drawing from its output.
-        if is_whole_optimizer or any(cut.place.has_rsample for cut in cuts) or not self._loaded.is_loaded(parameter):
-            self._suspects[bit] = _Suspect(TensorRef(parameter), Snapshot(parameter), cuts, loss, is_whole_optimizer)
-        else:
+        may_be_frozen = self._loaded.is_loaded(parameter) and not any(cut.place.has_rsample for cut in cuts)
+        if may_be_frozen and not is_whole_optimizer:
             self._settle(bit)
+        else:
+            is_in_vain = is_whole_optimizer and not (
+                may_be_frozen and any(isinstance(each, Parameter) for each in loss.leaves)
+            )
+            self._suspects[bit] = _Suspect(
+                TensorRef(parameter), Snapshot(parameter), cuts, loss, is_in_vain, may_be_frozen
+            )
 
     def _settle(self, bit: int) -> None:
         self._suspects.pop(bit, None)
@@ -137,13 +145,15 @@ def _verdict(places: list[CutPlace], group: list[_Suspect]) -> Verdict:
     also += related("read", f"`{optimizer}` skips them here", step)
     label = f"{quoted(names)} got no gradient in {first.steps} steps of `{optimizer}`"
     if_meant = "or, if they are meant to stay as they are, say so with `requires_grad_(False)`"
-    is_hint = not first.is_whole_optimizer and _may_be_meant(places[0], group)
+    is_hint = _is_conditional(places[0]) or (not first.is_step_in_vain and _may_be_meant(places[0], group))
     return Verdict("no_gradient", places, names, optimizer, label, also, if_meant, is_hint)
 
 
 def _may_be_meant(place: CutPlace, group: list[_Suspect]) -> bool:
-    """As for random features that are made data, a fixed random target, hashing, or a phase that an `if` selects."""
-    if place.operation == NO_GRAD or not rank_of(place) or place.rewrapped_at or _is_conditional(place):
+    """As for random features, a fixed random projection or target, or hashing."""
+    if place.operation == NO_GRAD or not rank_of(place) or place.rewrapped_at or group[0].may_be_frozen:
+        return True
+    if place.operation == "detach" and place.takes_leaves:
         return True
     cut = next(cut for each in group for cut in each.cuts if cut.place is place)
     is_target = all(name.strip("_") in _COMPARISONS or name.endswith("_loss") for name in place.met_by)
@@ -151,6 +161,7 @@ def _may_be_meant(place: CutPlace, group: list[_Suspect]) -> bool:
 
 
 def _is_conditional(place: CutPlace) -> bool:
+    """Whether an `if` within the loop or the function selects the cut, as for one phase of training."""
     node = node_of(place.site)
     around = takewhile(
         lambda each: not isinstance(each, (*FUNCTIONS, ast.For, ast.While)), ancestors(node) if node else ()

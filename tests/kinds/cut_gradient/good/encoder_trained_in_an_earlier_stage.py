@@ -1,0 +1,19 @@
+#: exhaustive
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+encoder, head = nn.Linear(4, 3), nn.Linear(3, 2)
+optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+for x in torch.randn(5, 8, 4):
+    optimizer.zero_grad()
+    loss = F.mse_loss(encoder(x), x[:, :3])
+    loss.backward()
+    optimizer.step()
+
+optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+for x in torch.randn(5, 8, 4):
+    optimizer.zero_grad()
+    loss = head(encoder(x).detach()).square().mean()
+    loss.backward()
+    optimizer.step()
