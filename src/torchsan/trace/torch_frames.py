@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -89,7 +89,7 @@ def is_serializing() -> bool:
 def distribution_being_sampled() -> Any:
     """The outermost of PyTorch's distributions whose `sample` is running, if one's is."""
     found = None
-    for frame in takewhile(lambda each: owners[each.f_code.co_filename] != USER, frames()):
+    for frame in frames():
         if frame.f_code.co_name == "sample" and frame.f_code.co_filename.startswith(_DISTRIBUTIONS):
             found = variables_of(frame).get("self")
     return found
