@@ -25,8 +25,10 @@ from torchsan.trace.events import Backward, Call, tensors_in
 from torchsan.trace.nodes import Node, inputs_of, next_node_number, node_number, nodes_of, walk
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import USER, frames, owners
+from torchsan.trace.torch_frames import is_in_optimizer
 
 _PASSES_WITH_SPELLINGS, _MOST_STEPS_BACK = 8, 16
+_LEAVE_VALUES_ALONE = frozenset({"grad", "requires_grad_", "backward"})
 
 
 @dataclass
@@ -78,10 +80,15 @@ class TrainingRecorder(TrainingProbe):
         return sources
 
     def after_call(self, call: Call) -> None:
-        if call.name == "grad" and isinstance(call.result, Tensor) and call.receiver in self._leaves:
+        if call.name == "grad" and isinstance(call.receiver, Tensor) and call.receiver in self._leaves:
             self.log.read_gradients.add(self._leaf(call.receiver).number)
-        if self.recording.holds_weights and (not self._calls or self._calls[-1][0] < next_node_number()):
+        if not self.recording.holds_weights or is_in_optimizer(call.site):
+            return
+        if not self._calls or self._calls[-1][0] < next_node_number():
             self._calls.append((next_node_number(), self.stack()))
+        read = {self._leaf(each).number for each in call.tensors() if each in self._leaves}
+        if read and call.name not in _LEAVE_VALUES_ALONE:
+            self.log.readers.setdefault(self.stack(), set()).update(read)
 
     # Backward passes
 

@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from torchsan.kinds.stale_weights.cures import moving
-from torchsan.kinds.stale_weights.cures.dataflow import free_name, overlap, path_of, reads, writes
+from torchsan.kinds.stale_weights.cures.dataflow import free_name, overlap, path_of, reads, variable_in, writes
 from torchsan.kinds.stale_weights.cures.helpers import Helper, outer_names_agree
 from torchsan.kinds.stale_weights.cures.replay import AGAIN, destinations, statements_before, under_their_withs
 from torchsan.kinds.stale_weights.cures.stale_pass import Meeting, StalePass, holds_any
@@ -31,7 +31,7 @@ def repeated_through_attributes(stale: StalePass, depth: int, meeting: Meeting) 
     destination = next(destinations(meeting, results))[0]
     renaming = {method.variable(method.parameters[0].arg): receiver}
     for each in statements:
-        variables = (method.variable(path.partition(".")[0]) for path in reads(each))
+        variables = (method.variable(variable_in(path)) for path in reads(each))
         if any(variable.scope is method.function and variable not in renaming for variable in variables):
             return []
         if holds_any(each, fixed) or overlap(reads(each), writes(each)):

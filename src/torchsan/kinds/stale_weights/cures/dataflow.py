@@ -1,4 +1,7 @@
-"""Which variables and attributes a statement reads and writes. A guess that the runs then put to the test."""
+"""Which paths a statement reads and writes: variables, and their attributes and items, as in `self.losses['g']`.
+
+It is a guess, which the runs then put to the test.
+"""
 
 from __future__ import annotations
 
@@ -22,8 +25,23 @@ def path_of(node: ast.AST) -> str | None:
 
 def overlap(first: Iterable[str], second: Iterable[str]) -> set[str]:
     """Those of the first paths that equal one of the second, lie inside it, or hold it."""
-    others = [f"{each}." for each in second]
-    return {path for path in first if any(f"{path}.".startswith(o) or o.startswith(f"{path}.") for o in others)}
+
+    def holds(outer: str, inner: str) -> bool:
+        return inner == outer or inner.startswith((f"{outer}.", f"{outer}["))
+
+    others = list(second)
+    return {path for path in first if any(holds(path, other) or holds(other, path) for other in others)}
+
+
+def variable_in(path: str) -> str:
+    """`self` for `self.losses['g']`."""
+    return path.partition(".")[0].partition("[")[0]
+
+
+def _extends(outer: ast.AST) -> bool:
+    """Whether it names a fixed part of its value: an attribute, or an item with a text for its key."""
+    is_key = isinstance(outer, ast.Subscript) and isinstance(getattr(outer.slice, "value", None), str)
+    return is_key or isinstance(outer, ast.Attribute)
 
 
 def _paths(root: ast.AST) -> Iterator[tuple[str, Any]]:
@@ -31,7 +49,7 @@ def _paths(root: ast.AST) -> Iterator[tuple[str, Any]]:
     for node in ast.walk(root):
         if isinstance(node, ast.Name) and not is_within(variable_of(node.id, node).scope, root):
             whole: Any = node
-            while isinstance(parent_of(whole), ast.Attribute) and whole is not root:
+            while whole is not root and _extends(parent_of(whole)):
                 whole = parent_of(whole)
             yield ast.unparse(whole), whole
 
@@ -77,7 +95,8 @@ def reads(root: Any) -> set[str]:
     for path, node in _paths(root):
         is_read = isinstance(node.ctx, ast.Load) or isinstance(parent_of(node), ast.AugAssign)
         if is_read and _method_called(node) not in _OVERWRITERS:
-            found.add(path)
+            is_own_method = isinstance(node, ast.Attribute) and is_self(node.value)
+            found.add(path.rpartition(".")[0] if _method_called(node) and not is_own_method else path)
     return found | set(_through_calls(root, _reads_of_block))
 
 
@@ -115,7 +134,7 @@ def _through_calls(root: ast.AST, collect: Callable[[list[ast.stmt]], set[str]])
                 known[collect] = set()  # for a function that calls itself
                 known[collect] = collect(function.body)
             for path in known[collect]:
-                name = path.partition(".")[0]
+                name = variable_in(path)
                 if name == receiver or variable_of(name, function.body[0]) is variable_of(name, call):
                     yield path
 

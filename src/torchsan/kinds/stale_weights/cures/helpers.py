@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torchsan.fix.plan import FixContext, NoEdit
-from torchsan.kinds.stale_weights.cures.dataflow import free_name, jumps_out, path_of, writes
+from torchsan.kinds.stale_weights.cures.dataflow import free_name, jumps_out, path_of, variable_in, writes
 from torchsan.kinds.stale_weights.cures.moving import (
     body_lines,
     cut,
@@ -58,7 +58,7 @@ class Helper(NamedTuple):
         """Whether a second call might count, log or clear something twice."""
         for each in (each for statement in self.body for each in ast.walk(statement)):
             if isinstance(each, ast.Expr | ast.AugAssign):
-                variables = [self.variable(path.partition(".")[0]) for path in writes(each)]
+                variables = [self.variable(variable_in(path)) for path in writes(each)]
                 if not variables or any(own.scope is not self.function or own.is_argument for own in variables):
                     return True
         return False
@@ -113,9 +113,9 @@ def own_variables(helper: Helper, statements: Sequence[Any]) -> list[Variable]:
     return [helper.variable(name) for name in names if helper.variable(name).scope is helper.function]
 
 
-def arguments_by_variable(helper: Helper) -> dict[Variable, str]:
+def arguments_by_variable(helper: Helper, statements: Sequence[Any]) -> dict[Variable, str]:
     """The parameters that the helper never binds anew, with the simple arguments that can stand in their place."""
-    tests = [each.test for each in ast.walk(helper.function) if isinstance(each, ast.If | ast.IfExp)]
+    tests = [each.test for part in statements for each in ast.walk(part) if isinstance(each, ast.If | ast.IfExp)]
     found = {}
     for parameter in helper.parameters:
         argument, variable = helper.value_of(parameter), helper.variable(parameter.arg)
@@ -132,26 +132,58 @@ def inlined(helper: Helper) -> list[Change]:
     result = body.pop().value if isinstance(body[-1], ast.Return) else None
     if not _can_inline(helper, body):
         raise NoEdit(f"the statements to reorder lie in `{helper.function.name}`, and cannot be taken out of it")
-    renaming = arguments_by_variable(helper)
+    body = _taken_branches(helper, body)
+    renaming = arguments_by_variable(helper, body)
     assigned = [each for each in helper.parameters if helper.variable(each.arg) not in renaming]
     renaming |= _results_as_targets(helper, result, statement)
     for name in [*(each.arg for each in assigned), *(path for each in body for path in sorted(writes(each)))]:
         if helper.variable(name).scope is helper.function and helper.variable(name) not in renaming:
             renaming[helper.variable(name)] = free_name(name, call, renaming.values())
-    lines = []
-    for parameter in assigned:
-        if (value := helper.value_of(parameter)) is None:
-            raise NoEdit(f"the arguments of `{helper.function.name}` are passed with `*`")
-        lines += f"{renaming[helper.variable(parameter.arg)]} = {code_of(value).text(value)}".split("\n")
-    lines += body_lines(body, renaming)
+    lines = _assignments(helper, assigned, renaming) + body_lines(body, renaming)
     right = renamed(parent_of(result), renaming).removeprefix("return").strip() if result else "None"
     source = code_of(call).source
     left = source.text[source.span(statement)[0] : source.span(call)[0]]
-    if left.rstrip(" =") != right and (
-        left or any(isinstance(each, ast.Call) for each in ast.walk(result or ast.Pass()))
-    ):
+    has_work = isinstance(result, ast.Call) and callee_of(result) not in ("item", "detach", "float")
+    if (left or has_work) and left.rstrip(" =") != right:
         lines += (left + right).split("\n")
     return replace_by(statement, lines)
+
+
+def _taken_branches(helper: Helper, block: list[Any]) -> list[Any]:
+    """The block, with each `if` that a constant argument decides replaced by its branch."""
+    values = {
+        each.arg: helper.value_of(each) for each in helper.parameters if len(helper.variable(each.arg).bindings) == 1
+    }
+    constants = {name: each.value for name, each in values.items() if isinstance(each, ast.Constant)}
+    found = []
+    for each in block:
+        match each:
+            case ast.If(ast.Name(name)) if name in constants:
+                holds = bool(constants[name])
+            case ast.If(ast.Compare(ast.Name(name), [ast.IsNot()], [ast.Constant(None)])) if name in constants:
+                holds = constants[name] is not None
+            case _:
+                found.append(each)
+                continue
+        found += _taken_branches(helper, each.body if holds else each.orelse)
+    return found
+
+
+def _assignments(helper: Helper, parameters: list[ast.arg], renaming: dict[Variable, str]) -> list[str]:
+    """The lines that give these parameters their arguments."""
+    lines, unpacked = [], []
+    for parameter in parameters:
+        name = renaming[helper.variable(parameter.arg)]
+        if (value := helper.value_of(parameter)) is None:
+            unpacked.append(name)
+        else:
+            lines.append(f"{name} = {code_of(value).text(value)}")
+    if unpacked:
+        last = helper.call.args[-1] if helper.call.args else None
+        if not isinstance(last, ast.Starred) or len(unpacked) < 2 or helper.function.args.defaults:
+            raise NoEdit(f"torchsan cannot tell what `{helper.function.name}` gets for `{unpacked[0]}`")
+        lines.append(f"{', '.join(unpacked)} = {code_of(last).text(last.value)}")
+    return [line for each in lines for line in each.split("\n")]
 
 
 def _can_inline(helper: Helper, body: list[Any]) -> bool:
@@ -188,7 +220,7 @@ def tail_moved_out(context: FixContext, helper: Helper, first: ast.AST) -> list[
     body, statement = helper.body, statement_of(helper.call)
     result = body.pop() if isinstance(body[-1], ast.Return) else None
     at = next((at for at, each in enumerate(body) if first in ast.walk(each)), 0)
-    tail, renaming = body[at:], arguments_by_variable(helper)
+    tail, renaming = body[at:], arguments_by_variable(helper, body[at:])
     if (
         not at
         or helper.has_other_callers(context)
@@ -210,8 +242,10 @@ def unrolled(loop: Any) -> list[Change]:
     """`for optimizer, loss in ((a, b), (c, d))` as one copy of its body for each pair. Empty for any other loop."""
     if not isinstance(loop, ast.For) or loop.orelse or any(map(jumps_out, loop.body)):
         return []
-    targets = getattr(loop.target, "elts", [])
-    if callee_of(loop.iter) == "zip" and isinstance(loop.iter, ast.Call):
+    targets = getattr(loop.target, "elts", [loop.target])
+    if isinstance(loop.target, ast.Name):
+        rows = [[each] for each in getattr(loop.iter, "elts", [])]
+    elif callee_of(loop.iter) == "zip" and isinstance(loop.iter, ast.Call):
         rows = [list(row) for row in zip(*(getattr(each, "elts", []) for each in loop.iter.args), strict=False)]
     else:
         rows = [getattr(row, "elts", []) for row in getattr(loop.iter, "elts", [])]

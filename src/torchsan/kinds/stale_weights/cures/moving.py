@@ -161,11 +161,12 @@ def body_lines(block: Sequence[Any], renaming: Renaming) -> list[str]:
     """A run of statements just as it is written, with its comments and gaps."""
     if not block:
         return []
-    source, lines = code_of(block[0]).source, []
-    for above, each in zip([None, *block], block, strict=False):
+    source, lines = code_of(block[0]).source, list[str]()
+    for each in block:
         start, end = source.span(each)
-        first = above.end_lineno + 1 if above else each.lineno - _comment_lines(each)
+        first = each.lineno - _comment_lines(each)
         if code_of(each).indentation(each) is not None:
+            lines += [""] if lines and not source.lines[first - 2].strip() else []
             lines += [line.strip() for line in source.lines[first - 1 : each.lineno - 1]]
         rest = source.lines[each.end_lineno - 1][source.location(each).end_column - 1 :]
         lines += _lines(each, (start, end + (len(rest) if rest.lstrip().startswith("#") else 0)), renaming)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from typing import Any
 
 from torchsan.fix.plan import FixContext, NoEdit
 from torchsan.kinds.stale_weights.cures.training_log import Spelling, TrainingLog, Weights
 from torchsan.source.location import Location
-from torchsan.syntax.code import Change
+from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.nodes import keyword_of
 
 _MOST_MODULES = 3
@@ -28,13 +29,26 @@ def restricted(context: FixContext, passes: Iterable[int]) -> list[Change]:
             raise NoEdit(f"`inputs=` cannot be added to the backward call at {context.place(location)}")
         if (inputs := _inputs_at(log, location)) is None:
             raise NoEdit(f"nothing at {context.place(location)} names the weights that this loss trains, for `inputs=`")
-        code, call = found
-        end = code.source.span(call)[1] - 1
-        arguments = [*call.args, *call.keywords]
-        last = max((code.source.span(each)[1] for each in arguments), default=end)
-        at = end if code.source.text[last:end].strip().startswith(")") else last  # the last one is in brackets
-        changes += code.splice(at, at, f"{', ' if arguments else ''}inputs={inputs}")
+        changes += _with_keyword(found[1], f"inputs={inputs}")
     return changes
+
+
+def keeping_graph(context: FixContext, location: Location, *, gets_inputs: bool) -> list[Change]:
+    """For a backward call that now comes before another through the same graph."""
+    found = context.at(location)
+    if found is None or not isinstance(found[1], ast.Call):
+        return []
+    if given := keyword_of(found[1], "retain_graph"):
+        return found[0].replace(given, "True")
+    return _with_keyword(found[1], "retain_graph=True", comes_second=gets_inputs)
+
+
+def _with_keyword(call: ast.Call, text: str, *, comes_second: bool = False) -> list[Change]:
+    code, arguments = code_of(call), list[Any]([*call.args, *call.keywords])
+    end = code.source.span(call)[1] - 1
+    last = max((code.source.span(each)[1] for each in arguments), default=end)
+    at = end if code.source.text[last:end].strip().startswith(")") else last  # the last one is in brackets
+    return code.splice(at, at, f", {text}" if arguments or comes_second else text)
 
 
 def _inputs_at(log: TrainingLog, location: Location) -> str | None:

@@ -27,7 +27,7 @@ def difference_in_steps(reference: FixContext, edit: FixContext) -> str | None:
             return f"{where} would be taken by another optimizer"
         if not _same_gradients(meant.gradients, step.gradients):
             return f"{where} would not get the gradient of its own loss"
-        if not all_alike(_own_losses(ours, meant), _own_losses(theirs, step)):
+        if not _same_losses(_own_losses(ours, meant), _own_losses(theirs, step)):
             return f"the loss for {where} would have another value"
         if len(meant.rates) != len(step.rates) or not all(map(math.isclose, meant.rates, step.rates)):
             return f"{where} would have another learning rate"
@@ -43,6 +43,16 @@ def difference_in_steps(reference: FixContext, edit: FixContext) -> str | None:
 def _own_losses(log: TrainingLog, step: Step) -> list[Digest]:
     own = (log.passes[at] for at in sorted(step.sources) if step.optimizer in log.owners[at])
     return [loss for each in own for loss in each.losses]
+
+
+def _same_losses(ours: list[Digest], theirs: list[Digest]) -> bool:
+    """But for a power of two, since a GradScaler that is updated less often has another scale."""
+
+    def unscaled(loss: Digest, like: Digest) -> Digest:
+        factor = 2.0 ** round(math.log2(like.norm / loss.norm)) if like.norm and loss.norm else 1.0
+        return loss._replace(norm=loss.norm * factor, projections=tuple(each * factor for each in loss.projections))
+
+    return len(ours) == len(theirs) and all(alike(a, unscaled(b, a)) for a, b in zip(ours, theirs, strict=True))
 
 
 def _same_gradients(ours: list[Digest | None], theirs: list[Digest | None]) -> bool:

@@ -35,17 +35,21 @@ def rewrite(stale: StalePass) -> Rewrite:
 
 
 def _split_assignment(statement: Any, forward: list[Any]) -> list[Change]:
-    """`a, b = x, y` as two statements, if only one side is stale."""
+    """`a, b = x, y` or `losses = {"a": x, "b": y}` as several statements, if only a part is stale."""
+    code = code_of(statement)
     match statement:
-        case ast.Assign(targets=[ast.Tuple(targets)], value=ast.Tuple(values)) if len(targets) == len(values):
-            pass
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            lines = [f"{code.text(target)} = {code.text(value)}" for target, value in zip(targets, values, strict=True)]
+        case ast.Assign([target], ast.Dict(keys, values)) if all(isinstance(each, ast.Constant) for each in keys):
+            holder, items = code.text(target), zip(keys, values, strict=True)
+            lines = [f"{holder} = {{}}", *(f"{holder}[{code.text(key)}] = {code.text(value)}" for key, value in items)]
         case _:
             return []
     if all(holds_any(each, forward) for each in values) or overlap(writes(statement), reads(statement)):
         return []
-    code = code_of(statement)
-    lines = [f"{code.text(target)} = {code.text(value)}" for target, value in zip(targets, values, strict=True)]
-    return moving.on_own_lines([statement]) or moving.replace_by(statement, lines)
+    if "#" in code.source.text_of(statement):  # a comment between the parts would be lost
+        return []
+    return moving.on_own_lines([statement]) or moving.replace_by(statement, "\n".join(lines).split("\n"))
 
 
 def _within_function(stale: StalePass, meeting: Meeting, forward: list[Any], fixed: list[Any]) -> Rewrite:

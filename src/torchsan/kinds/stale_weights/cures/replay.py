@@ -12,7 +12,7 @@ from torchsan.kinds.stale_weights.cures.dataflow import binds, free_name, header
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Meeting, holds_any
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import callee_of, is_within, start_of
+from torchsan.syntax.nodes import callee_of, is_within, parent_of, start_of
 from torchsan.syntax.scopes import variable_of
 
 AGAIN = "# Again, since the step has changed the weights."
@@ -227,5 +227,16 @@ def _only_passes_on(statement: Any) -> bool:
     if _called_by(statement) == "append":
         return all(isinstance(each, ast.Name) for each in statement.value.args)
     holders = ast.Name, ast.Attribute, ast.Subscript, ast.Tuple, ast.List, ast.Dict
-    is_assignment = isinstance(statement, ast.Assign)
-    return is_assignment and (isinstance(statement.value, holders) or _called_by(statement) == "dict")
+    if not isinstance(statement, ast.Assign):
+        return False
+    return isinstance(statement.value, holders) or _makes_a_container(statement.value)
+
+
+def _makes_a_container(value: ast.expr) -> bool:
+    if not isinstance(value, ast.Call) or not isinstance(value.func, ast.Name):
+        return False
+    definitions = variable_of(value.func.id, value).bindings
+    is_class = any(
+        isinstance(each, ast.ClassDef) or _called_by(parent_of(each)) == "namedtuple" for each in definitions
+    )
+    return is_class or value.func.id in ("dict", "SimpleNamespace")

@@ -11,6 +11,7 @@ alike. An ordinary run then shows that each step still gets only these, and from
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,6 +26,7 @@ from torchsan.kinds.stale_weights.cures.proof import log_of
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Rewrite, StalePass
 from torchsan.kinds.stale_weights.cures.training_log import Recording, TrainingLog
 from torchsan.syntax.code import Change
+from torchsan.syntax.nodes import words_in
 
 _MOST_STAGES = 16
 _PASSES_AFTER_THE_ERROR = 48
@@ -55,6 +57,8 @@ class CureSearch:
         if changes := restricted(edit, self._passes_to_restrict(log_of(edit))):
             edit = self._try(edit, changes, "the same, with `inputs=`")
         checked, more_notes = self._compare(edit)
+        unused = sorted(set(_called(self._context)).difference(_called(edit)))
+        more_notes += [f"the files that ran no longer call `{name}`" for name in unused]
         objection = partial(proof.objection, edit, self._parties)
         proposal = Proposal(summary, self._context.changes_to(edit), objection=objection)
         return CureEdit(proposal, checked, list(dict.fromkeys(notes + more_notes)), Recording())
@@ -166,3 +170,11 @@ class CureSearch:
             f"with {held} held, each optimizer gets the gradient of its own loss in the original ({steps})",
             "in an ordinary run, no step gets a gradient from another loss, or from a graph that is older than a step",
         ], notes
+
+
+def _called(context: FixContext) -> list[str]:
+    """The user's functions that are mentioned anywhere."""
+    trees = [code.tree for code in context.codes()]
+    words = {word for tree in trees for word in words_in(tree)}
+    functions = (each for tree in trees for each in ast.walk(tree) if isinstance(each, ast.FunctionDef))
+    return [each.name for each in functions if each.name in words]

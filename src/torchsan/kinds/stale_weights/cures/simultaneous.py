@@ -8,14 +8,14 @@ from typing import Any
 from torchsan.fix.plan import NoEdit
 from torchsan.kinds.stale_weights.cures import dataflow, moving
 from torchsan.kinds.stale_weights.cures.helpers import inlined, tail_moved_out, unrolled
-from torchsan.kinds.stale_weights.cures.own_inputs import restricted, spilling
+from torchsan.kinds.stale_weights.cures.own_inputs import keeping_graph, restricted, spilling
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Meeting, Rewrite, StalePass, holds_any
 from torchsan.kinds.stale_weights.cures.training_log import Stack
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.nodes import block_of, callee_of, end_of, is_within, parent_of, same, start_of, statement_of
 
-_NEED_THE_STEP = frozenset({"step", "update", "state_dict", "save"})
-"""Methods of schedulers, scalers and averages, and calls that save weights."""
+_NEED_THE_STEP = frozenset({"step", "update", "state_dict"})
+"""The methods of schedulers and scalers, and the one that gives an optimizer's state."""
 _REPEATABLE_CALLS = frozenset({"item", "len", "range", "zip", "enumerate", "items", "values", "keys", "reversed"})
 
 
@@ -28,16 +28,26 @@ def rewrite(stale: StalePass) -> Rewrite:
     if changes := _out_of_helpers(stale, meeting, step.stack):
         return Rewrite(changes, only_prepares=True)
     statements = _statements_from_step(stale, meeting)
-    delayed = _delayed(stale, meeting, statements)
+    delayed, early = _delayed(stale, meeting, statements)
     backward = statement_of(meeting.backward)
     if changes := moving.on_own_lines([*delayed, backward]):
         return Rewrite(changes, only_prepares=True)
     repeated = [] if meeting.loop else _repeated_scaler_updates(delayed, backward)
     kept = [each for each in delayed if each not in repeated]
     passes = range(min(step.sources, default=stale.position), stale.position + 1)
-    changes = restricted(stale.context, spilling(log, passes)) + _paste(kept, meeting) + moving.cut(delayed)
+    stay = [at for at in passes if not _is_among(stale, meeting, at, delayed)]
+    changes = restricted(stale.context, spilling(log, stay)) + _paste(kept, meeting) + moving.cut(delayed)
+    if any(log.passes[at].forward & stale.record.forward for at in passes if at not in stay):
+        changes += keeping_graph(stale.context, stale.stack[-1], gets_inputs=stale.position in spilling(log, stay))
     notes = [f"`{code_of(each).quote(each)}` runs once for both steps, as a GradScaler needs" for each in repeated]
+    notes += [f"`{code_of(each).quote(each)}` now runs before the step, and reads the old weights" for each in early]
     return Rewrite(changes, notes=tuple(notes))
+
+
+def _is_among(stale: StalePass, meeting: Meeting, position: int, statements: list[Any]) -> bool:
+    """Whether one of the statements runs the pass at that position."""
+    calls = stale.nodes_under(stale.stack[: meeting.depth], [stale.log.passes[position].stack])
+    return any(holds_any(each, calls) for each in statements)
 
 
 def _out_of_helpers(stale: StalePass, meeting: Meeting, step: Stack) -> list[Change]:
@@ -68,7 +78,8 @@ def _statements_from_step(stale: StalePass, meeting: Meeting) -> list[Any]:
     def flattened(block: list[Any]) -> list[Any]:
         found = []
         for each in block:
-            if hasattr(each, "body") and holds_any(each, events):
+            may_move_whole = not is_within(meeting.backward, each) and not _can_be_split(each)
+            if hasattr(each, "body") and holds_any(each, events) and not may_move_whole:
                 found += flattened([*each.body, *getattr(each, "orelse", [])])
             else:
                 found.append(each)
@@ -81,8 +92,17 @@ def _statements_from_step(stale: StalePass, meeting: Meeting) -> list[Any]:
     return statements[statements.index(first) : None if meeting.loop else statements.index(last)]
 
 
-def _delayed(stale: StalePass, meeting: Meeting, statements: list[Any]) -> list[Any]:
-    """The step, and what must stay behind it: other steps, writes to weights, and the clearing of its gradients."""
+def _can_be_split(compound: Any) -> bool:
+    calls = (each for part in dataflow.header_of(compound) for each in ast.walk(part) if isinstance(each, ast.Call))
+    is_repeatable = all(callee_of(each) in _REPEATABLE_CALLS for each in calls)
+    return isinstance(compound, ast.With) or (isinstance(compound, ast.If) and is_repeatable and not compound.orelse)
+
+
+def _delayed(stale: StalePass, meeting: Meeting, statements: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The step, and what must stay behind it: other steps, uses of its weights, and the clearing of its gradients.
+
+    Also the statements that use its weights, but cannot stay behind it since the later loss needs them.
+    """
     log, callers = stale.log, stale.stack[: meeting.depth]
     between = [each for each in log.steps[stale.record.stale_steps[0] :] if each.passes_before <= stale.position]
     optimizers = frozenset(each.optimizer for each in between)
@@ -91,19 +111,32 @@ def _delayed(stale: StalePass, meeting: Meeting, statements: list[Any]) -> list[
     events, weights = stale.nodes_under(callers, stacks), log.weights_of(optimizers)
     spellings = stale.record.spellings[meeting.depth] if stale.record.spellings else []
     stepped = {each.text for each in spellings if each.weights <= weights}
+    readers = stale.nodes_under(callers, (stack for stack, read in log.readers.items() if read & weights))
+    early = [each for each in _needed_by_later_loss(stale, meeting, statements) if holds_any(each, readers)]
     delayed: list[Any] = []
     for statement in statements:
         calls = [each for each in ast.walk(statement) if isinstance(each, ast.Call)]
         cleared = {ast.unparse(each.func).removesuffix(".zero_grad") for each in calls}
         follows = holds_any(statement, events) or any(callee_of(each) in _NEED_THE_STEP for each in calls)
         follows |= any(callee_of(each) == "zero_grad" for each in calls) and bool(meeting.loop or cleared & stepped)
+        follows |= holds_any(statement, readers) and statement not in early
         written = {path for each in delayed for path in dataflow.writes(each)}
         if follows or dataflow.overlap(dataflow.reads(statement), written - _loop_variables(delayed)):
             delayed.append(statement)
         if dataflow.jumps_out(statement):
             place = stale.context.place(code_of(statement).location(statement))
             raise NoEdit(f"the statement at {place} may skip the later backward call, and would then skip the step too")
-    return delayed
+    return delayed, [each for each in early if each not in delayed]
+
+
+def _needed_by_later_loss(stale: StalePass, meeting: Meeting, statements: list[Any]) -> list[Any]:
+    forward = stale.nodes_under(stale.stack[: meeting.depth], stale.record.forward)
+    found, wanted = [], dataflow.reads(statement_of(meeting.backward))
+    for each in reversed(statements):
+        if holds_any(each, forward) or dataflow.overlap(dataflow.binds(each), wanted):
+            found.append(each)
+            wanted = (wanted - dataflow.binds(each)) | dataflow.reads(each)
+    return found[::-1]
 
 
 def _loop_variables(statements: list[Any]) -> set[str]:

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from torchsan.fix.draft import line_at
 from torchsan.fix.plan import FixContext, NoEdit
 from torchsan.kinds.stale_weights.cures.helpers import Helper, helper_of
 from torchsan.kinds.stale_weights.cures.moving import common_block, compounds_around, lifted
@@ -94,6 +95,8 @@ class StalePass:
     def meeting(self, step: Stack) -> Meeting:
         parting = shared_depth(step, self.stack)
         for depth in range(parting, -1, -1):
+            if line_at(self.stack[depth]).path not in self.context.run.loaded:  # it has only started the program
+                break
             first, second = self.node(step, depth), self.node(self.stack, depth)
             if scope_of(first) is not scope_of(second):
                 raise NoEdit("the step and the backward call lie in functions that a library calls in turn")

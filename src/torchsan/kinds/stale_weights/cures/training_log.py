@@ -89,6 +89,8 @@ class TrainingLog:
     """Those of each optimizer."""
     writers: set[Stack] = field(default_factory=set)
     """The calls outside optimizers that write to weights."""
+    readers: dict[Stack, set[int]] = field(default_factory=dict)
+    """The calls outside optimizers that read weights, with those."""
     read_gradients: set[int] = field(default_factory=set)
     """The leaves whose `.grad` the user's code reads."""
 
@@ -111,7 +113,10 @@ class TrainingLog:
         for at in direct:
             by_call[self.passes[at].stack].add(first[at])
         usual = {stack: next(iter(found)) for stack, found in by_call.items() if len(found) == 1}
-        return [first[at] if at in direct else usual.get(each.stack, first[at]) for at, each in enumerate(self.passes)]
+        for at, each in enumerate(self.passes):
+            if at not in direct and self.weights_of(usual.get(each.stack, frozenset())) & each.filled:
+                first[at] = usual[each.stack]
+        return first
 
     def weights_of(self, optimizers: frozenset[int]) -> Weights:
         return frozenset().union(*(self.weights[each] for each in optimizers))
