@@ -248,7 +248,21 @@ def test_what_cannot_be_proved_is_left_alone(project, case):
     assert reason in done.stderr
 
 
+HINTED_CUT = """\
+angle, length = torch.tensor(0.5, requires_grad=True), torch.tensor(2.0, requires_grad=True)
+(length * torch.tensor(angle.item())).square().backward()
+print(length.grad, angle.grad)
+"""
+
+
+@pytest.mark.exhaustive
+def test_a_cut_that_the_error_had_hidden_does_not_count_against_the_cure(project):
+    done = fix(project, GAN + HINTED_CUT, "--write", "--choose", "recompute")
+    assert (done.returncode, project.read("train.py")) == (0, RECOMPUTED + HINTED_CUT)
+
+
 WRONG_EDITS = {
+    "adds a cut": (RECOMPUTED + HINTED_CUT, "it causes cut-gradient"),
     "detaches the term": (RECOMPUTED.replace("-D(fake)", "-D(fake.detach())"), "the gradient of its own loss"),
     "shifts the loss": (RECOMPUTED.replace("-D(fake)", "1 - D(fake)"), "would have another value"),
     "drops the clearing": (RECOMPUTED.replace("    g_opt.zero_grad()\n", ""), "the gradient of its own loss"),

@@ -104,7 +104,7 @@ class TrainingRecorder(TrainingProbe):
 
     def _watch(self, tensor: Tensor) -> None:
         leaf = self._leaf(tensor)
-        if leaf.number in self._hooks:
+        if leaf.number in self._hooks or not tensor.requires_grad:  # it may have been frozen since its use
             return
         self._sources(tensor)
         is_withheld = leaf.number in self._withheld.get(len(self.log.passes), ())
