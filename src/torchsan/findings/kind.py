@@ -45,6 +45,8 @@ class Kind(Generic[Facts]):
     """The keys of `facts` that tell apart two findings with the same write and the same saving line."""
     is_allowed_in_reference: bool = False
     """Whether a program that `fix` runs only to compare edits with may have such a finding."""
+    is_never_caused_by_fix: bool = False
+    """Whether the usual cures of other bugs cause it. `fix` then refuses an edit that brings even a hint of it."""
     overlaps_with: tuple[str, ...] = ()
     """Kinds that may show the same bug from another side. Of two such findings about one line, the first is kept."""
     choices: tuple[str, ...] = ()

@@ -98,8 +98,6 @@ class Choice:
 
     question: str
     cures: tuple[Cure, ...] = ()
-    must_not_cause: tuple[str, ...] = ()
-    """The kinds that a wrong edit would put in this bug's place. A cure may not add even a hint of one."""
 
 
 class FixContext:

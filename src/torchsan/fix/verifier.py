@@ -80,13 +80,13 @@ class Verifier:
     def _put_choice(self, choice: Choice, chosen: str | None) -> ProvedEdit | Unfixed:
         """Make the cure that the author has named. If there is none, prove each so that it can be shown."""
         named = [cure for cure in choice.cures if cure.name == chosen]
-        offers = [Offer(cure.name, cure.meaning, self._try_cure(cure, choice)) for cure in named or choice.cures]
+        offers = [Offer(cure.name, cure.meaning, self._try_cure(cure)) for cure in named or choice.cures]
         if named and isinstance(offers[0].outcome, ProvedEdit):
             return offers[0].outcome
         reason = "the cure that you chose could not be proved" if named else f"only you can say {choice.question}"
         return Unfixed(self._finding, self._base.draft, reason, tried=self._tried, offers=offers)
 
-    def _try_cure(self, cure: Cure, choice: Choice) -> ProvedEdit | str:
+    def _try_cure(self, cure: Cure) -> ProvedEdit | str:
         """The kind has compared the gradients. This runs the edit as the user would, and tests that it does no harm."""
         try:
             edit = cure.edit()
@@ -101,7 +101,7 @@ class Verifier:
             if self._still_has_finding(trial):
                 raise _Rejected("the finding is still there")
             self._require_no_harm(trial)
-            self._require_no_more_of(choice.must_not_cause, trial)
+            self._require_sound_training(trial)
         except (_Rejected, _Unverifiable) as reason:
             return str(reason)
         if objection := edit.proposal.objection(trial.run):
@@ -110,12 +110,22 @@ class Verifier:
         summary = edit.proposal.summary
         return ProvedEdit(self._finding, summary, self._base.draft, trial, checked, is_complete, False, edit.notes)
 
-    def _require_no_more_of(self, kinds: tuple[str, ...], trial: Trial) -> None:
-        """These show only after some steps, so the original gets as far under `protect` before it is compared."""
-        for finding in (each for each in (*trial.run.findings, *trial.run.hints) if each.kind in kinds):
-            before = self._runner.run(self._base.draft, "the original, under protect", protect=True)
-            tracker = self._trackers[trial.draft.identity]
-            if not any(tracker.is_same_finding(each, finding) for each in (*before.findings, *before.hints)):
+    def _require_sound_training(self, trial: Trial) -> None:
+        """Raise _Rejected if the edit has traded its finding for a kind that spoils training, if only for a hint.
+
+        Those show after some steps, so an original that raises is compared as it runs under `protect`. If it raises
+        even then, only one that shows a line of the edit is taken to come from it.
+        """
+        tracker, before = self._trackers[trial.draft.identity], self._base.run
+        for finding in (*trial.run.findings, *trial.run.hints):
+            if not KINDS[finding.kind].is_never_caused_by_fix:
+                continue
+            if self._base.run.error:
+                before = self._runner.run(self._base.draft, "the original, under protect", protect=True)
+            if any(tracker.is_same_finding(each, finding) for each in (*before.findings, *before.hints)):
+                continue
+            places = finding.location, *(each.location for each in finding.related)
+            if not before.error or any(map(tracker.is_in_new_text, places)):
                 raise _Rejected(f"it causes {finding.kind} at {trial.draft.place(line_at(finding.location))}")
 
     def _try_plan(self, plan: Plan) -> ProvedEdit | Unfixed | None:
@@ -201,6 +211,7 @@ class Verifier:
         self._require_no_harm(trial, reference=reference)
         checked = [_FINDING_IS_GONE]
         full = self._run_to_end(proposal, trial)
+        self._require_sound_training(full)
         if reference is not None and plan.reference is not None:
             compare = difference if plan.saving else self._disagreement
             if found := compare(reference, full, plan.extent):

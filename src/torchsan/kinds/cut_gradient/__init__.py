@@ -34,6 +34,7 @@ KIND = Kind[Facts](
     in_pytorch="raises, or says nothing",
     reported_at="the cut",
     headline=lambda facts: _HEADLINES[facts["effect"]],
+    is_never_caused_by_fix=True,
     overlaps_with=("detached-copy",),
 )
 

@@ -32,6 +32,7 @@ KIND = Kind[Facts](
     in_pytorch="says nothing",
     reported_at="the step",
     headline=_headline,
+    is_never_caused_by_fix=True,
 )
 
 ADDS = "this adds to what is already there"

@@ -64,7 +64,9 @@ def describe_reuse(
     elif node and cures.clears_only_sometimes(node):
         advice = "to accumulate over batches, step only where you clear; else clear for each step"
     elif node and clearing:
-        if places.backward and _each_runs_once(calls) and cures.can_clear_before(places.backward, node, clearing):
+        # A library that runs the backward may accumulate in another setting, and only the later place is right then.
+        is_plain = _each_runs_once(calls) and calls[0].site.is_direct
+        if places.backward and is_plain and cures.can_clear_before(places.backward, node, clearing):
             facts["clear_before"] = clearing
         elif _can_clear_after(node, studied):
             facts["clear_after"] = clearing
@@ -77,6 +79,7 @@ def describe_intrusion(
     """`inputs` spells the parameters that the foreign loss is for, at its backward call."""
     step, foreign = case.step, case.foreign.call
     ours, theirs = (f"`{names.of_optimizer(each.instance())}`" for each in (step.optimizer, case.owner))
+    theirs = "another optimizer" if theirs == ours else theirs  # a loop over both has one name for them
     shown, facts = names.quoted(parameters), Facts(source="other loss", parameters=len(parameters))
     label = f"{ours} updates {shown} with the loss of {theirs} too"
     own = [each for each in step.calls if each.stack != foreign.stack or case.owner not in each.stepped_by]

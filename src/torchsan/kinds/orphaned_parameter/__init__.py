@@ -26,4 +26,5 @@ KIND = Kind[Facts](
     in_pytorch="says nothing",
     reported_at="the line that makes the parameter",
     headline="this makes parameters that get gradients, but that no optimizer updates",
+    is_never_caused_by_fix=True,
 )

@@ -13,6 +13,7 @@ from torch.nn import Parameter
 
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.calls import ALLOCATING
+from torchsan.checks.gradients import state_of
 from torchsan.trace import torch_frames
 from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Backward, Call, tensors_in
@@ -45,6 +46,7 @@ class Origin:
     """Whether an optimizer has held it, or the program has taken its gradient."""
     fills: int = 0
     """How often it has been given other values or other memory."""
+    state_at_pause: object = None
 
     @property
     def is_in_constructor(self) -> bool:
@@ -69,9 +71,12 @@ class OptimizerOrigin:
 
 
 class Origins(Check):
-    """Keeps an `Origin` for each parameter that is made while it watches. It reports nothing itself."""
+    """Keeps an `Origin` for each parameter that is made while it watches. It reports nothing itself.
 
-    after_call_names = _FILLING | _TAKING_THE_GRADIENT | {"Parameter", "Optimizer.add_param_group"}
+    What is done to parameters is followed from each new one until `pause`. One written in a pause counts as loaded.
+    """
+
+    after_call_names = frozenset({"Parameter", "Optimizer.add_param_group"})
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -81,7 +86,8 @@ class Origins(Check):
         self._backwards = 0
         self._repeats: dict[Instruction, set[int]] = {}
         """For each line that makes parameters, the counts of backward calls at which it has run."""
-        self._plain_leaves = _PlainLeaves(self)
+        self._plain_leaves, self._uses = _PlainLeaves(self), _Uses(self)
+        self._is_paused = True
 
     def start(self) -> None:
         super().start()
@@ -90,6 +96,21 @@ class Origins(Check):
     def stop(self) -> None:
         super().stop()
         self._plain_leaves.unsubscribe()
+        self._uses.unsubscribe()
+
+    def pause(self) -> None:
+        if not self._is_paused:
+            self._is_paused = True
+            self._uses.unsubscribe()
+            for origin in list(self._origins.values()):
+                origin.state_at_pause = _state_of(origin)
+
+    def resume(self) -> None:
+        if self._is_paused and self.is_active:
+            self._is_paused = False
+            self._uses.subscribe()
+            for origin in list(self._origins.values()):
+                origin.is_loaded |= origin.state_at_pause != _state_of(origin)
 
     def of(self, leaf: object) -> Origin | None:
         return self._origins.get(id(leaf))
@@ -107,14 +128,8 @@ class Origins(Check):
             origin.is_tended = True
 
     def after_call(self, call: Call) -> None:
-        name = call.name
-        if name == "Parameter":
+        if call.name == "Parameter":
             self.add(call.result, call.site)
-        elif name in _FILLING:
-            self._filled(call)
-        elif name in _TAKING_THE_GRADIENT:
-            if call.site.is_direct:
-                self.tend(call.args[:1])
         else:
             self.of_optimizer(call.receiver)
             self.tend(tensors_in(call.argument(1, "param_group").get("params")))
@@ -124,6 +139,7 @@ class Origins(Check):
         if len(repeats) >= _MOST_REPEATS:
             return
         repeats.add(self._backwards)
+        self.resume()
         origins, key = self._origins, id(leaf)
         reference = TensorRef(leaf, lambda _: origins.pop(key, None))
         origin = origins[key] = Origin(reference, site, tuple(user_stack()), next(self._order))
@@ -137,7 +153,7 @@ class Origins(Check):
         if (record := record_of(leaf)) is not None:
             record.listener_state[self] = weakref.ref(origin)
 
-    def _filled(self, call: Call) -> None:
+    def note_fill(self, call: Call) -> None:
         target = call.receiver
         if not isinstance(target, Tensor) or not isinstance(call.args[-1] if call.args else None, Tensor):
             return
@@ -159,20 +175,41 @@ class Origins(Check):
 
     def before_backward(self, backward: Backward) -> None:
         self._backwards += 1
-        if not backward.accumulates and backward.is_outermost:
+        if not backward.accumulates and backward.is_outermost and not self._is_paused:
             self.tend(backward.inputs)
 
 
-class _PlainLeaves(Listener):
-    """Gives an `Origin` to each tensor that a constructor makes with `requires_grad=True`."""
+def _state_of(origin: Origin) -> object:
+    leaf = origin.leaf.get()
+    return None if leaf is None else (state_of(leaf), id(existing_record(leaf)))
 
-    after_call_names = _FACTORIES
+
+class _Part(Listener):
+    """Listens for `Origins`, to calls that it does not want everywhere or always."""
 
     def __init__(self, origins: Origins) -> None:
         self._origins = origins
 
     def on_fault(self, error: Exception) -> None:
         self._origins.on_fault(error)
+
+
+class _Uses(_Part):
+    """Notes which parameters get other values, and whose gradients the program takes."""
+
+    after_call_names = _FILLING | _TAKING_THE_GRADIENT
+
+    def after_call(self, call: Call) -> None:
+        if call.name in _FILLING:
+            self._origins.note_fill(call)
+        elif call.site.is_direct:
+            self._origins.tend(call.args[:1])
+
+
+class _PlainLeaves(_Part):
+    """Gives an `Origin` to each tensor that a constructor makes with `requires_grad=True`."""
+
+    after_call_names = _FACTORIES
 
     def wants_results_at(self, site: CallSite) -> bool:
         return site.code.co_name == "__init__" and site.is_direct

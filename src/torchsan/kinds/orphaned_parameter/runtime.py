@@ -51,6 +51,10 @@ class OrphanedParameter(Check):
         self._pending: list[_Pending] = []
 
     def after_backward(self, backward: Backward) -> None:
+        if not self._contributions.is_studying:
+            self._origins.pause()
+            return
+        self._origins.resume()
         call = self._contributions.call_of(backward)
         if call is None or not self._origins.optimizers:
             return

@@ -30,7 +30,8 @@ class Suspect:
         origin, record, leaf = self.origin, self._record, self.origin.leaf.get()
         if origin.is_tended or origin.fills != self._fills or record is None or record.writes != self._writes:
             return False
-        return record.exported_at is None and (leaf is None or version_of(leaf) == self._version)
+        is_same = leaf is None or (version_of(leaf) == self._version and record_of(leaf) is record)
+        return is_same and record.exported_at is None
 
 
 @dataclass

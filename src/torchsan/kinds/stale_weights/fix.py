@@ -24,4 +24,4 @@ def propose(context: FixContext) -> list[Choice]:
             partial(edit, "take every gradient before any step", simultaneous.rewrite),
         ),
     )
-    return [replace(STEP_ORDER, cures=cures, must_not_cause=("cut-gradient", "mixed-gradient", "orphaned-parameter"))]
+    return [replace(STEP_ORDER, cures=cures)]
