@@ -174,6 +174,13 @@ def test_what_else_changes_is_said(project):
 
 
 @pytest.mark.exhaustive
+def test_the_cures_of_several_stale_steps_are_shown_once(project):
+    said = fix(project, program("cycle_gan_with_three_optimizers", "bug")).stderr
+    assert (said.count("\n--choose recompute"), said.count("\n--choose simultaneous")) == (1, 1)
+    assert said.count("the edits shown above cure this too") == said.count("error[stale-weights]") - 1
+
+
+@pytest.mark.exhaustive
 def test_a_later_bug_is_mended_too(project):
     later = "h = torch.ones(2, requires_grad=True).exp()\nh += 1\nh.sum().backward()\n"
     done = fix(project, GAN + later, "--write", "--choose", "recompute")

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchsan.fix.plan import NoEdit
 from torchsan.kinds.stale_weights.cures import closures, helpers, moving
-from torchsan.kinds.stale_weights.cures.attributes import repeated_through_attributes
+from torchsan.kinds.stale_weights.cures.attributes import through_attributes
 from torchsan.kinds.stale_weights.cures.dataflow import jumps_out, overlap, reads, writes
 from torchsan.kinds.stale_weights.cures.replay import Replay, destinations, statements_before
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Meeting, Rewrite, StalePass, holds_any, shared_depth
@@ -29,7 +29,7 @@ def rewrite(stale: StalePass) -> Rewrite:
         return Rewrite(changes, only_prepares=True)
     if depth == meeting.depth:
         return _within_function(stale, meeting, forward, fixed)
-    if changes := repeated_through_attributes(stale, depth, meeting):
+    if changes := through_attributes(stale, depth, meeting):
         return Rewrite(changes)
     return Rewrite(_into_helper(stale, depth, forward, fixed), only_prepares=True)
 
@@ -92,7 +92,7 @@ def _instead_of_whole_call(stale: StalePass, meeting: Meeting, statement: Any) -
         forward, fixed = stale.calls_in(callers)
         if not fixed and not _does_more(stale, callers, helper):
             continue
-        if changes := repeated_through_attributes(stale, meeting.depth, meeting):
+        if changes := through_attributes(stale, meeting.depth, meeting):
             return Rewrite(changes)
         last, has_the_step = helper.body[-1], stale.last_step[: len(callers)] == callers
         if has_the_step and isinstance(last, ast.Return) and not helper.has_other_callers(stale.context):
