@@ -1,4 +1,4 @@
-"""Runs the stale statements of a method that keeps its results in attributes, such as `self.verdict`, after the step."""
+"""Runs after the step the stale statements of a method that keeps its results in attributes, as in `self.verdict`."""
 
 from __future__ import annotations
 
