@@ -85,6 +85,7 @@ def test_parameters_can_still_be_swapped_and_modules_die():
     assert kinds_in(report) == []
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no torch.jit.script")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_module_can_be_converted():
     scripted = torch.jit.script(tied_pair())
