@@ -39,7 +39,9 @@ class Orphans:
 
     @property
     def still_hold(self) -> bool:
-        return all(each.is_untouched for each in self.suspects) and self.replaced.isdisjoint(self.optimizer.stepped)
+        return all(each.is_untouched for each in self.suspects) and self.replaced.isdisjoint(
+            self.optimizer.with_gradient
+        )
 
 
 def remade(series: Series) -> Orphans | None:
@@ -67,7 +69,7 @@ class Causes:
         self._idle: dict[OptimizerOrigin, list[Tensor]] = {}
         for optimizer in [each for each in origins.optimizers.values() if each.has_stepped]:
             parameters = optimizer.parameters()
-            self._idle[optimizer] = [p for p in parameters if p.requires_grad and id(p) not in optimizer.stepped]
+            self._idle[optimizer] = [p for p in parameters if p.requires_grad and id(p) not in optimizer.with_gradient]
             self._trained_by |= {id(self._index.root_of(each)): optimizer for each in parameters}
 
     def explain(self, leaves: dict[Suspect, Tensor]) -> Iterator[Orphans]:
@@ -123,7 +125,7 @@ class Causes:
         shapes = Counter(each.shape for each in group)
         for optimizer, idle in self._idle.items():
             is_late = all(each.origin.order > optimizer.order for each in group)
-            if not optimizer.stepped and Counter(tuple(each.shape) for each in idle) == shapes:
+            if not optimizer.with_gradient and Counter(tuple(each.shape) for each in idle) == shapes:
                 facts = facts if is_late else Facts(cause="left out")
                 return Orphans(list(group), facts, optimizer, replaced=frozenset(map(id, idle)))
         return None

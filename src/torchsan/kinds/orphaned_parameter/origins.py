@@ -61,8 +61,8 @@ class OptimizerOrigin:
     instance: weakref.ref[Any]
     stack: tuple[Instruction, ...]
     order: int
-    stepped: set[int] = field(default_factory=set)
-    """The ids of the parameters that have had a gradient in a studied step."""
+    with_gradient: set[int] = field(default_factory=set)
+    """The ids of its parameters that have been seen with a gradient."""
     has_stepped: bool = False
 
     def parameters(self) -> list[Tensor]:

@@ -59,6 +59,9 @@ class OrphanedParameter(Check):
         if call is None or not self._origins.optimizers:
             return
         leaves, new = call.leaves(), {}
+        filled = set(map(id, leaves))
+        for optimizer in list(self._origins.optimizers.values()):  # some drop the gradients before their step ends
+            optimizer.with_gradient |= filled.intersection(map(id, optimizer.parameters()))
         for leaf in leaves:
             if (origin := self._origins.of(leaf)) and not origin.is_tended:
                 if origin not in self._suspects:
@@ -80,7 +83,7 @@ class OrphanedParameter(Check):
             return
         optimizer = self._origins.of_optimizer(step.instance)
         optimizer.has_stepped = True
-        optimizer.stepped.update(map(id, step.updated))
+        optimizer.with_gradient.update(map(id, step.updated))
         self._origins.tend((*step.updated, *step.idle))
         filled, self._filled = [each for each in self._filled if each.is_untouched], {}
         for suspect in filled:
