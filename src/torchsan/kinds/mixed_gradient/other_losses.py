@@ -85,7 +85,7 @@ def _judged(case: Intrusion, follows: bool) -> Iterator[Intrusion]:
             yield case
     if not follows or _is_one_loss(foreign, own, ours, theirs):
         return
-    if foreign.overtaken_by[owner] < own.call.number:
+    if foreign.overtaken_by.get(owner, own.call.number) < own.call.number:
         yield case._replace(doubt="it was left over from that optimizer's step")
     elif (
         owner in own.call.stepped_by

@@ -79,7 +79,8 @@ def describe_intrusion(
     """`inputs` spells the parameters that the foreign loss is for, at its backward call."""
     step, foreign = case.step, case.foreign.call
     ours, theirs = (f"`{names.of_optimizer(each.instance())}`" for each in (step.optimizer, case.owner))
-    theirs = "another optimizer" if theirs == ours else theirs  # a loop over both has one name for them
+    if theirs == ours or case.owner.instance() is None:  # a loop over both has one name for them
+        theirs = "another optimizer"
     shown, facts = names.quoted(parameters), Facts(source="other loss", parameters=len(parameters))
     label = f"{ours} updates {shown} with the loss of {theirs} too"
     own = [each for each in step.calls if each.stack != foreign.stack or case.owner not in each.stepped_by]

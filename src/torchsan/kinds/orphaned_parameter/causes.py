@@ -14,7 +14,7 @@ from torchsan.kinds.orphaned_parameter import Facts
 from torchsan.kinds.orphaned_parameter.modules import Attribute, ModuleIndex
 from torchsan.kinds.orphaned_parameter.origins import OptimizerOrigin, Origin, Origins
 from torchsan.kinds.orphaned_parameter.suspects import Series, Suspect
-from torchsan.syntax.nodes import callee_of
+from torchsan.syntax.nodes import callee_of, parent_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.sites import Instruction
 
@@ -100,9 +100,8 @@ class Causes:
         if container := attribute.container_class():
             facts["container"] = container
         # `self.teacher = [network]` is how a module keeps another out of its own parameters.
-        is_hidden = len(value) == 1 and isinstance(
-            getattr(made_at and node_of(made_at), "parent", 0), ast.List | ast.Tuple
-        )
+        node = node_of(made_at) if made_at else None
+        is_hidden = len(value) == 1 and node is not None and isinstance(parent_of(node), ast.List | ast.Tuple)
         are_parameters = all(isinstance(group[each], Parameter) for each in suspects)
         if made_at is None and len(value) == 1:
             return None
