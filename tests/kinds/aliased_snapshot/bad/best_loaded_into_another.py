@@ -8,6 +8,7 @@ model, final = nn.Linear(2, 1), nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 lowest = math.inf
 for score in torch.tensor([3.0, 1.0, 2.0, 4.0]).tolist():
+    optimizer.zero_grad()
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     if score < lowest:

@@ -6,6 +6,7 @@ def fit(model):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     kept = None
     for epoch in range(3):
+        optimizer.zero_grad()
         model(torch.ones(2)).sum().backward()
         optimizer.step()
         if epoch == 0:

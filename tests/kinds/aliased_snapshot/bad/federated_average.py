@@ -6,6 +6,7 @@ model = nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 clients = []
 for batch in torch.randn(2, 4, 2):
+    optimizer.zero_grad()
     model(batch).sum().backward()
     optimizer.step()
     clients.append(model.state_dict())  # blamed by run and check

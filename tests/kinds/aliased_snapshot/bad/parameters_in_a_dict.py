@@ -15,5 +15,6 @@ class Consolidation:
 model = nn.Linear(2, 1)
 optimizer, consolidation = torch.optim.SGD(model.parameters(), lr=0.1), Consolidation(model)
 for _ in range(3):
+    optimizer.zero_grad()
     (model(torch.ones(2)).sum() + consolidation.penalty()).backward()
     optimizer.step()

@@ -5,6 +5,7 @@ optimizer = torch.optim.SGD([w], lr=0.1)
 state = {"slow": w.detach()}  # blamed by run and check
 #> state = {"slow": w.detach().clone()}
 for _ in range(3):
+    optimizer.zero_grad()
     w.square().sum().backward()
     optimizer.step()
     with torch.no_grad():

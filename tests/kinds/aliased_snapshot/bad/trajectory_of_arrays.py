@@ -7,6 +7,7 @@ path = []
 for _ in range(5):
     path.append(point.detach().cpu().numpy())  # blamed by run and check
     #> path.append(point.detach().cpu().numpy().copy())
+    optimizer.zero_grad()
     point.square().sum().backward()
     optimizer.step()
 print(np.array(path))

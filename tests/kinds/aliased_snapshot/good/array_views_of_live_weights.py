@@ -6,6 +6,7 @@ before = weight.detach().numpy()
 print(before)
 shown = weight.detach().numpy()
 for _ in range(4):
+    optimizer.zero_grad()
     weight.sum().backward()
     optimizer.step()
     current = weight.detach().numpy()

@@ -6,6 +6,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 shadow = {name: p.data.clone() for name, p in model.named_parameters()}
 averaged = torch.optim.swa_utils.AveragedModel(model)
 for x in torch.randn(5, 4, 3):
+    optimizer.zero_grad()
     model(x).square().mean().backward()
     optimizer.step()
     averaged.update_parameters(model)

@@ -8,6 +8,7 @@ model, lowest = nn.Linear(2, 1), math.inf
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 other = nn.Linear(2, 1)
 for score in (3.0, 1.0, 2.0, 0.5, 4.0):
+    optimizer.zero_grad()
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     if score < lowest:

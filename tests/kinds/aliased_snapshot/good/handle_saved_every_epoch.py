@@ -7,6 +7,7 @@ model = nn.Linear(3, 1)
 optimizer = torch.optim.Adam(model.parameters())
 handle = {"model": model.state_dict()}
 for x in torch.randn(4, 3):
+    optimizer.zero_grad()
     model(x).sum().backward()
     optimizer.step()
     torch.save(handle, io.BytesIO())

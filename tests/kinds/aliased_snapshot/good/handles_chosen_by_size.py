@@ -8,6 +8,7 @@ for p in model.parameters():
     if p.numel() > smallest:
         handles.append(p.detach())
 for _ in range(3):
+    optimizer.zero_grad()
     model(torch.ones(2)).sum().backward()
     optimizer.step()
     print([each.norm() for each in handles])

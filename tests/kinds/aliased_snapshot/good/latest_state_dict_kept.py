@@ -6,6 +6,7 @@ from torch import nn
 model = nn.Linear(3, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(5, 3):
+    optimizer.zero_grad()
     model(x).sum().backward()
     optimizer.step()
     latest = model.state_dict()

@@ -10,5 +10,6 @@ optimizer = torch.optim.SGD(policy.parameters(), lr=0.1)
 for x in torch.randn(3, 2):
     old_policy.load_state_dict(policy.state_dict())
     drift = sum((p - old).square().sum() for p, old in zip(policy.parameters(), old_weights, strict=True))
+    optimizer.zero_grad()
     (policy(x).sum() + drift).backward()
     optimizer.step()

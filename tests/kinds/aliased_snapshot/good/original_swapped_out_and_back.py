@@ -6,6 +6,7 @@ optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
 for x in torch.randn(4, 2):
     original = layer.weight.data
     layer.weight.data = original.sign()
+    optimizer.zero_grad()
     layer(x).sum().backward()
     layer.weight.data = original
     optimizer.step()

@@ -29,6 +29,7 @@ for x in torch.randn(3, 2):
 handle = w.detach()
 optimizer = torch.optim.SGD([w], lr=0.1)
 for _ in range(2):
+    optimizer.zero_grad()
     w.sum().backward()
     optimizer.step()
     with torch.no_grad():

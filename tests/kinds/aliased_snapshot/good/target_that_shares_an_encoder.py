@@ -6,6 +6,7 @@ online, target = nn.Sequential(encoder, nn.Linear(2, 1)), nn.Sequential(encoder,
 optimizer = torch.optim.SGD(online.parameters(), lr=0.1)
 sources = dict(online.named_parameters())
 for _ in range(3):
+    optimizer.zero_grad()
     online(torch.ones(2)).sum().backward()
     optimizer.step()
     with torch.no_grad():

@@ -6,6 +6,7 @@ second.weight = first.weight
 optimizer = torch.optim.SGD(first.parameters(), lr=0.1)
 for x in torch.randn(3, 2):
     closeness = sum((p - q).square().sum() for p, q in zip(first.parameters(), second.parameters(), strict=False))
+    optimizer.zero_grad()
     (second(first(x)).sum() + closeness).backward()
     optimizer.step()
 print(torch.equal(first.weight, second.weight))

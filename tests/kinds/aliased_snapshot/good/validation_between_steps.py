@@ -13,5 +13,6 @@ for x in torch.randn(3, 4, 2):
     model.load_state_dict(state)
     torch.save(state, io.BytesIO())
     model.train()
+    optimizer.zero_grad()
     model(x).sum().backward()
     optimizer.step()

@@ -8,5 +8,6 @@ for length in range(1, 8):
     items = []
     for _ in range(length):
         items.append(weight)
+    optimizer.zero_grad()
     torch.stack(items).sum().backward()
     optimizer.step()

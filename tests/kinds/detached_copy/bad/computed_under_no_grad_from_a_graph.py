@@ -7,5 +7,6 @@ for x in torch.randn(3, 2):
     gate = scale.sigmoid()
     with torch.no_grad():
         layer.weight.mul_(gate)  # blamed by run
+    optimizer.zero_grad()
     layer(x).sum().backward()
     optimizer.step()

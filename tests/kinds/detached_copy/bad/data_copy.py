@@ -7,5 +7,6 @@ for x in torch.randn(3, 2):
     layer.weight.data.copy_(mean + torch.randn(2, 2))  # blamed by run and check
     #> del layer.weight
     #+ layer.weight = mean + torch.randn(2, 2)
+    optimizer.zero_grad()
     layer(x).sum().backward()
     optimizer.step()

@@ -7,6 +7,7 @@ for x in torch.randn(3, 2):
     hidden = torch.zeros(2)
     hidden.data = encoder(x)  # blamed by run
     #> del hidden
+    optimizer.zero_grad()
     head(hidden).sum().backward()
     #> head(encoder(x)).sum().backward()
     optimizer.step()

@@ -8,6 +8,7 @@ for x in torch.randn(3, 2):
     #> output = model(x)
     loss = torch.tensor(output, requires_grad=True)  # blamed by run and check
     #> loss = output
+    optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 #: fix leaves it

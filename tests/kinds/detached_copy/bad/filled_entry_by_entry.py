@@ -7,5 +7,6 @@ for x in torch.randn(3, 2):
     values = scale.exp()
     for at in range(2):
         layer.weight.data[at, at] = values[at]  # blamed by run
+    optimizer.zero_grad()
     layer(x).sum().backward()
     optimizer.step()

@@ -19,6 +19,7 @@ class Filter(nn.Module):
 model = Filter()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(3, 1, 1, 5):
+    optimizer.zero_grad()
     model(x).sum().backward()
     optimizer.step()
 #: fix leaves it
