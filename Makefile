@@ -9,7 +9,7 @@ PORTABLE := TORCHSAN_TRACER=portable
 TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_watch.py \
 	tests/kinds/test_run.py tests/undo/test_protect.py tests/undo/test_state_machine.py
 
-.PHONY: demo test test-all test-versions test-newest ecosystem lint
+.PHONY: demo test test-all test-versions test-newest ecosystem lint bytecode
 
 demo: $(VENV)/.core
 	@echo '$$ torchsan run examples/channel_mean.py'
@@ -17,14 +17,14 @@ demo: $(VENV)/.core
 	@echo; echo '$$ torchsan run --protect examples/channel_mean.py'
 	@$(BIN)/torchsan run --protect examples/channel_mean.py
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev bytecode
 	$(PYTEST)
 	$(PYTEST) --simcuda
 	$(PORTABLE) $(PYTEST) $(TRACING)
 	$(PYTEST) --fake-key-taken $(TRACING)
 
 # The whole of every sweep that `make test` samples, and the tests again in the portable way of tracing.
-test-all: $(VENV)/.dev
+test-all: $(VENV)/.dev bytecode
 	$(PYTEST) -m exhaustive
 	$(PYTEST) -m exhaustive --simcuda
 	$(PORTABLE) $(PYTEST)
@@ -36,7 +36,9 @@ test-versions: $(VENV)/.dev
 		python=$${pair%:*}; torch=$${pair#*:}; venv=.venv-$$python-$$torch; \
 		echo "Python $$python, torch $$torch"; \
 		{ test -d $$venv || PYENV_VERSION=$$python $(BIN)/uv venv --quiet --seed --python $$python $$venv; } && \
-		$(BIN)/uv pip install --quiet --python $$venv torch==$$torch -r requirements-dev.txt --editable '.[fast]' && \
+		$(BIN)/uv pip install --quiet --compile-bytecode --python $$venv \
+			torch==$$torch -r requirements-dev.txt --editable '.[fast]' && \
+		$$venv/bin/python -m compileall -q src && \
 		$$venv/bin/python -m pytest -n auto --quiet || exit 1; \
 	done
 
@@ -55,6 +57,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The tests start hundreds of Pythons. Under PYTHONDONTWRITEBYTECODE each would compile torchsan anew.
+bytecode: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src tests/support
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,10 +1,9 @@
 """On a CUDA device, `run` reports and `fix` writes what they do on the CPU."""
 
-import random
 import re
 
 import pytest
-from support.corpus import PROGRAMS, numbered
+from support.corpus import PROGRAMS, numbered, sampled
 from support.programs import assert_watching_changed_nothing, file_with, run, verdicts, watched
 from support.results import differences
 
@@ -22,15 +21,6 @@ FOR_ANY_DEVICE = (
 )
 WRITTEN_FOR_THE_CPU = re.compile(r"\bnp\.|numpy|\.cpu\(|FloatTensor")
 RUNS_CODE_IN_BACKWARD = re.compile(r"checkpoint\(|def backward")
-
-
-def sampled(programs, share, always=lambda program: False):
-    return [
-        each
-        if always(each) or random.Random(each.name).random() < share
-        else pytest.param(each, marks=pytest.mark.exhaustive)
-        for each in programs
-    ]
 
 
 def on_device(source, *, watched=False):

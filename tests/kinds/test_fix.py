@@ -8,7 +8,7 @@ from support.programs import plain, report_of
 from support.results import differences
 
 
-def sampled(programs, count):
+def some_of_each_kind(programs, count):
     """All of them, with `count` from each folder, always the same, outside the `exhaustive` mark."""
     sample = set()
     for folder in {each.path.parent for each in programs}:
@@ -17,7 +17,7 @@ def sampled(programs, count):
     return [each if each in sample else pytest.param(each, marks=pytest.mark.exhaustive) for each in programs]
 
 
-@pytest.mark.parametrize("program", sampled([each for each in PROGRAMS if each.is_mended_by_fix], 3))
+@pytest.mark.parametrize("program", some_of_each_kind([each for each in PROGRAMS if each.is_mended_by_fix], 2))
 def test_fix_writes_what_was_meant(program, project):
     project.write("program.py", program.source)
     done = project.fix("--write", "program.py")
@@ -33,7 +33,7 @@ def test_fix_writes_what_was_meant(program, project):
         assert ("of the output differs" in done.stderr) == (plain(edited).output != plain(program.source).output)
 
 
-@pytest.mark.parametrize("program", sampled([each for each in PROGRAMS if not each.is_mended_by_fix], 1))
+@pytest.mark.parametrize("program", some_of_each_kind([each for each in PROGRAMS if not each.is_mended_by_fix], 1))
 def test_fix_leaves_it_alone(program, project):
     project.write("program.py", program.source)
     before = project.files()

@@ -1,14 +1,14 @@
 """No verdict rests on a name, a comment or the spelling of an import. Only a hint may rest on a name."""
 
 import pytest
-from support.corpus import PROGRAMS, findings_among, numbered
+from support.corpus import PROGRAMS, findings_among, numbered, sampled
 from support.programs import plain, report_of, verdicts
 from support.renaming import with_comments, with_import_aliases, with_names
 
 SUGGESTIVE = ["warmup", "bench", "timestep", "best", "test", "dummy"]
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", sampled(PROGRAMS, 0.25))
 def test_findings_survive_new_names_imports_and_comments(program):
     source = with_comments(with_import_aliases(with_names(program.source, SUGGESTIVE)))
     assert_same_verdicts(program, source, findings_among)

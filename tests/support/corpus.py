@@ -1,9 +1,12 @@
 """Reads the programs of tests/kinds and their marks, which tests/kinds/README.md describes."""
 
+import random
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 HOME = Path(__file__).resolve().parents[1] / "kinds"
 
@@ -90,6 +93,16 @@ def findings_among(verdicts):
 def numbered(source):
     """The source with line numbers, for the message of a failure."""
     return _joined(f"{number:3} | {line}" for number, line in enumerate(source.splitlines(), 1))
+
+
+def sampled(programs, share, always=lambda program: False):
+    """All of them, with about this share, always the same, outside the `exhaustive` mark."""
+    return [
+        each
+        if always(each) or random.Random(each.name).random() < share
+        else pytest.param(each, marks=pytest.mark.exhaustive)
+        for each in programs
+    ]
 
 
 def _kind_of(path):
