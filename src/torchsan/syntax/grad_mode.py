@@ -16,6 +16,12 @@ def is_switch(node: ast.AST) -> bool:
     return name.startswith("torch.") and name.rpartition(".")[2] in _SWITCHES
 
 
+def lasting_switches(module: ast.AST) -> list[ast.expr]:
+    """Each `torch.set_grad_enabled(False)` that is a statement of its own, and so stays in force."""
+    calls = (each.value for each in ast.walk(module) if isinstance(each, ast.Expr))
+    return [each for each in calls if is_switch(each) and ast.unparse(each).endswith("set_grad_enabled(False)")]
+
+
 def switch_around(node: ast.AST) -> ast.expr | None:
     """The innermost such `with` item around the node, or such a decorator of its function."""
     for each in ancestors(node):

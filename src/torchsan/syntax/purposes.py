@@ -74,8 +74,8 @@ def _calls(node: ast.AST, functions: re.Pattern[str]) -> bool:
 
 
 def expects_error(node: ast.AST) -> bool:
-    """Whether it stands under `pytest.raises`, `self.assertWarns` or the like."""
-    contexts = (item.context_expr for outer in ancestors(node) for item in getattr(outer, "items", ()))
+    """Whether it stands under `pytest.raises`, `self.assertWarns` or the like, or is such a call."""
+    contexts = [node, *(item.context_expr for outer in ancestors(node) for item in getattr(outer, "items", ()))]
     return any(_calls(each, _EXPECTING) or _EXPECTING_METHODS.fullmatch(callee_of(each) or "") for each in contexts)
 
 

@@ -13,7 +13,7 @@ from torchsan.checks.cuts import operands
 from torchsan.checks.cuts.leaves import LeafIndex
 from torchsan.checks.cuts.losses import EXPLICIT, FUNCTION, NO_GRAD, SAMPLE, CutPlace
 from torchsan.checks.cuts.marks import UNMARKED, Mark, MarkTable, Summand, joined, one_for_each_line
-from torchsan.checks.cuts.numbers import Numbers
+from torchsan.checks.cuts.numbers import Numbers, is_numpy_scalar
 from torchsan.operators import operator
 from torchsan.trace import functions, torch_frames
 from torchsan.trace.events import Call
@@ -119,9 +119,11 @@ class Follower:
             self._marks.set(base, joined((self._marks.of(base), mark)))
 
     def _marks_of_numbers(self, call: Call) -> list[Mark]:
-        marks = self.numbers.marks_in(operands.plain_arguments(call))
-        if call.name in operands.CONSTRUCTORS and not isinstance(_data_of(call), Tensor):
-            marks += self.numbers.marks_for_constructor(call.site)
+        arguments = operands.plain_arguments(call)
+        marks = self.numbers.marks_in(arguments)
+        is_new_tensor = call.name in operands.CONSTRUCTORS and not isinstance(_data_of(call), Tensor)
+        if is_new_tensor or self.numbers.has_new_numpy_scalar(call.site, arguments):
+            marks += self.numbers.marks_by_source(call.site)
         return marks
 
     def _in_custom_function(self, call: Call, sources: list[Tensor], marks: list[Mark]) -> Mark:
@@ -136,8 +138,6 @@ class Follower:
         if not numbers and all(each is UNMARKED for each in marks):
             return UNMARKED
         for source, mark in zip(sources, marks, strict=True):
-            for place in () if source.requires_grad else mark.cuts:
-                place.met_by.add(call.name)
             if mark.cuts and _is_weight(source):
                 mark.last_cut.rewrapped_at = mark.last_cut.rewrapped_at or call.site
         if operands.is_linear(call):
@@ -209,7 +209,7 @@ class Follower:
             if any(each.numel() != 1 for each in sources):
                 return ()
             terms = [term for each in sources for term in self.terms_of(each, call.site)]
-            added = [each for each in call.args[:2] if isinstance(each, float)]
+            added = [float(each) for each in call.args[:2] if isinstance(each, float) or is_numpy_scalar(each)]
             terms += [Summand(call.site, 0, joined(numbers), None if numbers else each) for each in added]
             return tuple(each for each in terms if each.leaves or each.mark.cuts or each.number)
         scaled = operands.scaled_by_constant(call, sources)

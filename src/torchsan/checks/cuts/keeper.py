@@ -115,7 +115,8 @@ class Cuts(Check):
                 place.loops.add(loop)
             if leaves or mark.cuts:
                 terms.append(Term(site, self._leaves(leaves), tuple(cuts), stack))
-        return Loss(backward.site, loop, tuple(terms) or (Term(backward.site, self.no_leaves, ()),))
+        terms = terms or [Term(backward.site, self.no_leaves, ())]
+        return Loss(backward.site, loop, tuple(terms), tuple(user_stack()))
 
     def _summands(self, backward: Backward) -> Iterator[Summand]:
         for root in backward.roots:

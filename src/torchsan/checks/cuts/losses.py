@@ -32,8 +32,6 @@ class CutPlace:
     for a distribution's; or `FUNCTION`, for the result of a custom Function or a checkpoint that has no graph."""
     stack: tuple[Instruction, ...]
     """Where the user's functions were, innermost first."""
-    met_by: set[str] = field(default_factory=set)
-    """The names of the calls at which its values have entered a graph."""
     rewrapped_at: CallSite | None = None
     """Where they have become a new tensor or a new leaf, which would cut the graph by itself."""
     is_exported: bool = False
@@ -91,6 +89,8 @@ class Loss(NamedTuple):
     """Equal for the passes that the same lines have led to."""
     terms: tuple[Term, ...]
     """There is at least one."""
+    stack: tuple[Instruction, ...] = ()
+    """Where the user's functions were at the backward call, innermost first."""
 
     @property
     def leaves(self) -> Leaves:

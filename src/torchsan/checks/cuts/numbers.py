@@ -1,7 +1,8 @@
 """Follows values that leave PyTorch, as by `.item()` or `.numpy()`, and come back.
 
 A Python number cannot carry a mark. It is recognised in three ways: it is the very object that left; the source shows
-that a new tensor's data was computed from it; or it is added to a loss in the same proportion, pass after pass.
+that a new tensor's data or a NumPy scalar was computed from it; or it is added to a loss in the same proportion, pass
+after pass.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Hashable, Iterator
+from numbers import Real
 from typing import Any
 
 from torchsan.checks.cuts.losses import CutPlace
@@ -35,6 +37,8 @@ class Numbers:
         """The last number that each place has given since the last backward pass, and the sum of them all."""
         self._earlier: dict[Hashable, tuple[float, dict[CutPlace, tuple[float, float]]]] = {}
         self._flows: dict[tuple[CutPlace, Instruction], bool] = {}
+        self._scalars: dict[Instruction, Real] = {}
+        """The NumPy scalar that each call was given last."""
 
     def add(self, value: Any, place: CutPlace, mark: Mark) -> None:
         """The program has got this number, list or array."""
@@ -53,23 +57,31 @@ class Numbers:
             return []
         return [entry[1] for number in _first_floats(arguments) if (entry := self._objects.get(id(number)))]
 
-    def marks_for_constructor(self, site: CallSite) -> list[Mark]:
+    def has_new_numpy_scalar(self, site: CallSite, arguments: list[Any]) -> bool:
+        """Whether this call had another one last time. A constant, such as `np.log(2)`, came from no tensor."""
+        scalar = next(filter(is_numpy_scalar, arguments), None) if self._marks else None
+        if scalar is None:
+            return False
+        before = self._scalars.get(site.instruction, scalar)
+        self._scalars[site.instruction] = scalar
+        return bool(scalar != before)
+
+    def marks_by_source(self, site: CallSite) -> list[Mark]:
         """Those of the values from which this call's data was computed, as far as its function shows."""
         places = [each for each in self._marks if site.is_direct and self._reaches(each, site.instruction)]
         self._taken_back.update(places)
         return [self._marks[each] for each in places]
 
-    def _reaches(self, place: CutPlace, constructor: Instruction) -> bool:
-        depth = next((at for at, each in enumerate(place.stack) if each.code is constructor.code), None)
+    def _reaches(self, place: CutPlace, call: Instruction) -> bool:
+        depth = next((at for at, each in enumerate(place.stack) if each.code is call.code), None)
         if depth is None:
             return False
-        if (place, constructor) not in self._flows:
+        if (place, call) not in self._flows:
             *inner, origin = map(node_of, place.stack[: depth + 1])
-            call = node_of(constructor)
-            data = call.args[0] if isinstance(call, ast.Call) and call.args else None
+            data = _data_of(node_of(call))
             is_passed_out = all(each is not None and is_returned(each) for each in inner)
-            self._flows[place, constructor] = bool(is_passed_out and origin and data and is_computed_from(data, origin))
-        return self._flows[place, constructor]
+            self._flows[place, call] = bool(is_passed_out and origin and data and is_computed_from(data, origin))
+        return self._flows[place, call]
 
     def mark_of_summand(self, key: Hashable, number: float) -> Mark:
         """That of the value of which this summand is the same multiple as it was in the last pass."""
@@ -88,6 +100,17 @@ class Numbers:
 
     def clear(self) -> None:
         self._objects, self._marks, self._values, self._earlier = {}, {}, {}, {}
+
+
+def is_numpy_scalar(value: Any) -> bool:
+    return type(value).__module__ == "numpy" and isinstance(value, Real)
+
+
+def _data_of(node: ast.AST | None) -> ast.AST | None:
+    """A constructor's first argument, or the operands of arithmetic."""
+    if isinstance(node, ast.Call):
+        return node.args[0] if node.args else None
+    return node.value if isinstance(node, ast.AugAssign) else node
 
 
 def _first_floats(value: Any, depth: int = 3) -> Iterator[float]:

@@ -4,14 +4,15 @@ from typing import Literal, NotRequired, TypedDict
 
 from torchsan.findings.kind import Kind
 
-Effect = Literal["error", "no_gradient", "idle_term"]
+Effect = Literal["error", "no_gradient", "idle_term", "sampled_term"]
 
 
 class Facts(TypedDict):
     """What a finding of this kind tells a program that reads the report."""
 
     effect: Effect
-    """Backward raises; some parameters never get a gradient; or a term of the loss trains nothing."""
+    """Backward raises; some parameters never get a gradient; a term of the loss trains nothing; or a term does not
+    train the distribution that it draws from."""
     operation: NotRequired[str]
     """What cuts the graph, such as "detach", "item", "no_grad", "sample" or "argmax". Only `run` gives the rest."""
     parameters: NotRequired[list[str]]
@@ -25,6 +26,7 @@ _HEADLINES = {
     "error": "this cuts the graph, so backward has no path to follow",
     "no_gradient": "this cuts the graph, so the parameters behind it never get a gradient",
     "idle_term": "this cuts the graph, so a term of the loss trains nothing",
+    "sampled_term": "this cuts the graph, so a term of the loss does not train the distribution",
 }
 
 KIND = Kind[Facts](

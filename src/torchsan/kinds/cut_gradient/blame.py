@@ -21,14 +21,14 @@ _MOST_NAMES = 20
 _MOST_RIVALS = 3
 _REWRAPS = frozenset({"tensor", "as_tensor", "new_tensor", "Tensor", "Variable"})
 _FIRST = EXPLICIT | _REWRAPS | {"grad"}
-_TO_NUMBER = ("item", "float")
+TO_NUMBER = ("item", "float")
 
 
 def quoted(parameters: Sequence[ParameterPlace]) -> str:
     return summary_of(parameters, quote="`")
 
 
-def rank_of(place: CutPlace) -> int:
+def _rank_of(place: CutPlace) -> int:
     """Higher for a likelier mistake. Labels from `argmax` and targets from `no_grad` pass most losses on purpose."""
     if place.operation in _FIRST:
         return 3
@@ -39,12 +39,16 @@ def is_users(place: CutPlace) -> bool:
     """Whether the user's own code asks for the cut. What a library detaches inside is its design."""
     if place.operation == NO_GRAD:
         return place.switch is not None
-    return place.site.is_direct or place.operation == SAMPLE
+    return place.site.is_direct or place.operation == SAMPLE or _is_state_dict(place)
+
+
+def _is_state_dict(place: CutPlace) -> bool:
+    return place.operation == "detach" and callee_of(node_of(place.site)) == "state_dict"
 
 
 def likeliest(places: Iterable[CutPlace]) -> list[CutPlace]:
     """Those of the highest rank, one for each location. The last that was given comes first."""
-    ranked = {place: (is_users(place), rank_of(place)) for place in places}
+    ranked = {place: (is_users(place), _rank_of(place)) for place in places}
     highest = max(ranked.values(), default=None)
     best = [place for place in reversed(ranked) if ranked[place] == highest]
     return [each for at, each in enumerate(best) if each.location not in (other.location for other in best[:at])]
@@ -75,8 +79,7 @@ def file(check: Check, cuts: Cuts, verdict: Verdict, error: BaseException | None
     also = related("created", "it is this call that runs without gradients", place.site if place.switch else None)
     also += related("created", "this new tensor has no graph behind it", place.rewrapped_at)
     also += [Related("created", "this cuts the graph too", each.location) for each in rivals[:_MOST_RIVALS]]
-    operation = "numpy" if place.is_exported else "tensor" if place.rewrapped_at else place.operation
-    cure = cure_for(operation, node, _purpose(verdict) if verdict.is_hint else "")
+    cure = cure_for(_what_to_change(place), node, _purpose(verdict) if verdict.is_hint else "")
     check.found(
         place.location if place.switch or place.operation == SAMPLE else place.site,
         verdict.label,
@@ -88,12 +91,20 @@ def file(check: Check, cuts: Cuts, verdict: Verdict, error: BaseException | None
     )
 
 
+def _what_to_change(place: CutPlace) -> str:
+    if place.switch and isinstance(parent_of(place.switch), ast.Expr):
+        return "set_grad_enabled"
+    if _is_state_dict(place):
+        return "state_dict"
+    return "numpy" if place.is_exported else "tensor" if place.rewrapped_at else place.operation
+
+
 def _purpose(verdict: Verdict) -> str:
     """A hint shows only its first help, so that has the names."""
     names = quoted(verdict.parameters)
     if verdict.optimizer is None:
         return f"if the gradient should reach {names}, "
-    return f"if `{verdict.optimizer}` should train {names}{' on it' if verdict.effect == 'idle_term' else ''}, "
+    return f"if `{verdict.optimizer}` should train {names}{'' if verdict.effect == 'no_gradient' else ' on it'}, "
 
 
 def _node_to_undo(place: CutPlace, cuts: Cuts) -> ast.AST | None:
@@ -108,7 +119,7 @@ def _node_to_undo(place: CutPlace, cuts: Cuts) -> ast.AST | None:
 def _may_have_other_uses(place: CutPlace, node: ast.AST) -> bool:
     """A log wants the number, and the next step or a stored history wants the cut."""
     statement, parent = statement_of(node), parent_of(node)
-    if place.operation in _TO_NUMBER:
+    if place.operation in TO_NUMBER:
         return not isinstance(parent, ast.BinOp | ast.AugAssign | ast.GeneratorExp)
     if isinstance(statement, ast.Expr):
         return callee_of(statement.value) != "backward"

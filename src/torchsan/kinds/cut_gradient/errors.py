@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 import torch
 from torch import Tensor
 
@@ -10,9 +12,11 @@ from torchsan.checks.cuts import Cut, CutPlace, Cuts
 from torchsan.checks.cuts.losses import NO_GRAD
 from torchsan.checks.parameter_names import ParameterNames
 from torchsan.kinds.cut_gradient import FAILING_BACKWARD, KIND
-from torchsan.kinds.cut_gradient.blame import Verdict, file, likeliest, quoted
-from torchsan.syntax.handlers import has_fallback
-from torchsan.syntax.purposes import expects_error
+from torchsan.kinds.cut_gradient.blame import Verdict, file, is_users, likeliest, quoted
+from torchsan.syntax.grad_mode import lasting_switches
+from torchsan.syntax.handlers import has_fallback, may_catch
+from torchsan.syntax.nodes import module_of
+from torchsan.syntax.purposes import expects_error, is_in_test
 from torchsan.syntax.running import node_of
 from torchsan.trace import error_texts
 from torchsan.trace.events import Backward
@@ -33,7 +37,7 @@ class MissingGraph(Check):
         has_no_graph = error_texts.is_root_without_graph(error)
         if not backward.is_outermost or not (has_no_graph or error_texts.is_unused_input(error)):
             return
-        if self.reporter.has_explained(error) or _is_expected(backward):
+        if self.reporter.has_explained(error) or _is_expected(backward, error):
             return
         cuts = self._cuts_before_root(backward) if has_no_graph else self._cuts_before_inputs(backward)
         if not (places := likeliest(cuts)):
@@ -46,11 +50,13 @@ class MissingGraph(Check):
         file(self, self._cuts, Verdict("error", places, parameters, None, label, also), error)
 
     def _cuts_before_root(self, backward: Backward) -> dict[CutPlace, Cut]:
-        if loss := self._cuts.loss:
-            return {cut.place: cut for term in loss.terms if not term.leaves for cut in term.cuts}
+        terms = self._cuts.loss.terms if self._cuts.loss else ()
+        cuts = {cut.place: cut for term in terms if not term.leaves for cut in term.cuts}
+        if torch.is_grad_enabled() or any(map(is_users, cuts)):
+            return cuts
         place = CutPlace(backward.site, NO_GRAD, tuple(user_stack()))  # as in a validation loop, long after the start
-        is_switched_off = not torch.is_grad_enabled() and place.switch is not None
-        return {place: Cut(place, self._cuts.no_leaves, is_only_added=True)} if is_switched_off else {}
+        place.switch = place.switch or _lasting_switch()
+        return {place: Cut(place, self._cuts.no_leaves, is_only_added=True)} if place.switch else cuts
 
     def _cuts_before_inputs(self, backward: Backward) -> dict[CutPlace, Cut]:
         if (loss := self._cuts.loss) is None:
@@ -60,6 +66,15 @@ class MissingGraph(Check):
         return {cut.place: cut for cut in cuts if cut.leaves}
 
 
-def _is_expected(backward: Backward) -> bool:
+def _lasting_switch() -> ast.expr | None:
+    """The `torch.set_grad_enabled(False)` outside any `with`, if the running files have just one."""
+    modules = {module_of(node) for node in map(node_of, user_stack()) if node}
+    switches = [each for module in modules for each in lasting_switches(module)]
+    return switches[0] if len(switches) == 1 else None
+
+
+def _is_expected(backward: Backward, error: Exception) -> bool:
     """As in a test that a result is not differentiable."""
-    return has_fallback(node_of(backward.site)) or any(map(expects_error, filter(None, map(node_of, user_stack()))))
+    running = list(filter(None, map(node_of, user_stack())))
+    is_tested = any(expects_error(each) or (is_in_test(each) and may_catch([each], error)) for each in running)
+    return is_tested or has_fallback(node_of(backward.site))

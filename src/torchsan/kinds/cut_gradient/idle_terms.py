@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from torchsan.checks.base import related
 from torchsan.checks.cuts import Cut, CutPlace, Leaves, Loss, Term
-from torchsan.checks.cuts.losses import EXPLICIT
+from torchsan.checks.cuts.losses import EXPLICIT, SAMPLE
 from torchsan.checks.parameter_names import ParameterNames, ParameterPlace
+from torchsan.kinds.cut_gradient import Effect
 from torchsan.kinds.cut_gradient.blame import Verdict, is_users, likeliest, quoted
 from torchsan.kinds.cut_gradient.passes import Pass, Snapshot
 from torchsan.syntax.operands import operands_of
@@ -30,6 +31,7 @@ class _Idle(NamedTuple):
     """None for a summand of a tensor, before the reduction."""
     parameters: list[ParameterPlace]
     optimizer: str | None
+    effect: Effect
 
 
 class IdleTerms:
@@ -53,15 +55,15 @@ class IdleTerms:
         passes = self._idle[studied.loss.loop]
         optimizers = {each.places[0]: each.optimizer for each in passes.get(studied, ())}
         passes[studied] = []
-        for site, cuts in self._idle_cuts(studied):
+        for effect, site, cuts in self._idle_cuts(studied):
             places = likeliest(cuts)
             behind = cuts[places[0]]
             optimizer = optimizers.get(places[0])
             if step is not None and behind.among(step.updated):
                 optimizer = self._names.of_optimizer(step.instance)
-            passes[studied].append(_Idle(places, site, self._names.places(behind), optimizer))
+            passes[studied].append(_Idle(places, site, self._names.places(behind), optimizer, effect))
 
-    def _idle_cuts(self, studied: Pass) -> Iterator[tuple[CallSite | None, dict[CutPlace, Leaves]]]:
+    def _idle_cuts(self, studied: Pass) -> Iterator[tuple[Effect, CallSite | None, dict[CutPlace, Leaves]]]:
         """Each idle term, with the cuts between it and the trained leaves."""
         loss = studied.loss
         if not any(term.cuts for term in loss.terms):
@@ -78,10 +80,14 @@ class IdleTerms:
         for term in idle:
             cuts = [cut for cut in term.cuts if cut.place not in acting and self._may_be_a_mistake(cut, term)]
             if behind := {cut.place: cut.leaves & trained for cut in cuts if cut.leaves & trained}:
-                yield term.site, behind
+                yield "idle_term", term.site, behind
         for cut in {cut.place: cut for term in working for cut in term.cuts if cut.place not in acting}.values():
             if cut.leaves & trained and _takes_an_unused_graph(cut.place):
-                yield None, {cut.place: cut.leaves & trained}
+                yield "idle_term", None, {cut.place: cut.leaves & trained}
+        for term in working:
+            for cut in _draws_without_gradient(term, loss):
+                if cut.leaves & trained:
+                    yield "sampled_term", term.site, {cut.place: cut.leaves & trained}
 
     def _may_be_a_mistake(self, cut: Cut, term: Term) -> bool:
         place = cut.place
@@ -116,6 +122,15 @@ def _decays(group: dict[str, object]) -> bool:
     return isinstance(decay, int | float) and decay > 0
 
 
+def _draws_without_gradient(term: Term, loss: Loss) -> Iterator[Cut]:
+    """Its `sample()` calls that could be `rsample()`, unless a term such as `log_prob(sample)` stands in for that."""
+    if all(cut.place.operation == SAMPLE for cut in term.cuts):  # any other cut says that the values are a target
+        for cut in term.cuts:
+            users = (each for each in loss.terms if any(other.place is cut.place for other in each.cuts))
+            if cut.place.has_rsample and all(cut.leaves - each.leaves for each in users):
+                yield cut._replace(leaves=cut.leaves - term.leaves)
+
+
 def _takes_an_unused_graph(place: CutPlace) -> bool:
     """Whether it detaches a variable whose graph was built for nothing. `(q - x).detach()` says that it is meant."""
     if place.operation not in ("detach", "data") or place.is_graph_used or place.takes_leaves:
@@ -126,8 +141,11 @@ def _takes_an_unused_graph(place: CutPlace) -> bool:
 
 
 def _verdict(idle: _Idle, loss: Loss) -> Verdict:
-    also = related("read", "this term gives no gradient to what is trained", idle.term)
+    is_sampled = idle.effect == "sampled_term"
+    also = related("read", f"this term gives no gradient to {'them' if is_sampled else 'what is trained'}", idle.term)
     also += related("needed", "it is part of this backward's loss", loss.site)
     label = f"the term depends on {quoted(idle.parameters)} only through this"
     if_meant = "or, if the term is only there to be logged, add it to the logged value after `backward()`"
-    return Verdict("idle_term", idle.places, idle.parameters, idle.optimizer, label, also, if_meant, is_hint=True)
+    if is_sampled:
+        if_meant = "or, if the sample is meant as fixed data, draw it under `torch.no_grad()`"
+    return Verdict(idle.effect, idle.places, idle.parameters, idle.optimizer, label, also, if_meant, is_hint=True)

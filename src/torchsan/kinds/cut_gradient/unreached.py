@@ -13,12 +13,12 @@ from torch.nn import Parameter
 
 from torchsan.checks.base import related
 from torchsan.checks.cuts import Cut, CutPlace, Leaves, Loss
-from torchsan.checks.cuts.losses import NO_GRAD, SAMPLE
 from torchsan.checks.loaded_parameters import LoadedParameters
 from torchsan.checks.parameter_names import ParameterNames, ParameterPlace
-from torchsan.kinds.cut_gradient.blame import Verdict, is_users, likeliest, quoted, rank_of
+from torchsan.kinds.cut_gradient.blame import TO_NUMBER, Verdict, is_users, likeliest, quoted
 from torchsan.kinds.cut_gradient.passes import Snapshot
-from torchsan.syntax.nodes import FUNCTIONS, ancestors
+from torchsan.syntax.nodes import FUNCTIONS, ancestors, parent_of, statement_of
+from torchsan.syntax.purposes import is_in_test
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Step
 from torchsan.trace.sites import CallSite
@@ -26,7 +26,6 @@ from torchsan.trace.tensor_refs import TensorRef
 
 MOST_STEPS = 1000
 """A parameter may get its first gradient after a warm-up. It is reported after so many steps, or at the end."""
-_COMPARISONS = ("sub", "subtract", "rsub", "cosine_similarity", "pairwise_distance", "dist", "kl_div", "cross_entropy")
 
 
 @dataclass(eq=False)
@@ -145,25 +144,27 @@ def _verdict(places: list[CutPlace], group: list[_Suspect]) -> Verdict:
     also += related("read", f"`{optimizer}` skips them here", step)
     label = f"{quoted(names)} got no gradient in {first.steps} steps of `{optimizer}`"
     if_meant = "or, if they are meant to stay as they are, say so with `requires_grad_(False)`"
-    is_hint = _is_conditional(places[0]) or (not first.is_step_in_vain and _may_be_meant(places[0], group))
-    return Verdict("no_gradient", places, names, optimizer, label, also, if_meant, is_hint)
+    is_meant = _is_chosen(places[0], first.loss) or (not first.is_step_in_vain and _may_freeze(places[0], first))
+    return Verdict("no_gradient", places, names, optimizer, label, also, if_meant, is_hint=is_meant)
 
 
-def _may_be_meant(place: CutPlace, group: list[_Suspect]) -> bool:
-    """As for random features, a fixed random projection or target, or hashing."""
-    if place.operation == NO_GRAD or not rank_of(place) or place.rewrapped_at or group[0].may_be_frozen:
+def _may_freeze(place: CutPlace, suspect: _Suspect) -> bool:
+    """A network may be meant to stay random, as a reservoir, a fixed target or the baseline of a probe is."""
+    is_never_for_freezing = place.has_rsample or place.operation in (*TO_NUMBER, "grad")
+    return suspect.may_be_frozen or place.rewrapped_at is not None or not is_never_for_freezing
+
+
+def _is_chosen(place: CutPlace, loss: Loss) -> bool:
+    """Whether the cut is the subject of a test, or an `if` selects it, as for one phase of training."""
+    nodes = [node for each in place.stack if each not in loss.stack and (node := node_of(each))]
+    return any(map(_is_conditional, nodes)) or any(map(is_in_test, nodes[:1]))
+
+
+def _is_conditional(node: ast.AST) -> bool:
+    """Whether it stands under an `if` within its loop or function, or after one that returns."""
+    statement = statement_of(node)
+    earlier = takewhile(lambda each: each is not statement, ast.iter_child_nodes(parent_of(statement) or statement))
+    if any(isinstance(each, ast.If) and isinstance(each.body[-1], ast.Return) for each in earlier):
         return True
-    if place.operation == "detach" and place.takes_leaves:
-        return True
-    cut = next(cut for each in group for cut in each.cuts if cut.place is place)
-    is_target = all(name.strip("_") in _COMPARISONS or name.endswith("_loss") for name in place.met_by)
-    return place.operation != SAMPLE and bool(place.met_by) and is_target and cut.leaves.bits.bit_count() <= len(group)
-
-
-def _is_conditional(place: CutPlace) -> bool:
-    """Whether an `if` within the loop or the function selects the cut, as for one phase of training."""
-    node = node_of(place.site)
-    around = takewhile(
-        lambda each: not isinstance(each, (*FUNCTIONS, ast.For, ast.While)), ancestors(node) if node else ()
-    )
+    around = takewhile(lambda each: not isinstance(each, (*FUNCTIONS, ast.For, ast.While)), ancestors(node))
     return any(isinstance(each, ast.If | ast.IfExp) for each in around)

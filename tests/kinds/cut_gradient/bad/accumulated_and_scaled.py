@@ -7,8 +7,7 @@ optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
 scaler = torch.amp.GradScaler("cpu")
 for number, x in enumerate(torch.randn(96, 2, 4), 1):
     features = encoder(x)
-    loss = head(features.detach()).square().mean() / 32  # blamed by run
-    #> loss = head(features).square().mean() / 32
+    loss = head(features.detach()).square().mean() / 32  # hinted by run
     scaler.scale(loss).backward()
     if number % 32 == 0:
         scaler.step(optimizer)

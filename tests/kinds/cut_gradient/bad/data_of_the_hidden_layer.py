@@ -6,8 +6,7 @@ encoder, head = nn.Linear(4, 3), nn.Linear(3, 2)
 optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
 for x in torch.randn(5, 8, 4):
     optimizer.zero_grad()
-    hidden = encoder(x).data.relu()  # blamed by run
-    #> hidden = encoder(x).relu()
+    hidden = encoder(x).data.relu()  # hinted by run
     loss = head(hidden).square().mean()
     loss.backward()
     optimizer.step()

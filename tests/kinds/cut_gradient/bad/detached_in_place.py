@@ -7,7 +7,7 @@ optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
 for x in torch.randn(5, 8, 4):
     optimizer.zero_grad()
     features = encoder(x)
-    features.detach_()  # blamed by run
+    features.detach_()  # hinted by run
     loss = head(features).square().mean()
     loss.backward()
     optimizer.step()

@@ -7,7 +7,6 @@ optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
 for x in torch.randn(5, 8, 4):
     optimizer.zero_grad()
     features = encoder(x).tanh()
-    loss = F.mse_loss(head(features.detach()), x[:, :2])  # blamed by run
-    #> loss = F.mse_loss(head(features), x[:, :2])
+    loss = F.mse_loss(head(features.detach()), x[:, :2])  # hinted by run
     loss.backward()
     optimizer.step()

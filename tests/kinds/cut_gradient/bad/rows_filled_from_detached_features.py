@@ -8,7 +8,7 @@ for x in torch.randn(5, 8, 4):
     optimizer.zero_grad()
     rows = torch.zeros(8, 3)
     for at in range(8):
-        rows[at] = encoder(x[at]).detach()  # blamed by run
+        rows[at] = encoder(x[at]).detach()  # hinted by run
     loss = head(rows).square().mean()
     loss.backward()
     optimizer.step()

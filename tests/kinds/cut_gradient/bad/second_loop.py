@@ -14,7 +14,6 @@ adapter = nn.Linear(4, 4)
 optimizer = torch.optim.SGD([*adapter.parameters(), *head.parameters()], lr=0.1)
 for x in torch.randn(4, 8, 4):
     optimizer.zero_grad()
-    loss = head(adapter(x).detach()[:, :3]).square().mean()  # blamed by run
-    #> loss = head(adapter(x)[:, :3]).square().mean()
+    loss = head(adapter(x).detach()[:, :3]).square().mean()  # hinted by run
     loss.backward()
     optimizer.step()
