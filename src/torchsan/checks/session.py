@@ -39,7 +39,9 @@ def _make_checks(reporter: Reporter, flow_log: FlowLog | None, flow_limit: Limit
     made: dict[type[Check], Check] = {}
 
     def make(check: type[Check], *arguments: object) -> None:
-        made.update({needed: needed(reporter) for needed in check.needs if needed not in made})
+        for needed in check.needs:
+            if needed not in made:
+                make(needed)
         made[check] = check(reporter, *(made[needed] for needed in check.needs), *arguments)
         for needed in check.needs:
             made[needed].needed_by.append(made[check])

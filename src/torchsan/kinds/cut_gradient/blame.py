@@ -77,6 +77,7 @@ def file(check: Check, cuts: Cuts, verdict: Verdict, error: BaseException | None
     if verdict.optimizer:
         facts["optimizer"] = verdict.optimizer
     also = related("created", "it is this call that runs without gradients", place.site if place.switch else None)
+    also = [each for each in also if all(each.location != other.location for other in verdict.also)]
     also += related("created", "this new tensor has no graph behind it", place.rewrapped_at)
     also += [Related("created", "this cuts the graph too", each.location) for each in rivals[:_MOST_RIVALS]]
     cure = cure_for(_what_to_change(place), node, _purpose(verdict) if verdict.is_hint else "")

@@ -55,9 +55,13 @@ class IdleTerms:
         passes = self._idle[studied.loss.loop]
         optimizers = {each.places[0]: each.optimizer for each in passes.get(studied, ())}
         passes[studied] = []
-        for effect, site, cuts in self._idle_cuts(studied):
+        found = list(self._idle_cuts(studied))
+        all_behind: dict[CutPlace, Leaves] = {}  # a loop over parameters makes a term for each, at one cut
+        for place, leaves in (each for *_, cuts in found for each in cuts.items()):
+            all_behind[place] = leaves | all_behind.get(place, leaves)
+        for effect, site, cuts in found:
             places = likeliest(cuts)
-            behind = cuts[places[0]]
+            behind = all_behind[places[0]]
             optimizer = optimizers.get(places[0])
             if step is not None and behind.among(step.updated):
                 optimizer = self._names.of_optimizer(step.instance)

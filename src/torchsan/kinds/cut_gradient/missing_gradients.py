@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchsan.checks.base import related
 from torchsan.checks.cuts import Leaves, Loss
-from torchsan.checks.loaded_parameters import LoadedParameters
+from torchsan.checks.parameter_histories import Origins
 from torchsan.checks.parameter_names import ParameterNames
 from torchsan.kinds.cut_gradient.blame import Verdict, is_users, likeliest, quoted
 from torchsan.syntax.nodes import parent_of
@@ -21,8 +21,8 @@ from torchsan.trace.sites import CallSite
 class MissingGradients:
     """Keeps a verdict for each such leaf, until a later backward pass reaches that."""
 
-    def __init__(self, names: ParameterNames, loaded: LoadedParameters, no_leaves: Leaves) -> None:
-        self._names, self._loaded = names, loaded
+    def __init__(self, names: ParameterNames, origins: Origins, no_leaves: Leaves) -> None:
+        self._names, self._origins = names, origins
         self._reached = no_leaves
         self._verdicts: dict[int, Verdict] = {}
         """By the leaf's bit."""
@@ -33,7 +33,7 @@ class MissingGradients:
     def note_read(self, leaf: Tensor, site: CallSite, loss: Loss) -> None:
         """The program has asked for this leaf's gradient after the backward pass of that loss, and got None."""
         bit = self._reached.index.known_bit(leaf)
-        if not bit or bit in self._verdicts or leaf in self._reached or self._loaded.is_loaded(leaf):
+        if not bit or bit in self._verdicts or leaf in self._reached or self._origins.may_be_pretrained(leaf):
             return
         places = likeliest(cut.place for cut in loss.cuts if leaf in cut.leaves and is_users(cut.place))
         if places and not _is_ready_for_none(site):

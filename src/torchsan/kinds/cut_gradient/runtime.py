@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.contributions import Contributions
 from torchsan.checks.cuts import Cuts
-from torchsan.checks.loaded_parameters import LoadedParameters
+from torchsan.checks.parameter_histories import Origins
 from torchsan.checks.parameter_names import ParameterNames
 from torchsan.kinds.cut_gradient import KIND
 from torchsan.kinds.cut_gradient.blame import Verdict, file
@@ -26,7 +26,7 @@ class CutGradient(Check):
     """Reports the cuts behind parameters that get no gradient, and hints at those behind terms that give none."""
 
     kind = KIND
-    needs = (Cuts, Contributions, ParameterNames, LoadedParameters)
+    needs = (Cuts, Contributions, ParameterNames, Origins)
     after_call_names = frozenset({"grad"})
     flushes_last = True
 
@@ -36,13 +36,13 @@ class CutGradient(Check):
         cuts: Cuts,
         contributions: Contributions,
         names: ParameterNames,
-        loaded: LoadedParameters,
+        origins: Origins,
     ) -> None:
         super().__init__(reporter)
         self._cuts, self._contributions = cuts, contributions
-        self._unreached = Unreached(names, loaded, cuts.no_leaves)
+        self._unreached = Unreached(names, origins, cuts.no_leaves)
         self._idle_terms = IdleTerms(names, cuts.no_leaves)
-        self._missing = MissingGradients(names, loaded, cuts.no_leaves)
+        self._missing = MissingGradients(names, origins, cuts.no_leaves)
         self._has_stepped = False
         self._passes: list[Pass] = []
         """Those that wait for steps."""

@@ -13,7 +13,7 @@ from torch.nn import Parameter
 
 from torchsan.checks.base import related
 from torchsan.checks.cuts import Cut, CutPlace, Leaves, Loss
-from torchsan.checks.loaded_parameters import LoadedParameters
+from torchsan.checks.parameter_histories import Origins
 from torchsan.checks.parameter_names import ParameterNames, ParameterPlace
 from torchsan.kinds.cut_gradient.blame import TO_NUMBER, Verdict, is_users, likeliest, quoted
 from torchsan.kinds.cut_gradient.passes import Snapshot
@@ -49,8 +49,8 @@ class _Suspect:
 class Unreached:
     """Keeps the suspects until a gradient or a write clears them. With none, a step costs nothing."""
 
-    def __init__(self, names: ParameterNames, loaded: LoadedParameters, no_leaves: Leaves) -> None:
-        self._names, self._loaded = names, loaded
+    def __init__(self, names: ParameterNames, origins: Origins, no_leaves: Leaves) -> None:
+        self._names, self._origins = names, origins
         self._suspects: dict[int, _Suspect] = {}
         """By the parameter's bit."""
         self._settled = no_leaves
@@ -78,7 +78,7 @@ class Unreached:
 
     def _suspect(self, bit: int, parameter: Tensor, cuts: list[Cut], loss: Loss, *, is_whole_optimizer: bool) -> None:
         # A cut is the usual way to freeze a loaded network, but nobody freezes one by drawing from its output.
-        may_be_frozen = self._loaded.is_loaded(parameter) and not any(cut.place.has_rsample for cut in cuts)
+        may_be_frozen = self._origins.may_be_pretrained(parameter) and not any(cut.place.has_rsample for cut in cuts)
         if may_be_frozen and not is_whole_optimizer:
             self._settle(bit)
         else:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import Module, Parameter
 
+from torchsan.checks.parameter_histories import OptimizerOrigin, Origin, Origins
 from torchsan.kinds.orphaned_parameter import Facts
 from torchsan.kinds.orphaned_parameter.modules import Attribute, ModuleIndex
-from torchsan.kinds.orphaned_parameter.origins import OptimizerOrigin, Origin, Origins
 from torchsan.kinds.orphaned_parameter.suspects import Series, Suspect
 from torchsan.syntax.nodes import callee_of, parent_of
 from torchsan.syntax.running import node_of

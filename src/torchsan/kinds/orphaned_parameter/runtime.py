@@ -11,10 +11,10 @@ from torch.nn import Parameter
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.contributions import Contributions
 from torchsan.checks.leaf_order import LeafOrder
+from torchsan.checks.parameter_histories import OptimizerOrigin, Origin, Origins
 from torchsan.checks.parameter_names import ParameterNames
 from torchsan.kinds.orphaned_parameter import KIND
 from torchsan.kinds.orphaned_parameter.causes import Causes, Orphans, remade
-from torchsan.kinds.orphaned_parameter.origins import OptimizerOrigin, Origin, Origins
 from torchsan.kinds.orphaned_parameter.suspects import Series, Suspect
 from torchsan.kinds.orphaned_parameter.wording import Description, describe
 from torchsan.trace.events import Backward, Step
@@ -52,9 +52,7 @@ class OrphanedParameter(Check):
 
     def after_backward(self, backward: Backward) -> None:
         if not self._contributions.is_studying:
-            self._origins.pause()
             return
-        self._origins.resume()
         call = self._contributions.call_of(backward)
         if call is None or not self._origins.optimizers:
             return

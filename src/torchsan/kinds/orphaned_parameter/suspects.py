@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from torchsan.kinds.orphaned_parameter.origins import OptimizerOrigin, Origin
+from torchsan.checks.parameter_histories import OptimizerOrigin, Origin
 from torchsan.trace.private import version_of
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import record_of

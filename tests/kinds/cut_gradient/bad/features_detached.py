@@ -1,3 +1,4 @@
+#: exhaustive
 import torch
 import torch.nn.functional as F
 from torch import nn

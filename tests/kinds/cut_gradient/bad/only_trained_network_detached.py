@@ -1,4 +1,3 @@
-#: exhaustive
 import torch
 from torch import nn
 

@@ -13,7 +13,9 @@ from torch.nn import Parameter
 
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.calls import ALLOCATING
+from torchsan.checks.contributions import Contributions
 from torchsan.checks.gradients import state_of
+from torchsan.checks.new_values import makes_new_values
 from torchsan.trace import torch_frames
 from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Backward, Call, tensors_in
@@ -73,13 +75,16 @@ class OptimizerOrigin:
 class Origins(Check):
     """Keeps an `Origin` for each parameter that is made while it watches. It reports nothing itself.
 
-    What is done to parameters is followed from each new one until `pause`. One written in a pause counts as loaded.
+    What is done to parameters is followed from each new one, and while gradients are. One that is written in a pause
+    counts as loaded.
     """
 
+    needs = (Contributions,)
     after_call_names = frozenset({"Parameter", "Optimizer.add_param_group"})
 
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter, contributions: Contributions) -> None:
         super().__init__(reporter)
+        self._contributions = contributions
         self.optimizers: dict[int, OptimizerOrigin] = {}
         self._origins: dict[int, Origin] = {}
         self._order = itertools.count()
@@ -98,14 +103,14 @@ class Origins(Check):
         self._plain_leaves.unsubscribe()
         self._uses.unsubscribe()
 
-    def pause(self) -> None:
+    def _pause(self) -> None:
         if not self._is_paused:
             self._is_paused = True
             self._uses.unsubscribe()
             for origin in list(self._origins.values()):
                 origin.state_at_pause = _state_of(origin)
 
-    def resume(self) -> None:
+    def _resume(self) -> None:
         if self._is_paused and self.is_active:
             self._is_paused = False
             self._uses.subscribe()
@@ -114,6 +119,15 @@ class Origins(Check):
 
     def of(self, leaf: object) -> Origin | None:
         return self._origins.get(id(leaf))
+
+    def may_be_pretrained(self, leaf: Tensor) -> bool:
+        """True for a parameter that was loaded, copied or made from data, or is older than the watching."""
+        origin = self.of(leaf)
+        if origin is None or not isinstance(leaf, Parameter):
+            return isinstance(leaf, Parameter)
+        if origin.is_loaded or (self._is_paused and origin.state_at_pause != _state_of(origin)):
+            return True
+        return not makes_new_values(origin.site.library or origin.site.instruction)
 
     def of_optimizer(self, optimizer: Any) -> OptimizerOrigin:
         """One that is older than the watching, or was unpickled, is taken to be made when it is first asked for."""
@@ -139,7 +153,7 @@ class Origins(Check):
         if len(repeats) >= _MOST_REPEATS:
             return
         repeats.add(self._backwards)
-        self.resume()
+        self._resume()
         origins, key = self._origins, id(leaf)
         reference = TensorRef(leaf, lambda _: origins.pop(key, None))
         origin = origins[key] = Origin(reference, site, tuple(user_stack()), next(self._order))
@@ -177,6 +191,12 @@ class Origins(Check):
         self._backwards += 1
         if not backward.accumulates and backward.is_outermost and not self._is_paused:
             self.tend(backward.inputs)
+
+    def after_backward(self, backward: Backward) -> None:
+        if self._contributions.is_studying:
+            self._resume()
+        else:
+            self._pause()
 
 
 def _state_of(origin: Origin) -> object:
