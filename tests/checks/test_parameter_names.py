@@ -42,6 +42,16 @@ def test_a_callers_name_goes_before_a_helpers_and_a_modules_before_a_loops(names
     assert descend(agent.critic_opt, agent.critic) == ("agent.critic_opt", ["agent.critic.body.0.weight"])
 
 
+def test_a_loops_variable_names_only_what_nothing_else_does(names):
+    critics = [Critic(), Critic()]
+    optimizers = [torch.optim.SGD(each.parameters()) for each in critics]
+    for at, (critic, optimizer) in enumerate(zip(critics, optimizers, strict=True)):
+        assert names.of_optimizer(optimizer) == f"optimizers[{at}]"
+        assert names.summary(critic.parameters()) == f"critics[{at}]"
+    for only in [Critic()]:
+        assert names.summary(only.parameters()) == "only"
+
+
 def test_a_summary_names_whole_modules_and_is_short(names):
     critic, scale = Critic(), torch.ones(1, requires_grad=True)
     assert names.summary(critic.parameters()) == "critic"

@@ -134,7 +134,7 @@ class Gradient:
         factor = write.args[1] if operation in _SCALING and len(write.args) > 1 else None
         if len(self.calls) in (*self.used_by.values(), *self.used_by_hand):
             # Nothing but clipping has a reason to write to a used gradient, unless the program resets it its own way.
-            is_clipping = operation in _CLAMPING or isinstance(factor, Tensor)
+            is_clipping = operation in _CLAMPING or (isinstance(factor, Tensor) and not write.site.is_direct)
             clears = not is_clipping and overlaps(written, own)
         else:
             is_zero = isinstance(factor, int | float) and factor == 0

@@ -16,7 +16,7 @@ from torch import Tensor
 from torchsan.syntax.containers import Access, Parts
 from torchsan.trace.introspection import MODULE_REGISTRIES
 from torchsan.trace.sites import USER, frames, owners
-from torchsan.trace.variables import entries_in, stored_attributes, variables_of
+from torchsan.trace.variables import entries_in, loop_variables, stored_attributes, variables_of
 
 MOST_OBJECTS = 100_000
 """A search gives up after so many, nearest first."""
@@ -70,16 +70,25 @@ def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
 
 
 def objects_held_by(stack: Iterable[FrameType], kinds: tuple[type, ...]) -> Iterator[list[Held]]:
-    """For each frame in turn, the objects of these kinds that its globals, and then its variables, newly lead to."""
+    """For each frame in turn, the objects of these kinds that its globals, and then its variables, newly lead to.
+
+    Loop variables go last, since `optimizers[0]` says more than the `optimizer` that stands for each in turn.
+    """
+
+    def search(names: dict[str, Any], code: CodeType) -> list[Held]:
+        variables, in_loops = _variables(names, code), loop_variables(code)
+        groups = ([each for each in variables if (each.key in in_loops) == is_last] for is_last in (False, True))
+        return [held for group in groups for held in _search(group, _referents, kinds, seen)[0]]
+
     stack = list(stack)
     namespaces = {id(frame.f_globals) for frame in stack if owners[frame.f_code.co_filename] == USER}
     seen = set(namespaces)  # what is in one is a variable, and no item of the dict that a caller gave to `exec`
     for frame in stack:
         if owners[frame.f_code.co_filename] == USER and id(frame.f_globals) in namespaces:
             namespaces.remove(id(frame.f_globals))
-            yield _search(_variables(frame.f_globals, frame.f_code), _referents, kinds, seen)[0]
+            yield search(frame.f_globals, frame.f_code)
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            yield _search(_variables(variables_of(frame), frame.f_code), _referents, kinds, seen)[0]
+            yield search(variables_of(frame), frame.f_code)
 
 
 def objects_in_sight(frame: FrameType, kinds: tuple[type, ...]) -> list[Held]:

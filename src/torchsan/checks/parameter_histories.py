@@ -27,6 +27,7 @@ from torchsan.trace.tensor_refs import TensorRef
 _MOST_REPEATS = 16
 """A line that makes parameters is followed between so many different pairs of backward calls."""
 _FILLING = frozenset({"copy_", "__setitem__", "data="})
+_SETTING_TO_A_CONSTANT = frozenset({"fill_", "zero_", "constant_"})
 _TAKING_THE_GRADIENT = frozenset({"grad", "register_hook", "register_post_accumulate_grad_hook"})
 _FACTORIES = ALLOCATING | {"randn", "rand", "zeros", "ones", "full", "tensor", "requires_grad_", "Variable"}
 
@@ -44,6 +45,8 @@ class Origin:
     is_in_forward: bool = False
     is_loaded: bool = False
     """Whether its values come from elsewhere, and not from an initialisation."""
+    is_constant: bool = False
+    """Whether it has been filled with one number, as the kernel of a fixed filter may be."""
     is_tended: bool = False
     """Whether an optimizer has held it, or the program has taken its gradient."""
     fills: int = 0
@@ -63,9 +66,13 @@ class OptimizerOrigin:
     instance: weakref.ref[Any]
     stack: tuple[Instruction, ...]
     order: int
-    with_gradient: set[int] = field(default_factory=set)
-    """The ids of its parameters that have been seen with a gradient."""
-    has_stepped: bool = False
+    last_gradients: dict[int, int] = field(default_factory=dict)
+    """By the id of a parameter, when it was last seen to get a gradient. Times compare with `order`."""
+    last_step: int = -1
+
+    def starves(self, parameter_id: int, since: int) -> bool:
+        """Whether it has stepped since then, while that parameter has got no gradient."""
+        return self.last_step > since > self.last_gradients.get(parameter_id, -1)
 
     def parameters(self) -> list[Tensor]:
         optimizer = self.instance()
@@ -116,6 +123,12 @@ class Origins(Check):
             self._uses.subscribe()
             for origin in list(self._origins.values()):
                 origin.is_loaded |= origin.state_at_pause != _state_of(origin)
+
+    def note_gradients(self, optimizer: OptimizerOrigin, parameter_ids: Iterable[int]) -> None:
+        optimizer.last_gradients |= dict.fromkeys(parameter_ids, next(self._order))
+
+    def note_step(self, optimizer: OptimizerOrigin) -> None:
+        optimizer.last_step = next(self._order)
 
     def of(self, leaf: object) -> Origin | None:
         return self._origins.get(id(leaf))
@@ -171,9 +184,7 @@ class Origins(Check):
         target = call.receiver
         if not isinstance(target, Tensor) or not isinstance(call.args[-1] if call.args else None, Tensor):
             return
-        origin = self.of(target)
-        if origin is None and call.name != "data=" and (record := existing_record(target)) is not None:
-            origin = record.listener_state[self]() if self in record.listener_state else None
+        origin = self.of(target) if call.name == "data=" else self._behind(target)
         if origin is None:
             return
         origin.fills += 1
@@ -181,6 +192,16 @@ class Origins(Check):
             self._mark_storage(target, origin)
         if not origin.is_loaded and not torch_frames.is_converting(call.site):
             origin.is_loaded = not torch_frames.is_initializing()
+
+    def note_constant(self, target: object) -> None:
+        if isinstance(target, Tensor) and (origin := self._behind(target)) and (leaf := origin.leaf.get()) is not None:
+            origin.is_constant |= target.numel() == leaf.numel()
+
+    def _behind(self, tensor: Tensor) -> Origin | None:
+        """That of a parameter, for itself, for its `.data` and for its views."""
+        record = existing_record(tensor)
+        reference = record.listener_state.get(self) if record else None
+        return self.of(tensor) or (reference() if reference else None)
 
     def after_parameter_deepcopy(self, original: Parameter, memo: dict[int, Any]) -> None:
         source = self.of(original)
@@ -217,11 +238,13 @@ class _Part(Listener):
 class _Uses(_Part):
     """Notes which parameters get other values, and whose gradients the program takes."""
 
-    after_call_names = _FILLING | _TAKING_THE_GRADIENT
+    after_call_names = _FILLING | _SETTING_TO_A_CONSTANT | _TAKING_THE_GRADIENT
 
     def after_call(self, call: Call) -> None:
         if call.name in _FILLING:
             self._origins.note_fill(call)
+        elif call.name in _SETTING_TO_A_CONSTANT:
+            self._origins.note_constant(call.argument(0, "tensor"))
         elif call.site.is_direct:
             self._origins.tend(call.args[:1])
 

@@ -54,6 +54,20 @@ def _names_more_than_a_method(code: CodeType) -> bool:
     return not _SEEING_THE_SNAPSHOT.isdisjoint(names)
 
 
+@lru_cache(maxsize=256)
+def loop_variables(code: CodeType) -> frozenset[str]:
+    """The names that the `for` loops of this code bind."""
+    names, is_in_target = set[str](), False
+    for each in dis.get_instructions(code):
+        if is_in_target and each.opname.startswith("STORE_"):
+            stored = each.argval if isinstance(each.argval, tuple) else (each.argval,)  # 3.13 joins two instructions
+            is_in_target = "LOAD" not in each.opname
+            names.update(stored if is_in_target else stored[:1])
+        elif not each.opname.startswith(("UNPACK_", "EXTENDED_ARG")):
+            is_in_target = each.opname == "FOR_ITER"
+    return frozenset(names)
+
+
 class _Token:
     """Lies among a frame's variables, under a name that no program can spell, and so dies with the frame."""
 

@@ -78,10 +78,10 @@ def _judged(case: Intrusion, follows: bool) -> Iterator[Intrusion]:
     ours, theirs = step.optimizer.parameter_ids, owner.parameter_ids
     is_reached = own.order.reaches(theirs)
     if owner not in own.call.stepped_by:
-        cut = next((each for each in own.cuts if any(id(leaf) in theirs for leaf in each.leaves)), None)
-        if cut and not is_reached:
-            yield case._replace(cut=cut)
-        elif is_reached and owner in own.overtaken_by and not own.call.stepped_by.keys() - {step.optimizer}:
+        if not is_reached:
+            if cut := _cut_from_owner(case):
+                yield case._replace(cut=cut)
+        elif owner in own.overtaken_by and own.call.stepped_by.keys() == {step.optimizer} and _is_a_critic(case):
             yield case
     if not follows or _is_one_loss(foreign, own, ours, theirs):
         return
@@ -93,6 +93,27 @@ def _judged(case: Intrusion, follows: bool) -> Iterator[Intrusion]:
         and not _judges_data_too_in(foreign, ours, theirs)
     ):
         yield case._replace(doubt="the other loss also applies them to data, as a discriminator's does")
+
+
+def _cut_from_owner(case: Intrusion) -> Cut | None:
+    """Not a recurrent state, which one line carries from chunk to chunk in truncated backpropagation."""
+    is_one_line = case.own.call.stack == case.foreign.call.stack
+    for cut in case.own.cuts:
+        behind = set(map(id, cut.leaves))
+        if behind & case.owner.parameter_ids and not (is_one_line and behind & case.step.optimizer.parameter_ids):
+            return cut
+    return None
+
+
+def _is_a_critic(case: Intrusion) -> bool:
+    """Whether the step's parameters judge the owner's output in the foreign loss, and data in their own.
+
+    A head only ever gets the features of its backbone. It may well learn from a shared loss and from one of its own.
+    """
+    ours, theirs = case.step.optimizer.parameter_ids, case.owner.parameter_ids
+    judging = case.foreign.order.follows(ours, theirs)
+    only_on_data = case.own.order.reaches(judging - case.own.order.follows(ours, theirs))
+    return bool(judging) and (only_on_data or _judges_data_too(case.step, case.own, theirs))
 
 
 def _is_one_loss(a: Pass, b: Pass, ours: frozenset[int], theirs: frozenset[int]) -> bool:

@@ -15,6 +15,7 @@ from torchsan.syntax.nodes import block_of, callee_of, loops_around, parent_of, 
 from torchsan.syntax.scopes import variable_of
 
 _TOUCHES_GRADIENTS = re.compile(r"zero_grad|\.grad\b|['\"]grad['\"]")
+_NEVER_CLEAR = frozenset({"step", "param_groups", "state", "state_dict", "load_state_dict", "add_param_group"})
 _ONLY_LOG = frozenset({"print", "append", "backward", "step", "train"})
 
 
@@ -59,7 +60,7 @@ def _is_plain_loop(backward: ast.AST, step: ast.AST) -> bool:
     if variable.is_argument or len(variable.bindings) != 1 or loop in loops_around(variable.bindings[0]):
         return False
     for user in map(parent_of, variable.reads):
-        if not isinstance(user, ast.Attribute) and not _is_pytorchs(user):
+        if getattr(user, "attr", None) not in _NEVER_CLEAR and not _is_pytorchs(user):
             return False
     nodes = [node for each in block_of(statement_of(step)) for node in ast.walk(each)]
     if any(isinstance(each, ast.Break | ast.Return) for each in nodes):

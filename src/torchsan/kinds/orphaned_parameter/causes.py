@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -18,7 +18,8 @@ from torchsan.syntax.nodes import callee_of, parent_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.sites import Instruction
 
-_RANDOM = frozenset({"randn", "rand", "normal", "empty", "Tensor", "FloatTensor"})
+_RANDOM = frozenset({"randn", "rand", "normal", "empty"})
+_TAKING_SIZES_OR_DATA = frozenset({"Tensor", "FloatTensor"})
 
 
 @dataclass
@@ -39,9 +40,9 @@ class Orphans:
 
     @property
     def still_hold(self) -> bool:
-        return all(each.is_untouched for each in self.suspects) and self.replaced.isdisjoint(
-            self.optimizer.with_gradient
-        )
+        since = _first_made(self.suspects)
+        are_replaced = all(self.optimizer.starves(each, since) for each in self.replaced)
+        return are_replaced and all(each.is_untouched for each in self.suspects)
 
 
 def remade(series: Series) -> Orphans | None:
@@ -49,14 +50,31 @@ def remade(series: Series) -> Orphans | None:
     suspects, last = series.suspects, series.suspects[-1].origin
     if series.optimizer is None or any(each.origin.is_loaded for each in suspects):
         return None
+    if any(each.origin.is_constant and len(each.shape) > 1 for each in suspects):  # a fixed filter
+        return None
     if last.site.library is None:
-        is_random = any(callee_of(each) in _RANDOM for each in ast.walk(node_of(last.site) or ast.Pass()))
+        is_random = any(map(_is_random, ast.walk(node_of(last.site) or ast.Pass())))
     else:
         is_random = any(len(each.shape) > 1 for each in suspects)
     is_sure = is_random and any(each.follows for each in suspects)
     if not is_sure and not (last.is_in_forward and (is_random or last.site.library)):
         return None
     return Orphans(suspects, Facts(cause="remade"), series.optimizer, is_hint=not is_sure)
+
+
+def _is_random(node: ast.AST) -> bool:
+    """`torch.Tensor(3, 3)` waits for an initialisation, and `torch.Tensor(kernel)` has its values."""
+    return callee_of(node) in _RANDOM or (
+        callee_of(node) in _TAKING_SIZES_OR_DATA and len(getattr(node, "args", ())) > 1
+    )
+
+
+def _first_made(suspects: Iterable[Suspect]) -> int:
+    return min(each.origin.order for each in suspects)
+
+
+def _trainable(optimizer: OptimizerOrigin) -> list[Tensor]:
+    return [each for each in optimizer.parameters() if each.requires_grad]
 
 
 class Causes:
@@ -66,11 +84,9 @@ class Causes:
         self._origins, self._index = origins, ModuleIndex()
         self._trained_by: dict[int, OptimizerOrigin] = {}
         """For each outermost module, an optimizer that has stepped and holds some of it."""
-        self._idle: dict[OptimizerOrigin, list[Tensor]] = {}
-        for optimizer in [each for each in origins.optimizers.values() if each.has_stepped]:
-            parameters = optimizer.parameters()
-            self._idle[optimizer] = [p for p in parameters if p.requires_grad and id(p) not in optimizer.with_gradient]
-            self._trained_by |= {id(self._index.root_of(each)): optimizer for each in parameters}
+        self._optimizers = [each for each in origins.optimizers.values() if each.last_step >= 0]
+        for optimizer in self._optimizers:
+            self._trained_by |= {id(self._index.root_of(each)): optimizer for each in optimizer.parameters()}
 
     def explain(self, leaves: dict[Suspect, Tensor]) -> Iterator[Orphans]:
         by_holder: defaultdict[tuple[int, str], dict[Suspect, Tensor]] = defaultdict(dict)
@@ -112,8 +128,9 @@ class Causes:
         facts = Facts(cause="late")
         if optimizer := self._trained_by.get(id(root)):
             late = [each for each in group if each.origin.order > optimizer.order]
-            gone = [each for each in self._idle[optimizer] if self._index.root_of(each) is not root]
-            replaced = [old for old in gone if any(self._are_alike(old, each) for each in late)]
+            gone = [each for each in _trainable(optimizer) if self._index.root_of(each) is not root]
+            idle = [old for old in gone if late and optimizer.starves(id(old), _first_made(late))]
+            replaced = [old for old in idle if any(self._are_alike(old, each) for each in late)]
             if replaced:
                 newer = [each for each in late if any(self._are_alike(old, each) for old in replaced)]
                 stacks = {each.origin.stack for each in newer}
@@ -121,11 +138,12 @@ class Causes:
                 return Orphans(suspects, facts, optimizer, replaced=frozenset(map(id, replaced)))
             lazy = [each for each in late if each.origin.is_in_forward and not each.origin.is_loaded]
             return Orphans(lazy, facts, optimizer) if lazy else None
-        shapes = Counter(each.shape for each in group)
-        for optimizer, idle in self._idle.items():
-            is_late = all(each.origin.order > optimizer.order for each in group)
-            if not optimizer.with_gradient and Counter(tuple(each.shape) for each in idle) == shapes:
-                facts = facts if is_late else Facts(cause="left out")
+        shapes, since = Counter(each.shape for each in group), _first_made(group)
+        for optimizer in self._optimizers:
+            idle = _trainable(optimizer)
+            is_starving = all(optimizer.starves(id(each), since) for each in idle)
+            if is_starving and Counter(tuple(each.shape) for each in idle) == shapes:
+                facts = facts if since > optimizer.order else Facts(cause="left out")
                 return Orphans(list(group), facts, optimizer, replaced=frozenset(map(id, idle)))
         return None
 

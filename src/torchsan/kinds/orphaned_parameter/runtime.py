@@ -59,7 +59,7 @@ class OrphanedParameter(Check):
         leaves, new = call.leaves(), {}
         filled = set(map(id, leaves))
         for optimizer in list(self._origins.optimizers.values()):  # some drop the gradients before their step ends
-            optimizer.with_gradient |= filled.intersection(map(id, optimizer.parameters()))
+            self._origins.note_gradients(optimizer, filled.intersection(map(id, optimizer.parameters())))
         for leaf in leaves:
             if (origin := self._origins.of(leaf)) and not origin.is_tended:
                 if origin not in self._suspects:
@@ -80,8 +80,9 @@ class OrphanedParameter(Check):
         if self._contributions.of_step(step) is None:
             return
         optimizer = self._origins.of_optimizer(step.instance)
-        optimizer.has_stepped = True
-        optimizer.with_gradient.update(map(id, step.updated))
+        self._origins.note_step(optimizer)
+        # Only a first gradient counts here. A replaced layer keeps its last one, since the model no longer clears it.
+        self._origins.note_gradients(optimizer, set(map(id, step.updated)) - optimizer.last_gradients.keys())
         self._origins.tend((*step.updated, *step.idle))
         filled, self._filled = [each for each in self._filled if each.is_untouched], {}
         for suspect in filled:

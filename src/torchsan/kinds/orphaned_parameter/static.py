@@ -10,7 +10,7 @@ from torchsan.lint.modules import weights_of
 from torchsan.lint.rule import FunctionText, Rule
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import Instance, ListValue, ProgramPoint, Value
-from torchsan.syntax.nodes import callee_of, class_of, module_of, parent_of, scope_of
+from torchsan.syntax.nodes import callee_of, class_of, module_of, parent_of, scope_of, start_of, statement_of
 from torchsan.syntax.scopes import is_self, variable_of
 
 _SETS_A_LIST = re.compile(r"\w\.\w+ = \[")
@@ -59,21 +59,31 @@ def _is_only_called(assignment: Any, name: str, layer: ast.AST) -> bool:
         return False
     if not isinstance(value, ast.List | ast.ListComp) or (isinstance(value, ast.List) and len(value.elts) == 1):
         return False  # a list of one is how a module keeps another out of its parameters on purpose
-    if not all(isinstance(each, ast.Call) for each in getattr(value, "elts", None) or [getattr(value, "elt", layer)]):
+    added = value.elts if isinstance(value, ast.List) else [value.elt]
+    if not all(isinstance(each, ast.Call) for each in added):
         return False
     if any(callee_of(each) in _REGISTERING for each in ast.walk(owner)):
         return False
     uses = [each for each in uses_of(name, module_of(owner)) if parent_of(each) is not assignment]
     calls = [_calls_through(each) if is_self(each.value) else None for each in uses]
-    return None not in calls and any(calls)
+    if None in calls or not any(calls):
+        return False
+    added = [*added, *(each for use in uses for each in _appended_through(use))]
+    if isinstance(statement_of(layer), ast.Return):  # a method that it then passes through may register it
+        return not any(isinstance(argument, ast.Call) for each in added for argument in getattr(each, "args", ()))
+    return any(start_of(each) == start_of(layer) for each in added)
+
+
+def _appended_through(use: ast.expr) -> list[ast.expr]:
+    user = parent_of(use)
+    return getattr(parent_of(user), "args", []) if getattr(user, "attr", None) == "append" else []
 
 
 def _calls_through(use: ast.expr) -> bool | None:
     """Whether this use of the list calls its layers. None if it may do anything else with them."""
     user = parent_of(use)
     if isinstance(user, ast.Attribute):
-        added = getattr(parent_of(user), "args", [])
-        return False if user.attr == "append" and [type(each) for each in added] == [ast.Call] else None
+        return False if [type(each) for each in _appended_through(use)] == [ast.Call] else None
     if isinstance(user, ast.Subscript) and user.value is use:
         return _calls_through(user) if isinstance(user.slice, ast.Slice) else _is_called(user) or None
     if callee_of(user) == "len":
