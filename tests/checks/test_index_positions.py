@@ -13,7 +13,7 @@ from torchsan.trace.selection import selection_of
 
 ROWS = torch.tensor([2, 0, 2])
 ITEMS = [None, ..., 1, -2, slice(None), slice(1, None, 2), slice(3, 1), [0, -1, 0], np.array([1, 1, 2]), ROWS]
-ITEMS += [ROWS[:, None], torch.tensor(-1), ROWS.int(), ROWS > 1, np.int64(1), [4, 0, 0]]
+ITEMS += [ROWS[:, None], ROWS[1:], torch.tensor(-1), ROWS.int(), ROWS > 1, np.int64(1), [4, 0, 0]]
 TABLE = torch.arange(36).view(3, 4, 3)
 
 
@@ -40,6 +40,7 @@ def test_a_subscript_picks_what_pytorch_picks(index):
     "call",
     [
         ("index_put_", (ROWS, ROWS[:, None])),
+        ("index_put_", (torch.tensor(1), None, ROWS[:2])),
         ("index_copy_", -2, ROWS),
         ("scatter_", 1, ROWS.expand(2, 2, 3)),
         ("put_", torch.tensor([[35, -1], [7, 0]])),
@@ -48,6 +49,12 @@ def test_a_subscript_picks_what_pytorch_picks(index):
 def test_an_operator_picks_what_pytorch_picks(call):
     selection = selection_of(call[0], (TABLE, *call[1:]), {})
     assert shortened(selection.of, selection) == selection.of(TABLE).tolist()
+
+
+def test_an_index_as_large_as_a_target_of_many_axes():
+    table = torch.arange(60_000).view(2, 2, 3, 5000)
+    selection = selection_of("scatter_", (table, 3, table % 7), {})
+    assert torch.equal(positions.flat_positions(table, selection.of, selection), selection.of(table))
 
 
 def test_a_small_write_to_a_long_target_takes_little_memory_and_is_still_checked():

@@ -42,7 +42,11 @@ def _shortened(index: Selection | Any, shape: Sequence[int], device: torch.devic
         flat = index.where[0].long() % torch.Size(shape).numel()
         return _shortened_subscript(torch.unravel_index(flat, shape), shape, device)
     if index.read not in (torch.gather, torch.index_select):
-        return _shortened_subscript([slice(None) if each is None else each for each in index.where[0]], shape, device)
+        # A subscript takes a tensor of no dimensions for a number, and that may order the result's axes otherwise.
+        items = [slice(None) if each is None else each for each in index.where[0]]
+        if any(isinstance(each, Tensor) and each.dim() for each in items):
+            items = [torch.atleast_1d(each) if isinstance(each, Tensor) else each for each in items]
+        return _shortened_subscript(items, shape, device)
     dim, rows = index.where[0] % len(shape), index.where[1]
     if index.read is torch.index_select:
         return _shortened_subscript([*[slice(None)] * dim, rows.reshape(-1)], shape, device)
@@ -72,11 +76,14 @@ def _shortened_subscript(
             kept = range(size)[item]
             items.append(slice(None))
             coordinates.append(torch.arange(len(kept), device=device) * kept.step + kept.start)
-        elif (picked := _integers(item, device)) is not None:
-            items.append(torch.arange(picked.numel(), device=device).view(picked.shape) if picked.dim() else 0)
-            coordinates.append(picked.reshape(-1).long() % max(size, 1))
-        else:
+        elif (picked := _integers(item, device)) is None:
             return None
+        elif picked.numel() >= size:  # no axis may grow, or the count of elements could overflow
+            items.append(picked)
+            coordinates.append(torch.arange(size, device=device))
+        else:
+            items.append(torch.arange(picked.numel(), device=device).view(picked.shape) if picked.dim() else 0)
+            coordinates.append(picked.reshape(-1).long() % size)
     coordinates += [torch.arange(size, device=device) for size in shape[len(coordinates) :]]
     return lambda view: view[tuple(items)], coordinates
 
