@@ -87,7 +87,7 @@ class _Fingerprint(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        self.has_written |= result is None or result is kwargs.get("out") or any(result is each for each in args[:1])
+        self.has_written |= result is None or any(result is each for each in (*args[:1], *kwargs.values()))
         # Fewer dimensions than a tile has: the function's own affairs, such as filling a cache on its first call.
         if not torch.compiler.is_compiling() and isinstance(result, Tensor) and result.ndim >= 3:
             for value in (*args, *kwargs.values()):
