@@ -14,6 +14,7 @@ from torchsan.syntax.scopes import is_self, variable_of
 
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "setdefault", "pop", "clear"})
 _OVERWRITERS = frozenset({"fill_", "zero_", "copy_", "normal_", "uniform_"})
+_REPEATABLE_CALLS = frozenset({"item", "len", "range", "zip", "enumerate", "items", "values", "keys", "reversed"})
 
 
 def path_of(node: ast.AST) -> str | None:
@@ -39,8 +40,8 @@ def variable_in(path: str) -> str:
 
 
 def _extends(outer: ast.AST) -> bool:
-    """Whether it names a fixed part of its value: an attribute, or an item with a text for its key."""
-    is_key = isinstance(outer, ast.Subscript) and isinstance(getattr(outer.slice, "value", None), str)
+    """Whether it names a fixed part of its value: an attribute, or an item with a constant key."""
+    is_key = isinstance(outer, ast.Subscript) and isinstance(getattr(outer.slice, "value", None), str | int)
     return is_key or isinstance(outer, ast.Attribute)
 
 
@@ -89,7 +90,7 @@ def reads(root: Any) -> set[str]:
         headers = header_of(root)
         found = {each for part in headers for each in reads(part)}
         bound = {each for part in headers for each in writes(part)}
-        inside = _reads_of_block(root.body) | _reads_of_block(getattr(root, "orelse", []))
+        inside = reads_of_block(root.body) | reads_of_block(getattr(root, "orelse", []))
         return found | {each for each in inside if not overlap([each], bound)}
     found = set()
     for path, node in _paths(root):
@@ -97,7 +98,7 @@ def reads(root: Any) -> set[str]:
         if is_read and _method_called(node) not in _OVERWRITERS:
             is_own_method = isinstance(node, ast.Attribute) and is_self(node.value)
             found.add(path.rpartition(".")[0] if _method_called(node) and not is_own_method else path)
-    return found | set(_through_calls(root, _reads_of_block))
+    return found | set(_through_calls(root, reads_of_block))
 
 
 def header_of(statement: Any) -> list[Any]:
@@ -106,7 +107,13 @@ def header_of(statement: Any) -> list[Any]:
     return [*filter(None, parts), *getattr(statement, "items", [])]
 
 
-def _reads_of_block(block: list[ast.stmt]) -> set[str]:
+def has_repeatable_header(statement: Any) -> bool:
+    """Whether the calls in the header of a compound statement may be made a second time."""
+    calls = (each for part in header_of(statement) for each in ast.walk(part) if isinstance(each, ast.Call))
+    return all(callee_of(each) in _REPEATABLE_CALLS for each in calls)
+
+
+def reads_of_block(block: list[ast.stmt]) -> set[str]:
     found, bound = set[str](), set[str]()
     for statement in block:
         found |= {each for each in reads(statement) if not overlap([each], bound)}

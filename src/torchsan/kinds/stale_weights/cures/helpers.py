@@ -1,4 +1,4 @@
-"""Brings the statements of a helper function, or of a loop's rounds, to the place where a cure can reorder them."""
+"""Brings the statements of a helper function to the place where a cure can reorder them."""
 
 from __future__ import annotations
 
@@ -236,24 +236,3 @@ def tail_moved_out(context: FixContext, helper: Helper, first: ast.AST) -> list[
     if any(code_of(each).indentation(each) is None for each in (*tail, statement)):
         return []
     return cut(tail) + paste_after(statement, indented(body_lines(tail, renaming), indentation_of(statement)))
-
-
-def unrolled(loop: Any) -> list[Change]:
-    """`for optimizer, loss in ((a, b), (c, d))` as one copy of its body for each pair. Empty for any other loop."""
-    if not isinstance(loop, ast.For) or loop.orelse or any(map(jumps_out, loop.body)):
-        return []
-    targets = getattr(loop.target, "elts", [loop.target])
-    if isinstance(loop.target, ast.Name):
-        rows = [[each] for each in getattr(loop.iter, "elts", [])]
-    elif callee_of(loop.iter) == "zip" and isinstance(loop.iter, ast.Call):
-        rows = [list(row) for row in zip(*(getattr(each, "elts", []) for each in loop.iter.args), strict=False)]
-    else:
-        rows = [getattr(row, "elts", []) for row in getattr(loop.iter, "elts", [])]
-    if not rows or not all(len(row) == len(targets) > 0 and all(map(is_simple, row)) for row in rows):
-        return []
-    variables = [variable_of(each.id, each) for each in targets if isinstance(each, ast.Name)]
-    inside = set(ast.walk(loop))
-    if len(variables) < len(targets) or any(len(each.bindings) > 1 or set(each.reads) - inside for each in variables):
-        return []
-    renamings = (dict(zip(variables, map(code_of(loop).text, row), strict=True)) for row in rows)
-    return replace_by(loop, [line for each in renamings for line in body_lines(loop.body, each)])

@@ -8,10 +8,12 @@ from typing import Any
 from torchsan.fix.plan import NoEdit
 from torchsan.kinds.stale_weights.cures import closures, helpers, moving
 from torchsan.kinds.stale_weights.cures.attributes import through_attributes
-from torchsan.kinds.stale_weights.cures.dataflow import jumps_out, overlap, reads, writes
+from torchsan.kinds.stale_weights.cures.dataflow import jumps_out, reads, writes
 from torchsan.kinds.stale_weights.cures.replay import Replay, destinations, statements_before
+from torchsan.kinds.stale_weights.cures.splitting import split
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Meeting, Rewrite, StalePass, holds_any, shared_depth
 from torchsan.kinds.stale_weights.cures.training_log import Stack
+from torchsan.kinds.stale_weights.cures.unrolling import unrolled
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.nodes import block_of, is_within, scope_of, start_of, statement_of
 
@@ -24,8 +26,9 @@ def rewrite(stale: StalePass) -> Rewrite:
     forward, fixed = stale.calls_in(stale.stack[:depth])
     if any(scope_of(each) is not scope_of(stale.node(stale.stack, depth)) for each in forward):
         raise NoEdit("the forward pass and the backward call lie in functions that a library calls in turn")
-    splits = [change for each in forward for change in _split_assignment(statement_of(each), forward)]
-    if changes := splits or helpers.unrolled(meeting.loop):
+    if found := split(stale, depth):
+        return found
+    if changes := unrolled(meeting.loop, follows_names=True):
         return Rewrite(changes, only_prepares=True)
     if depth == meeting.depth:
         return _within_function(stale, meeting, forward, fixed)
@@ -34,31 +37,14 @@ def rewrite(stale: StalePass) -> Rewrite:
     return Rewrite(_into_helper(stale, depth, forward, fixed), only_prepares=True)
 
 
-def _split_assignment(statement: Any, forward: list[Any]) -> list[Change]:
-    """`a, b = x, y` or `losses = {"a": x, "b": y}` as several statements, if only a part is stale."""
-    code = code_of(statement)
-    match statement:
-        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            lines = [f"{code.text(target)} = {code.text(value)}" for target, value in zip(targets, values, strict=True)]
-        case ast.Assign([target], ast.Dict(keys, values)) if all(isinstance(each, ast.Constant) for each in keys):
-            holder, items = code.text(target), zip(keys, values, strict=True)
-            lines = [f"{holder} = {{}}", *(f"{holder}[{code.text(key)}] = {code.text(value)}" for key, value in items)]
-        case _:
-            return []
-    if all(holds_any(each, forward) for each in values) or overlap(writes(statement), reads(statement)):
-        return []
-    if "#" in code.source.text_of(statement):  # a comment between the parts would be lost
-        return []
-    return moving.on_own_lines([statement]) or moving.replace_by(statement, "\n".join(lines).split("\n"))
-
-
 def _within_function(stale: StalePass, meeting: Meeting, forward: list[Any], fixed: list[Any]) -> Rewrite:
     last = meeting.loop or statement_of(meeting.backward)
     if not forward or any(start_of(each) >= start_of(last) for each in forward):
         raise NoEdit(CARRIED)
     statements = [each for each in statements_before(last, forward, fixed) if holds_any(each, forward)]
     results = {path for each in statements for path in writes(each)}
-    replay, *deeper = [_replay_at(*each, forward, fixed) for each in destinations(meeting, results)]
+    staying = _other_losses(stale, meeting.depth)
+    replay, *deeper = [_replay_at(*each, forward, fixed, staying) for each in destinations(meeting, results)]
     for each in deeper:  # inside an `if`, it runs only when it is needed; but what could move should not be repeated
         if len(each.moved) >= len(replay.moved):
             replay = each
@@ -70,10 +56,25 @@ def _within_function(stale: StalePass, meeting: Meeting, forward: list[Any], fix
             raise NoEdit(f"`{text}` runs both the stale forward pass and a backward or a step")
     if changes := moving.on_own_lines([*replay.moved, replay.destination]):
         return Rewrite(changes, only_prepares=True)
-    return Rewrite(replay.in_place())
+    changes = replay.in_place()
+    notes = [
+        f"`{code_of(each).quote(each)}` runs again as a whole, so what it detaches sees the new weights too"
+        for each in replay.repeated
+        if stale.runs_weights_for_both(each, meeting.depth)
+    ]
+    return Rewrite(changes, notes=tuple(notes))
 
 
-def _replay_at(destination: Any, wanted: set[str], forward: list[Any], fixed: list[Any]) -> Replay:
+def _other_losses(stale: StalePass, depth: int) -> set[Any]:
+    """The statements of other losses that are not stale. One may take a stale result, detached, as its target."""
+    passes, callers = stale.log.passes, stale.stack[:depth]
+    others = (each for each, owners in zip(passes, stale.log.owners, strict=True) if owners != stale.owners)
+    theirs = stale.nodes_under(callers, (stack for each in others for stack in each.forward))
+    spoilt = stale.nodes_under(callers, (stack for each in passes for stack in each.stale_forward))
+    return set(map(statement_of, theirs)).difference(map(statement_of, spoilt))
+
+
+def _replay_at(destination: Any, wanted: set[str], forward: list[Any], fixed: list[Any], staying: set[Any]) -> Replay:
     before = statements_before(destination, forward, fixed)
     first = next((each for each in before if holds_any(each, forward)), None)
     if first is None:
@@ -81,9 +82,9 @@ def _replay_at(destination: Any, wanted: set[str], forward: list[Any], fixed: li
     conditions = (each for each in moving.compounds_around(destination) if not isinstance(each, ast.With))
     may_be_skipped = any(not is_within(first, each) for each in conditions)
     if not may_be_skipped and not any(map(jumps_out, before[before.index(first) :])):
-        return Replay(destination, forward, fixed, wanted)
+        return Replay(destination, forward, fixed, wanted, staying=staying)
     rest = block_of(destination)[block_of(destination).index(destination) :]
-    return Replay(destination, forward, fixed, wanted, lambda read: moving.lifted(read, rest) is not None)
+    return Replay(destination, forward, fixed, wanted, lambda read: moving.lifted(read, rest) is not None, staying)
 
 
 def _instead_of_whole_call(stale: StalePass, meeting: Meeting, statement: Any) -> Rewrite | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from torchsan.fix.plan import NoEdit
@@ -77,7 +77,8 @@ class Replay:
     """What is to run just before `destination`. A statement moves there if nothing needs it earlier, else it repeats.
 
     `forward` are the stale calls, and `wanted` the paths through which the later loss gets their results. If a later
-    read may happen without the replay, `sees_new_value` says which cannot.
+    read may happen without the replay, `sees_new_value` says which cannot. The statements that are `staying`
+    keep their place, and the old values that they read.
     """
 
     def __init__(
@@ -87,7 +88,9 @@ class Replay:
         fixed: Sequence[Any],
         wanted: set[str],
         sees_new_value: Callable[[ast.AST], bool] | None = None,
+        staying: Collection[Any] = (),
     ) -> None:
+        self._staying = staying
         self.destination, self._fixed, self._sees_new_value = destination, fixed, sees_new_value
         self._before = statements_before(destination, forward, fixed)
         self.stale = self._in_use([each for each in self._before if holds_any(each, forward)], wanted)
@@ -162,7 +165,7 @@ class Replay:
         self.repeated = [each for each in replayed if each not in self.moved]
 
     def _may_move(self, statement: Any, is_replayed: bool) -> bool:
-        if holds_any(statement, self._fixed) or jumps_out(statement):
+        if holds_any(statement, self._fixed) or jumps_out(statement) or statement in self._staying:
             return False
         if is_replayed and not writes(statement):  # nothing shows who needs its results
             return False

@@ -23,6 +23,7 @@ from torchsan.fix.plan import CureEdit, FixContext, NoEdit, Proposal
 from torchsan.kinds.stale_weights.cures import proof
 from torchsan.kinds.stale_weights.cures.own_inputs import restricted, spilling
 from torchsan.kinds.stale_weights.cures.proof import log_of
+from torchsan.kinds.stale_weights.cures.splitting import updates_apart
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Rewrite, StalePass
 from torchsan.kinds.stale_weights.cures.training_log import Recording, TrainingLog
 from torchsan.syntax.code import Change
@@ -47,7 +48,8 @@ class CureSearch:
         for _ in range(_MOST_STAGES):
             if not (stale := self._stale_passes(edit)):
                 break
-            stage = rewrite(StalePass(edit, stale[0]))
+            first = StalePass(edit, stale[0])
+            stage = updates_apart(first) or rewrite(first)
             before, edit = edit, self._try(edit, stage.changes, f"{summary}, with the weights held")
             if not stage.only_prepares and self._staleness(edit) >= self._staleness(before):
                 raise NoEdit("the later loss gets a stale value in a way that torchsan cannot follow")

@@ -7,16 +7,16 @@ from typing import Any
 
 from torchsan.fix.plan import NoEdit
 from torchsan.kinds.stale_weights.cures import dataflow, moving
-from torchsan.kinds.stale_weights.cures.helpers import inlined, tail_moved_out, unrolled
+from torchsan.kinds.stale_weights.cures.helpers import inlined, tail_moved_out
 from torchsan.kinds.stale_weights.cures.own_inputs import keeping_graph, restricted, spilling
 from torchsan.kinds.stale_weights.cures.stale_pass import CARRIED, Meeting, Rewrite, StalePass, holds_any
 from torchsan.kinds.stale_weights.cures.training_log import Stack
+from torchsan.kinds.stale_weights.cures.unrolling import unrolled
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.nodes import block_of, callee_of, end_of, is_within, parent_of, same, start_of, statement_of
 
 _NEED_THE_STEP = frozenset({"step", "update", "state_dict"})
 """The methods of schedulers and scalers, and the one that gives an optimizer's state."""
-_REPEATABLE_CALLS = frozenset({"item", "len", "range", "zip", "enumerate", "items", "values", "keys", "reversed"})
 
 
 def rewrite(stale: StalePass) -> Rewrite:
@@ -93,8 +93,7 @@ def _statements_from_step(stale: StalePass, meeting: Meeting) -> list[Any]:
 
 
 def _can_be_split(compound: Any) -> bool:
-    calls = (each for part in dataflow.header_of(compound) for each in ast.walk(part) if isinstance(each, ast.Call))
-    is_repeatable = all(callee_of(each) in _REPEATABLE_CALLS for each in calls)
+    is_repeatable = dataflow.has_repeatable_header(compound)
     return isinstance(compound, ast.With) or (isinstance(compound, ast.If) and is_repeatable and not compound.orelse)
 
 
@@ -179,12 +178,11 @@ def _paste(delayed: list[Any], meeting: Meeting) -> list[Change]:
 def _require_repeatable(compound: Any, inside: Any, anchor: Any, *, may_be_loop: bool) -> None:
     """Its header is written a second time, and must do the same there."""
     header, code = dataflow.header_of(compound), code_of(compound)
-    calls = {callee_of(each) for part in header for each in ast.walk(part) if isinstance(each, ast.Call)}
     block = moving.common_block([compound, anchor])
     between = [each for each in block if start_of(compound) <= start_of(each) <= start_of(anchor)]
     changed = {path for each in between for path in dataflow.writes(each)} - _loop_variables([compound])
     is_steady = not dataflow.overlap({path for part in header for path in dataflow.reads(part)}, changed)
     is_branch = isinstance(compound, ast.If) and (not compound.orelse or not is_within(anchor, compound))
     is_plain = (may_be_loop or is_branch) and moving.lifted(inside, compound.body) is not None
-    if not isinstance(compound, ast.With) and not (is_plain and is_steady and calls <= _REPEATABLE_CALLS):
+    if not isinstance(compound, ast.With) and not (is_plain and is_steady and dataflow.has_repeatable_header(compound)):
         raise NoEdit(f"`{code.quote(compound)}` would have to be split in two, and may not do the same twice")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from torchsan.fix.draft import line_at
@@ -79,12 +80,31 @@ class StalePass:
         ours = self.nodes_under(callers, [self.stack])  # what is stale inside that call has a later stage
         return [each for each in forward if each not in ours], fixed
 
+    def stacks_through(self, part: ast.AST, depth: int, stacks: Iterable[Stack]) -> list[Stack]:
+        """Those that lead through this part of the function at that depth."""
+        below = (each for each in stacks if each[:depth] == self.stack[:depth] and len(each) > depth)
+        return [each for each in below if is_within(self.node(each, depth), part)]
+
+    @cached_property
+    def forward_of_others(self) -> frozenset[Stack]:
+        """The calls that made the graphs of the losses whose steps came too early."""
+        steppers = self.log.steppers(self.record)
+        passes = (each for each, owners in zip(self.log.passes, self.log.owners, strict=True) if owners & steppers)
+        return frozenset().union(*(each.forward for each in passes))
+
+    def runs_weights_for_both(self, part: ast.AST, depth: int) -> bool:
+        """Whether this code uses the same weights once for the later loss, and once more for another."""
+
+        def read_by(stacks: Iterable[Stack]) -> set[int]:
+            return set().union(*(self.log.readers.get(each, ()) for each in self.stacks_through(part, depth, stacks)))
+
+        return bool(read_by(self.record.stale_forward) & read_by(self.forward_of_others - self.record.forward))
+
     def helpers_in(self, statement: ast.AST, depth: int) -> list[tuple[Stack, Helper]]:
         """The helpers that the stale calls of a statement at that depth run, each with the stack that leads into it."""
         found = {}
-        for stack in self.record.stale_forward:
-            is_inside = stack[:depth] == self.stack[:depth] and is_within(self.node(stack, depth), statement)
-            if is_inside and (helper := self.helper(stack, depth)):
+        for stack in self.stacks_through(statement, depth, self.record.stale_forward):
+            if helper := self.helper(stack, depth):
                 found[stack[: depth + 1]] = helper
         return sorted(found.items(), key=lambda pair: start_of(pair[1].call))
 
