@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -52,6 +53,10 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(config.stash[WHY_NO_SIMCUDA]))
         elif config.getoption("simcuda") and (mark := item.get_closest_marker("simcuda_lacks")):
             item.add_marker(pytest.mark.skip(f"the stand-in CUDA device lacks {mark.args[0]}"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection and each search of the heap would go through all tests and their imports
 
 
 def _is_selected(item):

@@ -1,7 +1,6 @@
 """Events reach those who subscribed to them, in each scope of the bus, and in the promised order."""
 
 import ast
-import threading
 import weakref
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,9 +12,10 @@ import torchsan
 from torchsan.checks.session import CHECKS
 from torchsan.fix.trial.probes import all_probes
 from torchsan.fix.trial.recorder import Probe
+from torchsan.kinds.stale_weights.cures.holding import TrainingProbe
 from torchsan.trace.bus import Subscriber
 from torchsan.trace.events import ANY_WRITING_CALL
-from torchsan.trace.listeners import Listener
+from torchsan.trace.listeners import AFTER_CALL, Listener
 from torchsan.trace.reads import Reader
 from torchsan.trace.scope import Scope
 from torchsan.trace.storage_records import record_of
@@ -143,30 +143,20 @@ def test_a_higher_layer_has_events_of_its_own(subscribe):
     assert log.entries == ["exp"]
 
 
-def test_a_thread_misses_no_call_while_another_changes_the_audience(subscribe):
+def test_a_change_of_one_listeners_names_keeps_the_others_in_place_and_in_order(subscribe):
     class Calls(Log):
         after_call_names = frozenset({"sin"})
 
         def after_call(self, call):
             self.entries.append(call.name)
 
-    class Interrupted(Calls):
-        """Is asked for its names in the middle of each change, and lets another thread make a call then."""
-
-        calls_made = 0
-
-        @property
-        def after_call_names(self):
-            thread = threading.Thread(target=lambda: torch.ones(1).sin())
-            thread.start()
-            thread.join()
-            self.calls_made += 1
-            return frozenset()
-
-    first, log = subscribe(Interrupted()), subscribe(Calls())
-    first.calls_made, log.entries = 0, []
-    subscribe(Log())
-    assert len(log.entries) == first.calls_made > 0
+    first, second = subscribe(Calls()), subscribe(Calls())
+    for names, of_sin in [({"cos"}, (second,)), ({"sin", "cos"}, (first, second))]:
+        first.after_call_names = frozenset(names)
+        first.reconsider_sites()
+        assert (AFTER_CALL.audiences["sin"], AFTER_CALL.audiences["cos"]) == (of_sin, (first,))
+    first.unsubscribe()
+    assert AFTER_CALL.audiences == {"sin": (second,)}
 
 
 def subclasses_of(base):
@@ -179,7 +169,7 @@ OUR_LISTENERS = [each for each in LISTENERS if each.__module__.startswith("torch
 
 def test_a_listener_handles_exactly_the_calls_that_it_asks_for():
     for each in OUR_LISTENERS:
-        if issubclass(each, Listener) and each is not Probe:  # which names calls for its subclasses
+        if issubclass(each, Listener) and each not in (Probe, TrainingProbe):  # these name calls for subclasses
             assert bool(each.before_call_names) == (each.before_call is not Listener.before_call), each
             assert bool(each.after_call_names) == (each.after_call is not Listener.after_call), each
 

@@ -20,6 +20,8 @@ from torchsan.trace.variables import entries_in, loop_variables, stored_attribut
 
 MOST_OBJECTS = 100_000
 """A search gives up after so many, nearest first."""
+_MOST_NEARBY, _MOST_IN_A_LIBRARY = 10_000, 500
+"""The same for each frame, in a search for names. One that lies further off would be of no use to the reader."""
 _ITEMS_AT_EACH_END = 128
 _ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 
@@ -52,8 +54,16 @@ def _item(key: object) -> str:
     return f"[{key!r}]" if type(key) in (int, str) else "[...]"
 
 
+def program_frames() -> Iterator[FrameType]:
+    """The stack, innermost first, as far as the main script. What has launched that holds nothing of the program's."""
+    for frame in frames():
+        yield frame
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
+            return
+
+
 def user_frames() -> list[FrameType]:
-    return [frame for frame in frames() if owners[frame.f_code.co_filename] == USER]
+    return [frame for frame in program_frames() if owners[frame.f_code.co_filename] == USER]
 
 
 def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
@@ -69,7 +79,9 @@ def tensors_held_by(stack: Iterable[FrameType]) -> list[Held]:
     return _search(variables, _referents)[0]
 
 
-def objects_held_by(stack: Iterable[FrameType], kinds: tuple[type, ...]) -> Iterator[list[Held]]:
+def objects_held_by(
+    stack: Iterable[FrameType], kinds: tuple[type, ...], *, only_nearby: bool = True
+) -> Iterator[list[Held]]:
     """For each frame in turn, the objects of these kinds that its globals, and then its variables, newly lead to.
 
     Loop variables go last, since `optimizers[0]` says more than the `optimizer` that stands for each in turn.
@@ -78,7 +90,9 @@ def objects_held_by(stack: Iterable[FrameType], kinds: tuple[type, ...]) -> Iter
     def search(names: dict[str, Any], code: CodeType) -> list[Held]:
         variables, in_loops = _variables(names, code), loop_variables(code)
         groups = ([each for each in variables if (each.key in in_loops) == is_last] for is_last in (False, True))
-        return [held for group in groups for held in _search(group, _referents, kinds, seen)[0]]
+        most = _MOST_NEARBY if owners[code.co_filename] == USER else _MOST_IN_A_LIBRARY
+        most = most if only_nearby else MOST_OBJECTS
+        return [held for group in groups for held in _search(group, _referents, kinds, seen, most)[0]]
 
     stack = list(stack)
     namespaces = {id(frame.f_globals) for frame in stack if owners[frame.f_code.co_filename] == USER}
@@ -101,7 +115,7 @@ def objects_in_sight(frame: FrameType, kinds: tuple[type, ...]) -> list[Held]:
     for names in variables, visible:
         found += [
             held
-            for held in _search(_variables(names, code), _referents, kinds, seen)[0]
+            for held in _search(_variables(names, code), _referents, kinds, seen, _MOST_NEARBY)[0]
             if held.path()[0].code is code  # and not a variable of some other function's closure
         ]
     return found
@@ -155,6 +169,7 @@ def _search(
     members_of: Callable[[Held], Iterator[Held]],
     kinds: tuple[type, ...] = (Tensor,),
     seen: set[int] | None = None,
+    most: int = MOST_OBJECTS,
 ) -> tuple[list[Held], bool]:
     """Breadth first, so that a container gets its shortest name. What is found is listed once for each place."""
     queue, seen, found, count = deque(starts), set() if seen is None else seen, [], 0
@@ -162,14 +177,14 @@ def _search(
         held = queue.popleft()
         if issubclass(type(held.value), kinds):
             found.append(held)
-        if not issubclass(type(held.value), Tensor) and id(held.value) not in seen and count < MOST_OBJECTS:
+        if not issubclass(type(held.value), Tensor) and id(held.value) not in seen and count < most:
             seen.add(id(held.value))
             with suppress(RuntimeError):  # another thread has changed its size
                 for member in members_of(held):
                     count += 1
                     if type(member.value) not in _ATOMS:
                         queue.append(member)
-    return found, count < MOST_OBJECTS
+    return found, count < most
 
 
 def _contents(held: Held, at_each_end: int = MOST_OBJECTS) -> Iterator[Held]:

@@ -12,9 +12,9 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from torchsan.checks.base import Check, Reporter
-from torchsan.checks.holders import Held, objects_held_by
+from torchsan.checks.holders import Held, objects_held_by, program_frames, user_frames
 from torchsan.trace.introspection import own_children, own_parameters
-from torchsan.trace.sites import LIBRARY, USER, frames, owners
+from torchsan.trace.sites import LIBRARY, USER, owners
 from torchsan.trace.tensor_refs import TensorRef
 from torchsan.trace.variables import stored_attributes
 
@@ -85,7 +85,7 @@ class ParameterNames(Check):
 
     def survey(self) -> tuple[list[Tensor], list[Optimizer]]:
         """Name all that the user's own variables lead to. Gives the parameters and the optimizers among that."""
-        searches = objects_held_by(_frames_of(USER)[::-1], (Module, Optimizer, Tensor))
+        searches = objects_held_by(user_frames()[::-1], (Module, Optimizer, Tensor))
         found = [held for search in searches for held in search]
         for held in found:
             if issubclass(type(held.value), Module):
@@ -117,9 +117,8 @@ class ParameterNames(Check):
     def _search(self, wanted: Sequence[object], table: ByIdentity[Any]) -> None:
         if all(table.get(each) for each in wanted):
             return
-        searched = [frame for owner in (LIBRARY, USER) for frame in _frames_of(owner)][::-1]
         loose: list[Held] = []
-        for found in objects_held_by(searched, (Module, Optimizer, Tensor)):
+        for found in objects_held_by([*user_frames()[::-1], *_called_libraries()], (Module, Optimizer, Tensor)):
             for held in found:
                 if issubclass(type(held.value), Module):
                     self._name_module(held)
@@ -181,8 +180,11 @@ def parameters_in(module: Module) -> list[Tensor]:
     return [parameter for _, _, _, parameter in _members(module, (), (), set())]
 
 
-def _frames_of(owner: int) -> list[FrameType]:
-    return [frame for frame in frames() if owners[frame.f_code.co_filename] == owner]
+def _called_libraries() -> list[FrameType]:
+    """The frames of a trainer, say, outermost first; but not those of a test runner that has called the program."""
+    stack = [frame for frame in program_frames() if owners[frame.f_code.co_filename] in (USER, LIBRARY)][::-1]
+    start = next((at for at, frame in enumerate(stack) if owners[frame.f_code.co_filename] == USER), 0)
+    return [frame for frame in stack[start:] if owners[frame.f_code.co_filename] == LIBRARY]
 
 
 def _members(

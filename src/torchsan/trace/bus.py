@@ -47,13 +47,15 @@ class Subscriber:
     """Gets the events whose handlers it overrides, in any thread, but only one at a time."""
 
     def subscribe(self) -> None:
-        subscribers.append(self)
-        _update_audiences()
+        with lock:
+            subscribers.append(self)
+            _update_audiences(self)
 
     def unsubscribe(self) -> None:
-        if self in subscribers:
-            subscribers.remove(self)
-            _update_audiences()
+        with lock:
+            if self in subscribers:
+                subscribers.remove(self)
+                _update_audiences(self)
         for reference in list(records_with_read_listeners):
             if (record := reference()) is not None:
                 self.unsubscribe_from_reads(record)
@@ -73,8 +75,9 @@ class Subscriber:
         return True
 
     def reconsider_sites(self) -> None:
-        """Have `wants_results_at` asked anew, since its answers have changed."""
-        _update_audiences()
+        """Its call names, or the answers of `wants_results_at`, have changed."""
+        with lock:
+            _update_audiences(self)
 
     def on_fault(self, error: Exception) -> None:
         """One of its own handlers has raised. If this returns, the event goes on to the next subscriber."""
@@ -87,14 +90,14 @@ class Event(Generic[*Payload]):
     def __init__(self, handler: Callable[[Any, *Payload], None]) -> None:
         self._default, self._name = handler, handler.__name__
         _events.append(self)
-        self.update_audience()
+        for subscriber in filter(self.is_handled_by, subscribers):
+            self.update_audience(subscriber)
 
-    def update_audience(self) -> None:
-        """Someone has subscribed or left. A storage keeps its own audience, so there is nothing to do here."""
+    def update_audience(self, subscriber: Subscriber) -> None:
+        """One that handles it has subscribed, changed or left. A storage keeps its own audience."""
 
-    def _overriders(self) -> tuple[Any, ...]:
-        default = self._default
-        return tuple(each for each in subscribers if getattr(type(each), self._name, default) is not default)
+    def is_handled_by(self, subscriber: Subscriber) -> bool:
+        return getattr(type(subscriber), self._name, self._default) is not self._default
 
     @never_compiled
     def emit_to(self, audience: tuple[Subscriber, ...], *payload: *Payload) -> None:
@@ -110,8 +113,10 @@ class Event(Generic[*Payload]):
 class Broadcast(Event[*Payload]):
     """An event for every subscriber that overrides its handler, in the order in which they subscribed."""
 
-    def update_audience(self) -> None:
-        self.audience: tuple[Any, ...] = self._overriders()
+    audience: tuple[Any, ...] = ()
+
+    def update_audience(self, subscriber: Subscriber) -> None:
+        self.audience = tuple(filter(self.is_handled_by, subscribers))
 
     def emit(self, *payload: *Payload) -> None:
         if audience := self.audience:
@@ -123,19 +128,24 @@ class CallEvent(Event[*Payload]):
 
     def __init__(self, handler: Callable[[Any, *Payload], None], names_of: Callable[[Any], Iterable[str]]) -> None:
         self._names_of = names_of
+        self._names: dict[Subscriber, frozenset[str]] = {}
         self.audiences: dict[str, tuple[Subscriber, ...]] = {}
         """By the call's name. It is always the same object, so an emitter may keep it."""
         self._by_site: dict[tuple[str, int, int, int], tuple[tuple[Subscriber, ...], object]] = {}
         super().__init__(handler)
 
-    def update_audience(self) -> None:
-        new: dict[str, tuple[Subscriber, ...]] = {}
-        for subscriber in self._overriders():
-            for name in self._names_of(subscriber):
-                new[name] = (*new.get(name, ()), subscriber)
-        self.audiences.update(new)  # it is never cleared, or a call in another thread could find it empty
-        for name in self.audiences.keys() - new.keys():
-            self.audiences.pop(name, None)
+    def update_audience(self, subscriber: Subscriber) -> None:
+        old = self._names.pop(subscriber, frozenset())
+        new = frozenset(self._names_of(subscriber) if subscriber in subscribers else ())
+        if new:
+            self._names[subscriber] = new
+        for name in new - old:
+            self.audiences[name] = tuple(sorted((*self.audiences.get(name, ()), subscriber), key=subscribers.index))
+        for name in old - new:
+            if rest := tuple(each for each in self.audiences[name] if each is not subscriber):
+                self.audiences[name] = rest
+            else:
+                del self.audiences[name]
         self._by_site.clear()
 
     def audience_at(self, name: str, site: CallSite) -> tuple[Subscriber, ...]:
@@ -171,6 +181,7 @@ class GuardEvent(Event[*Payload]):
             getattr(guard, self._name)(*payload)
 
 
-def _update_audiences() -> None:
+def _update_audiences(subscriber: Subscriber) -> None:
     for event in _events:
-        event.update_audience()
+        if event.is_handled_by(subscriber):
+            event.update_audience(subscriber)

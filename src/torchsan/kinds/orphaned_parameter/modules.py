@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from torchsan.checks.graphs import leaf_of
-from torchsan.checks.holders import objects_held_by
+from torchsan.checks.holders import objects_held_by, program_frames
 from torchsan.trace.introspection import own_children, own_parameters
 from torchsan.trace.nodes import walk
 from torchsan.trace.private import grad_fn_of
-from torchsan.trace.sites import PASS_THROUGH, Instruction, frames, owners
+from torchsan.trace.sites import PASS_THROUGH, Instruction, owners
 from torchsan.trace.variables import entries_in, stored_attributes
 
 _MOST_ITEMS = 1024
@@ -51,8 +51,9 @@ class ModuleIndex:
     """All modules that the running functions can reach. It holds them, so it must not outlive the event at hand."""
 
     def __init__(self) -> None:
-        stack = [frame for frame in frames() if owners[frame.f_code.co_filename] != PASS_THROUGH]
-        modules = {id(held.value): held.value for found in objects_held_by(stack, (Module,)) for held in found}
+        stack = [frame for frame in program_frames() if owners[frame.f_code.co_filename] != PASS_THROUGH]
+        searches = objects_held_by(stack, (Module,), only_nearby=False)
+        modules = {id(held.value): held.value for found in searches for held in found}
         self._owners: dict[int, Module] = {}
         self._attributes: dict[int, Attribute] = {}
         for module in modules.values():
