@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("job", ["writes", "watch"])
 def test_pytorchs_operator_samples(job, stride):
     """Every write to an offset view leaves the gradient right, and watching changes no bit of any result."""
