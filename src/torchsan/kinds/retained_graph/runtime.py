@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from torchsan.checks.base import Check, Locatable, Reporter, location_of, related
+from torchsan.checks.holders import user_frames
 from torchsan.findings.formats.text import byte_size, counted
 from torchsan.kinds.retained_graph import FEWEST_STEPS, FEWEST_STEPS_OF_BARE_NODES, KIND, Facts
 from torchsan.kinds.retained_graph.cures import DETACH, detach_help, restart_help
@@ -212,6 +213,9 @@ class LoopsWithoutBackward(_Loops):
         elif is_new_step:
             self._forward = CallSite(running.site.code, running.site.lasti)
             self._end_step(self._window, first_node)
+            if any(each.is_chain for each in self._waiting.values()) and not _is_a_loop_running():
+                # One forward pass can call a layer many times, and links those calls too.
+                self._waiting = {place: each for place, each in self._waiting.items() if not each.is_chain}
             self._forwards = {place: self._forwards.get(place, self._forward) for place in self._waiting}
 
     def _rest(self, nodes_since_backward: int) -> None:
@@ -242,6 +246,10 @@ class LoopsWithoutBackward(_Loops):
         also = related("forward", "the graphs are made here", forward)
         label = f"`{retention.holder}` holds the graphs of {retention.steps} forward passes"
         self.found(place, label, facts=_facts(retention), also=also, help=[advice], is_hint=True)
+
+
+def _is_a_loop_running() -> bool:
+    return any(_is_in_a_loop(CallSite(frame.f_code, frame.f_lasti)) for frame in user_frames())
 
 
 def _is_in_a_loop(site: CallSite | None) -> bool:
