@@ -21,6 +21,9 @@ WAYS = {
     "detect_anomaly": torch.autograd.detect_anomaly,
     "allow_mutation": torch.autograd.graph.allow_mutation_on_saved_tensors,
 }
+FIRST_STEPS = 20
+"""The checks study the first steps of a loop closely, so these are timed apart."""
+START = f"watch, first {FIRST_STEPS} steps"
 
 
 def tiny_mlp():
@@ -62,13 +65,14 @@ def training_step(model, inputs):
 def measure(step, calls, rounds):
     """Each sample enters its block first, as a program does once, and then times whole steps."""
     names = list(WAYS)
-    samples = {name: [] for name in names}
+    samples = {name: [] for name in [*names, START]}
     for turn in range(-1, rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             with WAYS[name]():
-                step()
+                first = clock(step, calls=FIRST_STEPS if name == "watch" else 1)
                 seconds = clock(step, calls=calls)
             samples[name] += [seconds] * (turn >= 0)
+            samples[START] += [first] * (turn >= 0 and name == "watch")
     return Times(samples)
 
 
@@ -86,15 +90,15 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     warnings.simplefilter("ignore")
-    ratios, peaks = [], []
+    ratios, peaks, timed = [], [], [*list(WAYS)[1:], START]
     for name, build in {"tiny MLP": tiny_mlp, "CNN with batch norm": cnn, "transformer encoder": transformer}.items():
         torch.manual_seed(0)
         model, inputs, calls = build()
         step = training_step(model.to(options.device), inputs.to(options.device))
         times = measure(step, calls, options.rounds)
-        ratios.append([name, duration(times.median("plain")), *(times.ratio(way, "plain") for way in list(WAYS)[1:])])
+        ratios.append([name, duration(times.median("plain")), *(times.ratio(way, "plain") for way in timed)])
         peaks.append([name, *(megabytes(peak(step, way)) for way in WAYS.values())])
-    print(machine(), table(["time", *WAYS], ratios), table(["peak memory", *WAYS], peaks), sep="\n\n")
+    print(machine(), table(["time", "plain", *timed], ratios), table(["peak memory", *WAYS], peaks), sep="\n\n")
 
 
 if __name__ == "__main__":

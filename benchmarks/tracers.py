@@ -34,7 +34,7 @@ def serve():
             steps[name] = overhead.training_step(model, inputs), calls
         step, calls = steps[name]
         with getattr(torchsan, block)() if block in ("watch", "protect") else contextlib.nullcontext():
-            step()
+            clock(step, calls=overhead.FIRST_STEPS if block == "watch" else 1)
             print(clock(step, calls=calls), flush=True)
 
 
