@@ -35,7 +35,8 @@ def test_a_loop_that_exercises_every_check_leaves_nothing_behind():
         return len(gc.get_objects())
 
     with torchsan.watch() as report:
-        early, late = train(range(150)), train(range(150, 450))  # the rings of recent events fill first
+        # The rings of recent events fill first. A call from a second place would be studied as a new loop.
+        early, late = map(train, (range(150), range(150, 450)))
     assert (report.findings, report.faults) == ([], [])
     assert late - early < 150
 
