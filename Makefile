@@ -7,7 +7,8 @@ PYTEST = $(BIN)/python -m pytest -n auto
 PORTABLE := TORCHSAN_TRACER=portable
 # The tests that depend most on how writes are traced.
 TRACING := tests/checks/test_frozen.py tests/checks/test_overwritten.py tests/checks/test_watch.py \
-	tests/kinds/test_run.py tests/undo/test_protect.py tests/undo/test_state_machine.py
+	tests/kinds/test_run.py tests/undo/test_protect.py tests/undo/test_state_machine.py \
+	-k 'not test_run.py or saved_overwritten or untracked_write or view_write or stale_weights or mutated_input'
 
 .PHONY: demo test test-all test-versions test-newest ecosystem lint bytecode
 

@@ -48,6 +48,7 @@ def test_it_fails_where_the_results_are_wrong(folder):
         ("import torch; del torch._C._storage_Use_Count", "tracing", "does not work: torch._C._storage_Use_Count is"),
     ],
 )
+@pytest.mark.exhaustive
 def test_it_says_what_is_broken_without_a_traceback(folder, code, topic, fact):
     done = doctor_after(folder, code)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +20,7 @@ print(importer.submit(gradient).result(), bystander.submit(gradient).result(), g
 """
 
 
+@pytest.mark.exhaustive
 def test_threads_that_are_older_than_the_import_of_torch_are_protected(tmp_path):
     (tmp_path / "early.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "torchsan", "run", "--protect", "early.py"]

@@ -76,6 +76,7 @@ def test_a_hint_of_the_main_process_stops_it_under_strict(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only a forked run of `fix` inherits the test's check")
+@pytest.mark.exhaustive
 def test_fix_edits_a_finding_and_passes_over_a_hint(folder):
     folder.write("pyproject.toml", "[tool.torchsan]\nstrict = true")
     folder.write("main.py", FLIP, "t = torch.zeros(3)\nt[[0, 1]].fill_(1)\nprint(t.flip(0))\n")

@@ -39,6 +39,7 @@ def test_a_finding_names_its_cell_and_the_failing_cell_is_the_last(folder):
     assert ((folder.path / notebook).read_bytes(), os.listdir(folder.path / "in")) == (before, ["n.ipynb"])
 
 
+@pytest.mark.exhaustive
 def test_protect_and_steps(folder):
     notebook = write(folder, *BUG, TRAIN.format("pass"), "print('never')")
     done, report = run(folder, "--protect", "--steps=3", notebook)

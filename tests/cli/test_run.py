@@ -163,6 +163,7 @@ def test_protect_ends_with_a_summary_that_is_no_finding(folder):
     assert "main.py:5:5  2 writes  16 bytes  y += 1" in done.stderr
 
 
+@pytest.mark.exhaustive
 def test_under_torchrun_ranks_share_findings_and_none_is_cut_short(folder):
     program = """
         bug()
@@ -182,6 +183,7 @@ def test_under_torchrun_ranks_share_findings_and_none_is_cut_short(folder):
 
 
 @pytest.mark.parametrize("is_persistent", [False, True])
+@pytest.mark.exhaustive
 def test_a_dataset_that_drifts_in_a_worker(folder, is_persistent):
     program = f"""
         import torch

@@ -47,6 +47,7 @@ def test_a_sleep_is_unwound_where_a_signal_can_end_it(folder, platform):
     assert run(folder, platform, "start_worker(); time.sleep(99)") == ("" if platform else "finally\n", True)
 
 
+@pytest.mark.exhaustive
 def test_a_slow_cleanup_is_not_cut_short(folder, platform):
     slow = """
         import time

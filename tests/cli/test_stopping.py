@@ -39,6 +39,7 @@ WORKERS = """
 @pytest.mark.parametrize(
     "method", ["fork", *(pytest.param(m, marks=pytest.mark.exhaustive) for m in ("spawn", "forkserver"))]
 )
+@pytest.mark.exhaustive
 def test_steps_ends_learners_an_evaluator_and_the_parent_that_waits_for_them(folder, method):
     folder.write("main.py", TORCH, WORKERS, f"if __name__ == '__main__': main({method!r})")
     done, report = run(folder, "--steps=2", "main.py")
@@ -54,6 +55,7 @@ def test_steps_ends_a_shell_script_before_its_next_command(folder):
     assert done.stderr == "torchsan: no findings (stopped after 2 steps)\n"
 
 
+@pytest.mark.exhaustive
 def test_a_parent_that_passes_our_sigterm_on_does_not_cost_the_cleanup(folder):
     """As `timeout` and `uv run` do."""
     folder.write("train.py", TORCH, "try:\n    while True: step()\nfinally: time.sleep(3); print('saved')")
@@ -89,6 +91,7 @@ def test_a_stop_in_a_thread_leaves_other_threads_free_for_the_exit_handlers(fold
     assert (done.returncode, done.stdout, lines(report)) == (1, "saved True\n", {1: 1, 2: 1})
 
 
+@pytest.mark.exhaustive
 def test_a_thread_that_trains_on_does_not_cut_the_cleanup_short(folder):
     program = """
         def train():

@@ -291,6 +291,7 @@ def test_a_module_that_the_program_writes_anew_is_not_edited(project, way):
     assert (done.returncode, "the finding is still there" in done.stderr) == (1, True), done.stderr
 
 
+@pytest.mark.exhaustive
 def test_mounts_below_mounts_are_all_contained_for_an_ordinary_user(project):
     """`data` and `data/a, b:c` are bind mounts, `data/memory` is a tmpfs, and `settings` is a mounted file."""
     project.write(
@@ -358,6 +359,7 @@ def test_a_containers_root_can_use_the_files_of_other_users(project):
     assert_is_proved(fix_and_compare(project, "train.py"))
 
 
+@pytest.mark.exhaustive
 def test_writes_go_to_memory_if_the_temporary_folder_is_itself_an_overlay(project, tmp_path_factory):
     project.write("train.py", "open('log', 'w')")
     layers = [str(tmp_path_factory.mktemp(name)) for name in ("lower", "upper", "work", "tmp")]

@@ -34,6 +34,7 @@ assert {"model.safetensors", "tokenizer.json", "optimizer.pt"} <= set(os.listdir
 
 
 @pytest.mark.parametrize("way", sampled(["", "overlay as a user", "landlock", "copy"], ""))
+@pytest.mark.exhaustive
 def test_it_is_mended_and_the_old_checkpoints_stay(project, way):
     project.write("train.py", SCRIPT)
     for folder in ("tokenizer", "checkpoint-1", "final"):

@@ -16,7 +16,7 @@ import torchsan
 
 TESTS = Path(__file__).parents[1]
 SAMPLED_ARCHITECTURES = {"gpt2", "mixtral", "t5", "resnet"}
-SAMPLED_MODULES = ["BatchNorm2d", "Embedding", "GRUCell", "MultiheadAttention", "ReLU", "TransformerEncoderLayer"]
+SAMPLED_MODULES = ["BatchNorm2d", "Embedding", "GRUCell", "MultiheadAttention", "ReLU"]
 
 
 @pytest.mark.parametrize("attention", [None, pytest.param("eager", marks=pytest.mark.exhaustive)])

@@ -32,6 +32,7 @@ def line_of(text):
     return next(number for number, line in enumerate(JOB.read_text().splitlines(), 1) if text in line)
 
 
+@pytest.mark.exhaustive
 def test_ddp_and_fsdp_are_quiet_when_correct_and_right_when_protected(tmp_path):
     outcomes = []
     for variant, *flags in [("correct",), ("correct", "run"), ("in-place", "run", "--protect")]:
@@ -89,6 +90,7 @@ def launch(tmp_path, behind, *words):
 @pytest.mark.parametrize(
     "launcher", [["--", "python", *TORCHRUN], pytest.param(TORCHRUN, marks=pytest.mark.exhaustive)], ids=["--", "-m"]
 )
+@pytest.mark.exhaustive
 def test_steps_waits_for_a_slower_rank_and_ends_torchrun_quietly(tmp_path, launcher):
     done, report = launch(tmp_path, "time.sleep(3)", "--steps=2", *launcher)
     assert (done.returncode, done.stdout.count("saved ")) == (1, 2), done.stderr  # some releases of gloo print too

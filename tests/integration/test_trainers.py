@@ -163,6 +163,7 @@ def run(folder, files, *words):
     return done, json.loads((folder / "report.json").read_text())
 
 
+@pytest.mark.exhaustive
 def test_the_ranks_that_lightning_starts_are_watched_and_protected(tmp_path):
     script = """
         import lightning, torch

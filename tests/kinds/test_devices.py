@@ -39,7 +39,7 @@ def for_any_device(source):
 
 # Not for a real GPU, which has other random numbers than the CPU's, and so other reports.
 @pytest.mark.simcuda
-@pytest.mark.parametrize("program", sampled(PROGRAMS, 0.15))
+@pytest.mark.parametrize("program", sampled(PROGRAMS, 0.08))
 def test_the_report_is_the_same_on_a_device(program):
     source = program.source
     unwatched = on_device(source)

@@ -17,7 +17,7 @@ def some_of_each_kind(programs, count):
     return [each if each in sample else pytest.param(each, marks=pytest.mark.exhaustive) for each in programs]
 
 
-@pytest.mark.parametrize("program", some_of_each_kind([each for each in PROGRAMS if each.is_mended_by_fix], 2))
+@pytest.mark.parametrize("program", some_of_each_kind([each for each in PROGRAMS if each.is_mended_by_fix], 1))
 def test_fix_writes_what_was_meant(program, project):
     project.write("program.py", program.source)
     done = project.fix("--write", "program.py")

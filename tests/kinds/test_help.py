@@ -1,7 +1,7 @@
 """Pasted in, the first help gives the program that was meant."""
 
 import pytest
-from support.corpus import BAD_PROGRAMS, numbered
+from support.corpus import BAD_PROGRAMS, numbered, sampled
 from support.pasting import gives_code, paste
 from support.programs import plain, report_of
 from support.results import differences
@@ -9,7 +9,7 @@ from support.results import differences
 MOST_BUGS_IN_A_PROGRAM = 4
 
 
-@pytest.mark.parametrize("program", [each for each in BAD_PROGRAMS if each.findings("run")])
+@pytest.mark.parametrize("program", sampled([each for each in BAD_PROGRAMS if each.findings("run")], 0.5))
 def test_the_help_of_run_can_be_pasted(program):
     follow_the_help("run", program)
 

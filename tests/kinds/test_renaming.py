@@ -8,7 +8,7 @@ from support.renaming import with_comments, with_import_aliases, with_names
 SUGGESTIVE = ["warmup", "bench", "timestep", "best", "test", "dummy"]
 
 
-@pytest.mark.parametrize("program", sampled(PROGRAMS, 0.25))
+@pytest.mark.parametrize("program", sampled(PROGRAMS, 0.15))
 def test_findings_survive_new_names_imports_and_comments(program):
     source = with_comments(with_import_aliases(with_names(program.source, SUGGESTIVE)))
     assert_same_verdicts(program, source, findings_among)

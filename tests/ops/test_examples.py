@@ -45,6 +45,7 @@ def test_add_many():
     assert table["add_n"].calls < 20 < table["sum()"].calls
 
 
+@pytest.mark.exhaustive
 def test_digits():
     names = run("digits.py")
     assert min(names["accuracies"].values()) > 0.88

@@ -389,6 +389,7 @@ def test_expected(): flip()
     [(["--torchsan", "-n", "1"], "passed"), (["--torchsan-strict"], "failure")],
     ids=["xdist", "strict"],
 )
+@pytest.mark.exhaustive
 def test_a_hint_is_shown_at_the_end_and_fails_a_test_only_under_strict(tmp_path, words, outcome):
     files = {"test_it.py": HINTS, "conftest.py": "from support import hinting\nhinting.install()"}
     run = Run(tmp_path, files, *words, PYTHONPATH=TESTS)

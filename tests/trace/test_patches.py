@@ -117,6 +117,7 @@ def test_every_format_says_what_is_not_covered(name, without, tmp_path):
 @pytest.mark.parametrize(
     "command", [["torchsan", "run", "test_it.py"], ["pytest", "--torchsan"], ["torchsan", "doctor"]]
 )
+@pytest.mark.exhaustive
 def test_the_last_lines_say_it_too(command, tmp_path):
     (tmp_path / "test_it.py").write_text("import torch\ndef test_it():\n    pass\n")
     code = "import runpy, sys, torch; del torch.optim.Optimizer._optimizer_step_code; sys.argv.pop(0); "

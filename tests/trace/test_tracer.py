@@ -182,6 +182,7 @@ def test_a_thread_that_outlives_the_block_leaves_no_flag_of_a_mode_set():
 
 
 @pytest.mark.parametrize("way", ["fast", "portable"])
+@pytest.mark.exhaustive
 def test_the_compiler_may_be_imported_inside_a_block_and_works_after_it(way):
     code = """
         import sys, torch, torchsan

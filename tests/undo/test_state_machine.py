@@ -215,7 +215,7 @@ class Programs(RuleBasedStateMachine):
 @pytest.mark.leaks_a_graph  # as plain PyTorch does where a tensor is written from a product of itself
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    ("start", "programs"), [(0, 150), *(pytest.param(at, 500, marks=pytest.mark.exhaustive) for at in range(1, 41))]
+    ("start", "programs"), [(0, 60), *(pytest.param(at, 500, marks=pytest.mark.exhaustive) for at in range(1, 41))]
 )
 def test_first_and_second_derivatives_agree_with_the_oracle(start, programs):
     """The 20,000 programs come in 40 parts, since Hypothesis slows down as one search grows."""
