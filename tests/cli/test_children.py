@@ -62,6 +62,7 @@ def test_a_finding_is_shown_to_the_user_and_not_to_a_parent_that_reads_stderr(fo
     assert (done.returncode, done.stdout, done.stderr.count("warning[lost-write]")) == (1, "b''\n", 1)
 
 
+@pytest.mark.exhaustive
 def test_a_child_is_watched_from_its_import_of_torch_and_one_that_is_out_of_reach_is_named(folder):
     folder.write("train.py", TORCH, "bug(); bug(); print(torch.get_num_threads())")
     path = os.pathsep.join(entry for entry in sys.path if entry.endswith("site-packages"))

@@ -34,6 +34,7 @@ def test_it_tests_each_device(folder):
         assert said[f"cuda:{index}"].startswith("finding works; protecting works (")
 
 
+@pytest.mark.exhaustive
 def test_it_fails_where_the_results_are_wrong(folder):
     done = doctor_after(folder, "from torchsan.undo import journal; journal.Journal.keep = lambda *_: (None, [])")
     assert done.returncode == 1

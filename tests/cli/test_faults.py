@@ -63,6 +63,7 @@ def run_with_fault(folder, target, where, child, *flags):
         ("findings.output:Output.write", "main"),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_fault_while_processes_start_and_end(folder, target, where):
     run_with_fault(folder, target, where, FIND)
 

@@ -68,6 +68,7 @@ def test_a_hint_comes_from_a_notebooks_kernel(folder):
     assert (done.returncode, lines(report, "hints"), done.stderr.count(HINT)) == (0, {1: 1}, 1)
 
 
+@pytest.mark.exhaustive
 def test_a_hint_of_the_main_process_stops_it_under_strict(folder):
     folder.write("main.py", FLIP)
     done = folder.python("-c", WITH_FLIPS, "run", "--strict", "--fail-fast", "main.py")

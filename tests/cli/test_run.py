@@ -71,6 +71,7 @@ def test_pytorchs_error_ends_the_program_with_its_own_traceback(folder):
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+@pytest.mark.exhaustive
 def test_the_report_outlives_a_signal(folder, monkeypatch, name):
     monkeypatch.setenv("TMPDIR", str(folder.path))  # a killed run cannot clear up
     number = signal.Signals[name]
@@ -79,6 +80,7 @@ def test_the_report_outlives_a_signal(folder, monkeypatch, name):
     assert counts(report) == [("main.py", WRITE_LINE, 2 if name == "SIGTERM" else 1)]
 
 
+@pytest.mark.exhaustive
 def test_sigterm_ends_a_program_that_is_stuck_outside_python(folder):
     program = """
         import ctypes, threading
@@ -109,6 +111,7 @@ def test_steps_unwinds_the_program(folder):
     assert done.stderr == "torchsan: no findings (stopped after 2 steps)\n"
 
 
+@pytest.mark.exhaustive
 def test_fail_fast_ends_a_program_that_swallows_everything(folder):
     program = """
         log = open("log", "w")
@@ -137,6 +140,7 @@ LOADER = """
 """
 
 
+@pytest.mark.exhaustive
 def test_workers_are_watched_and_their_findings_merged(folder):
     folder.write("data.py", BUG, LOADER)
     done, report = run(folder, "from data import load\nif __name__ == '__main__': load('fork', 2); load('spawn', 1)")
@@ -144,6 +148,7 @@ def test_workers_are_watched_and_their_findings_merged(folder):
     assert counts(report) == [("data.py", WRITE_LINE, 6)]
 
 
+@pytest.mark.exhaustive
 def test_fail_fast_hears_of_a_workers_finding(folder):
     folder.write("data.py", BUG, LOADER)
     done, report = run(folder, "from data import load\nload('fork', 1); time.sleep(99); print('end')", "--fail-fast")

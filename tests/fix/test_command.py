@@ -74,6 +74,7 @@ def test_a_correct_program_is_run_once(project):
     assert "run 2" not in done.stderr
 
 
+@pytest.mark.exhaustive
 def test_a_project_with_workers_checkpoints_and_logs(project):
     project.write("lib/__init__.py")
     project.write(
@@ -344,6 +345,7 @@ def test_if_the_second_file_cannot_be_written_the_first_stays_or_is_named(projec
     assert ("written before that: train.py" in done.stderr) == is_written
 
 
+@pytest.mark.exhaustive
 def test_one_patch_holds_files_of_several_encodings(project):
     files = {
         "train.py": ("# coding: latin-1\nimport gr\xf6\xdfe, marked\n", "latin-1", "\n"),
@@ -372,6 +374,7 @@ def test_one_patch_holds_files_of_several_encodings(project):
         "(torch.cat([x, x.new_empty(8, 64)]) * 2)[:8]",
     ],
 )
+@pytest.mark.exhaustive
 def test_uninitialised_memory_does_not_block_a_proof(project, start):
     project.write(
         "train.py",

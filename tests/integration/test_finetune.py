@@ -55,6 +55,7 @@ def test_protect_gives_the_gradients_of_the_out_of_place_version(finetune):
     assert [head for head in range(12) if not rows[head].any()] == [3]
 
 
+@pytest.mark.exhaustive
 def test_without_the_hook_watching_finds_and_changes_nothing(finetune):
     with torchsan.watch() as report:
         watched = finetune("none")

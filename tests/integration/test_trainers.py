@@ -131,6 +131,7 @@ def test_correct_training_is_undisturbed_and_protect_mends_the_bug(train):
         assert_identical(train("overwritten"), expected)
 
 
+@pytest.mark.exhaustive
 def test_an_overwritten_save_is_named_in_the_users_module(train, checkpointing):
     if checkpointing == {"use_reentrant": False}:  # PyTorch's check is off, and it trains on a wrong gradient
         kind = "untracked-write"
@@ -144,6 +145,7 @@ def test_an_overwritten_save_is_named_in_the_users_module(train, checkpointing):
     assert [each.location.line for each in report.findings[0].related if each.role == "saved"] == [line_of("sigmoid")]
 
 
+@pytest.mark.exhaustive
 def test_a_lost_write_is_named_in_the_users_module(train):
     with torchsan.watch() as report:
         train("lost")

@@ -163,6 +163,7 @@ def everything(x, index, value):
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.exhaustive)])
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # newer releases do this under fullgraph
+@pytest.mark.exhaustive
 def test_compiles_whole(backend):
     torch.manual_seed(0)
     inputs = torch.randn(4, 3, requires_grad=True), torch.tensor([0, -1, 3]), torch.randn(3, 2)

@@ -17,6 +17,7 @@ def run(name):
     return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
 
 
+@pytest.mark.exhaustive
 def test_kernel_fill_raises_and_its_twin_trains_as_the_mended_script_does(capsys):
     with pytest.raises(RuntimeError, match="deepcopy"):
         run("kernel_fill.py")

@@ -19,6 +19,7 @@ def no_older_saves(monkeypatch):
 
 
 @pytest.mark.parametrize("is_cycle", [False, True])
+@pytest.mark.exhaustive
 def test_a_failed_backward_keeps_its_saves_no_longer_than_plain_pytorch_does(no_older_saves, is_cycle):
     def is_kept(block):
         with block, pytest.raises(RuntimeError, match="modified by an inplace"):
