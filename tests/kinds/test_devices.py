@@ -12,10 +12,11 @@ HOST_ONLY_ERRORS = re.compile("can't convert cuda:0 device type tensor to numpy|
 DEVICE = "torch.ones(0).device"
 FOR_ANY_DEVICE = (
     (r"\.numpy\(\)", ".cpu().numpy()"),
-    (r"torch\.from_numpy\([^()]*\)", rf"\g<0>.to({DEVICE})"),
+    (r"torch\.from_numpy\((?:[^()]|\(\))*\)", rf"\g<0>.to({DEVICE})"),
     (r"np\.empty\(", "np.zeros("),  # it may be copied before it is filled
     (r"torch\.FloatTensor\(", "torch.Tensor("),
-    (r'device="cpu"', f"device={DEVICE}"),
+    (r"torch\.LongTensor\((\d+)\)", r"torch.empty(\1, dtype=torch.int64)"),
+    (r'(device=|\.to\()"cpu"', rf"\1{DEVICE}"),
     (r"(skip_init\([^()]*)\)", rf"\1, device={DEVICE})"),
     (r"(optim\.SGD\(.*lr=[\d.]+)", r"\1, foreach=True"),
 )

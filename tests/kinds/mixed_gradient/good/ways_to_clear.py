@@ -21,5 +21,6 @@ for clear in (
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for x in torch.randn(4, 5, 4):
         model(x).square().mean().backward()
-        optimizer.step()
+        optimizer.step()  # blamed by device
         clear()
+#: differs on a device: there the array is of a copy on the host, so filling it clears nothing
