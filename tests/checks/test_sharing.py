@@ -1,6 +1,7 @@
 """shared-storage and broken-tie, where a corpus program cannot show it: other packages, and what watching must keep."""
 
 import copy
+import inspect
 import runpy
 import weakref
 
@@ -134,6 +135,8 @@ def test_a_model_of_transformers(is_tied_again, tmp_path):
 def test_a_gather_needs_a_tensor_for_each_process():
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
+    if "has_torch_function" not in inspect.getsource(dist.all_gather):
+        pytest.skip("this PyTorch shows all_gather to no function mode")
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
     try:
         with torchsan.watch() as report:

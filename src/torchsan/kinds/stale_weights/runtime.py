@@ -90,7 +90,6 @@ class StaleWeights(ConflictCheck):
         node, save = saves[0]
         one_for_each = {each.save.record: each for each in saves}.values()
         weights = self._names.of(weight for each in one_for_each if (weight := each.weight()) is not None)
-        first, more = weights[0] if weights else str(save.view_spec), max(len(weights) - 1, 0)
         facts = cast(Facts, facts_of(conflict, conflict.cause, step))
         facts["weights"] = weights[:_MOST_NAMES]
         if (optimizer := step.instance()) is not None or step.optimizer:
@@ -102,7 +101,7 @@ class StaleWeights(ConflictCheck):
         also = places_of(conflict, None, "weight") + related("forward", FORWARD, forward)
         self.found(
             step.site,
-            f"{facts.get('optimizer', 'this step')} updates {first}{f' and {more} more' if more else ''} in place",
+            f"{facts.get('optimizer', 'this step')} updates {weights[0] if weights else save.view_spec} in place",
             facts=facts,
             also=also + related("written", CALLS_THE_STEP, caller if caller != step.site.instruction else None),
             notes=[*order.notes(), _PROTECTED] if save.is_protected else order.notes(),
