@@ -153,14 +153,17 @@ def negated(tensor: Tensor) -> Tensor:
 
 def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
     """A module's own parameters by name, None included. `named_parameters` may be overridden, and hides repeats."""
-    table = vars(module).get("_parameters", {})
-    return table if isinstance(table, dict) else dict(table.items())  # TorchScript has a table of its own
+    return _registry(module, "_parameters")
 
 
 def own_children(module: torch.nn.Module) -> dict[str, Any]:
     """A module's direct children by name, in the same way."""
-    table = vars(module).get("_modules", {})
-    return table if isinstance(table, dict) else dict(table.items())
+    return _registry(module, "_modules")
+
+
+def _registry(module: torch.nn.Module, name: str) -> dict[str, Any]:
+    table = vars(module).get(name, {})
+    return table if isinstance(table, dict) else dict(table.items())  # TorchScript has a table of its own
 
 
 # Slow imports that PyTorch makes on first use
