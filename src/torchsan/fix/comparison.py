@@ -119,11 +119,15 @@ def all_alike(a: list[Digest] | tuple[Digest, ...], b: list[Digest] | tuple[Dige
     return len(a) == len(b) and all(map(alike, a, b))
 
 
+def rounding_floor(gradients: list[Digest]) -> float:
+    """A gradient that should be zero is all rounding error, which is small only beside the others."""
+    return max((each.norm for each in gradients), default=0.0) / 100
+
+
 def _same_gradients(ours: list[Gradient], theirs: list[Gradient]) -> bool:
     """In any order, since an edit changes the order in which the graph reaches its leaves."""
     a, b = Counter(each.digest for each in ours), Counter(each.digest for each in theirs)
-    # A gradient that should be zero is all rounding error, which is small only beside the others.
-    floor = max((each.norm for each in a), default=0.0) / 100
+    floor = rounding_floor(list(a))
     spare = list((b - a).elements())
     for digest in (a - b).elements():
         match = next((each for each in spare if alike(digest, each, floor)), None)

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torchsan.fix.comparison import alike, all_alike
+from torchsan.fix.comparison import alike, all_alike, rounding_floor
 from torchsan.fix.plan import FixContext
 from torchsan.fix.trial.record import Digest, RunRecord
 from torchsan.kinds.stale_weights.cures.training_log import Stack, Step, TrainingLog
@@ -56,8 +56,7 @@ def _same_losses(ours: list[Digest], theirs: list[Digest]) -> bool:
 
 
 def _same_gradients(ours: list[Digest | None], theirs: list[Digest | None]) -> bool:
-    # A gradient that should be zero is all rounding error, which is small only beside the others.
-    floor = max((each.norm for each in ours if each), default=0.0) / 100
+    floor = rounding_floor([each for each in ours if each])
     pairs = zip(ours, theirs, strict=False)
     return len(ours) == len(theirs) and all(alike(a, b, floor) if a and b else a is b for a, b in pairs)
 
