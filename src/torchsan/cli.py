@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 USAGE_ERROR = 2
 
-_FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps", "--choose"}
+_FLAGS_WITH_VALUE = {"--format", "--output", "--select", "--ignore", "--steps", "--sample", "--choose"}
 _PROGRAM = "(SCRIPT | -m MODULE) [ARGS...]"
 _MORE_TO_RUN = "       %(prog)s [FLAGS] NOTEBOOK.ipynb\n       %(prog)s [FLAGS] -- COMMAND [ARGS...]"
 _PYTHON_FILES = (".py", ".pyw", ".pyc", ".pyz", ".zip", ".ipynb")
@@ -33,6 +33,7 @@ _FIX_TAKES_NO_COMMAND = (
     "fix cannot take a command such as {!r}, since it compares runs of one Python process. "
     "Name the script or module that the command starts, or watch all of it with `torchsan run -- COMMAND`"
 )
+_SAMPLE_WITH_PROTECT = "--sample cannot be used with --protect, which gives right gradients only if it sees every write"
 _FLAGS_FIRST = "torchsan's flags come before the script; what follows the script is its own."
 
 
@@ -53,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags, program = _split_at_program(words[1:]) if name in ("run", "fix", "flow") else (words[1:], [])
     follows_dashes = len(flags) + len(program) < len(words[1:])
     options = command.parse_intermixed_args(flags) if "--" not in flags else command.parse_args(flags)
+    if name == "run" and options.protect and options.sample is not None:
+        command.error(_SAMPLE_WITH_PROTECT)
     try:
         if name in ("fix", "flow", "doctor") and (membership := sys.modules.get("torchsan.run.membership")):
             membership.leave()  # they do their own watching
@@ -101,7 +104,9 @@ def _run(options: argparse.Namespace, program: Target | list[str], settings: Set
     # Standard output is the program's.
     path = "/dev/stderr" if options.output is None and options.format != "text" else options.output
     output = None if path is None else Output.prepare(options.format, path)
-    plan, rank = make_plan(settings, protect=options.protect, fail_fast=options.fail_fast, steps=options.steps)
+    plan, rank = make_plan(
+        settings, protect=options.protect, fail_fast=options.fail_fast, steps=options.steps, sample=options.sample
+    )
     if not isinstance(program, list) and (program.is_module or not is_notebook(program.name)):
         return MainWatcher(plan, output, rank).run(program)
     from torchsan.run.supervisor import Supervisor
@@ -263,6 +268,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     run.add_argument("--protect", action="store_true", help="let backward see saved tensors as they were when saved")
     run.add_argument("--fail-fast", action="store_true", help="stop at the first finding")
+    run.add_argument(
+        "--sample", type=_share, metavar="SHARE", help="watch the start, and then about this share of the time, as 0.02"
+    )
     fix.add_argument("--write", action="store_true", help="change the files; without it, only show the diff")
     fix.add_argument("--choose", type=_cure, metavar="CURE", help=f"where only you can pick the cure: {_cures()}")
     fix.set_defaults(strict=False)  # it edits no hint
@@ -289,6 +297,13 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"needs a whole number of at least 1, not {text!r}")
     return int(text)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"needs a number above 0 and at most 1, such as 0.02 for 2%, not {text!r}")
 
 
 def _cures() -> str:

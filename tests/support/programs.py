@@ -82,7 +82,7 @@ def may_hold_garbage(source):
     return _MAY_HOLD_GARBAGE.search(source) is not None
 
 
-def run(path, *, watched, device="cpu"):
+def run(path, *, watched, device="cpu", watch=torchsan.watch):
     torch.manual_seed(0)
     output, error, report = io.StringIO(), None, None
     with (
@@ -93,7 +93,7 @@ def run(path, *, watched, device="cpu"):
         torch.enable_grad(),
     ):
         try:
-            with default_device(device), torchsan.watch() if watched else contextlib.nullcontext() as report:
+            with default_device(device), watch() if watched else contextlib.nullcontext() as report:
                 exec(compile(path.read_text(), str(path), "exec"), names)
         except Exception as raised:
             error = f"{type(raised).__name__}: {raised}"

@@ -70,6 +70,11 @@ class Reporter:
             error.add_note(note)
 
 
+def was_examined(error: BaseException) -> bool:
+    """Whether any session has explained this error, or dismissed it."""
+    return bool(vars(error).get("_torchsan"))
+
+
 def _shows_the_bug_of(earlier: Finding, later: Finding) -> bool:
     """Whether their kinds overlap, and one is reported at a line that the other shows. No hint hides a finding."""
     pairs = (earlier, later), (later, earlier)
@@ -115,6 +120,13 @@ class Check(Listener):
     def flush(self, *, is_final: bool) -> None:
         """File what was waiting for more evidence."""
 
+    def flush_at_gap(self) -> None:
+        """The program will run on unwatched. File nothing that rests on something not happening later."""
+        self.flush(is_final=False)
+
+    def flush_late(self, backward_passes: int, *, is_final: bool) -> None:
+        """It watched only the start, and the program has now come so far. File what the tensors' state still proves."""
+
     def on_fault(self, error: Exception) -> None:
         """The program goes on, without this check."""
         faults.raise_if_the_programs(error)
@@ -122,7 +134,7 @@ class Check(Listener):
         report.add_fault(error)
         for check in self, *self.needed_by:
             if check.is_active and check.kind:
-                report.uncovered.append(f"a check for {check.kind.name} was switched off by a fault")
+                report.add_uncovered(f"a check for {check.kind.name} was switched off by a fault")
             check.stop()
 
     def counts_repeat(self, place: Locatable, *, is_hint: bool = False) -> bool:

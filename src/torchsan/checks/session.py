@@ -16,7 +16,7 @@ from torchsan.findings.settings import Settings, SettingsError
 from torchsan.flow.log import FlowLog
 from torchsan.flow.report import ReportWithFlow
 from torchsan.source.location import Location
-from torchsan.trace import faults
+from torchsan.trace import faults, threads
 from torchsan.trace.devices import journal_syncs
 from torchsan.trace.events import Backward
 from torchsan.trace.locking import lock
@@ -74,6 +74,7 @@ class Session:
     With `brief_notes`, an error's note only points at the finding, for callers that show findings themselves.
     `on_error` gets each finding that explains an error, with that error, and takes the place of the note.
     With a `flow_log`, it records where gradients go; `flow_limit` may end the program too.
+    `is_window` is for the sessions of a `Sampler`.
     """
 
     def __init__(
@@ -85,12 +86,14 @@ class Session:
         on_error: OnError | None = None,
         flow_log: FlowLog | None = None,
         flow_limit: Limit | None = None,
+        is_window: bool = False,
     ) -> None:
         self.report = report
         self._reporter = reporter = Reporter(report, brief_notes=brief_notes, on_error=on_error)
         self._block = ProtectedBlock() if protect else None
-        self._scope = Scope(lambda top: hooks_over(top, self._block), traces_calls=True)
+        self._scope = Scope(lambda top: hooks_over(top, self._block), traces_calls=True, is_window=is_window)
         self._checks = _make_checks(reporter, flow_log, flow_limit)
+        self._stopped_at_gap: list[Check] = []
         self._on_stop = ExitStack()
         if on_backward:
             self._checks.append(_StepCounter(reporter, on_backward))
@@ -119,6 +122,9 @@ class Session:
     def leave_thread(self) -> None:
         self._scope.leave_thread()
 
+    def watches_this_thread(self) -> bool:
+        return self._scope in threads.this_thread.scopes
+
     def explain(self, error: BaseException) -> None:
         """Look at an exception that has left the program. Some are raised before any hook sees the call."""
         explainers = [check for check in self._active() if isinstance(check, ErrorCheck)]
@@ -133,6 +139,28 @@ class Session:
     def stop(self) -> None:
         with self._on_stop, faults.caught(self.report.add_fault):
             self._each(self._active(), lambda check: check.flush(is_final=True))
+
+    def stop_at_gap(self) -> None:
+        """Stop, where some of the program is not watched. So the checks may not conclude what they could at its end."""
+        with self._on_stop, faults.caught(self.report.add_fault):
+            self._stopped_at_gap = self._active()
+            self._each(self._stopped_at_gap, lambda check: check.flush_at_gap())
+
+    def flush_late(self, backward_passes: int, *, is_final: bool) -> None:
+        """After `stop_at_gap`, for a session that has watched the program's start."""
+
+        def flush(check: Check) -> None:
+            check.is_active = True  # to file findings; it gets no events
+            try:
+                check.flush_late(backward_passes, is_final=is_final)
+            finally:
+                check.is_active = False
+
+        self._each(self._stopped_at_gap, flush)
+
+    def abandon(self) -> None:
+        """Stop, and file nothing more."""
+        self._on_stop.close()
 
     def protected(self) -> list[tuple[Location, int, int]]:
         """Each line whose writes would have overwritten a save: how many writes, and how many bytes were kept."""

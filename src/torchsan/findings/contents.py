@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from torchsan.findings.finding import Finding
+from torchsan.findings.sample import Sample
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
 
@@ -23,6 +24,8 @@ class ReportContents:
     """One sentence for each thing that was not watched."""
     protected: list[tuple[Location, int, int]] | None = None
     """After `run --protect`: each line whose writes were journalled, how many writes, and how many bytes."""
+    sample: Sample | None = None
+    """After `run --sample`: how much was watched."""
 
     @property
     def findings_and_hints(self) -> list[Finding]:
@@ -35,4 +38,5 @@ class ReportContents:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.findings or self.hints or self.faults or self.problems or self.uncovered or self.protected)
+        caveats = self.faults or self.problems or self.uncovered or self.sample
+        return not (self.findings or self.hints or self.protected or caveats)

@@ -14,6 +14,7 @@ from torchsan.findings.contents import ReportContents
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats import render
 from torchsan.findings.formats.text import totals
+from torchsan.findings.sample import least_watched
 from torchsan.findings.settings import Settings
 from torchsan.source.location import Location
 
@@ -129,6 +130,7 @@ class Report(ReportContents):
             whole.faults = _one_for_each_origin(whole.faults + report.faults)
             whole.uncovered = list(dict.fromkeys(whole.uncovered + report.uncovered))
             whole.problems += report.problems
+            whole.sample = least_watched([whole.sample, report.sample])
             if report.protected is not None:
                 for location, writes, size in report.protected:
                     earlier_writes, earlier_size = protected.get(location, (0, 0))

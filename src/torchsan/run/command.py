@@ -46,9 +46,12 @@ class StateAtExec:
     command: Command
 
 
-def make_plan(settings: Settings, *, protect: bool, fail_fast: bool, steps: int | None) -> tuple[Plan, Rank | None]:
+def make_plan(
+    settings: Settings, *, protect: bool, fail_fast: bool, steps: int | None, sample: float | None = None
+) -> tuple[Plan, Rank | None]:
     rank, workers = Rank.from_environment(), Spool.private()
-    return Plan(settings, protect, fail_fast, steps, os.getpid(), workers, (rank and rank.spool) or workers), rank
+    shown = (rank and rank.spool) or workers
+    return Plan(settings, protect, fail_fast, steps, os.getpid(), workers, shown, sample=sample), rank
 
 
 class MainWatcher(Watcher):

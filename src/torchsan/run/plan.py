@@ -26,6 +26,8 @@ class Plan:
     """Whether to leave unwatched the Pythons that are started in any other way."""
     flow: Enough | None = None
     """Under `torchsan flow`, how much of the program to watch."""
+    sample: float | None = None
+    """Under `--sample`, the share of the time to watch."""
 
     @property
     def can_stop(self) -> bool:

@@ -12,9 +12,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from torchsan.checks.sampling import Sampler
     from torchsan.checks.session import Session
 
-session: Session | None = None
+session: Session | Sampler | None = None
 """The session that early threads enter."""
 
 _always = _is_patched = False

@@ -15,6 +15,7 @@ from torchsan import runner
 from torchsan.findings.finding import Finding
 from torchsan.findings.formats import render_text
 from torchsan.findings.report import Report
+from torchsan.findings.sample import Sample
 from torchsan.flow.log import FlowLog
 from torchsan.flow.model import Flow
 from torchsan.run import environment, membership, registry, threads
@@ -29,6 +30,7 @@ from torchsan.source import cells, ownership, paths
 from torchsan.trace import faults
 
 if TYPE_CHECKING:
+    from torchsan.checks.sampling import Sampler
     from torchsan.checks.session import Session
 
 HAS_WATCHED = "some process was watched"  # a claim in the run's folder
@@ -48,6 +50,7 @@ class Watcher:
         self.plan = plan
         self.console = console or Console()
         self.report = Report(plan.settings, on_finding=self._on_finding, on_hint=self._on_finding)
+        self.report.sample = None if plan.sample is None else Sample(plan.sample)
         self.stopper = Stopper(self)
         self.job = Job(plan.workers, self.guarded, self._on_workers_finding, self.stopper.main_state)
         self.outer_run: str | None = None
@@ -56,6 +59,8 @@ class Watcher:
         self._folder = str(plan.workers.folder)
         self.sigterm = SigtermHandler(self._on_sigterm, self.stopper.expects_sigterm)
         self._session: Session | None = None
+        self._sampler: Sampler | None = None
+        """Under `--sample` it takes the session's place."""
         self._session_pid = os.getpid()
         self._has_watched = self._forks_own_the_session = False
         self._name = os.urandom(6).hex()
@@ -89,6 +94,7 @@ class Watcher:
     def gathered(self) -> Report:
         """In the main process: its findings and its workers'."""
         with self.guarded():
+            self._record_sample()
             return Report.merged([self.report, self.job.report()], self.plan.settings)
         return self.report
 
@@ -96,8 +102,8 @@ class Watcher:
         """An exception has ended the program. A finding that explains it does not cut its traceback off."""
         was_running, self.is_running = self.is_running, False
         with self.guarded():
-            if self._session:
-                self._session.explain(error)
+            if watching := self._session or self._sampler:
+                watching.explain(error)
         self.is_running = was_running
 
     def has_watched(self) -> bool:
@@ -106,13 +112,23 @@ class Watcher:
 
     def stop_session(self) -> None:
         session, self._session, threads.session = self._session, None, None
+        sampler, self._sampler = self._sampler, None
+        if sampler:
+            with self.guarded():
+                sampler.stop()
         if session:
             with self.guarded():
                 session.stop()
                 if self.plan.protect:
                     self.report.protected = list(session.protected())
 
+    def _record_sample(self) -> None:
+        if sampler := self._sampler:
+            with self.guarded():
+                sampler.record()
+
     def publish(self) -> None:
+        self._record_sample()
         if not self.report.is_empty:
             with self.guarded():
                 self.plan.workers.publish(self._name, self.report)
@@ -195,12 +211,10 @@ class Watcher:
             from torchsan.trace.support import UnsupportedTorch
 
             try:
-                session = self._new_session()
-                session.start()
+                threads.session = self._start_sampler(share) if (share := self.plan.sample) else self._start_whole()
             except UnsupportedTorch as error:
                 unsupported = str(error)
             else:
-                self._session = threads.session = session
                 atexit.unregister(self._at_exit)
                 atexit.register(self._at_exit)  # after the program's handlers, and before those of torch
                 self._has_watched = True
@@ -211,6 +225,28 @@ class Watcher:
             self.refuse(unsupported)
         elif not self._session and self.plan.protect:
             self.refuse("--protect could not start:\n" + "".join(self.report.faults[-1:]))
+
+    def _start_whole(self) -> "Session":
+        session = self._new_session()
+        session.start()
+        self._session = session
+        return session
+
+    def _start_sampler(self, share: float) -> "Sampler":
+        from torchsan.checks.sampling import Sampler
+
+        sampler = Sampler(self.report, share, self.stopper.on_backward if self.plan.can_stop else None, self._on_pause)
+        sampler.start()
+        self._sampler = sampler
+        return sampler
+
+    def _on_pause(self) -> None:
+        """A process that is killed must not leave a report which says that more was watched."""
+        with self.guarded():
+            if self.in_main:
+                self.checkpoint()
+            else:
+                self.publish()
 
     def _new_session(self) -> "Session":
         from torchsan.checks.flow_recording.recorder import Limit
@@ -296,9 +332,12 @@ class Watcher:
             self._calls_before_fork = self._flow_log.calls
             self._name = os.urandom(6).hex()
             self.stopper.reset()
+            self.report.sample = None
+            if self._sampler:
+                self._sampler.after_fork(owns_window=self._forks_own_the_session)
             if self._forks_own_the_session:
                 self._session_pid, self._forks_own_the_session = os.getpid(), False
-            self.stopper.set_state(registry.WATCHED if self._session else registry.STARTED)
+            self.stopper.set_state(registry.WATCHED if self._session or self._sampler else registry.STARTED)
 
     def wind_down_stopped(self) -> int:
         """What follows the unwinding of a program that we have stopped. Gives the exit status."""

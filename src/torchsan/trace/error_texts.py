@@ -122,6 +122,15 @@ def is_nonleaf_deepcopy(error: BaseException) -> bool:
     return "support the deepcopy protocol" in str(error)
 
 
+def is_about_writes_or_graphs(error: BaseException) -> bool:
+    """Whether it is one of the errors above, whose cause may lie long before the line that raises."""
+    tests = (
+        *(leaf_write, view_write, is_out_with_grad, is_inference_write, overlap),
+        *(is_saved_overwritten, is_freed_graph, is_root_without_graph, is_unused_input, is_nonleaf_deepcopy),
+    )
+    return isinstance(error, RuntimeError) and any(test(error) for test in tests)
+
+
 # Shapes and indices
 
 _WRONG_SHAPE = re.compile(r"too many indices|cannot be multiplied|size mismatch|must be a matrix|dimension")

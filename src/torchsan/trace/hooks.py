@@ -177,6 +177,16 @@ def remove(make: MakeHooks) -> None:
             each.popped()
 
 
+def unwrap() -> None:
+    """After our last scope: leave the program's hooks on the stack as it pushed them, without ours around them."""
+    own = []
+    while isinstance(ours := top(), Hooks) and ours.inner and hook_stack.top():
+        hook_stack.pop()
+        own.append(ours.inner)
+    for pair in reversed(own):
+        hook_stack.push(*pair)
+
+
 def push_foreign(pack: Callable[[Tensor], Any], unpack: Callable[[Any], Tensor]) -> None:
     hooks: Hooks | Pair = Pair(pack, unpack)
     with faults.caught(faults.report_or_raise):

@@ -9,6 +9,7 @@ import torch.distributed
 from torch.optim import Optimizer
 
 from torchsan.trace import (
+    between_windows,
     dispatch_handlers,
     functions,
     hook_stack,
@@ -86,6 +87,7 @@ TABLE = (
         "only the top hooks run, so ours must wrap the user's",
         REQUIRED,
         is_lasting=hook_stack.IS_LISTED,
+        stays_between_windows=True,
     ),
     Patch(
         "torch._C:_autograd._pop_saved_tensors_default_hooks",
@@ -93,21 +95,28 @@ TABLE = (
         "the program means its own hooks, even where ours lie above them",
         REQUIRED,
         is_lasting=hook_stack.IS_LISTED,
+        stays_between_windows=True,
     ),
     Patch(
         "torch._C:_autograd._saved_tensors_hooks_disable",
         transparency.disabling,
         "to take our hooks off for torch.func, which refuses any",
         REQUIRED,
+        stays_between_windows=True,
     ),
     Patch(
-        "torch._C:_autograd._saved_tensors_hooks_enable", transparency.enabling, "to put them back after it", REQUIRED
+        "torch._C:_autograd._saved_tensors_hooks_enable",
+        transparency.enabling,
+        "to put them back after it",
+        REQUIRED,
+        stays_between_windows=True,
     ),
     Patch(
         "torch._C:_autograd.SavedTensor.register_hooks",
         hooks.rehooking,
         "a save takes one pair of hooks, and has ours",
         _falls_back("`register_hooks` on a single saved tensor raises"),
+        stays_between_windows=True,
     ),
     Patch(
         "torch.autograd.function:BackwardCFunction.saved_tensors",
@@ -146,6 +155,7 @@ TABLE = (
         transparency.hiding_hooks,
         "selective checkpointing must not take our hooks for the user's",
         _falls_back("nothing is lost: this PyTorch does not ask"),
+        stays_between_windows=True,
     ),
     # Writes that bypass the dispatcher
     Patch(
@@ -259,6 +269,7 @@ TABLE = (
         tensor_refs.without_our_references,
         "`swap_tensors` refuses a tensor that has a weak reference",
         _falls_back("`swap_tensors` may refuse a tensor that torchsan follows"),
+        stays_between_windows=True,
     ),
     # Tied parameters
     Patch(
@@ -337,6 +348,7 @@ TABLE = (
         "operators that are dispatched in Python do not fall through our key",
         _unwatched(f"`torch.cond` and its like may raise unless {tracer.VARIABLE}=portable is set"),
         when=_uses_kernels,
+        stays_between_windows=True,
     ),
     *Patch(
         "{}.__torch_dispatch__",
@@ -353,6 +365,7 @@ TABLE = (
         "a subclass's constructor raises under a dispatch mode",
         _unwatched("the constructors of tensor subclasses may raise"),
         when=lambda: not _uses_kernels(),
+        stays_between_windows=True,
     ),
     *Patch(
         "torch._C:{}.__call__",
@@ -365,6 +378,7 @@ TABLE = (
         transparency.hiding_call_mode,
         "attention layers leave their fast paths under a function mode",
         _unwatched("attention layers may give other numbers in evaluation"),
+        stays_between_windows=True,
     ),
     Patch(
         "torch.distributed:destroy_process_group",
@@ -372,13 +386,34 @@ TABLE = (
         "with saved-tensor hooks on, it can hang with gloo",
         _falls_back("a job that uses gloo may hang at its end"),
         when=torch.distributed.is_available,
+        stays_between_windows=True,
     ),
     Patch(
         "warnings:_showwarnmsg",
         transparency.relocating_warnings,
         "a warning would name our frame as its place",
         _falls_back("PyTorch's warnings name a line of torchsan"),
+        stays_between_windows=True,
     ),
 )
 
 patches = Patches(TABLE)
+
+# These are on from the start of a sampled run to its end.
+SAMPLING_TABLE = (
+    Patch(
+        "torch.autograd:_engine_run_backward",
+        between_windows.counting_backward,
+        "to count the steps between windows too",
+        REQUIRED,
+    ),
+    Patch(
+        "torch:inference_mode.__exit__",
+        between_windows.leaving_inference_mode,
+        "a window may open or close inside it",
+        REQUIRED,
+        when=_uses_kernels,
+    ),
+)
+
+sampling_patches = Patches(SAMPLING_TABLE)

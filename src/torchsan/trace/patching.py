@@ -9,7 +9,8 @@ import functools
 import inspect
 import pkgutil
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -52,6 +53,8 @@ class Patch:
     """For a patch that only some runs need."""
     is_lasting: bool = False
     """It is never put back."""
+    stays_between_windows: bool = False
+    """A sampled run keeps it on, for the threads and the references that a window leaves behind. It must be cheap."""
     changes_owner: bool = False
     """It is more than one replaced attribute, and `wrap` returns a `Change`."""
 
@@ -117,6 +120,7 @@ class Patches:
         """Those that could not be applied, the last time."""
         self.applied: list[Change] = []
         self._changes: dict[str, Change] = {}
+        self._staying: set[str] = set()
         self._lock = threading.RLock()
 
     def acquire(self) -> None:
@@ -131,8 +135,24 @@ class Patches:
     def release(self) -> None:
         with self._lock:
             self.users -= 1
-            while self.applied and not self.users:
-                self.applied.pop().revert()
+            if not self.users:
+                staying = [self._changes.get(target) for target in self._staying]
+                for change in reversed(self.applied[:]):
+                    if change not in staying:
+                        self.applied.remove(change)
+                        change.revert()
+
+    @contextmanager
+    def keeping_some_between_windows(self) -> Iterator[None]:
+        """Inside, the last `release` leaves on those that are to stay between the windows of a sampled run."""
+        self._staying = {each.target for each in self.table if each.stays_between_windows}
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._staying = set()
+                self.users += 1
+                self.release()
 
     def gaps(self, *, of_protect: bool = False) -> list[str]:
         """One sentence for each missing patch that leaves something unseen."""
@@ -145,6 +165,8 @@ class Patches:
     def _apply(self, patch: Patch) -> bool:
         try:
             change = self._changes.get(patch.target) or self._changes.setdefault(patch.target, patch.change())
+            if self._staying and change in self.applied:
+                return True
             change.apply()
         except (ImportError, AttributeError, TypeError):  # it is gone, or has become something else
             return False

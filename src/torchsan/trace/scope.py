@@ -14,7 +14,11 @@ from torchsan.trace.threads import this_thread
 class Scope:
     """Traces writes from `open` to `close`. It also traces saves if it has `make_hooks`, and calls if asked to."""
 
-    def __init__(self, make_hooks: MakeHooks | None = None, *, traces_calls: bool = False) -> None:
+    def __init__(
+        self, make_hooks: MakeHooks | None = None, *, traces_calls: bool = False, is_window: bool = False
+    ) -> None:
+        self.is_window = is_window
+        """Whether it is one of a sampled run's, and no block of the program."""
         self._make_hooks, self.traces_calls = make_hooks, traces_calls
         self.traces_saves = make_hooks is not None
         self._threads: dict[int, ExitStack] = {}
@@ -64,8 +68,9 @@ class Scope:
 
     def keep_patches(self, until: ExitStack) -> None:
         """For a thread that may outlast the scope, since nobody else can take our hooks off it."""
-        patches.acquire()
-        until.callback(patches.release)
+        if not self.is_window:  # after which those that such a thread needs stay anyway
+            patches.acquire()
+            until.callback(patches.release)
 
     def leave_thread(self) -> None:
         self._threads.pop(threading.get_ident(), ExitStack()).close()

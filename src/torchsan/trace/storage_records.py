@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from torchsan.regions.region import Region
-from torchsan.trace.bus import StorageScope, Subscriber
+from torchsan.trace.bus import StorageScope, Subscriber, subscribers
 from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import negated, root_of
 from torchsan.trace.sites import CallSite
@@ -46,6 +48,8 @@ class StorageRecord(StorageScope):
         self.write_listeners = {}
         self.listener_state: dict[Subscriber, Any] = {}
         """State that listeners keep on this storage, without being told of writes."""
+        if _listed is not None:
+            _listed.add(weakref.ref(self, _listed.discard))
 
     def storage(self) -> UntypedStorage | None:
         storage = self._storage()
@@ -59,6 +63,29 @@ class StorageRecord(StorageScope):
 
     def _storage_references(self) -> int:
         return sys.getrefcount(self.storage())
+
+
+_listed: set[weakref.ref[StorageRecord]] | None = None
+
+
+@contextmanager
+def listing_records() -> Iterator[None]:
+    """Keep a list of the live records that are made inside, for `drop_former_listeners`."""
+    global _listed
+    _listed = set()
+    try:
+        yield
+    finally:
+        _listed = None
+
+
+def drop_former_listeners() -> None:
+    """While nothing is subscribed. Or else a weight would keep the checks of every session that it has outlived."""
+    for reference in list(_listed or ()) if not subscribers else ():
+        if (record := reference()) is not None:
+            record.write_listeners.clear()
+            record.listener_state.clear()
+            record.read_listeners = ()
 
 
 @cache

@@ -27,6 +27,7 @@ class InheritableScope(Protocol):
     """A `scope.Scope`, as the threads that take it over from another need to know it."""
 
     is_open: bool
+    is_window: bool
     traces_calls: bool
     traces_saves: bool
 

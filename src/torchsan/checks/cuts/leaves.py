@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -13,13 +14,17 @@ from torchsan.trace.private import grad_fn_of, root_of
 from torchsan.trace.tensor_refs import TensorRef
 
 
+class _Key(weakref.ref["LeafIndex"]):
+    """The key of one index in the nodes' `metadata`."""
+
+
 class LeafIndex:
     """Gives each leaf one bit, so that a set of leaves is an integer."""
 
     def __init__(self) -> None:
         self._references: list[TensorRef[Tensor]] = []
         self._positions: dict[int, int] = {}
-        self._key = object()
+        self._key = _Key(self)
         """Each node keeps its answer in its `metadata`, under this key, so no graph is walked twice."""
 
     def known_bit(self, leaf: Tensor) -> int:
@@ -58,6 +63,9 @@ class LeafIndex:
                 if leaf is None:
                     inputs = inputs_of(node)
                     pending += [(node, inputs), *((each, None) for each in inputs)]
+                else:  # a leaf's node may outlive any number of sessions
+                    for stale in [each for each in node.metadata if type(each) is _Key and each() is None]:
+                        del node.metadata[stale]
         return int(root.metadata[key])
 
     def tensors(self, bits: int) -> Iterator[Tensor]:

@@ -5,6 +5,7 @@ from torchsan.findings.finding import Finding
 from torchsan.findings.formats.escape import inert, inert_lines
 from torchsan.findings.formats.layout import place, remarks
 from torchsan.findings.formats.repository import from_root, repository_root
+from torchsan.findings.formats.text import sample_lines
 from torchsan.findings.registry import severity_of
 
 _DATA = str.maketrans({"%": "%25", "\n": "%0A"})
@@ -17,6 +18,7 @@ def render_report(report: ReportContents) -> str:
     lines += [_command("error", {"title": "torchsan: not checked"}, problem) for problem in report.problems]
     lines += [_command("warning", {"title": "a fault in torchsan itself"}, fault) for fault in report.faults]
     lines += [_command("warning", {"title": "torchsan: not covered"}, gap) for gap in report.uncovered]
+    lines += [_command("notice", {"title": "torchsan: sampled"}, line) for line in sample_lines(report)]
     return "\n".join(lines)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from torchsan.findings.finding import Finding, Related
 from torchsan.findings.registry import severity_of
 from torchsan.findings.report import Report
+from torchsan.findings.sample import Sample
 from torchsan.source.location import Location
 from torchsan.source.paths import absolute, shown
 
@@ -36,6 +37,8 @@ def report_to_json(report: Report, show: Callable[[str], str] = shown) -> Json:
             {"location": location_to_json(location, show), "writes": writes, "bytes": size}
             for location, writes, size in report.protected
         ]
+    if report.sample is not None:
+        document["sample"] = asdict(report.sample)
     return document
 
 
@@ -52,6 +55,8 @@ def report_from_json(document: Json) -> Report:
         report.protected = [
             (location_from_json(entry["location"]), entry["writes"], entry["bytes"]) for entry in document["protected"]
         ]
+    if sample := document.get("sample"):
+        report.sample = Sample(**{field.name: sample[field.name] for field in fields(Sample) if field.name in sample})
     return Report.merged([report])  # which indexes the findings, so that repeats can be added
 
 

@@ -12,6 +12,7 @@ from torchsan.findings.formats.escape import inert_lines
 from torchsan.findings.formats.json import Json, dumps
 from torchsan.findings.formats.layout import place, remarks
 from torchsan.findings.formats.repository import from_root, repository_root
+from torchsan.findings.formats.text import sample_lines
 from torchsan.findings.kind import Kind
 from torchsan.findings.registry import KINDS, severity_of
 from torchsan.source.location import Location
@@ -27,6 +28,7 @@ def render_report(report: ReportContents) -> str:
     root = repository_root(finding.location.path for finding in report.findings_and_hints)
     notices = [{"level": "error", "message": _message(text)} for text in (*report.problems, *report.faults)]
     gaps = [{"level": "warning", "message": _message(f"not covered: {gap}")} for gap in report.uncovered]
+    gaps += [{"level": "note", "message": _message(line)} for line in sample_lines(report)]
     run = {
         "tool": {"driver": {"name": "torchsan", "version": __version__, "rules": [_rule(KINDS[k]) for k in kinds]}},
         "originalUriBaseIds": {_ROOT: {"uri": Path(root).as_uri().removesuffix("/") + "/"}},

@@ -37,7 +37,24 @@ def render_report(report: ReportContents, color: bool = False) -> str:
 
 def caveats(report: ReportContents) -> list[str]:
     """A message for each reason why findings may be missing."""
-    return [*map(render_fault, report.faults), *map(render_uncovered, report.uncovered)]
+    sampled = [f"torchsan: {line}" for line in sample_lines(report)]
+    return [*map(render_fault, report.faults), *map(render_uncovered, report.uncovered), *sampled]
+
+
+def sample_lines(report: ReportContents) -> list[str]:
+    """How much `--sample` has watched, and why that is far from what was asked for, if it is."""
+    sample = report.sample
+    if sample is None or not sample.seconds:
+        return []
+    if sample.is_whole:
+        extent = f"all of the {duration(sample.seconds)}"
+    else:
+        percent = min(100 * sample.watched_seconds / sample.seconds, 99)
+        extent = f"{percent:.2g}% of the time ({duration(sample.watched_seconds)} of {duration(sample.seconds)}): "
+        extent += f"the start and {counted(sample.windows, 'window')}"
+        if sample.backward_passes:
+            extent += f", with {sample.watched_backward_passes:,} of {counted(sample.backward_passes, 'step')}"
+    return [f"--sample watched {extent}", *([inert(sample.delay)] if sample.delay else [])]
 
 
 def render_fault(fault: str) -> str:
@@ -54,13 +71,21 @@ def totals(report: ReportContents) -> str:
     text = counted(len(report.findings), "finding") if report.findings else "no findings"
     if report.hints:
         text += f", {counted(len(report.hints), 'hint')}"
-        if report.settings.strict:
-            text += "; under strict, hints count as findings"
+    if report.sample is not None and not report.sample.is_whole:
+        text += " in what was watched"
+    if report.hints and report.settings.strict:
+        text += "; under strict, hints count as findings"
     return text
 
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 600:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def byte_size(size: float) -> str:

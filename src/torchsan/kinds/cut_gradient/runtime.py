@@ -15,7 +15,7 @@ from torchsan.kinds.cut_gradient.errors import MissingGraph
 from torchsan.kinds.cut_gradient.idle_terms import IdleTerms
 from torchsan.kinds.cut_gradient.missing_gradients import MissingGradients
 from torchsan.kinds.cut_gradient.passes import Pass
-from torchsan.kinds.cut_gradient.unreached import Unreached
+from torchsan.kinds.cut_gradient.unreached import MOST_STEPS, Unreached
 from torchsan.source.location import Location
 from torchsan.trace.events import Backward, Call, Step
 
@@ -100,6 +100,15 @@ class CutGradient(Check):
         self._file(self._idle_terms.verdicts(is_final=is_final))
         if not self._has_stepped:
             self._file(self._missing.verdicts())
+
+    def flush_at_gap(self) -> None:
+        """A parameter may yet get its first gradient, or have had one before the window."""
+
+    def flush_late(self, backward_passes: int, *, is_final: bool) -> None:
+        if is_final or backward_passes >= MOST_STEPS:
+            self._unreached.forget_freed()
+            self._file(self._unreached.verdicts())
+            self._file(self._idle_terms.verdicts(is_final=False))
 
     def _file(self, verdicts: Iterable[Verdict]) -> None:
         for verdict in verdicts:

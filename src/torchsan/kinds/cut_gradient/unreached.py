@@ -104,6 +104,10 @@ class Unreached:
                 self._settle(bit)
         return any(each.steps >= MOST_STEPS for each in self._suspects.values())
 
+    def forget_freed(self) -> None:
+        """After steps that were not watched, only a parameter itself can show that it was never trained."""
+        self._suspects = {bit: each for bit, each in self._suspects.items() if each.parameter() is not None}
+
     def verdicts(self) -> Iterator[Verdict]:
         """One for each cut. Its suspects are then forgotten."""
         named = {bit: each for bit, each in self._suspects.items() if each.name}

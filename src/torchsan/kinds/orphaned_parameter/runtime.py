@@ -113,6 +113,9 @@ class OrphanedParameter(Check):
     def flush(self, *, is_final: bool) -> None:
         self._file(list(self._pending))
 
+    def flush_at_gap(self) -> None:
+        """Those that are pending may yet be trained."""
+
     def _file(self, due: list[_Pending]) -> None:
         for pending in due:
             self._pending.remove(pending)

@@ -280,6 +280,9 @@ class UninitializedRead(Check):
     def flush(self, *, is_final: bool) -> None:
         self._report_uncaptured(everything=True)
 
+    def flush_at_gap(self) -> None:
+        self._report_uncaptured()
+
     def _has_unwritten(self, tensor: Tensor, allocation: _Allocation) -> bool:
         return bool(allocation.unwritten_in(tensor).any()) and not self._is_filled_elsewhere(tensor, allocation)
 

@@ -1,0 +1,74 @@
+"""When a window is to open and to close, and how much has been watched."""
+
+from __future__ import annotations
+
+from math import inf
+from time import monotonic, process_time
+
+from torchsan.findings.sample import Sample
+
+START_SECONDS = 1.0
+"""How long the start goes on after it has seen enough, so that a short program is watched whole."""
+FIRST_WINDOW_SECONDS = 0.01
+"""What the first pause is reckoned from. The start itself is not made up for."""
+MOST_IDLE_SECONDS = 10.0
+"""A window in which the program waits for an hour has cost nothing, and must not cause a pause of days."""
+NOTABLE_DELAY_SECONDS = 10.0
+
+
+class Schedule:
+    """Makes each pause so long that the window before it has taken its share, with its opening and closing."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+        self.is_open = self.is_start = True
+        self.due = inf
+        """When the next edge is wanted. In a window, that is known only once it has seen enough."""
+        self.obstacle: str | None = None
+        """What last kept that edge from being made."""
+        self.reset_figures()
+
+    def reset_figures(self) -> None:
+        self.windows = self.backward_passes = self.watched_backward_passes = 0
+        self._edge, self._cpu_at_edge = monotonic(), process_time()
+        self._watched = self._unwatched = 0.0
+        self._longest_delay: tuple[float, str | None] = NOTABLE_DELAY_SECONDS, None
+
+    def seconds_left(self) -> float:
+        return self.due - monotonic()
+
+    def has_seen_enough(self) -> None:
+        self.due = monotonic() + (START_SECONDS if self.is_start else 0)
+
+    def opening(self) -> None:
+        self._unwatched += self._pass_edge()
+        self.is_open, self.due = True, inf
+        self.windows += 1
+
+    def closed(self) -> None:
+        busy = process_time() - self._cpu_at_edge
+        seconds = self._pass_edge()
+        self._watched += seconds
+        charged = FIRST_WINDOW_SECONDS if self.is_start else min(seconds, busy + MOST_IDLE_SECONDS)
+        self.is_open = self.is_start = False
+        self.due = self._edge + charged * (1 / self.share - 1)
+
+    def figures(self) -> Sample:
+        running = monotonic() - self._edge
+        watched = self._watched + (running if self.is_open else 0)
+        unwatched = self._unwatched + (0 if self.is_open else running)
+        passes = self.backward_passes, self.watched_backward_passes
+        return Sample(self.share, watched + unwatched, watched, self.windows, *passes, self._delay()[1])
+
+    def _pass_edge(self) -> float:
+        """The seconds since the last one."""
+        self._longest_delay, self.obstacle = self._delay(), None
+        last, self._edge, self._cpu_at_edge = self._edge, monotonic(), process_time()
+        return self._edge - last
+
+    def _delay(self) -> tuple[float, str | None]:
+        late = -self.seconds_left()
+        if late <= self._longest_delay[0]:
+            return self._longest_delay
+        where = self.obstacle or "waiting, or in native code, on its main thread"
+        return late, f"no window could {'close' if self.is_open else 'open'} for {late:,.0f} s: the program was {where}"
