@@ -120,6 +120,10 @@ class Check(Listener):
     def flush(self, *, is_final: bool) -> None:
         """File what was waiting for more evidence."""
 
+    def wants_more_steps(self) -> bool:
+        """Whether a few more steps would settle a suspicion. A sampled run then keeps its window open for them."""
+        return False
+
     def flush_at_gap(self) -> None:
         """The program will run on unwatched. File nothing that rests on something not happening later."""
         self.flush(is_final=False)

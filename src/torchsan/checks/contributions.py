@@ -13,7 +13,7 @@ from torchsan.checks.base import Check, Reporter
 from torchsan.checks.first_steps import FirstSteps
 from torchsan.checks.gradients import BackwardCall, Gradient, OptimizerRecord, StudiedStep
 from torchsan.checks.graphs import leaf_of
-from torchsan.trace import events
+from torchsan.trace import between_windows, events
 from torchsan.trace.events import Backward, Call, Step
 from torchsan.trace.nodes import nodes_of, walk
 from torchsan.trace.sites import Instruction, user_stack
@@ -88,6 +88,11 @@ class Contributions(Check):
         gradient = self._gradients[id(leaf)]
         gradient.used_by_hand.add(len(gradient.calls))
         return len(gradient.used_by_hand)
+
+    def start(self) -> None:
+        super().start()
+        for optimizer in list(between_windows.optimizers.values()):
+            self._record_of(optimizer)
 
     def stop(self) -> None:
         super().stop()

@@ -140,6 +140,9 @@ class Session:
         with self._on_stop, faults.caught(self.report.add_fault):
             self._each(self._active(), lambda check: check.flush(is_final=True))
 
+    def wants_more_steps(self) -> bool:
+        return any(check.wants_more_steps() for check in self._active())
+
     def stop_at_gap(self) -> None:
         """Stop, where some of the program is not watched. So the checks may not conclude what they could at its end."""
         with self._on_stop, faults.caught(self.report.add_fault):

@@ -1,7 +1,8 @@
-"""The two wrappers that a sampled run needs also while it does not watch. `patch_table.py` says where each goes."""
+"""The few wrappers that a sampled run needs also while it does not watch. `patch_table.py` says where each goes."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,17 @@ from torchsan.trace.private import Function, is_in_backward, never_compiled
 
 on_backward: list[Callable[[], object]] = []
 """Each is called after a backward pass that counts as a training step, on the thread that asked for it."""
+optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The live ones of a sampled run, by their ids. A window may see many backward passes before any of them steps."""
+
+
+def noting_optimizer(original: Function) -> Function:
+    def set_up(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling():
+            optimizers[id(self)] = self
+        return original(self, *args, **kwargs)
+
+    return set_up
 
 
 def counting_backward(original: Function) -> Function:

@@ -407,6 +407,9 @@ SAMPLING_TABLE = (
         "to count the steps between windows too",
         REQUIRED,
     ),
+    *Patch(
+        "torch.optim:Optimizer.{}", between_windows.noting_optimizer, "a window must know the older ones", REQUIRED
+    ).for_each("add_param_group", "__setstate__"),
     Patch(
         "torch:inference_mode.__exit__",
         between_windows.leaving_inference_mode,

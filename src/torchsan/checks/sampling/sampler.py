@@ -45,7 +45,7 @@ class Sampler:
         """The first session, which may have verdicts that need many more steps."""
         self._inherited: Session | None = None
         """In a fork, its parent's window, whose open questions are the parent's to answer."""
-        self._progress = Progress(self._has_seen_enough, expects_training=True, has_optimizer=False)
+        self._progress: Progress
         self._passes_at_pause = 0
         self._training_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._is_running = self._has_timer = False
@@ -63,8 +63,9 @@ class Sampler:
             on_stop.callback(faults.handlers.remove, self._report.add_fault)
             between_windows.on_backward.append(self._after_any_backward)
             on_stop.callback(between_windows.on_backward.remove, self._after_any_backward)
+            on_stop.callback(between_windows.optimizers.clear)
             on_stop.callback(self._leftover_threads.unsubscribe)
-            self._start = self._start_session()
+            self._start = self._start_session(expects_training=True)
             self._is_running, self._on_stop = True, on_stop.pop_all()
 
     def stop(self) -> None:
@@ -136,12 +137,8 @@ class Sampler:
         storage_records.drop_former_listeners()
         if threads.others_may_compute():
             self._report.add_uncovered(_OTHER_THREADS)
-        has_trained = self._schedule.backward_passes > self._passes_at_pause
-        self._progress = Progress(
-            self._has_seen_enough, expects_training=has_trained, has_optimizer=self._progress.has_optimizer
-        )
         with below_the_programs_modes():
-            self._start_session()
+            self._start_session(expects_training=self._schedule.backward_passes > self._passes_at_pause)
 
     def _close(self, window: Session) -> None:
         self._has_figures |= self._schedule.is_start
@@ -157,8 +154,9 @@ class Sampler:
         self.record()
         self._on_pause()
 
-    def _start_session(self) -> Session:
+    def _start_session(self, *, expects_training: bool) -> Session:
         session = Session(self._report, on_backward=self._after_watched_backward, brief_notes=True, is_window=True)
+        self._progress = Progress(session, self._has_seen_enough, expects_training=expects_training)
         session.start()
         self._window = session
         self._progress.subscribe()

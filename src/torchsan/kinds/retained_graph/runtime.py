@@ -89,6 +89,12 @@ class _Loops(Check):
     def flush(self, *, is_final: bool) -> None:
         self._judge(lambda each: is_final or (each.is_spent and each.steps >= FEWEST_STEPS_OF_BARE_NODES))
 
+    def wants_more_steps(self) -> bool:
+        return bool(self._waiting) and self._window is not None
+
+    def flush_at_gap(self) -> None:
+        """The graphs that are waiting may yet be let go, or be needed."""
+
     def _report(self, place: Locatable, retention: Retention) -> None:
         raise NotImplementedError
 
