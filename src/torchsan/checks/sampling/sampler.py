@@ -195,7 +195,7 @@ class Sampler:
         if self._window and self._window.watches_this_thread():
             if threading.current_thread() is not threading.main_thread():
                 self._training_threads.add(threading.current_thread())
-            self._schedule.watched_backward_passes += 1
+            self._schedule.count_watched_backward()
             self._progress.count_backward()
             self._count_backward()
 

@@ -8,7 +8,7 @@ from time import monotonic, process_time
 from torchsan.findings.sample import Sample
 
 START_SECONDS = 1.0
-"""How long the start goes on after it has seen enough, so that a short program is watched whole."""
+"""The least that the start lasts, from the first backward pass if one comes. So a short program is watched whole."""
 FIRST_WINDOW_SECONDS = 0.01
 """What the first pause is reckoned from. The start itself is not made up for."""
 MOST_IDLE_SECONDS = 10.0
@@ -26,6 +26,7 @@ class Schedule:
         """When the next edge is wanted. In a window, that is known only once it has seen enough."""
         self.obstacle: str | None = None
         """What last kept that edge from being made."""
+        self._earliest_close = monotonic() + START_SECONDS
         self.reset_figures()
 
     def reset_figures(self) -> None:
@@ -37,8 +38,13 @@ class Schedule:
     def seconds_left(self) -> float:
         return self.due - monotonic()
 
+    def count_watched_backward(self) -> None:
+        if self.is_start and not self.watched_backward_passes:
+            self._earliest_close = monotonic() + START_SECONDS
+        self.watched_backward_passes += 1
+
     def has_seen_enough(self) -> None:
-        self.due = monotonic() + (START_SECONDS if self.is_start else 0)
+        self.due = max(monotonic(), self._earliest_close)
 
     def opening(self) -> None:
         self._unwatched += self._pass_edge()
