@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 import threading
+import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,6 +119,21 @@ def test_a_buffer_that_is_filled_between_windows_is_not_uninitialized():
         assert windows.switch()
         print(buffer.sum())
     assert kinds(windows) == []
+
+
+@pytest.mark.parametrize(("is_older", "expected"), [(True, []), (False, ["mutated-input"])])
+def test_only_an_argument_from_before_the_window_may_be_a_buffer(is_older, expected):
+    def centred(x):
+        x -= 0.5
+        return x.sum()
+
+    with Windows() as windows:
+        older = torch.zeros(3)
+        assert windows.switch() and windows.switch()
+        x = older[:] if is_older else torch.rand(3)
+        total = centred(x)
+        print(total, x.mean())
+    assert kinds(windows) == expected
 
 
 @pytest.mark.parametrize("switches", [(1, 0), (0, 1), (1, 1), (2, 0)])
@@ -303,19 +319,24 @@ def test_the_main_thread_is_called_from_another_and_gets_the_error():
             pass
 
 
-def test_a_call_can_wait_for_a_function_to_return():
+def test_a_call_can_wait_for_a_function_to_return_and_is_never_added_twice():
     interrupted = []
-    call = MainThreadCall(lambda frame: interrupted.append(frame.f_code.co_name))
 
     def unsafe():
-        call.request_after(sys._getframe())
-        call.request_after(sys._getframe())
-        return [list(interrupted) for _ in range(3)]
+        for _ in range(2):
+            call.request()
 
-    assert unsafe() == [[]] * 3
+    def visit(frame):
+        call.request()
+        stack = [each for each, _ in traceback.walk_stack(frame) if each.f_code is unsafe.__code__]
+        interrupted.append(bool(stack))
+        return stack[0] if stack else None
+
+    call = MainThreadCall(visit)
+    unsafe()
     for _ in range(3):
         pass
-    assert len(interrupted) == 1 and interrupted != ["unsafe"]
+    assert interrupted == [True, True, False]
 
 
 # How long a window is

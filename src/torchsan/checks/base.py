@@ -34,6 +34,9 @@ def related(role: Role, message: str, place: Locatable | None) -> list[Related]:
 class Reporter:
     """Where one session's checks file their findings."""
 
+    follows_gap = False
+    """Whether the session is a later window of a sampled run, and so has not seen how most tensors were made."""
+
     def __init__(self, report: Report, *, brief_notes: bool = False, on_error: OnError | None = None) -> None:
         self.report, self._brief_notes, self._on_error = report, brief_notes, on_error or self._add_note
 

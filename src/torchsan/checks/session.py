@@ -74,7 +74,7 @@ class Session:
     With `brief_notes`, an error's note only points at the finding, for callers that show findings themselves.
     `on_error` gets each finding that explains an error, with that error, and takes the place of the note.
     With a `flow_log`, it records where gradients go; `flow_limit` may end the program too.
-    `is_window` is for the sessions of a `Sampler`.
+    `is_window` is for the sessions of a `Sampler`, and `follows_gap` for those after its first.
     """
 
     def __init__(
@@ -87,9 +87,11 @@ class Session:
         flow_log: FlowLog | None = None,
         flow_limit: Limit | None = None,
         is_window: bool = False,
+        follows_gap: bool = False,
     ) -> None:
         self.report = report
         self._reporter = reporter = Reporter(report, brief_notes=brief_notes, on_error=on_error)
+        reporter.follows_gap = follows_gap
         self._block = ProtectedBlock() if protect else None
         self._scope = Scope(lambda top: hooks_over(top, self._block), traces_calls=True, is_window=is_window)
         self._checks = _make_checks(reporter, flow_log, flow_limit)

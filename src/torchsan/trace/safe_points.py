@@ -36,8 +36,11 @@ _HOSTS = (
         )
     ),
 )
-_MODULES = torch.nn.Module._call_impl.__code__.co_filename
-_MODULE_CALLS = frozenset({"_wrapped_call_impl", "_call_impl", "inner"})
+_HOST_FUNCTIONS = {
+    torch.nn.Module._call_impl.__code__.co_filename: ("_wrapped_call_impl", "_call_impl", "inner"),
+    os.path.join(OUR_FOLDER, "trace", "threads.py"): ("bootstrap",),
+    os.path.join(OUR_FOLDER, "trace", "thread_pools.py"): ("__call__",),
+}
 _HANDLERS = frozenset({"__torch_function__", "__torch_dispatch__"})
 _OFF_IN_DISPATCH_HANDLERS = C._dispatch_key_parse("PythonTLSSnapshot")
 
@@ -70,7 +73,7 @@ def _must_return_first(frame: FrameType) -> bool:
     file, name = frame.f_code.co_filename, frame.f_code.co_name
     if not file.startswith((TORCH_FOLDER, OUR_FOLDER)):
         return name in _HANDLERS
-    return not file.startswith(_HOSTS) and not (file == _MODULES and name in _MODULE_CALLS)
+    return not file.startswith(_HOSTS) and name not in _HOST_FUNCTIONS.get(file, ())
 
 
 def _state_in_the_way() -> str | None:

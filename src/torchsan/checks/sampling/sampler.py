@@ -111,25 +111,24 @@ class Sampler:
         self._training_threads.clear()
         if not owns_window:
             self._start, self._inherited = None, self._window
-        self._call.forget_request()
         if self._has_timer:
             start_new_thread(self._keep_time, ())
 
     # Edges
 
-    def visit(self, frame: FrameType) -> None:
-        """On the main thread, which is at this frame: make the edge that is due, if this is a safe point."""
+    def visit(self, frame: FrameType) -> FrameType | None:
+        """On the main thread, which is at this frame: make the edge that is due, or give a frame to wait for."""
         with faults.caught(self._give_up):
             if not self._is_running or self._schedule.seconds_left() > 0:
-                return
+                return None
             if obstacle := self._training_elsewhere() or obstacle_at(frame):
                 self._schedule.obstacle = obstacle.reason
-                if obstacle.frame is not None:  # a timer alone would nearly always hit the slow calls
-                    self._call.request_after(obstacle.frame)
-            elif self._window is None:
+                return obstacle.frame  # a timer alone would nearly always hit the inside of an operator
+            if self._window is None:
                 self._open()
             else:
                 self._close(self._window)
+        return None
 
     def _open(self) -> None:
         self._schedule.opening()
@@ -155,7 +154,13 @@ class Sampler:
         self._on_pause()
 
     def _start_session(self, *, expects_training: bool) -> Session:
-        session = Session(self._report, on_backward=self._after_watched_backward, brief_notes=True, is_window=True)
+        session = Session(
+            self._report,
+            on_backward=self._after_watched_backward,
+            brief_notes=True,
+            is_window=True,
+            follows_gap=not self._schedule.is_start,
+        )
         self._progress = Progress(session, self._has_seen_enough, expects_training=expects_training)
         session.start()
         self._window = session
