@@ -49,7 +49,7 @@ class Reporter:
             self._explained(error).add(self)
             if self.report.wants(finding.kind, finding.location):
                 self._on_error(finding, error)
-        if not any(_shows_the_bug_of(each, finding) for each in self.report.findings_and_hints):
+        if not any(_shows_the_bug_of(each, finding) for each in self.report.sharing_a_line_with(finding)):
             self.report.add(finding)
 
     def has_explained(self, error: BaseException) -> bool:
@@ -79,15 +79,10 @@ def was_examined(error: BaseException) -> bool:
 
 
 def _shows_the_bug_of(earlier: Finding, later: Finding) -> bool:
-    """Whether their kinds overlap, and one is reported at a line that the other shows. No hint hides a finding."""
+    """For two that share a line: whether their kinds overlap. No hint hides a finding."""
     pairs = (earlier, later), (later, earlier)
-    if not any(one.kind in KINDS and other.kind in KINDS[one.kind].overlaps_with for one, other in pairs):
-        return False
-    return (later.is_hint or not earlier.is_hint) and any(
-        (place.path, place.cell, place.line) == (one.location.path, one.location.cell, one.location.line)
-        for one, other in pairs
-        for place in (other.location, *(each.location for each in other.related))
-    )
+    overlap = any(one.kind in KINDS and other.kind in KINDS[one.kind].overlaps_with for one, other in pairs)
+    return overlap and (later.is_hint or not earlier.is_hint)
 
 
 class _Reporters(set[Reporter]):

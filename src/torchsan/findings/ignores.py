@@ -31,16 +31,29 @@ def _comments_at(location: Location) -> Iterator[tuple[int, list[str] | None]]:
     lines = lines_at(location)
     if not any("torchsan" in line for line in lines[location.line - 1 : location.end_line]):
         return
-    comments = _comments(tuple(lines))
+    comments = _comments(_Text(lines))
     for line in range(location.line, location.end_line + 1):
         for match in _IGNORE.finditer(comments.get(line, "")):
             yield line, None if match["kinds"] is None else re.findall(r"[^\s,'\"]+", match["kinds"])
 
 
+class _Text:
+    """Lines as the key of a cache. It goes by their identity, since a hash would read them all for each finding."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self.lines = lines
+
+    def __hash__(self) -> int:
+        return id(self.lines)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Text) and other.lines is self.lines
+
+
 @lru_cache(maxsize=16)
-def _comments(lines: Sequence[str]) -> dict[int, str]:
+def _comments(text: _Text) -> dict[int, str]:
     """The comment of each line, by the tokenizer: the same words in a string do not count."""
-    comments, start = {}, 0
+    lines, comments, start = text.lines, {}, 0
     while start < len(lines):
         reached = 0
         try:

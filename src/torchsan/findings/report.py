@@ -16,7 +16,7 @@ from torchsan.findings.formats import render
 from torchsan.findings.formats.text import totals
 from torchsan.findings.sample import least_watched
 from torchsan.findings.settings import Settings
-from torchsan.source.location import Location
+from torchsan.source.location import Line, Location, line_of
 
 Callback = Callable[[Finding], object]
 
@@ -54,6 +54,8 @@ class Report(ReportContents):
         super().__init__(settings or Settings())
         self.on_finding, self.on_hint = on_finding, on_hint
         self._seen: dict[tuple[str, Location], Finding | None] = {}  # None where it is silenced
+        self._reported_at: dict[Line, list[Finding]] = {}
+        self._shown_at: dict[Line, list[Finding]] = {}
         self._fault_origins: set[tuple[str, int]] = set()
 
     def add(self, finding: Finding) -> bool:
@@ -94,6 +96,16 @@ class Report(ReportContents):
             self.hints.remove(superseded)
         self._seen[finding.kind, finding.location] = finding
         (self.hints if finding.is_hint else self.findings).append(finding)
+        self._reported_at.setdefault(line_of(finding.location), []).append(finding)
+        for line in _lines_shown_by(finding):
+            self._shown_at.setdefault(line, []).append(finding)
+
+    def sharing_a_line_with(self, finding: Finding) -> list[Finding]:
+        """The findings and hints that are reported at a line which this one shows, or show the line that it is at."""
+        with _lock:
+            found = [each for line in _lines_shown_by(finding) for each in self._reported_at.get(line, ())]
+            found += self._shown_at.get(line_of(finding.location), ())
+            return [each for each in found if self._seen.get((each.kind, each.location)) is each]
 
     def add_fault(self, error: BaseException) -> None:
         """Record an error of torchsan's own, once for each line that raises, also after `clear`."""
@@ -117,6 +129,8 @@ class Report(ReportContents):
         with _lock:
             for record in (self.findings, self.hints, self.faults, self.problems, self._seen):
                 record.clear()
+            self._reported_at.clear()
+            self._shown_at.clear()
 
     @classmethod
     def merged(cls, reports: Iterable[Report], settings: Settings | None = None) -> Report:
@@ -146,6 +160,10 @@ class Report(ReportContents):
 
     def _repr_html_(self) -> str:
         return render(self, "html")
+
+
+def _lines_shown_by(finding: Finding) -> set[Line]:
+    return {line_of(finding.location), *(line_of(each.location) for each in finding.related)}
 
 
 def _one_for_each_origin(faults: list[str]) -> list[str]:

@@ -15,7 +15,19 @@ from torchsan.lint.rule import FunctionText, Rule
 from torchsan.lint.state import LIBRARY_DEPTH, PROGRAM_DEPTH, FileContext
 from torchsan.lint.statements import Interpreter
 from torchsan.lint.tracking import lose_track, tensors_in
-from torchsan.lint.values import CallArgs, Class, Const, Frame, Function, GraphNode, Imported, Instance, Tensor, Value
+from torchsan.lint.values import (
+    CallArgs,
+    Class,
+    Const,
+    Frame,
+    Function,
+    GraphNode,
+    Imported,
+    Instance,
+    Tensor,
+    Value,
+    Variables,
+)
 
 RULES: list[type[Rule]] = [each for kind in KINDS.values() if (part := kind.load("static")) for each in part.RULES]
 _LOSS_ARITHMETIC = ("add", "sub", "mul", "div", "neg")
@@ -31,7 +43,7 @@ def analyse(cells: Cells, project: Project | None = None) -> list[Finding]:
     displayed: set[ast.AST] = {tree.body[-1] for source, tree in cells if source.cell and tree.body}
     file = FileContext({}, set(), displayed, Importer(project, checked))
 
-    top = Frame(cells[0][0], [tree for _, tree in cells], {"__name__": Const("__main__")})
+    top = Frame(cells[0][0], [tree for _, tree in cells], Variables({"__name__": Const("__main__")}))
     program = _start(file, top, True, is_whole=True)
     for top.source, tree in cells:
         program.execute(tree.body)
@@ -47,7 +59,7 @@ def analyse(cells: Cells, project: Project | None = None) -> list[Finding]:
         isinstance(value, Instance) and value.is_module for value in top.names.values()
     )
     grad = None if is_inference_only or not program.mode.grad else True
-    top.names = names
+    top.names = Variables(names)
     for top.source, tree in cells:
         for function in _functions(program, tree.body, ""):
             if function.node not in file.followed:
@@ -121,7 +133,7 @@ def _interpret(
     file: FileContext, function: Function, grad: bool | None, *, trains: bool = False, is_forward: bool = False
 ) -> bool:
     """Step through one function, and say whether a backward pass through its result was assumed."""
-    state = _start(file, Frame(function.source, [], {}), grad, is_whole=False)
+    state = _start(file, Frame(function.source, [], Variables()), grad, is_whole=False)
     state.max_depth = PROGRAM_DEPTH if trains else LIBRARY_DEPTH
     state.follows_imports = trains
     if cls := function.owner:

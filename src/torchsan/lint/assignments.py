@@ -97,7 +97,8 @@ class Assigner(Evaluator):
             if owner.is_parameter and not owner.storage.members:
                 cut_graph(self, owner, [value], self.statement, "parameter")
             if not owner.is_parameter:
-                owner.storage = Storage()
+                holders, owner.storage = owner.storage.late_holders, Storage()
+                owner.storage.late_holders = holders | {owner}
             owner.shape = owner.dtype = owner.contiguous = owner.expanded = None
         else:
             if not isinstance(value, StateDict):

@@ -10,7 +10,7 @@ from typing import Literal
 
 from torchsan.lint.contexts import GRAD_SWITCHES
 from torchsan.lint.project import Project, ProjectFile
-from torchsan.lint.text import FREEZES
+from torchsan.syntax.caching import cached
 from torchsan.syntax.code import LazyCodes
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import ancestors, parent_of
@@ -38,11 +38,12 @@ def autograd_in(project: Project, file: ProjectFile, function: Definition, depth
         return "unknown"
     else:  # those who import a package are out of sight
         verdicts = {"maybe" if project.is_package(os.path.dirname(file.path)) else "on"}
-    if any(FREEZES.search(each.text.whole) for each in {file, *(other for other, _ in uses)}):
+    if any(each.text.freezes for each in {file, *(other for other, _ in uses)}):
         return "unknown"
     return verdicts.pop() if len(verdicts) == 1 else "maybe" if "on" in verdicts else "unknown"
 
 
+@cached
 def _link(file: ProjectFile) -> None:
     codes = LazyCodes(file.cells)
     for source, _ in file.cells:
@@ -52,14 +53,33 @@ def _link(file: ProjectFile) -> None:
 def _uses(file: ProjectFile, home: ProjectFile, function: Definition) -> Iterator[ast.AST]:
     _link(file)
     is_method = isinstance(parent_of(function), ast.ClassDef)
+    for node in _mentions_in(file).get(function.name, ()):
+        is_imported = (qualified_name(node) or "").endswith(f".{function.name}")
+        if isinstance(node, ast.Attribute):
+            if is_method or is_imported:
+                yield node
+        elif not is_method and (
+            is_imported or (node.id == function.name and (file is home or "*" in file.definitions))
+        ):
+            yield node
+
+
+@cached
+def _mentions_in(file: ProjectFile) -> dict[str, list[ast.Attribute | ast.Name]]:
+    """The attributes and the reads of variables, under their own names and those that they were imported from."""
+    found: dict[str, list[ast.Attribute | ast.Name]] = {}
     for node in (node for _, tree in file.cells for node in ast.walk(tree)):
-        if isinstance(node, ast.Attribute) and node.attr == function.name:
-            if is_method or qualified_name(node):
-                yield node
-        elif isinstance(node, ast.Name) and not is_method and isinstance(node.ctx, ast.Load):
-            is_own = node.id == function.name and (file is home or "*" in file.definitions)
-            if is_own or (qualified_name(node) or "").endswith(f".{function.name}"):
-                yield node
+        if isinstance(node, ast.Attribute):
+            found.setdefault(node.attr, []).append(node)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            for name in {node.id, (qualified_name(node) or node.id).rpartition(".")[2]}:
+                found.setdefault(name, []).append(node)
+    return found
+
+
+@cached
+def _calls_backward(function: Definition) -> bool:
+    return CALLS_BACKWARD.search(ast.unparse(function)) is not None
 
 
 def _autograd_at(project: Project, file: ProjectFile, use: ast.AST, depth: int) -> Verdict:
@@ -76,7 +96,7 @@ def _autograd_at(project: Project, file: ProjectFile, use: ast.AST, depth: int) 
                 return "unknown"
             if outer.decorator_list and outer.name in ("forward", "backward"):
                 return "unknown"  # the static methods of an autograd.Function run with autograd off
-            if outer.name in TRAINING_METHODS or CALLS_BACKWARD.search(ast.unparse(outer)):
+            if outer.name in TRAINING_METHODS or _calls_backward(outer):
                 return "on"
             return autograd_in(project, file, outer, depth + 1)
     return "on"

@@ -178,6 +178,9 @@ def extend(state: ProgramState, items: ListValue, more: Value) -> None:
     for tensor in tensors_in(added):
         tensor.storage.copied = None
     items.values = [*items.values, *added][:32]
+    for each in added:
+        if isinstance(each, Tensor):
+            each.storage.late_holders |= {items}
     items.in_order &= items.made is not None and items.made.branch is state.branch and len(items.values) < 32
     items.exact &= items.in_order and isinstance(more, ListValue) and more.exact and not state.loops
 

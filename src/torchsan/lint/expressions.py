@@ -25,6 +25,7 @@ from torchsan.lint.values import (
     StateDict,
     Tensor,
     Value,
+    Variables,
     integer,
     truth,
 )
@@ -238,7 +239,7 @@ class Evaluator(ProgramState):
         return items
 
     def _dict(self, node: ast.Dict) -> Value:
-        table = DictValue({})
+        table = DictValue()
         for key, part in zip(node.keys, node.values, strict=True):
             value = self.evaluate(part)
             if isinstance(key, ast.Constant) and isinstance(key.value, str):
@@ -255,7 +256,7 @@ class Evaluator(ProgramState):
             copied = self.evaluate(original)
             return replace(copied) if isinstance(copied, StateDict) else unknown_result(self, [copied], node)
         names, found = self.frame.names, []
-        self.frame.names = dict(names)
+        self.frame.names = Variables(names)
 
         def one_turn() -> Exit:
             for generator in node.generators:
@@ -283,7 +284,7 @@ class Evaluator(ProgramState):
 
     def define(self, node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef, name: str) -> Function:
         if self.frame.function or isinstance(node, ast.Lambda):  # code that is not followed may call the closure
-            for value in self.frame.names.values():
+            for value in self.frame.names.unseen_by("closures").values():
                 if isinstance(value, Tensor):
                     value.storage.unwritten = None
         return Function(node, self.frame.source, self.frame, name)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from torchsan.lint.project import KNOWN_LIBRARIES, Project, ProjectFile
 from torchsan.lint.text import FREEZES
-from torchsan.lint.values import Class, Frame, Function, Imported, Value
+from torchsan.lint.values import Class, Frame, Function, Imported, Value, Variables
 from torchsan.source.files import Source
 from torchsan.syntax.code import LazyCodes
 
@@ -130,7 +130,7 @@ class Importer:
 
     def _frame(self, file: ProjectFile, source: Source) -> Frame:
         if file.path not in self._frames:
-            self._frames[file.path] = Frame(source, [tree for _, tree in file.cells], {}, is_imported=True)
+            self._frames[file.path] = Frame(source, [tree for _, tree in file.cells], Variables(), is_imported=True)
         return self._frames[file.path]
 
     def enter(self, function: Function) -> None:

@@ -27,6 +27,7 @@ from torchsan.lint.values import (
     ProgramPoint,
     Tensor,
     Value,
+    Variables,
     truth,
 )
 
@@ -63,7 +64,7 @@ class Interpreter(Assigner):
         if self.is_whole:
             self.file.followed.add(node)
         self.file.importer.enter(function)
-        inner = Frame(function.source, [node], {}, function, self.point(call.node), frame.depth + 1)
+        inner = Frame(function.source, [node], Variables(), function, self.point(call.node), frame.depth + 1)
         before = self.statement, self.branch, self.mode
         self.frame = inner
         for decorator in decorators:
@@ -104,7 +105,7 @@ class Interpreter(Assigner):
         decorators = getattr(function.node, "decorator_list", ())
         frame = self.frame
         if decorators:  # their names are those of the place where the function is defined
-            self.frame = Frame(function.source, [], {}, function)
+            self.frame = Frame(function.source, [], Variables(), function)
         is_plain = all(contexts.is_transparent(self, decorator) for decorator in decorators)
         self.frame = frame
         return is_plain
@@ -202,7 +203,7 @@ class Interpreter(Assigner):
         iterable = self.evaluate(source)
         turns = [iterable] if isinstance(node, ast.While) else self._turns(iterable, source)
         is_open = len(turns) == 1 and not (isinstance(iterable, ListValue) and iterable.exact) and _is_data(turns[0])
-        before, branch, effects, retained = dict(self.frame.names), self.branch, self.effects, self.retained
+        start, branch, effects, retained = self.frame.names.moment, self.branch, self.effects, self.retained
         self.loops += 1
         for number, value in enumerate(turns):
             if not isinstance(node, ast.While):
@@ -217,8 +218,8 @@ class Interpreter(Assigner):
             if is_open and number + 1 < wanted and self.loops <= 3:
                 turns.append(self._turns(iterable, source)[0] if isinstance(iterable, Tensor) else _another(value))
         self.loops -= 1
-        for name, value in list(self.frame.names.items()):
-            if isinstance(value, Const) and before.get(name) is not value:  # later turns may change it again
+        for name, value in self.frame.names.changed_since(start).items():
+            if isinstance(value, Const):  # later turns may change it again
                 self.bind(name, Tensor())
         if node.orelse:
             self.fork([partial(self.execute, node.orelse), lambda: None])

@@ -46,6 +46,10 @@ class CodeText:
         return None not in self._texts or "\nif __name__ ==" in self.whole
 
     @cached_property
+    def freezes(self) -> bool:
+        return FREEZES.search(self.whole) is not None
+
+    @cached_property
     def _lines(self) -> dict[int | None, list[str]]:
         return {cell: text.split("\n") for cell, text in self._texts.items()}
 

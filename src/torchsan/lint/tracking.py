@@ -56,7 +56,8 @@ def lose_track(value: Value) -> None:
             member.exact, member.values = False, [held for held in member.values if not is_backpropagated(held)]
         elif isinstance(member, Instance | DictValue):  # it may have been reset for the next step
             names = member.attrs if isinstance(member, Instance) else member.entries
-            names.update({name: Tensor() for name, held in names.items() if is_backpropagated(held)})
+            for name in [name for name, held in names.items() if is_backpropagated(held)]:
+                names[name] = Tensor()
 
 
 def is_backpropagated(value: Value) -> bool:

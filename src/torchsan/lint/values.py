@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 
 from torchsan.operators import Layer, layer
@@ -62,13 +63,51 @@ class Branch:
         return None
 
 
+class Variables(dict[str, "Value"]):
+    """The variables of one frame, with a log of assignments, so that finding what changed needs no look at all."""
+
+    def __init__(self, values: Mapping[str, Value] = MappingProxyType({})) -> None:
+        super().__init__(values)
+        self._log: list[tuple[str, Value | None]] = []  # each name, with the value that it had before
+        self._read_up_to: dict[str, int] = {}
+        self._ranks: dict[str, int] = {}
+        self._holding: dict[object, set[str]] = {}  # by what they have held
+
+    def __setitem__(self, name: str, value: Value) -> None:
+        self._log.append((name, self.get(name)))
+        super().__setitem__(name, value)
+
+    @property
+    def moment(self) -> int:
+        return len(self._log)
+
+    def changed_since(self, moment: int) -> dict[str, Value]:
+        before = dict(reversed(self._log[moment:]))
+        return {name: self[name] for name in reversed(before) if name in self and self[name] is not before[name]}
+
+    def unseen_by(self, reader: str) -> dict[str, Value]:
+        """Those that were assigned since the same reader last asked."""
+        start, self._read_up_to[reader] = self._read_up_to.get(reader), len(self._log)
+        return dict(self) if start is None else {name: self[name] for name, _ in self._log[start:] if name in self}
+
+    def may_hold(self, storage: Storage) -> list[str]:
+        """Among these are all that are a tensor on this storage, or a list or dict with one. They are in order."""
+        for name, value in self.unseen_by("may_hold").items():
+            self._ranks.setdefault(name, len(self._ranks))
+            tensors = [each for each in getattr(value, "values", [value]) if isinstance(each, Tensor)]
+            for key in (value, *tensors, *(each.storage for each in tensors)):
+                self._holding.setdefault(key, set()).add(name)
+        names = {name for key in (storage, *storage.late_holders) for name in self._holding.get(key, ())}
+        return sorted(filter(self.__contains__, names), key=self._ranks.__getitem__)
+
+
 @dataclass(eq=False)
 class Frame:
     """One call of a function, or the top level of a file."""
 
     source: Source
     body: Sequence[ast.AST]
-    names: dict[str, Value]
+    names: Variables
     function: Function | None = None
     caller: ProgramPoint | None = None
     depth: int = 0
@@ -148,11 +187,23 @@ class ListValue(Value):
     first: Tensor | None = None  # of the tuple that an operator such as `sort` returns
 
 
-@dataclass(eq=False)
+class Entries(dict[str, Value]):
+    """The entries of a dict. The storage of each tensor that is put in learns of it."""
+
+    def __init__(self, owner: DictValue) -> None:
+        self._owner = owner
+
+    def __setitem__(self, key: str, value: Value) -> None:
+        if isinstance(value, Tensor):
+            value.storage.late_holders |= {self._owner}
+        super().__setitem__(key, value)
+
+
 class DictValue(Value):
     """A dict, with the entries whose keys are known."""
 
-    entries: dict[str, Value]
+    def __init__(self) -> None:
+        self.entries = Entries(self)
 
 
 @dataclass(eq=False)
@@ -268,6 +319,7 @@ class Storage:
 
     writes: tuple[InPlaceOp, ...] = ()
     members: Sequence[Tensor] = ()  # where it stands for each weight of a module
+    late_holders: frozenset[Value] = frozenset()  # containers that it was added to, and tensors that were moved to it
     unwritten: ProgramPoint | None = None  # allocated here, and nothing can have filled it
     inference: ProgramPoint | None = None
     copied: ProgramPoint | None = None  # by a call that passes for a view; until it escapes

@@ -18,3 +18,11 @@ class Location:
     end_column: int
     function: str | None = None
     cell: int | None = None
+
+
+Line = tuple[str, int | None, int]
+"""A path, a cell and a line's number."""
+
+
+def line_of(location: Location) -> Line:
+    return location.path, location.cell, location.line

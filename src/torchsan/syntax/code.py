@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 from torchsan.source.edits import Edit
 from torchsan.source.files import Source
 from torchsan.source.location import Location
+from torchsan.syntax.caching import cached
+from torchsan.syntax.index import imports_of, nodes_with
 from torchsan.syntax.nodes import (
     FUNCTIONS,
+    Notebook,
     ancestors,
     block_of,
     link,
     module_of,
-    other_cells_of,
+    notebook_of,
+    place_of,
     statement_of,
 )
 
@@ -44,9 +48,9 @@ class Code:
     parsing, so `check` makes one only for a file that needs it.
     """
 
-    def __init__(self, source: Source, tree: ast.Module | None = None, other_cells: Sequence[ast.Module] = ()) -> None:
+    def __init__(self, source: Source, tree: ast.Module | None = None) -> None:
         self.source, self.tree = source, tree or source.parse()
-        link(self.tree, other_cells)
+        link(self.tree)
         vars(self.tree)["code"] = self
 
     def location(self, node: Any) -> Location:
@@ -55,8 +59,7 @@ class Code:
 
     def node_at(self, location: Location) -> Any:
         span = self.source.span(location) if location.end_line <= len(self.source.lines) else None
-        nodes = (each for each in ast.walk(self.tree) if isinstance(each, ast.expr | ast.stmt))
-        matches = [each for each in nodes if each.lineno == location.line and self.source.span(each) == span]
+        matches = [each for each in nodes_with(self.tree, _line_of, location.line) if self.source.span(each) == span]
         return matches[-1] if matches else None
 
     def text(self, node: Any) -> str:
@@ -84,9 +87,7 @@ class Code:
     def fresh_name(self, near: ast.AST, wish: str) -> str:
         """A name that hides nothing which this function can see."""
         outermost: list[Any] = [each for each in ancestors(near) if isinstance(each, FUNCTIONS)][-1:] or [self.tree]
-        nodes = [*ast.walk(outermost[0]), *self.tree.body]
-        taken = {getattr(each, field, None) for each in nodes for field in ("id", "arg", "name", "asname")}
-        return next(name for at in itertools.count(1) if (name := wish + (str(at) if at > 1 else "")) not in taken)
+        return _fresh_name(outermost[0], wish)
 
     # Changes
 
@@ -125,6 +126,7 @@ class Code:
         before = self.source.lines[statement.lineno - 1][: self.source.location(statement).column - 1]
         return None if before.strip() else before
 
+    @cached
     def step(self) -> str:
         """One level of this file's indentation."""
         bodies = (each.body for each in self.tree.body if isinstance(getattr(each, "body", None), list))  # type: ignore[attr-defined]
@@ -161,8 +163,8 @@ class Code:
 
     def under(self, statement: ast.stmt, context: str) -> list[Change]:
         """Put a statement into a `with` block: the one just above it, if that is the same."""
-        block, step, indentation = block_of(statement), self.step(), self.indentation(statement)
-        at, (start, end) = block.index(statement), self.source.span(statement)
+        (block, at), (start, end) = place_of(statement), self.source.span(statement)
+        step, indentation = self.step(), self.indentation(statement)
         if indentation is None:
             return self._under_after_colon(statement, context) if len(block) == 1 else []
         above = block[at - 1].items if at and isinstance(block[at - 1], ast.With) else []
@@ -171,7 +173,9 @@ class Code:
         if not re.search("\"\"\"|'''", self.text(statement)):
             for number in range(statement.lineno + 1, (statement.end_lineno or 0) + 1):
                 changes += self.splice(self.source.offset(number, 1), self.source.offset(number, 1), step)
-        if block[at + 1 :] and block[at + 1].lineno == statement.end_lineno:  # what follows a semicolon stays outside
+        if (
+            at + 1 < len(block) and block[at + 1].lineno == statement.end_lineno
+        ):  # what follows a semicolon stays outside
             changes += self.splice(end, self.source.span(block[at + 1])[0], f"\n{indentation}")
         return changes
 
@@ -185,11 +189,13 @@ class Code:
 
     def module(self, name: str) -> tuple[str, list[Change]]:
         """What this file calls a module, and the import to add if it has none."""
-        imports = [each for each in self.tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
-        in_sight = [*imports, *(each for cell in other_cells_of(self.tree) for each in cell.body)]
-        for alias in (alias for each in in_sight if isinstance(each, ast.Import) for alias in each.names):
-            if alias.name == name or (alias.name.startswith(f"{name}.") and not alias.asname):
-                return alias.asname or name, []
+        if known := _imported_name(self.tree, name) or _imported_name(notebook_of(self.tree) or self.tree, name):
+            return known, []
+        return name, list(self._new_import(name))
+
+    @cached
+    def _new_import(self, name: str) -> list[Change]:
+        imports = imports_of(self.tree)
         plain = [each for each in imports if getattr(each, "module", None) != "__future__"]
         # torch goes beside its own submodules, after whatever the file does to prepare for it.
         related = [each for each in plain if re.match(rf"\w+ {name}\b", self.text(each))]
@@ -197,20 +203,20 @@ class Code:
             first = anchors[0]
             is_apart = not related and re.match(r"\w+ (torch|numpy)", self.text(first)) is not None
             start = self.source.offset(first.lineno, 1)
-            return name, self.splice(start, start, f"import {name}\n\n" if is_apart else f"import {name}\n")
+            return self.splice(start, start, f"import {name}\n\n" if is_apart else f"import {name}\n")
         head = imports or (self.tree.body[:1] if ast.get_docstring(self.tree) is not None else [])
         if head:
-            return name, self.after(head[-1], "", f"import {name}")
+            return self.after(head[-1], "", f"import {name}")
         first_statement = self.tree.body[0]
         line = min(each.lineno for each in (first_statement, *getattr(first_statement, "decorator_list", ())))
-        return name, self.splice(self.source.offset(line, 1), self.source.offset(line, 1), f"import {name}\n\n")
+        return self.splice(self.source.offset(line, 1), self.source.offset(line, 1), f"import {name}\n\n")
 
     def unused_imports(self, gone: ast.AST, kept: ast.AST | None = None) -> list[Change]:
         """Remove each import whose only uses lie in `gone`, outside its part `kept`."""
         leaving = set(ast.walk(gone)) - set(ast.walk(kept) if kept else ())
         names = [each for each in ast.walk(self.tree) if isinstance(each, ast.Name)]
         unused = {each.id for each in names if each in leaving} - {each.id for each in names if each not in leaving}
-        imports = (each for each in self.tree.body if isinstance(each, ast.Import | ast.ImportFrom))
+        imports = imports_of(self.tree)
         # Only the standard library's copy: importing anything else may have effects.
         lone = (each for each in imports if re.fullmatch(r"import copy|from copy import \w+", self.text(each)))
         return [change for each in lone if each.names[0].name in unused for change in self.remove(each)]
@@ -235,8 +241,41 @@ class LazyCodes:
         trees = self._trees[source.path]
         tree = trees[source.cell]
         if "code" not in vars(tree):
-            Code(source, tree, [each for each in trees.values() if each is not tree])
+            if len(trees) > 1 and notebook_of(tree) is None:
+                Notebook(list(trees.values()))
+            Code(source, tree)
         return code_of(tree)
+
+
+def _line_of(node: ast.AST) -> int | None:
+    return node.lineno if isinstance(node, ast.expr | ast.stmt) else None
+
+
+@cached
+def _fresh_name(outer: ast.AST, wish: str) -> str:
+    names = (wish + (str(at) if at > 1 else "") for at in itertools.count(1))
+    inside, at_top = _names_taken_in(outer), _names_defined_by(module_of(outer))
+    return next(name for name in names if name not in inside and name not in at_top)
+
+
+@cached
+def _names_taken_in(outer: ast.AST) -> set[str | None]:
+    return {getattr(each, field, None) for each in ast.walk(outer) for field in ("id", "arg", "name", "asname")}
+
+
+@cached
+def _names_defined_by(tree: ast.Module) -> set[str | None]:
+    return {getattr(each, "name", None) for each in tree.body}
+
+
+@cached
+def _imported_name(files: ast.Module | Notebook, module: str) -> str | None:
+    """What the first `import` of the module calls it."""
+    imports = (each for tree in getattr(files, "cells", [files]) for each in imports_of(tree))
+    for alias in (alias for each in imports if isinstance(each, ast.Import) for alias in each.names):
+        if alias.name == module or (alias.name.startswith(f"{module}.") and not alias.asname):
+            return alias.asname or module
+    return None
 
 
 def _is_expression(text: str) -> bool:

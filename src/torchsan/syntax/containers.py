@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import Any, TypedDict
 
 from torchsan.syntax.code import Change, Code
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.liveness import find_later_reads
 from torchsan.syntax.nodes import callee_of, is_within, parent_of
 
 _BUILT_IN = ("dict", "list", "tuple")
@@ -59,8 +59,12 @@ def _may_change_later(node: ast.AST) -> bool:
     """Whether the container may be changed after this, which a copy of it would miss."""
     if not isinstance(node, ast.Name):
         return not isinstance(node, ast.Call)
-    users = (parent_of(each) for each in later_reads(node.id, node) if not is_within(each, node))
-    return not all(isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load) for each in users)
+    return any(not is_within(each, node) for each in find_later_reads(node.id, node, _does_more_than_look_up))
+
+
+def _does_more_than_look_up(read: ast.Name) -> bool:
+    user = parent_of(read)
+    return not (isinstance(user, ast.Subscript) and isinstance(user.ctx, ast.Load))
 
 
 def _rebuilt(code: Code, node: ast.expr, access: Access, method: str) -> list[Change]:

@@ -14,13 +14,15 @@ _ADDING_TO_A_LIST = ("append", "extend", "insert")
 
 def uses_of_value(origin: ast.AST) -> Iterator[ast.AST]:
     """The expression itself, and each read of a variable that was computed from it, however indirectly."""
-    queue = [origin]
+    queue, seen = [origin], {origin}
     for node in queue:
         if any(map(asks_for_metadata, (node, *ancestors(node)))):
             continue
         yield node
         for name in _variables_given(node):
-            queue += [each for each in later_reads(name, statement_of(node)) if each not in queue]
+            reads = [each for each in later_reads(name, statement_of(node)) if each not in seen]
+            queue += reads
+            seen.update(reads)
 
 
 def is_computed_from(expression: ast.AST, origin: ast.AST) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchsan.syntax.caching import cached
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.nodes import ancestors
 
@@ -16,6 +17,7 @@ def is_switch(node: ast.AST) -> bool:
     return name.startswith("torch.") and name.rpartition(".")[2] in _SWITCHES
 
 
+@cached
 def lasting_switches(module: ast.AST) -> list[ast.expr]:
     """Each `torch.set_grad_enabled(False)` that is a statement of its own, and so stays in force."""
     calls = (each.value for each in ast.walk(module) if isinstance(each, ast.Expr))

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torchsan.source.edits import Edit, apply_edits
 from torchsan.source.files import Source
 from torchsan.source.paths import shown
+from torchsan.syntax.caching import cached
 from torchsan.syntax.code import Change, Code, code_of
-from torchsan.syntax.nodes import block_of, parent_of, statement_of
+from torchsan.syntax.index import Position
+from torchsan.syntax.nodes import ancestors, end_of, parent_of, place_of, start_of, statement_of
 from torchsan.syntax.operands import holders_of, target_of
 from torchsan.syntax.rebinding import later_holder, other_holder
 from torchsan.syntax.rewrites import inplace_off, instead_of_writing
 
 _LONGEST_QUOTE = 90
+_START, _END = 0, 1  # of a span
 
 
 class _CannotBeWordedError(Exception):
@@ -79,7 +83,6 @@ class _Wording:
 
     def __init__(self, code: Code, marked: ast.AST | None) -> None:
         self.code, self.source = code, code.source
-        self.statements = [each for each in ast.walk(code.tree) if isinstance(each, ast.stmt)]  # outer ones first
         own = code_of(marked).source if marked else None
         is_own_file = own is not None and own.path == self.source.path
         is_here = own is not None and is_own_file and own.cell == self.source.cell
@@ -110,7 +113,8 @@ class _Wording:
         if new[0] == "\n":  # it leaves the line of its header
             raise _CannotBeWordedError
         if new[0].isspace():  # it joins the `with` block above it
-            above = block_of(statement)[block_of(statement).index(statement) - 1]
+            block, at = place_of(statement)
+            above = block[at - 1]
             new = f"with {self.code.quote(above.items[0].context_expr)}:\n{self.code.indentation(statement)}{new}"
         is_marked = span == self.marked and not _is_compound(statement)
         if not is_marked or len(new) > _LONGEST_QUOTE:
@@ -133,19 +137,27 @@ class _Wording:
     def _holding(self, edit: Edit) -> ast.stmt:
         removed = self.source.text[edit.start : edit.end]
         at = edit.end - len(removed.lstrip())
-        for statement in reversed(self.statements):
+        nearest = self._last_up_to(at, _START)
+        for statement in (each for each in (nearest, *ancestors(nearest)) if isinstance(each, ast.stmt)):
             start, end = self.source.span(statement)
             if start <= at <= end and not self.source.text[end : edit.end].strip():
                 return statement
         raise _CannotBeWordedError
 
     def _ending_before(self, edit: Edit) -> Any:
-        before = (each for each in reversed(self.statements) if self.source.span(each)[1] <= edit.start)
-        statement = max(before, key=lambda each: self.source.span(each)[1])
+        statement = self._last_up_to(edit.start, _END)
         added = edit.text.lstrip("\n")
         if added.removesuffix(added.lstrip()) != self.code.indentation(statement):
             raise _CannotBeWordedError  # it follows a whole block
         return statement
+
+    def _last_up_to(self, offset: int, side: int) -> Any:
+        """The last statement that starts, or ends, no later than this. Of several that end together, the innermost."""
+        statements = _statements_by(self.code.tree, end_of if side == _END else start_of)
+        count = bisect_right(statements, offset, key=lambda each: self.source.span(each)[side])
+        if not count:
+            raise _CannotBeWordedError
+        return statements[count - 1]
 
     def _line(self, number: int) -> str:
         return f"line {number}{self.where}"
@@ -165,6 +177,11 @@ class _Wording:
         if "\n" in text or "`" in text:
             raise _CannotBeWordedError
         return f"`{text}`"
+
+
+@cached
+def _statements_by(tree: ast.AST, position: Callable[[ast.stmt], Position]) -> list[ast.stmt]:
+    return sorted((each for each in ast.walk(tree) if isinstance(each, ast.stmt)), key=position)
 
 
 def _is_compound(statement: ast.stmt) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from torchsan.syntax.nodes import other_cells_of, parent_of
-from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.caching import cached
+from torchsan.syntax.nodes import Notebook, notebook_of, parent_of
+from torchsan.syntax.scopes import Variable, globals_of, variable_of
 
 # For a name whose import is out of sight, as after `from fastai.vision.all import *`.
 _CUSTOMARY = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "np": "numpy"}
@@ -24,11 +25,14 @@ def qualified_name(node: ast.AST | None) -> str | None:
         return owner and f"{owner}.{node.attr}"
     if not isinstance(node, ast.Name):
         return None
-    bindings = _bindings_of(node)
-    if not bindings:
-        return _CUSTOMARY.get(node.id)
+    variable = _bound_variable(node)
+    return _meaning_of(variable) if variable.bindings else _CUSTOMARY.get(node.id)
+
+
+@cached
+def _meaning_of(variable: Variable) -> str | None:
     # `except ImportError: torch = None` leaves no doubt about what a call of `torch.add` means.
-    meanings = {_imported_by(each) for each in bindings if not _is_placeholder(each)}
+    meanings = {_imported_by(each) for each in variable.bindings if not _is_placeholder(each)}
     return meanings.pop() if len(meanings) == 1 else None
 
 
@@ -41,14 +45,25 @@ def is_namespace(node: ast.AST) -> bool:
         return True
     while isinstance(node, ast.Attribute):
         node = node.value
-    imported = [each.name for each in _bindings_of(node) if isinstance(parent_of(each), ast.Import)]
-    return any(f"{each}.".startswith(f"{name}.") for each in imported)
+    return any(f"{each}.".startswith(f"{name}.") for each in _modules_bound_to(_bound_variable(node)))
 
 
-def _bindings_of(name: Any) -> list[Any]:
+@cached
+def _modules_bound_to(variable: Variable) -> set[str]:
+    return {each.name for each in variable.bindings if isinstance(parent_of(each), ast.Import)}
+
+
+def _bound_variable(name: Any) -> Variable:
+    """A global that its own cell does not bind has the bindings of all other cells."""
     variable = variable_of(name.id, name)
-    cells = other_cells_of(name) if isinstance(variable.scope, ast.Module) else ()
-    return variable.bindings or [each for cell in cells for each in variable_of(name.id, cell).bindings]
+    notebook = None if variable.bindings else notebook_of(name)
+    return _in_any_cell(notebook, name.id) if notebook and isinstance(variable.scope, ast.Module) else variable
+
+
+@cached
+def _in_any_cell(notebook: Notebook, name: str) -> Variable:
+    bindings = [each for variable in globals_of(notebook).get(name, ()) for each in variable.bindings]
+    return Variable(notebook.cells[0], bindings)
 
 
 def _is_placeholder(binding: ast.AST) -> bool:

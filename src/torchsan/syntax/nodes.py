@@ -7,20 +7,29 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torchsan.operators import Elements, operator
+from torchsan.syntax.caching import cached
 
 FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 LOOPS = ast.For, ast.AsyncFor, ast.While
 COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
-def link(tree: ast.Module, other_cells: Sequence[ast.Module] = ()) -> None:
-    """Give each node its `parent`, as `executing` does, and a notebook's cell the trees of the other cells."""
-    vars(tree)["other_cells"] = other_cells
-    for module in (tree, *other_cells):
-        if module.body and parent_of(module.body[0]) is not module:
-            for node in ast.walk(module):
-                for child in ast.iter_child_nodes(node):
-                    vars(child)["parent"] = node
+def link(tree: ast.Module) -> None:
+    """Give each node its `parent`, as `executing` does."""
+    if tree.body and parent_of(tree.body[0]) is not tree:
+        for node in ast.walk(tree):
+            for child in ast.iter_child_nodes(node):
+                vars(child)["parent"] = node
+
+
+class Notebook:
+    """The trees of cells that share their global variables. Making one links them, and tells each its notebook."""
+
+    def __init__(self, cells: Sequence[ast.Module]) -> None:
+        self.cells = cells
+        for cell in cells:
+            link(cell)
+            vars(cell)["notebook"] = self
 
 
 def parent_of(node: ast.AST) -> Any:
@@ -38,8 +47,25 @@ def statement_of(node: ast.AST) -> Any:
 
 def block_of(statement: ast.AST) -> list[Any]:
     """The statements that stand in a row with this one, itself included."""
-    blocks = (getattr(parent_of(statement), field, None) for field in ("body", "orelse", "finalbody"))
-    return next((each for each in blocks if isinstance(each, list) and statement in each), [])
+    return place_of(statement)[0]
+
+
+def place_of(statement: ast.AST) -> tuple[list[Any], int]:
+    """Its block, and its index there."""
+    parent = parent_of(statement)
+    return _places_in(parent).get(statement, ([], 0)) if parent else ([], 0)
+
+
+@cached
+def _places_in(outer: ast.AST) -> dict[ast.AST, tuple[list[Any], int]]:
+    blocks = (getattr(outer, field, None) for field in ("body", "orelse", "finalbody"))
+    return {each: (block, at) for block in blocks if isinstance(block, list) for at, each in enumerate(block)}
+
+
+def statements_after(statement: ast.AST) -> Iterator[Any]:
+    """The rest of its block."""
+    block, at = place_of(statement)
+    return map(block.__getitem__, range(at + 1, len(block)))
 
 
 def scope_of(node: ast.AST) -> Any:
@@ -55,14 +81,16 @@ def module_of(node: ast.AST) -> Any:
     return [node, *ancestors(node)][-1]
 
 
-def other_cells_of(node: ast.AST) -> Sequence[ast.Module]:
-    return getattr(module_of(node), "other_cells", ())
+def notebook_of(node: ast.AST) -> Notebook | None:
+    """None unless there are other cells."""
+    return getattr(module_of(node), "notebook", None)
 
 
-def own_nodes(scope: ast.AST) -> Iterator[Any]:
+@cached
+def own_nodes(scope: ast.AST) -> Sequence[Any]:
     """The nodes of a function or module, without those of the functions inside it."""
     inside = (each for each in ast.walk(scope) if each is not scope and hasattr(each, "lineno"))
-    return (each for each in inside if scope_of(each) is scope)
+    return [each for each in inside if scope_of(each) is scope]
 
 
 def loops_around(node: ast.AST) -> list[Any]:
@@ -85,7 +113,11 @@ def end_of(node: Any) -> tuple[int, int]:
 
 def same(a: ast.AST, b: ast.AST) -> bool:
     """Whether two nodes are spelt alike, layout aside."""
-    return type(a) is type(b) and ast.unparse(a) == ast.unparse(b)
+    return type(a) is type(b) and spelling_of(a) == spelling_of(b)
+
+
+def spelling_of(node: ast.AST) -> str:
+    return node.id if isinstance(node, ast.Name) else ast.unparse(node)
 
 
 def chain_end(node: ast.AST) -> ast.AST:
@@ -130,7 +162,3 @@ def words_in(node: ast.AST) -> list[str]:
 
 def names_in(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-
-
-def uses_of(name: str, scope: ast.AST) -> list[ast.Name]:
-    return sorted((each for each in ast.walk(scope) if isinstance(each, ast.Name) and each.id == name), key=start_of)

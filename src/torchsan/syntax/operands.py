@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchsan.operators import Result, is_tensor_method, operator
+from torchsan.syntax.caching import cached
 from torchsan.syntax.imports import is_namespace, qualified_name
+from torchsan.syntax.index import own_nodes_with
 from torchsan.syntax.nodes import (
     callee_of,
     end_of,
     keyword_of,
-    own_nodes,
     parent_of,
-    same,
     scope_of,
+    spelling_of,
     start_of,
     statement_of,
 )
@@ -175,10 +177,19 @@ def assignments_among(nodes: Iterable[ast.AST]) -> Iterator[tuple[Any, Any]]:
 
 def assigned_value(holder: ast.expr, near: ast.AST) -> ast.expr | None:
     """What the name or attribute was last given above the node, in its function. It also reads `a, b = x, y`."""
-    assignments = (each for each in own_nodes(scope_of(near)) if isinstance(each, ast.Assign))
-    above = (each for each in assignments if end_of(each) <= start_of(statement_of(near)))
-    values = (value for each in above for target, value in _pairs(each.targets[0], each.value) if same(target, holder))
-    return max(values, key=start_of, default=None)
+    assigned = _assigned_in(scope_of(near)).get((type(holder), spelling_of(holder)), [])
+    count = bisect_right(assigned, start_of(statement_of(near)), key=lambda value: end_of(statement_of(value)))
+    return assigned[count - 1] if count else None
+
+
+@cached
+def _assigned_in(scope: ast.AST) -> dict[tuple[type, str], list[ast.expr]]:
+    """The values of each target, in source order."""
+    values: dict[tuple[type, str], list[ast.expr]] = {}
+    for assignment in own_nodes_with(scope, type, ast.Assign).in_source_order:
+        for target, value in _pairs(assignment.targets[0], assignment.value):
+            values.setdefault((type(target), spelling_of(target)), []).append(value)
+    return values
 
 
 def _pairs(target: Any, value: Any) -> list[tuple[ast.expr, ast.expr]]:

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 from typing import Any
 
 from torchsan.operators import is_in_place, operator
+from torchsan.syntax.caching import cached
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import Nodes, imports_of, nodes_with, own_nodes_with, uses_of
 from torchsan.syntax.nodes import (
     ancestors,
     block_of,
     callee_of,
+    end_of,
     loops_around,
     module_of,
     own_nodes,
@@ -26,7 +30,7 @@ from torchsan.syntax.nodes import (
     scope_of,
     start_of,
     statement_of,
-    uses_of,
+    statements_after,
 )
 from torchsan.syntax.operands import assignments_among, holder_of, operands_of, written_by
 from torchsan.syntax.scopes import variable_of
@@ -83,7 +87,7 @@ def _is_tried(statement: ast.stmt) -> bool:
     """Whether it stands in a short `try` or `with suppress(...)`."""
     outer = parent_of(statement)
     catches = bool(getattr(outer, "handlers", ())) or suppresses_errors(outer)
-    return catches and statement in outer.body and len(outer.body) <= _LONGEST_ATTEMPT
+    return catches and len(outer.body) <= _LONGEST_ATTEMPT and statement in outer.body
 
 
 def _purpose_of_attempt(statement: Any) -> Purpose:
@@ -112,13 +116,20 @@ def is_in_test(node: ast.AST) -> bool:
     function = scope_of(node)
     if isinstance(function, ast.Module) or gives_result(function):
         return False
-    later = (each for each in own_nodes(function) if start_of(each) > start_of(node))
-    if any(isinstance(each, ast.Assert) or (callee_of(each) or "").startswith("assert") for each in later):
-        return True
-    imports = (each for each in module_of(node).body if isinstance(each, ast.Import | ast.ImportFrom))
-    return any(_TEST_IMPORT.match(ast.unparse(each)) for each in imports)
+    later = own_nodes_with(function, _asserts).since(start_of(node))
+    return any(start_of(each) > start_of(node) for each in later) or _imports_test_tools(module_of(node))
 
 
+def _asserts(node: ast.AST) -> bool:
+    return isinstance(node, ast.Assert) or (callee_of(node) or "").startswith("assert")
+
+
+@cached
+def _imports_test_tools(tree: ast.Module) -> bool:
+    return any(_TEST_IMPORT.match(ast.unparse(each)) for each in imports_of(tree))
+
+
+@cached
 def gives_result(function: ast.AST) -> bool:
     """Whether it returns or yields anything but None."""
     exits = (each for each in own_nodes(function) if isinstance(each, ast.Return | ast.Yield | ast.YieldFrom))
@@ -130,17 +141,13 @@ def gives_result(function: ast.AST) -> bool:
 
 def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
     """Looks at what stands around the statement, past any idle ones, and then around the block that holds it."""
-    block, outer = block_of(statement), parent_of(statement)
-    at = block.index(statement)
-    before = next(dropwhile(_is_idle, reversed(block[:at])), None)
-    after = list(dropwhile(_is_idle, block[at + 1 :]))
-    if after and _reads_clock(after[0]):
+    outer, (before, after) = parent_of(statement), _busy_neighbours(statement)
+    if after and _reads_clock(after):
         if before and _reads_clock(before):
             return Purpose.TIME
         # A warm-up makes the call that is then timed.
-        timed = [after[0], *takewhile(lambda each: not _reads_clock(each), after[1:])]
-        callees = {callee_of(node) for each in timed for node in ast.walk(each)} - {None}
-        return Purpose.TIME if callee_of(getattr(statement, "value", None)) in callees else Purpose.UNCLEAR
+        is_warm_up = callee_of(getattr(statement, "value", None)) in _callees_timed_from(after)
+        return Purpose.TIME if is_warm_up else Purpose.UNCLEAR
     if before or after:
         return Purpose.UNCLEAR if any(map(_is_timed_without_training, loops_around(statement))) else Purpose.VALUES
     if isinstance(outer, ast.FunctionDef) and follows_calls:
@@ -158,20 +165,41 @@ def _timing_of(statement: Any, *, follows_calls: bool = True) -> Purpose:
     return purpose
 
 
+def _busy_neighbours(statement: ast.stmt) -> tuple[ast.stmt | None, ast.stmt | None]:
+    """The nearest statements of its block, above and below, that are not idle."""
+    busy = _in_block_of(block_of(statement)[0], _is_busy)
+    return next(busy.before(start_of(statement)), None), next(busy.since(end_of(statement)), None)
+
+
+@cached
+def _in_block_of(first: ast.stmt, test: Callable[[ast.AST], bool]) -> Nodes:
+    return Nodes(filter(test, block_of(first)))
+
+
+def _is_busy(statement: ast.AST) -> bool:
+    return not _is_idle(statement)
+
+
+@cached
+def _callees_timed_from(start: ast.stmt) -> set[str | None]:
+    timed = [start, *takewhile(lambda each: not _reads_clock(each), statements_after(start))]
+    return {callee_of(node) for each in timed for node in ast.walk(each)} - {None}
+
+
+@cached
 def _is_timed_without_training(loop: Any) -> bool:
     """Whether a loop may be a benchmark of several statements. A training loop is timed too, but for its log."""
     if any(callee_of(each) in ("backward", "step") for each in ast.walk(loop)):
         return False
-    block = block_of(loop)
-    at = block.index(loop)
-    after = next(dropwhile(_is_idle, block[at + 1 :]), None)
-    if after is not None and _reads_clock(after) and any(map(_reads_clock, block[:at])):
+    _, after = _busy_neighbours(loop)
+    if after and _reads_clock(after) and _in_block_of(block_of(loop)[0], _reads_clock).count_before(start_of(loop)):
         return True
     if any(_is_own_timer(item.context_expr) for item in getattr(parent_of(loop), "items", ())):
         return True
     return _reads_clock(loop.test) if isinstance(loop, ast.While) else _only_repeats(loop) and _reads_clock(loop)
 
 
+@cached
 def _timing_of_calls(function: ast.FunctionDef) -> Purpose:
     """For a function that does nothing else. One without arguments that is only handed on may go to a benchmark."""
     uses = variable_of(function.name, function).reads
@@ -196,6 +224,7 @@ def _is_idle(statement: ast.AST) -> bool:
     return name not in ("backward", "step") and (is_known or not (call.args or call.keywords))
 
 
+@cached
 def _only_repeats(loop: ast.AST) -> bool:
     """As `for _ in range(n)` does."""
     if not isinstance(loop, ast.For) or callee_of(loop.iter) != "range" or not isinstance(loop.target, ast.Name):
@@ -203,19 +232,25 @@ def _only_repeats(loop: ast.AST) -> bool:
     return len(uses_of(loop.target.id, loop)) == 1
 
 
+@cached
 def _reads_clock(node: ast.AST) -> bool:
     calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
     if any(_calls(each, _CLOCKS) for each in calls):
         return True
-    return "record" in map(callee_of, calls) and any(_calls(each, _EVENTS) for each in ast.walk(module_of(node)))
+    return "record" in map(callee_of, calls) and bool(nodes_with(module_of(node), _makes_event))
+
+
+def _makes_event(node: ast.AST) -> bool:
+    return _calls(node, _EVENTS)
 
 
 def _is_own_timer(call: ast.AST) -> bool:
     """Whether this calls a function or class of the same file that reads a clock."""
     callee = getattr(call, "func", None)
-    return isinstance(callee, ast.Name) and any(map(_reads_clock, variable_of(callee.id, callee).bindings))
+    return isinstance(callee, ast.Name) and bool(variable_of(callee.id, callee).bindings_that(_reads_clock))
 
 
+@cached
 def _is_passed_to_timer(function: ast.AST) -> bool:
     """As `f` is in `timeit.timeit(f)`. A function that also does real work is not counted."""
     if isinstance(function, ast.FunctionDef) and all(map(_is_idle, function.body)):

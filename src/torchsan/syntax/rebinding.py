@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from typing import Any
 
 from torchsan.operators import operator
+from torchsan.syntax.caching import cached
 from torchsan.syntax.code import code_of
+from torchsan.syntax.history import bindings_before, earliest_binding, taken_from
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.index import holder_spelling, nodes_with, own_nodes_with
+from torchsan.syntax.liveness import find_later_reads, is_read_later, takes_values
 from torchsan.syntax.nodes import (
-    asks_for_metadata,
-    block_of,
     callee_of,
     is_within,
     keyword_of,
@@ -36,30 +36,35 @@ def can_rebind(holder: ast.expr, write: ast.AST, *, is_verified: bool = False) -
     if not isinstance(holder, ast.Name):
         return is_verified or other_holder(holder, write) is None
     scope, variable = scope_of(write), variable_of(holder.id, write)
-    if not isinstance(scope, ast.Module) and not any(is_within(each, scope) for each in variable.bindings):
+    if not isinstance(scope, ast.Module) and not variable.bindings_within(scope):
         return False  # an assignment would make it local
     if not is_verified and (other_holder(holder, write) or later_holder(holder, write)):
         return False
-    return _is_read_later(holder, write) or _is_accumulator(holder, write)
+    return _is_used_later(holder, write) or _is_accumulator(holder, write)
 
 
 def other_holder(holder: ast.expr, write: ast.AST) -> str | None:
     """Who else has this variable's tensor and may wait for the write, in words: "the caller", or "`cache`"."""
     if not isinstance(holder, ast.Name):
         return _base_read_later(holder, write)
-    for binding in _bindings_before(holder, write):
+    return _other_holder(write, holder.id)
+
+
+@cached
+def _other_holder(write: ast.AST, name: str) -> str | None:
+    for binding in bindings_before(name, write, _comes_from_elsewhere):
         if isinstance(binding, ast.arg) and _is_called_for_effect(scope_of(write)):
             return "the caller"
         statement = statement_of(binding)
-        for origin in _origins(binding):
+        for origin in taken_from(binding):
             if not isinstance(origin, ast.Name):
                 return f"`{ast.unparse(origin)}`"
-            if origin.id == holder.id:
+            if origin.id == name:
                 continue
-            reads = _value_reads(origin, write)
-            if isinstance(statement, ast.For):  # another pass over a loader gets new batches
-                reads = [each for each in reads if each is not origin]
-            if reads or variable_of(origin.id, origin).scope is not scope_of(write):
+            # Another pass over a loader gets new batches.
+            own_read = origin if isinstance(statement, ast.For) else None
+            is_read = any(each is not own_read for each in find_later_reads(origin.id, write, takes_values))
+            if is_read or variable_of(origin.id, origin).scope is not scope_of(write):
                 return f"`{origin.id}`"
             if further := other_holder(origin, statement):
                 return further
@@ -68,36 +73,60 @@ def other_holder(holder: ast.expr, write: ast.AST) -> str | None:
 
 def later_holder(holder: ast.expr, write: ast.AST) -> str | None:
     """Who has been given this variable's tensor, or a view of it, before the write: "`kept`" for `kept.append(x)`."""
-    if not isinstance(holder, ast.Name):
-        return None
-    bindings = list(_bindings_before(holder, write))
-    bound = min(map(start_of, bindings), default=(0, 0))
-    for read in variable_of(holder.id, write).reads:
-        if not bound < start_of(read) < start_of(statement_of(write)):
-            continue
+    return _later_holder(write, holder.id) if isinstance(holder, ast.Name) else None
+
+
+@cached
+def _later_holder(write: ast.AST, name: str) -> str | None:
+    first = earliest_binding(name, write)
+    bound = start_of(first) if first else (0, 0)
+    for read in variable_of(name, write).reads_that(_is_handed_on).between(bound, start_of(statement_of(write))):
         statement = statement_of(read)
         value: Any = getattr(statement, "value", None)
-        if callee_of(value) == "append" and is_method_call(value) and read in map(viewed_by, value.args):
+        if callee_of(value) == "append":
             return f"`{ast.unparse(value.func.value)}`"
-        if isinstance(statement, ast.Assign) and viewed_by(value) is read:
-            for taker in getattr(statement.targets[0], "elts", statement.targets):
-                is_variable = isinstance(taker, ast.Name) and taker.id != holder.id
-                if isinstance(taker, ast.Attribute) or (is_variable and _value_reads(taker, write)):
-                    return f"`{ast.unparse(taker)}`"
-    of_bases = (
-        later_holder(origin, each) for each in bindings for origin in _origins(each) if not same(origin, holder)
-    )
+        for taker in getattr(statement.targets[0], "elts", statement.targets):
+            is_variable = isinstance(taker, ast.Name) and taker.id != name
+            if isinstance(taker, ast.Attribute) or (is_variable and is_read_later(taker.id, write, takes_values)):
+                return f"`{ast.unparse(taker)}`"
+    bindings = bindings_before(name, write, _comes_from_elsewhere)
+    bases = ((origin, each) for each in bindings for origin in taken_from(each) if getattr(origin, "id", None) != name)
+    of_bases = (later_holder(*each) for each in bases)
     return next(filter(None, of_bases), None)
+
+
+def _is_handed_on(read: ast.Name) -> bool:
+    """Whether its statement appends or assigns the tensor, or a view of it."""
+    statement = statement_of(read)
+    value: Any = getattr(statement, "value", None)
+    if callee_of(value) == "append":
+        return is_method_call(value) and read in map(viewed_by, value.args)
+    return isinstance(statement, ast.Assign) and viewed_by(value) is read
 
 
 def is_borrowed(name: ast.Name, node: ast.AST) -> bool:
     """Whether others may hold the variable's tensor: it is an argument, a loop's item, or taken from one of these."""
-    for binding in _bindings_before(name, node):
-        if isinstance(binding, ast.arg) or isinstance(statement_of(binding), ast.For):
+    return _is_borrowed(node, name.id)
+
+
+@cached
+def _is_borrowed(node: ast.AST, name: str) -> bool:
+    for binding in bindings_before(name, node, _may_be_borrowed):
+        if isinstance(binding, ast.arg) or is_bound_by_loop(binding):
             return True
-        if any(isinstance(each, ast.Name) and is_borrowed(each, binding) for each in _origins(binding)):
+        if any(isinstance(each, ast.Name) and is_borrowed(each, binding) for each in taken_from(binding)):
             return True
-    return other_holder(name, node) is not None
+    return _other_holder(node, name) is not None
+
+
+def _may_be_borrowed(binding: ast.AST) -> bool:
+    return isinstance(binding, ast.arg) or is_bound_by_loop(binding) or any(taken_from(binding))
+
+
+def _comes_from_elsewhere(binding: Any) -> bool:
+    """Whether it is a parameter, or takes its tensor from another holder."""
+    others = (each for each in taken_from(binding) if not same(each, binding))
+    return isinstance(binding, ast.arg) or any(others)
 
 
 def tensor_holders(target: ast.AST | None, write: ast.AST) -> list[ast.expr]:
@@ -114,79 +143,60 @@ def tensor_holders(target: ast.AST | None, write: ast.AST) -> list[ast.expr]:
 
 def _base_read_later(holder: ast.expr, write: ast.AST) -> str | None:
     """For an attribute that this function has made a view of a variable: that variable, if it is read again."""
-    stores = (each for each in own_nodes(scope_of(write)) if isinstance(getattr(each, "ctx", None), ast.Store))
-    origins = (origin for each in stores if same(each, holder) for origin in _origins(each))
-    return next((f"`{each.id}`" for each in origins if isinstance(each, ast.Name) and _value_reads(each, write)), None)
+    names = _variables_stored_in(scope_of(write), holder_spelling(holder))
+    return next((f"`{name}`" for name in names if is_read_later(name, write, takes_values)), None)
 
 
-def _value_reads(name: ast.Name, write: ast.AST) -> list[ast.Name]:
-    return [each for each in later_reads(name.id, write) if not asks_for_metadata(each)]
+@cached
+def _variables_stored_in(scope: ast.AST, holder: str | None) -> list[str]:
+    stores = (each for each in own_nodes_with(scope, holder_spelling, holder) if isinstance(each.ctx, ast.Store))
+    return list(
+        dict.fromkeys(origin.id for each in stores for origin in taken_from(each) if isinstance(origin, ast.Name))
+    )
 
 
-def _bindings_before(name: ast.Name, node: ast.AST) -> Iterator[Any]:
-    """Those that may have given the variable its tensor, from the nearest back to one that must have run."""
-    bindings = [each for each in variable_of(name.id, node).bindings if is_within(each, scope_of(node))]
-    for binding in sorted(bindings, key=start_of, reverse=True):
-        statement = statement_of(binding)
-        if isinstance(statement, ast.AugAssign) or start_of(statement) >= start_of(statement_of(node)):
-            continue
-        yield binding
-        block = statement.body if isinstance(statement, ast.For) else block_of(statement)
-        is_own_view = any(getattr(each, "id", None) == name.id for each in _origins(binding))
-        if any(is_within(node, each) for each in block) and not is_own_view:
-            return
-
-
-def _origins(binding: ast.AST) -> Iterator[Any]:
-    """The variables and attributes that a binding takes its tensor from, without a copy."""
-    statement = statement_of(binding)
-    values: list[Any]
-    if isinstance(statement, ast.For):
-        looped: Any = statement.iter
-        values = looped.args if callee_of(looped) in ("zip", "enumerate") else [looped]
-        values = [each.func.value if is_method_call(each) else each for each in values]  # `model.parameters()`
-        values = [item for each in values for item in getattr(each, "elts", [each])]
-    elif isinstance(statement, ast.Assign):
-        values, siblings = [statement.value], getattr(parent_of(binding), "elts", [])
-        if siblings and len(getattr(statement.value, "elts", ())) == len(siblings):
-            values = [statement.value.elts[siblings.index(binding)]]  # type: ignore[attr-defined]
-    else:
-        return
-    for value in values:
-        is_lookup = callee_of(value) in ("get", "setdefault") and is_method_call(value)
-        if origin := viewed_by(value.func.value if is_lookup else value):
-            yield origin
-
-
+@cached
 def _is_called_for_effect(function: Any) -> bool:
     """Whether it gives no result, or the file drops its result somewhere."""
     if isinstance(function, ast.Lambda):
         return False
     exits = [each for each in own_nodes(function) if isinstance(each, ast.Return | ast.Yield)]
-    dropped = [each.value for each in ast.walk(module_of(function)) if isinstance(each, ast.Expr)]
-    return not any(each.value for each in exits) or function.name in map(callee_of, dropped)
+    is_dropped = bool(nodes_with(module_of(function), _callee_of_statement, function.name))
+    return not any(each.value for each in exits) or is_dropped
 
 
-def _is_read_later(name: ast.Name, write: ast.AST) -> bool:
+def _callee_of_statement(node: ast.AST) -> str | None:
+    return callee_of(node.value) if isinstance(node, ast.Expr) else None
+
+
+def _is_used_later(name: ast.Name, write: ast.AST) -> bool:
     statement, variable = statement_of(write), variable_of(name.id, write)
-    is_loop_variable = any(isinstance(statement_of(each), ast.For) for each in variable.bindings)
+    is_loop_variable = bool(variable.bindings_that(is_bound_by_loop))
     if isinstance(scope_of(write), ast.Module) and code_of(write).source.cell is not None and not is_loop_variable:
         return True  # the cell that reads it may not be written yet
-    return any(not is_within(each, statement) and not _is_written(each) for each in later_reads(name.id, statement))
+    return any(not is_within(each, statement) for each in find_later_reads(name.id, statement, _is_more_than_written))
 
 
-def _is_written(use: ast.Name) -> bool:
+def is_bound_by_loop(binding: ast.AST) -> bool:
+    return isinstance(statement_of(binding), ast.For)
+
+
+def _is_more_than_written(use: ast.Name) -> bool:
     statement = statement_of(use)
-    return holders_of(target_of(statement.value if isinstance(statement, ast.Expr) else statement))[:1] == [use]
+    return holders_of(target_of(statement.value if isinstance(statement, ast.Expr) else statement))[:1] != [use]
 
 
 def _is_accumulator(name: ast.Name, write: ast.AST) -> bool:
     """Whether the variable is added to, got a tensor of its own, and never passes it on."""
     if not isinstance(write, ast.AugAssign) or not isinstance(write.op, ast.Add | ast.Sub):
         return False
-    values = [getattr(parent_of(each), "value", None) for each in _bindings_before(name, write)]
-    is_passed_on = not all(map(_is_written, variable_of(name.id, write).reads))
-    return bool(values) and all(map(_is_new, values)) and not is_passed_on
+    is_own = earliest_binding(name.id, write) is not None and not any(bindings_before(name.id, write, _may_be_shared))
+    is_passed_on = bool(variable_of(name.id, write).reads_that(_is_more_than_written))
+    return is_own and not is_passed_on
+
+
+def _may_be_shared(binding: ast.AST) -> bool:
+    return not _is_new(getattr(parent_of(binding), "value", None))
 
 
 def _is_new(value: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from torchsan.operators import layer, operator
 from torchsan.syntax.code import Change, Code
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import imports_of
 from torchsan.syntax.nodes import (
     ancestors,
     callee_of,
@@ -174,15 +175,19 @@ def deep_copied(code: Code, node: Any) -> list[Change]:
 
 
 def _deepcopy_in(code: Code, near: ast.AST) -> tuple[str | None, list[Change]]:
-    for statement in code.tree.body:
+    for statement in imports_of(code.tree):
         if isinstance(statement, ast.ImportFrom) and statement.module == "copy":
             names = {each.name: each.asname or each.name for each in statement.names}
             importing = [] if "deepcopy" in names else code.wrap(statement.names[-1], "", ", deepcopy")
             return names.get("deepcopy", "deepcopy"), importing
     module, importing = code.module("copy")
-    if not all(isinstance(parent_of(each), ast.Import) for each in variable_of(module, near).bindings):
+    if variable_of(module, near).bindings_that(_is_no_import):
         return None, []  # a variable hides the module
     return f"{module}.deepcopy", importing
+
+
+def _is_no_import(binding: ast.AST) -> bool:
+    return not isinstance(parent_of(binding), ast.Import)
 
 
 def with_factory(code: Code, call: Any, factory: str) -> list[Change]:

@@ -14,7 +14,7 @@ from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
 from torchsan.source.sites import locate, node_at
 from torchsan.syntax.code import Code
-from torchsan.syntax.nodes import module_of
+from torchsan.syntax.nodes import Notebook, module_of
 
 
 class Running(Protocol):
@@ -66,4 +66,6 @@ def _code(source: Source, tree: ast.Module) -> Code:
         return Code(source, tree)
     variables = dict(vars(sys.modules["__main__"]))
     modules = [ast.alias(value.__name__, name) for name, value in variables.items() if type(value) is ModuleType]
-    return Code(source, tree, [ast.Module([ast.Import(modules)], [])])
+    imports = ast.fix_missing_locations(ast.Module([ast.Import(modules)], []))
+    Notebook([tree, imports])
+    return Code(source, tree)

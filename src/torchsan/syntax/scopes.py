@@ -3,10 +3,24 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from torchsan.syntax.nodes import COMPREHENSIONS, ancestors, is_within, module_of, parent_of
+from torchsan.syntax.caching import cached
+from torchsan.syntax.index import Nodes
+from torchsan.syntax.nodes import (
+    COMPREHENSIONS,
+    FUNCTIONS,
+    Notebook,
+    ancestors,
+    is_within,
+    module_of,
+    parent_of,
+    start_of,
+    statement_of,
+)
 
 
 @dataclass(eq=False)
@@ -19,18 +33,55 @@ class Variable:
     reads: list[ast.Name] = field(default_factory=list)
     """The `x` of `x += 1` is both a binding and a read."""
 
-    @property
+    @cached_property
     def is_argument(self) -> bool:
         return any(isinstance(each, ast.arg) for each in self.bindings)
+
+    @cached
+    def reads_that(self, test: Callable[[Any], object]) -> Nodes:
+        return Nodes(filter(test, self.reads))
+
+    @cached
+    def bindings_that(self, test: Callable[[Any], object]) -> Nodes:
+        return Nodes(filter(test, self.bindings))
+
+    def bindings_within(self, scope: ast.AST) -> Sequence[Any]:
+        """Those in this function or module, and in the functions inside it, in the order of their statements."""
+        return self._bindings_by_scope.get(scope, ())
+
+    @cached_property
+    def _bindings_by_scope(self) -> dict[ast.AST, list[Any]]:
+        found: dict[ast.AST, list[Any]] = {}
+        for binding in sorted(self.bindings, key=lambda each: (start_of(statement_of(each)), start_of(each))):
+            for outer in (binding, *ancestors(binding)):
+                if isinstance(outer, (*FUNCTIONS, ast.Module)):
+                    found.setdefault(outer, []).append(binding)
+        return found
 
 
 def variable_of(name: str, near: ast.AST) -> Variable:
     """The variable that `name` would mean at that node. A name that the file never binds belongs to the module."""
-    tree = module_of(near)
-    if "variables" not in vars(tree):
-        tree.variables = _Variables(tree)
-    variables: _Variables = tree.variables
-    return variables.find(name, evaluated_in(near))
+    return _variables_of(module_of(near)).find(name, evaluated_in(near))
+
+
+@cached
+def globals_of(notebook: Notebook) -> dict[str, list[Variable]]:
+    """For each global name, its variable in each cell that mentions it."""
+    found: dict[str, list[Variable]] = {}
+    for cell in notebook.cells:
+        for (name, scope), variable in _variables_of(cell).all.items():
+            if scope is cell:
+                found.setdefault(name, []).append(variable)
+    return found
+
+
+def variables_owned_by(scope: ast.AST) -> Sequence[Variable]:
+    return _variables_of(module_of(scope)).by_scope.get(scope, ())
+
+
+@cached
+def _variables_of(tree: ast.AST) -> _Variables:
+    return _Variables(tree)
 
 
 def is_self(node: ast.AST) -> bool:
@@ -81,18 +132,21 @@ class _Variables:
         declarations = [each for each in nodes if isinstance(each, ast.Global | ast.Nonlocal)]
         self._tree = tree
         self._declared = {(name, evaluated_in(each)): each for each in declarations for name in each.names}
-        self._all = {(name, scope): Variable(scope) for name, scope, _ in bindings}
+        self.all = {(name, scope): Variable(scope) for name, scope, _ in bindings}
         for name, scope, node in bindings:
             self.find(name, scope).bindings.append(node)
         for node in nodes:
             if isinstance(node, ast.Name) and (not _bound_by(node) or isinstance(parent_of(node), ast.AugAssign)):
                 self.find(node.id, evaluated_in(node)).reads.append(node)
+        self.by_scope: dict[ast.AST, list[Variable]] = {}
+        for variable in self.all.values():
+            self.by_scope.setdefault(variable.scope, []).append(variable)
 
     def find(self, name: str, scope: ast.AST) -> Variable:
         while scope is not self._tree and not isinstance(self._declared.get((name, scope)), ast.Global):
-            if (name, scope) in self._all and (name, scope) not in self._declared:
-                return self._all[name, scope]
+            if (name, scope) in self.all and (name, scope) not in self._declared:
+                return self.all[name, scope]
             scope = evaluated_in(scope)
             while isinstance(scope, ast.ClassDef):  # what lies inside a class does not see the class's variables
                 scope = evaluated_in(scope)
-        return self._all.setdefault((name, self._tree), Variable(self._tree))
+        return self.all.setdefault((name, self._tree), Variable(self._tree))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 
 from torchsan.operators import operator
-from torchsan.syntax.nodes import callee_of, end_of, own_nodes, parent_of, scope_of, start_of
+from torchsan.syntax.index import own_nodes_with
+from torchsan.syntax.nodes import callee_of, end_of, parent_of, scope_of, start_of
 from torchsan.syntax.operands import assigned_value
 from torchsan.syntax.scopes import variable_of
 
@@ -19,8 +20,12 @@ def is_trained(name: ast.Name) -> bool:
     variable = variable_of(name.id, name)
     if not variable.bindings:  # it comes from another cell, which may have made an optimizer too
         return True
-    users = [parent_of(each) for each in variable.reads]
-    return any(is_gradient(each) or callee_of(each) == "grad" or _is_list_of_weights(each) for each in users)
+    return bool(variable.reads_that(_treats_as_weight))
+
+
+def _treats_as_weight(read: ast.Name) -> bool:
+    user = parent_of(read)
+    return is_gradient(user) or callee_of(user) == "grad" or _is_list_of_weights(user)
 
 
 def _is_list_of_weights(node: ast.AST) -> bool:
@@ -31,5 +36,9 @@ def _is_list_of_weights(node: ast.AST) -> bool:
 def follows_backward(holder: ast.expr, node: ast.AST) -> bool:
     """Whether this function computes gradients between its last assignment to the holder and the node."""
     made = assigned_value(holder, node)
-    passes = (each for each in own_nodes(scope_of(node)) if callee_of(each) in ("backward", "grad"))
-    return any((end_of(made) if made else (0, 0)) < start_of(each) < start_of(node) for each in passes)
+    last = next(own_nodes_with(scope_of(node), _computes_gradients).before(start_of(node)), None)
+    return last is not None and (end_of(made) if made else (0, 0)) < start_of(last)
+
+
+def _computes_gradients(node: ast.AST) -> bool:
+    return callee_of(node) in ("backward", "grad")

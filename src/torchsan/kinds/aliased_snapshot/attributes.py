@@ -21,7 +21,8 @@ from torchsan.kinds.aliased_snapshot.slots import (
 )
 from torchsan.operators import Write, operator
 from torchsan.syntax.code import code_of
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.index import uses_of_attribute
+from torchsan.syntax.liveness import is_read_later
 from torchsan.syntax.nodes import (
     ancestors,
     asks_for_metadata,
@@ -164,12 +165,12 @@ def _is_a_handle(written: ast.expr, store: Store, write: ast.AST) -> bool:
         return True
     if not isinstance(written, ast.Name) or variable_of(written.id, written).is_argument:
         return False
-    return not later_reads(written.id, write)
+    return not is_read_later(written.id, write)
 
 
 def _reads_of(attribute: Any, outer: ast.AST) -> Iterator[ast.AST]:
-    for each in ast.walk(outer):
-        if isinstance(each, ast.Attribute) and each.attr == attribute.attr and isinstance(each.ctx, ast.Load):
+    for each in uses_of_attribute(attribute.attr, outer):
+        if isinstance(each.ctx, ast.Load):
             is_stored_into = isinstance(getattr(parent_of(each), "ctx", None), ast.Store)
             if not asks_for_metadata(each) and not is_stored_into:
                 yield each

@@ -14,6 +14,7 @@ from torchsan.kinds.aliased_snapshot.intent import is_appending, keepers_of
 from torchsan.kinds.aliased_snapshot.slots import items_in, last_name, may_alias, without_aliasing
 from torchsan.kinds.saved_overwritten.aliases import is_written_at
 from torchsan.syntax.imports import is_namespace
+from torchsan.syntax.index import uses_of
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
     LOOPS,
@@ -25,7 +26,6 @@ from torchsan.syntax.nodes import (
     parent_of,
     scope_of,
     start_of,
-    uses_of,
     words_in,
 )
 from torchsan.syntax.operands import assigned_value, assignments_among, holder_of, operands_of, written_by

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import uses_of
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
     LOOPS,
@@ -22,7 +23,6 @@ from torchsan.syntax.nodes import (
     same,
     scope_of,
     statement_of,
-    uses_of,
     words_in,
 )
 from torchsan.syntax.operands import assigned_value, assignments_among, is_method_call, operands_of

@@ -1,6 +1,7 @@
 """Finds aliases that are kept as if they were copies."""
 
 import ast
+from typing import Any
 
 from torchsan.findings.finding import Related
 from torchsan.kinds.aliased_snapshot import KIND, Facts, intent, messages
@@ -19,7 +20,8 @@ from torchsan.lint.values import (
     Tensor,
     Value,
 )
-from torchsan.syntax.nodes import callee_of, end_of, own_nodes, same, start_of
+from torchsan.syntax.index import holder_spelling, own_nodes_with
+from torchsan.syntax.nodes import callee_of, end_of, spelling_of
 from torchsan.syntax.operands import is_method_call
 
 
@@ -158,11 +160,15 @@ def _is_equality(node: AstNode) -> bool:
 def _may_be_used_at_once(keepers: list[ast.expr], function: ast.AST) -> bool:
     """Whether the rest of the function reads the attribute, or calls a method of its owner, which might save it."""
     for keeper in keepers:
-        later = [each for each in own_nodes(function) if start_of(each) > end_of(keeper)]
-        owner, receivers = getattr(keeper, "value", keeper), [each.func.value for each in later if is_method_call(each)]
-        if any(same(each, keeper) for each in later) or any(same(each, owner) for each in receivers):
+        reads = own_nodes_with(function, holder_spelling, holder_spelling(keeper))
+        calls = own_nodes_with(function, _receiver_spelling, spelling_of(getattr(keeper, "value", keeper)))
+        if any(reads.since(end_of(keeper))) or any(calls.since(end_of(keeper))):
             return True
     return not keepers
+
+
+def _receiver_spelling(node: Any) -> str | None:
+    return spelling_of(node.func.value) if is_method_call(node) else None
 
 
 def _facts_of(kept: Tensor, point: ProgramPoint) -> Facts:

@@ -11,7 +11,7 @@ from torchsan.kinds.detached_copy.rewraps import USE_IT, Rewrap, direct_uses, re
 from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.liveness import Test, find_later_reads
 from torchsan.syntax.nodes import (
     callee_of,
     is_within,
@@ -116,22 +116,26 @@ def _is_number(node: ast.expr) -> bool:
     return isinstance(getattr(node, "operand", node), ast.Constant)
 
 
-def _later_uses(call: ast.Call) -> list[ast.Name]:
+def _later_uses(call: ast.Call, test: Test) -> Iterator[ast.Name]:
     """Those of the variable to which the call's statement assigns."""
     statement = statement_of(call)
     name = getattr(statement.targets[0], "id", None) if isinstance(statement, ast.Assign) else None
-    return later_reads(name, statement) if name else []
+    return find_later_reads(name, statement, test) if name else iter(())
 
 
 def _is_written_later(call: ast.Call) -> bool:
     """Then the copy also keeps the write away from the original."""
-    return any(map(is_written, [call, *_later_uses(call)]))
+    return bool(is_written(call)) or any(_later_uses(call, is_written))
 
 
 def _without_requires_grad(code: Code, call: ast.Call) -> list[Change]:
     """`loss.requires_grad = True` let backward run on the copy. On a tensor with a graph it raises."""
-    flags = [parent_of(use) for use in _later_uses(call) if getattr(parent_of(use), "attr", None) == "requires_grad"]
-    return [change for flag in flags if isinstance(flag.ctx, ast.Store) for change in code.remove(statement_of(flag))]
+    return [change for use in _later_uses(call, _sets_requires_grad) for change in code.remove(statement_of(use))]
+
+
+def _sets_requires_grad(use: ast.Name) -> bool:
+    flag = parent_of(use)
+    return getattr(flag, "attr", None) == "requires_grad" and isinstance(flag.ctx, ast.Store)
 
 
 def _is_only_parameter_of_its_name(rewrap: Rewrap) -> bool:

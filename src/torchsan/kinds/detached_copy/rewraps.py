@@ -3,12 +3,26 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from torchsan.kinds.detached_copy.copies import is_cut, is_written, unwrapped
-from torchsan.syntax.code import Change, Code
+from torchsan.syntax.caching import cached
+from torchsan.syntax.code import Change, Code, code_of
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.nodes import block_of, callee_of, is_within, own_nodes, parent_of, same, scope_of
+from torchsan.syntax.index import Key, holder_spelling, nodes_with, own_nodes_with, uses_of, uses_of_attribute
+from torchsan.syntax.nodes import (
+    ancestors,
+    block_of,
+    callee_of,
+    end_of,
+    is_within,
+    parent_of,
+    same,
+    scope_of,
+    spelling_of,
+    start_of,
+)
 from torchsan.syntax.operands import is_method_call, makes_parameter, operands_of, without_data
 from torchsan.syntax.rewrites import Rewrite
 
@@ -50,14 +64,8 @@ def direct_uses(code: Code, rewrap: Rewrap, files: Iterable[Code] | None = None)
     The copies are removed if nothing else in the program's `files` reads their holders. The last rewrite keeps them.
     Without `files` the changes are as few as can be, to fit into a line of help.
     """
-    group = [each for each in _rewraps_beside(rewrap) if _uses_of(each) and not _is_update(each)]
-    names = _names_for(code, group)
-    if rewrap not in group or not all(_can_be_bypassed(*each) for each in names.items()):
-        return
-    if any(_is_detached(each) != _is_detached(rewrap) for each in group):
-        return  # some may be cut on purpose
-    uses = {use for each in group for use in _uses_of(each)}
-    if any(is_within(use, outer) for use in uses for outer in {*uses, *(each.statement for each in group)} - {use}):
+    names = _group_in_block(block_of(_whole(rewrap))[0])
+    if rewrap not in names:
         return
     changes = _bypassed(code, names)
     if files is not None:
@@ -71,6 +79,20 @@ def direct_uses(code: Code, rewrap: Rewrap, files: Iterable[Code] | None = None)
         yield Rewrite(USE_IT, [change for each in names.items() for change in _kept(code, *each)] + changes)
 
 
+@cached
+def _group_in_block(first: ast.stmt) -> dict[Rewrap, str]:
+    """The copies of this statement's block, each with the variable to use in its place. Empty unless all can be."""
+    group = [each for each in _rewraps_in(block_of(first)) if any(_find_uses_of(each)) and not _is_update(each)]
+    names = _names_for(code_of(first), group)
+    if not all(_can_be_bypassed(*each) for each in names.items()):
+        return {}
+    if len(set(map(_is_detached, group))) > 1:
+        return {}  # some may be cut on purpose
+    uses = {use for each in group for use in _find_uses_of(each)}
+    changed = {*uses, *(each.statement for each in group)}
+    return names if all(changed.isdisjoint(ancestors(use)) for use in uses) else {}
+
+
 def _whole(rewrap: Rewrap) -> Any:
     """The statement, or the `with torch.no_grad():` around it."""
     outer = parent_of(rewrap.statement)
@@ -82,25 +104,40 @@ def _is_no_grad(node: ast.AST) -> bool:
     return [qualified_name(getattr(each.context_expr, "func", None)) for each in items] == ["torch.no_grad"]
 
 
-def _rewraps_beside(rewrap: Rewrap) -> Iterator[Rewrap]:
-    for statement in block_of(_whole(rewrap)):
+def _rewraps_in(block: list[Any]) -> Iterator[Rewrap]:
+    for statement in block:
         yield from filter(None, map(rewrap_in, statement.body if _is_no_grad(statement) else [statement]))
 
 
-def _nodes_after(rewrap: Rewrap) -> list[Any]:
-    block = block_of(_whole(rewrap))
-    rest = block[block.index(_whole(rewrap)) + 1 :]
-    return [each for each in own_nodes(scope_of(rewrap.statement)) if any(is_within(each, outer) for outer in rest)]
+def _nodes_after(rewrap: Rewrap, key: Key, value: str | None) -> Iterator[Any]:
+    """Those in the rest of the block for which `key` gives this value."""
+    whole = _whole(rewrap)
+    later = own_nodes_with(scope_of(whole), key, value).since(end_of(whole))
+    return takewhile(lambda each: start_of(each) < end_of(block_of(whole)[-1]), later)
+
+
+def _find_uses_of(rewrap: Rewrap) -> Iterator[Any]:
+    """Where the rest of the block reads the holder, or calls the layer that owns it."""
+    yield from _nodes_after(rewrap, holder_spelling, holder_spelling(rewrap.holder))
+    yield from _nodes_after(rewrap, _callee_spelling, _owner_spelling(rewrap.holder))
 
 
 def _uses_of(rewrap: Rewrap) -> list[Any]:
-    """Where the rest of the block reads the holder, or calls the layer that owns it."""
-    return [each for each in _nodes_after(rewrap) if same(each, rewrap.holder) or _calls_owner(each, rewrap.holder)]
+    """The same, with the least nested first."""
+    return sorted(_find_uses_of(rewrap), key=lambda each: len(list(ancestors(each))))
 
 
-def _calls_owner(node: ast.AST, holder: ast.expr) -> bool:
-    """As `layer(x)` does for `layer.weight`."""
-    return isinstance(node, ast.Call) and isinstance(holder, ast.Attribute) and same(node.func, holder.value)
+def _owner_spelling(holder: ast.expr) -> str | None:
+    """`layer` for `layer.weight`."""
+    return spelling_of(holder.value) if isinstance(holder, ast.Attribute) else None
+
+
+def _callee_spelling(node: ast.AST) -> str | None:
+    return spelling_of(node.func) if isinstance(node, ast.Call) else None
+
+
+def _stored_spelling(node: ast.AST) -> str | None:
+    return spelling_of(without_data(node)) if isinstance(getattr(node, "ctx", None), ast.Store) else None
 
 
 def _is_update(rewrap: Rewrap) -> bool:
@@ -116,11 +153,13 @@ def _is_detached(rewrap: Rewrap) -> bool:
 def _names_for(code: Code, group: list[Rewrap]) -> dict[Rewrap, str]:
     """The variable that holds each computed tensor, or a new one."""
     names: dict[Rewrap, str] = {}
+    taken = set()
     for at, each in enumerate(group, 1):
         wish = getattr(each.holder, "attr", "value")
-        if code.fresh_name(each.statement, wish) in names.values():
+        if code.fresh_name(each.statement, wish) in taken:
             wish += f"_{at}"
         names[each] = each.value.id if isinstance(each.value, ast.Name) else code.fresh_name(each.statement, wish)
+        taken.add(names[each])
     return names
 
 
@@ -128,8 +167,7 @@ def _can_be_bypassed(rewrap: Rewrap, name: str) -> bool:
     whole, uses = _whole(rewrap), _uses_of(rewrap)
     if is_cut(rewrap.value) or (whole is not rewrap.statement and not all(map(rewrap_in, whole.body))):
         return False
-    stored = [each for each in _nodes_after(rewrap) if isinstance(getattr(each, "ctx", None), ast.Store)]
-    if any(ast.unparse(without_data(each)) in (name, ast.unparse(rewrap.holder)) for each in stored):
+    if any(any(_nodes_after(rewrap, _stored_spelling, each)) for each in (name, spelling_of(rewrap.holder))):
         return False
     reads = [each for each in uses if not isinstance(each, ast.Call)]
     needs_a_leaf = any(is_written(each) or getattr(parent_of(each), "attr", None) == "grad" for each in reads)
@@ -158,14 +196,15 @@ def _can_be_removed(rewrap: Rewrap, files: list[Code]) -> bool:
     """Whether it has its `no_grad` to itself, and nothing reads the holder but the uses that are bypassed."""
     if _whole(rewrap) is not rewrap.statement and len(_whole(rewrap).body) > 1:
         return False
-    field = "attr" if isinstance(rewrap.holder, ast.Attribute) else "id"
-
-    def reads_holder(node: Any) -> bool:
-        is_namesake = getattr(node, field, None) == getattr(rewrap.holder, field)
-        return (is_namesake and isinstance(node.ctx, ast.Load)) or _calls_owner(node, rewrap.holder)
-
-    reads, uses = (each for code in files for each in ast.walk(code.tree) if reads_holder(each)), _uses_of(rewrap)
+    reads, uses = (each for code in files for each in _reads_of(rewrap.holder, code.tree)), set(_find_uses_of(rewrap))
     return all(each in uses or is_within(each, rewrap.statement) for each in reads)
+
+
+def _reads_of(holder: Any, tree: ast.Module) -> Iterator[ast.AST]:
+    """Those of any variable or attribute of its name, and the calls of its owner."""
+    namesakes = uses_of_attribute(holder.attr, tree) if isinstance(holder, ast.Attribute) else uses_of(holder.id, tree)
+    yield from (each for each in namesakes if isinstance(each.ctx, ast.Load))
+    yield from nodes_with(tree, _callee_spelling, _owner_spelling(holder))
 
 
 def _removed(code: Code, rewrap: Rewrap, name: str) -> list[Change]:

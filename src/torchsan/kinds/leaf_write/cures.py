@@ -10,10 +10,11 @@ from torchsan.kinds.leaf_write import Facts, Purpose
 from torchsan.operators import Write, operator
 from torchsan.syntax.code import Code, code_of
 from torchsan.syntax.help import alternatives, help_line, new_tensor_help
-from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import callee_of, keyword_of, loops_around, own_nodes, scope_of, statement_of
+from torchsan.syntax.index import own_nodes_with
+from torchsan.syntax.liveness import find_later_reads
+from torchsan.syntax.nodes import callee_of, keyword_of, loops_around, scope_of, statement_of
 from torchsan.syntax.operands import assigned_value, holders_of, target_of
-from torchsan.syntax.rebinding import can_rebind, is_borrowed
+from torchsan.syntax.rebinding import can_rebind, is_borrowed, is_bound_by_loop
 from torchsan.syntax.rewrites import Rewrite, out_of_place, unrecorded
 from torchsan.syntax.scopes import variable_of
 from torchsan.syntax.weights import follows_backward, is_gradient, is_trained
@@ -71,12 +72,11 @@ def _is_intermediate(write: ast.AST, *, at_top_level: bool) -> bool:
     holder, scope = _holder(write), scope_of(write)
     if not isinstance(holder, ast.Name) or not can_rebind(holder, write, is_verified=True):
         return False
-    if any(isinstance(statement_of(each), ast.For) for each in variable_of(holder.id, write).bindings):
+    if variable_of(holder.id, write).bindings_that(is_bound_by_loop):
         return False
     if isinstance(scope, ast.Module) or getattr(scope, "name", None) == "__init__":
         return at_top_level
-    uses = {statement_of(each) for each in later_reads(holder.id, write)} - {statement_of(write)}
-    return any(map(_computes, uses))
+    return any(statement_of(each) is not statement_of(write) for each in find_later_reads(holder.id, write, _computes))
 
 
 def _may_be_repeated(write: ast.AST) -> bool:
@@ -84,8 +84,9 @@ def _may_be_repeated(write: ast.AST) -> bool:
     return _is_intermediate(write, at_top_level=bool(loops_around(write)))
 
 
-def _computes(statement: ast.stmt) -> bool:
+def _computes(read: ast.Name) -> bool:
     """Initialisers also go on to print a weight, to write to it again, or to store it in a module."""
+    statement = statement_of(read)
     if isinstance(statement, ast.Expr):
         return callee_of(statement.value) != "print" and target_of(statement.value) is None
     return not isinstance(statement, ast.Assert) and not (isinstance(statement, ast.Assign) and target_of(statement))
@@ -102,8 +103,12 @@ def _must_stay_a_leaf(write: ast.AST) -> bool:
 
 def _differentiates_gradients(write: ast.AST) -> bool:
     """As in meta-learning, where a step of the weights is itself a part of the function."""
-    flags = (keyword_of(each, "create_graph") for each in own_nodes(scope_of(write)))
-    return any(flag is not None and getattr(flag, "value", True) for flag in flags)
+    return bool(own_nodes_with(scope_of(write), _creates_graph))
+
+
+def _creates_graph(node: ast.AST) -> bool:
+    flag = keyword_of(node, "create_graph")
+    return flag is not None and bool(getattr(flag, "value", True))
 
 
 def plain_buffer(code: Code, write: ast.AST) -> Iterator[Rewrite]:

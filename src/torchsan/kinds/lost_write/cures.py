@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import Any
 
 from torchsan.kinds.lost_write import Facts
@@ -15,21 +14,26 @@ from torchsan.operators.families import CONVERSIONS, RESHAPES, TWINS
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import Nodes, nodes_with, variable_name
 from torchsan.syntax.nodes import (
     COMPREHENSIONS,
     ancestors,
     block_of,
     callee_of,
     chain_end,
+    end_of,
     is_within,
     keyword_of,
+    module_of,
     names_in,
     parent_of,
+    place_of,
     scope_of,
+    start_of,
     statement_of,
-    uses_of,
 )
 from torchsan.syntax.operands import holder_of, is_method_call, operands_of, target_in, target_of
+from torchsan.syntax.reaching import binds_anew
 from torchsan.syntax.rewrites import Rewrite
 from torchsan.syntax.scopes import is_self, variable_of
 
@@ -227,11 +231,7 @@ class Copy:
         """The statement after which the variable can be put back. None if the original or the index change before."""
         if not isinstance(variable, ast.Name):
             return None
-        block = block_of(self.statement)
-        later = takewhile(lambda each: not _rebinds(each, variable.id), block[block.index(self.statement) + 1 :])
-        span = [self.statement, *later]
-        while len(span) > 1 and not uses_of(variable.id, span[-1]):
-            span.pop()
+        span = _while_in_use(variable.id, self.statement)
         if len(span) == 1 or any(_rebinds(each, name) for each in span for name in names_in(self.made)):
             return None
         inside = [part for each in span[1:] for part in ast.walk(each) if isinstance(part, ast.stmt)]
@@ -318,6 +318,22 @@ def _has_several_targets(statement: ast.stmt) -> bool:
     return len(targets) > 1 or any(isinstance(each, ast.Tuple | ast.List) for each in targets)
 
 
+def _while_in_use(name: str, statement: ast.stmt) -> list[Any]:
+    """The statement and those after it, up to the last that mentions the variable before one binds it anew."""
+    block, first = place_of(statement)
+    rebinding = next(_new_bindings_of(name, statement).since(end_of(statement)), None)
+    last = first
+    for use in nodes_with(module_of(statement), variable_name, name).since(end_of(statement)):
+        holder = next((each for each in ancestors(use) if block_of(each) is block), None)
+        if holder is None or (rebinding and start_of(rebinding) < end_of(holder)):
+            break
+        last = place_of(holder)[1]
+    return block[first : last + 1]
+
+
 def _rebinds(statement: ast.stmt, name: str) -> bool:
-    variable = variable_of(name, statement)
-    return any(is_within(each, statement) and each not in variable.reads for each in variable.bindings)
+    return bool(_new_bindings_of(name, statement).between(start_of(statement), end_of(statement)))
+
+
+def _new_bindings_of(name: str, near: ast.AST) -> Nodes:
+    return variable_of(name, near).bindings_that(binds_anew)

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
+from torchsan.syntax.index import uses_of_attribute
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
     COMPREHENSIONS,
     ancestors,
     asks_for_metadata,
-    block_of,
     callee_of,
     chain_end,
     is_within,
@@ -25,6 +26,7 @@ from torchsan.syntax.nodes import (
     scope_of,
     start_of,
     statement_of,
+    statements_after,
 )
 from torchsan.syntax.operands import holder_of, root_name, target_in, written_by
 from torchsan.syntax.purposes import Purpose, expects_error, purpose_of
@@ -63,8 +65,7 @@ def is_excused(write: ast.AST) -> bool:
 def is_asserted_next(original: ast.AST | None, write: ast.AST) -> bool:
     """Whether an assertion about the original's values follows the write, as in a test that a copy is no view."""
     holder, statement = holder_of(original), statement_of(write)
-    block = block_of(statement)
-    for following in block[block.index(statement) + 1 :][:1]:
+    for following in islice(statements_after(statement), 1):
         called = callee_of(following.value) if isinstance(following, ast.Expr) else None
         if holder is not None and (isinstance(following, ast.Assert) or (called or "").startswith("assert")):
             return any(same(each, holder) and not asks_for_metadata(each) for each in ast.walk(following))
@@ -122,8 +123,7 @@ def _returns_to_nobody(statement: ast.AST, running: Sequence[ast.AST]) -> bool:
 
 
 def _is_write_only(attribute: ast.Attribute) -> bool:
-    uses = (each for each in ast.walk(module_of(attribute)) if getattr(each, "attr", None) == attribute.attr)
-    loads = (each for each in uses if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load))
+    loads = (each for each in uses_of_attribute(attribute.attr, module_of(attribute)) if isinstance(each.ctx, ast.Load))
     return all(asks_for_metadata(each) or holder_of(target_in(statement_of(each))) is each for each in loads)
 
 

@@ -11,7 +11,8 @@ from torchsan.kinds.lost_write import Facts
 from torchsan.syntax.code import Change, code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.index import nodes_with, uses_of, variable_name
+from torchsan.syntax.liveness import find_later_reads, is_read_later
 from torchsan.syntax.nodes import (
     is_within,
     keyword_of,
@@ -20,7 +21,6 @@ from torchsan.syntax.nodes import (
     parent_of,
     scope_of,
     statement_of,
-    uses_of,
 )
 from torchsan.syntax.purposes import Purpose, gives_result, is_in_test, purpose_of
 from torchsan.syntax.rewrites import Rewrite, under_no_grad
@@ -68,7 +68,7 @@ class Rebinding:
     def cure(self, facts: Facts) -> Rewrite:
         """`name.copy_(value)`. There is none where the new values may be meant to keep their graph."""
         code, statement = code_of(self.statement), self.statement
-        is_differentiated = any(keyword_of(each, "create_graph") for each in ast.walk(scope_of(statement)))
+        is_differentiated = bool(nodes_with(scope_of(statement), _may_create_graph))
         unrecorded = under_no_grad(code, statement) if facts["is_parameter"] else []
         is_possible = facts["can_write_back"] and not is_differentiated and (unrecorded or not facts["is_parameter"])
         return Rewrite("write into the tensor", unrecorded + self._written_in_place() if is_possible else [])
@@ -106,11 +106,21 @@ def rebinding_by(statement: ast.AST | None) -> Rebinding | None:
     name, variable = target.id, variable_of(target.id, statement)
     loops = (each for each in loops_around(statement) if isinstance(each, ast.For) and uses_of(name, each.target))
     block = next(loops, scope if variable.is_argument else None)
-    if block is None or variable.scope is not scope or not all(map(_sets_attribute, later_reads(name, statement))):
+    if block is None or variable.scope is not scope or is_read_later(name, statement, _does_more_than_set):
         return None
-    if purpose_of(statement) in (Purpose.TIME, Purpose.ERROR) or _INTROSPECTING & names_in(scope):
+    if purpose_of(statement) in (Purpose.TIME, Purpose.ERROR) or any(
+        nodes_with(scope, variable_name, each) for each in _INTROSPECTING
+    ):
         return None
     return Rebinding(statement, name, block)
+
+
+def _may_create_graph(node: ast.AST) -> bool:
+    return keyword_of(node, "create_graph") is not None
+
+
+def _does_more_than_set(use: ast.Name) -> bool:
+    return not _sets_attribute(use)
 
 
 def _sets_attribute(use: ast.Name) -> bool:
@@ -129,7 +139,7 @@ def _has_no_effect(statement: ast.stmt, block: ast.AST) -> bool:
         targets = [each for target in statement.targets for each in getattr(target, "elts", [target])]
         if not all(isinstance(each, ast.Name) for each in targets):
             return False
-        return all(is_within(read, block) for each in targets for read in later_reads(each.id, statement))
+        return all(is_within(read, block) for each in targets for read in find_later_reads(each.id, statement))
     if isinstance(statement, ast.Expr | ast.Return):
         return statement.value is None or isinstance(statement.value, ast.Constant)
     return isinstance(statement, (*_COMPOUND, ast.Continue, ast.Break, ast.Pass, ast.Assert, ast.Raise))

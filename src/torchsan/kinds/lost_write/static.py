@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from torchsan.kinds.lost_write import DATA_OF_A_VIEW, KIND, REBINDING, Facts, views
@@ -14,8 +14,9 @@ from torchsan.lint.state import ProgramState
 from torchsan.lint.values import AstNode, Frame, InPlaceOp, ProgramPoint, Storage, Tensor, Value
 from torchsan.operators import operator
 from torchsan.operators.families import CONVERSIONS
-from torchsan.syntax.liveness import later_reads
-from torchsan.syntax.nodes import callee_of, names_in, scope_of, uses_of
+from torchsan.syntax.index import uses_of
+from torchsan.syntax.liveness import find_later_reads
+from torchsan.syntax.nodes import callee_of, names_in, scope_of
 from torchsan.syntax.operands import root_name, written_by
 from torchsan.syntax.purposes import is_in_test
 from torchsan.syntax.rebinding import is_borrowed
@@ -188,12 +189,12 @@ def _may_be_read(names: list[tuple[Frame, str, AstNode]], copy: ProgramPoint, wr
     )
 
 
-def _reads_of(frame: Frame, name: str, statement: AstNode) -> list[ast.Name]:
+def _reads_of(frame: Frame, name: str, statement: AstNode) -> Iterator[ast.Name]:
     """The reads that may see what this statement assigned. For a parameter, the statement is the caller's."""
     targets = [each for each in uses_of(name, statement) if isinstance(each.ctx, ast.Store)]
     if targets and (frame.function is None or scope_of(statement) is frame.function.node):
-        return [read for each in targets for read in later_reads(name, each)]
-    return [each for part in frame.body for each in uses_of(name, part) if isinstance(each.ctx, ast.Load)]
+        return (read for each in targets for read in find_later_reads(name, each))
+    return (each for part in frame.body for each in uses_of(name, part) if isinstance(each.ctx, ast.Load))
 
 
 def _holds_floats(tensor: Tensor) -> bool:

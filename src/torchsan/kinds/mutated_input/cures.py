@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from torchsan.findings.finding import Finding, Related
 from torchsan.kinds.mutated_input import Facts
 from torchsan.kinds.mutated_input.victims import Victim, When
-from torchsan.source.location import Location
+from torchsan.source.location import Line, Location, line_of
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import alternatives, help_line, new_tensor_help
 from torchsan.syntax.operands import target_of
@@ -83,12 +83,19 @@ def aliases_of(victim: Victim) -> list[Related]:
 
 def is_explained_by(findings: list[Finding], write: Location, victim: Victim) -> bool:
     """Whether one of these, of other kinds, is about the same write or the same alias."""
-    own = {(each.path, each.cell, each.line) for each in (write, *(each.location for each in aliases_of(victim)[:1]))}
+    return not lines_explained_by(findings).isdisjoint(lines_of(write, victim))
+
+
+def lines_of(write: Location, victim: Victim) -> set[Line]:
+    return {line_of(write), *(line_of(each.location) for each in aliases_of(victim)[:1])}
+
+
+def lines_explained_by(findings: Iterable[Finding]) -> set[Line]:
+    lines = set()
     for finding in findings:
-        places = [finding.location, *(each.location for each in finding.related if each.role in ("written", "read"))]
-        if any((each.path, each.cell, each.line) in own for each in places):
-            return True
-    return False
+        lines.add(line_of(finding.location))
+        lines.update(line_of(each.location) for each in finding.related if each.role in ("written", "read"))
+    return lines
 
 
 def read_label(victim: Victim, *, is_returned: bool = False) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torchsan.operators import Result, is_tensor_method, operator
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.liveness import reaching_bindings
+from torchsan.syntax.liveness import find_reaching_bindings
 from torchsan.syntax.nodes import callee_of, parent_of
 from torchsan.syntax.operands import is_in_place_call, is_method_call, operands_of
 from torchsan.syntax.scopes import is_self
@@ -59,16 +59,21 @@ class Origin(NamedTuple):
 def origins_of(expression: ast.AST, *, follows_variables: bool = True) -> list[Origin]:
     """The expression itself, and then its origins, the nearest first. Only a run can tell which of them are real."""
     found: dict[ast.AST, Origin] = {}
-    waiting = deque([Origin(expression)])
+    waiting = deque([iter([Origin(expression)])])
     while waiting and len(found) < _MOST_ORIGINS:
-        origin = waiting.popleft()
-        if origin.source in found:
-            continue
-        found[origin.source] = origin
-        if Step.COPY not in origin.steps and (follows_variables or not isinstance(origin.source, ast.Name)):
-            for earlier in _one_step_back(origin.source):
-                waiting.append(Origin(earlier.source, origin.steps | earlier.steps, origin.links + earlier.links))
+        origin = next(waiting[0], None)
+        if origin is None:
+            waiting.popleft()
+        elif origin.source not in found:
+            found[origin.source] = origin
+            if Step.COPY not in origin.steps and (follows_variables or not isinstance(origin.source, ast.Name)):
+                waiting.append(_origins_before(origin))
     return list(found.values())
+
+
+def _origins_before(origin: Origin) -> Iterator[Origin]:
+    for earlier in _one_step_back(origin.source):
+        yield Origin(earlier.source, origin.steps | earlier.steps, origin.links + earlier.links)
 
 
 def root_of(expression: ast.AST) -> ast.AST:
@@ -85,7 +90,7 @@ def _one_step_back(node: Any) -> Iterator[Origin]:
     match node:
         case ast.Name():
             if isinstance(node.ctx, ast.Load) or isinstance(parent_of(node), ast.AugAssign):
-                for binding in reaching_bindings(node):
+                for binding in find_reaching_bindings(node):
                     yield from _bound_from(binding)
         case ast.Attribute():
             yield Origin(node.value, step_of_attribute(node))

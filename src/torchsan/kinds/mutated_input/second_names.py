@@ -88,13 +88,13 @@ def slots_used_beside(level: Level) -> Iterator[Victim]:
     name = level.variable
     if name is None or not isinstance(level.target.source, ast.Name):
         return
-    uses = [each for each in reads_after(name, level.node) if not is_in_own_write(each)]
     for origin in level.origins:
         slot, root = origin.source, root_of(origin.source)
         if not _is_taken_from_slot(level, origin) or not isinstance(root, ast.Name):
             continue
         if is_known_alias(name, ast.unparse(slot), level.node):
             continue
+        uses = [each for each in reads_after(name, level.node) if not is_in_own_write(each)]
         reads = level.reads_of(root.id)
         if not any(_is_stored_beside(each, slot) for each in uses):
             takers = {_argument_list_of(each) for each in uses} - {None}

@@ -40,8 +40,10 @@ def returned_beside_a_slice(level: Level) -> Iterator[Victim]:
     if name is None or level.inner is not None or level.written.is_buffer:
         return
     slices = [each for each in level.origins if each.links and _is_slice_of_a_tensor(level, each)]
-    exits = {statement_of(each) for each in reads_after(name, level.node) if _is_returned_itself(each)}
-    for other in level.function.holders() if slices and exits else ():
+    exits = {
+        statement_of(each) for each in (reads_after(name, level.node) if slices else ()) if _is_returned_itself(each)
+    }
+    for other in level.function.holders() if exits else ():
         reads = [each for each in level.reads_of(other) if statement_of(each) in exits]
         if other != name and reads and not level.function.is_weight(ast.Name(other)):
             yield victim_at(level, other, reads, slices[0].links[-1:], is_hint=True, can_copy_alias=True)

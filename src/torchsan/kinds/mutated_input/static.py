@@ -28,6 +28,7 @@ from torchsan.lint.values import (
     Value,
 )
 from torchsan.operators import Write, operator
+from torchsan.source.location import Line
 from torchsan.syntax.code import code_of
 from torchsan.syntax.nodes import keyword_of
 
@@ -62,7 +63,11 @@ class InterpretedFunction:
 
     def holders(self) -> list[str]:
         names = self.point.frame.names
-        return [name for name, value in names.items() if self._is_on_storage(value) or self._has_item(value)]
+        return [
+            each
+            for each in names.may_hold(self._storage)
+            if self._is_on_storage(names[each]) or self._has_item(names[each])
+        ]
 
     def elements(self, path: ast.AST) -> Value | Storage | None:
         value = self._value_of(path)
@@ -160,14 +165,15 @@ class MutatedInput(Rule):
                 if (node := suspect.victim.readers.returned) and suspect.write.point.branch.parent is None:
                     label = cures.read_label(suspect.victim, is_returned=True)
                     self._proved.setdefault(storage, (suspect, Related("read", label, code_of(node).location(node))))
+        others = (each for each in self.state.file.findings.values() if each.kind != KIND.name)
+        explained = cures.lines_explained_by(others) if self._proved else set()
         for suspect, read in self._proved.values():
-            self._report(suspect, read)
+            self._report(suspect, read, explained)
 
-    def _report(self, suspect: Suspect, read: Related) -> None:
+    def _report(self, suspect: Suspect, read: Related, explained: set[Line]) -> None:
         victim, write = suspect.victim, suspect.write
         node = write.point.linked_node
-        others = [each for each in self.state.file.findings.values() if each.kind != KIND.name]
-        if cures.is_explained_by(others, code_of(node).location(node), victim):
+        if not explained.isdisjoint(cures.lines_of(code_of(node).location(node), victim)):
             return
         victim = victim._replace(is_hint=write.operation in _CLAMPS)
         with self.state.maybe(_MAY_CHANGE_NOTHING if victim.is_hint else ""):

@@ -78,11 +78,11 @@ def _optimizer_state(level: Level, origin: Origin) -> Iterator[Victim]:
         is_temporary = not level.written.accumulates and keyword_of(level.node, "out") is None
     else:  # `update = exp_avg; update.mul_(lr)`
         is_temporary = state.id != level.variable and not is_known_alias(level.variable or "", state.id, level.node)
-    if not is_temporary:
+    if not is_temporary or not level.function.is_optimizer_state():
         return
     reads, statement = variable_of(state.id, level.node).reads, statement_of(level.node)
     updates = [each for each in reads if is_in_own_write(each) and statement_of(each) is not statement]
-    if updates and level.function.is_optimizer_state():
+    if updates:
         is_hint = is_result and _may_be_an_update(level)
         can_copy = bool(origin.links) and level.function.elements(state) is not None
         victim = victim_at(level, state.id, updates, origin.links[-1:], is_hint=is_hint, can_copy_alias=can_copy)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from torchsan.kinds.mutated_input.origins import Step, origins_of, step_of_call
 from torchsan.operators import Write, operator
 from torchsan.operators.spellings import FOREACH
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.index import own_nodes_with
+from torchsan.syntax.liveness import Test, find_later_reads
 from torchsan.syntax.nodes import (
     COMPREHENSIONS,
     ancestors,
     asks_for_metadata,
     callee_of,
+    end_of,
     is_within,
+    module_of,
     names_in,
-    own_nodes,
     parent_of,
     scope_of,
     start_of,
@@ -57,13 +60,23 @@ def bound_names(statement: ast.AST) -> list[ast.Name]:
 
 def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
     """The reads of its values that may follow, of the tensor that the variable holds during the write."""
+    return list(_find_reads_after(name, write, _takes_values))
+
+
+def _find_reads_after(name: str, write: ast.AST, test: Test) -> Iterator[ast.Name]:
     statement = statement_of(write)
-    reads = later_reads(name, write)
+    reads = find_later_reads(name, write, test)
     if not isinstance(statement, ast.For) and any(each.id == name for each in bound_names(statement)):
-        reads = [each for each in reads if is_within(each, statement) and not is_within(each, write)]
+        reads = (each for each in _inside(statement, name, write, test) if not is_within(each, write))
     choices = [each for each in ancestors(write) if isinstance(each, ast.IfExp) and not is_within(write, each.test)]
     not_taken = [part for each in choices for part in (each.test, each.body, each.orelse) if not is_within(write, part)]
-    return [each for each in reads if _takes_values(each) and not any(is_within(each, part) for part in not_taken)]
+    return (each for each in reads if not any(is_within(each, part) for part in not_taken))
+
+
+def _inside(statement: ast.stmt, name: str, write: ast.AST, test: Test) -> Iterator[ast.Name]:
+    reads = find_later_reads(name, write, test, from_line=statement.lineno)
+    near = takewhile(lambda each: start_of(each) < end_of(statement) and module_of(each) is module_of(write), reads)
+    return (each for each in near if is_within(each, statement))
 
 
 def _takes_values(read: ast.AST) -> bool:
@@ -83,7 +96,11 @@ def _is_identity_test(read: ast.AST) -> bool:
 
 def is_used_after(name: str, write: ast.AST) -> bool:
     """Whether the variable is more than a handle to write through: something else goes on with its values."""
-    return any(not is_within(each, write) and not is_in_own_write(each) for each in reads_after(name, write))
+    return any(not is_within(each, write) for each in _find_reads_after(name, write, _goes_on_with_values))
+
+
+def _goes_on_with_values(read: ast.Name) -> bool:
+    return _takes_values(read) and not is_in_own_write(read)
 
 
 def is_in_own_write(read: ast.Name) -> bool:
@@ -113,7 +130,7 @@ def is_refilled_before(name: str | None, write: ast.AST) -> bool:
 
 def is_known_alias(name: str, other: str, near: ast.AST) -> bool:
     """Whether the function asks which tensor `name` is, or puts its values back into `other`."""
-    for read in variable_of(name, near).reads:
+    for read in variable_of(name, near).reads_that(_may_show_an_alias):
         statement = statement_of(read)
         if _is_identity_test(read) and len(names_in(parent_of(read))) > 1:
             return True
@@ -129,6 +146,15 @@ def is_known_alias(name: str, other: str, near: ast.AST) -> bool:
         if is_itself and any(other == ast.unparse(each.source) for target in targets for each in _spelt_in(target)):
             return True
     return False
+
+
+def _may_show_an_alias(read: ast.Name) -> bool:
+    statement = statement_of(read)
+    value: Any = getattr(statement, "value", None)
+    if _is_identity_test(read) or (callee_of(value) or "").removeprefix(FOREACH) == "copy_":
+        return True
+    sources = origins_of(value, follows_variables=False) if isinstance(statement, ast.Assign) else []
+    return any(each.source is read and Step.CALL not in each.steps for each in sources)
 
 
 def _spelt_in(target: ast.AST) -> list[Any]:
@@ -157,10 +183,8 @@ def readers_of(reads: Iterable[ast.AST], write: ast.AST) -> Readers:
             each for each in ancestors(read) if isinstance(each, COMPREHENSIONS) and not is_within(write, each)
         )
         if isinstance(taker, ast.Assign | ast.AnnAssign | ast.For | ast.comprehension):
-            waiting += [
-                each for name in bound_names(taker) for each in later_reads(name.id, name) if _takes_values(each)
-            ]
-    exits = (each for each in own_nodes(scope_of(write)) if isinstance(each, ast.Return))
+            waiting += [each for name in bound_names(taker) for each in find_later_reads(name.id, name, _takes_values)]
+    exits = own_nodes_with(scope_of(write), type, ast.Return)
     later = [each for each in exits if start_of(each) > start_of(write) or is_within(write, each)]
     is_returned = bool(later) and all(each in returns for each in later)
     return Readers(frozenset(nodes), returns[later[-1]] if is_returned else None)

@@ -6,6 +6,7 @@ import ast
 
 from torchsan.kinds.detached_copy.rewraps import direct_uses, rewrap_in
 from torchsan.kinds.nonleaf_deepcopy import Facts, cures
+from torchsan.syntax.caching import cached
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.nodes import callee_of, module_of, parent_of, statement_of, words_in
@@ -62,10 +63,17 @@ def _help_where_stored(call: ast.AST | None, store: ast.AST | None, path: str) -
 
 def _is_attribute_never_read(path: str, nodes: list[ast.AST | None]) -> bool:
     """In the files of these nodes, by `getattr` either. PyTorch's own layers read `weight` and `bias`."""
-    name, reads = path.rpartition(".")[2], {"weight", "bias"}
-    for each in (part for node in nodes if node for part in ast.walk(module_of(node))):
+    name = path.rpartition(".")[2]
+    is_read = name in ("weight", "bias") or any(name in _attributes_read_in(module_of(each)) for each in nodes if each)
+    return name.isidentifier() and not is_read
+
+
+@cached
+def _attributes_read_in(tree: ast.Module) -> set[str]:
+    reads = set()
+    for each in ast.walk(tree):
         if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load):
             reads.add(each.attr)
         elif callee_of(each) == "getattr":
             reads.update(words_in(each))
-    return name.isidentifier() and name not in reads
+    return reads

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from typing import Any
 
 from torchsan.kinds.orphaned_parameter import Facts
@@ -11,6 +10,7 @@ from torchsan.operators.families import CONVERSIONS
 from torchsan.syntax.code import Code, code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import uses_of_attribute
 from torchsan.syntax.nodes import (
     block_of,
     callee_of,
@@ -70,12 +70,8 @@ def _advice(facts: Facts) -> str:
     return "keep them in an `nn.ModuleList`, or in an `nn.ModuleDict` with strings as keys, at each level"
 
 
-def uses_of(attribute: str, scope: ast.AST) -> Iterator[ast.Attribute]:
-    return (each for each in ast.walk(scope) if isinstance(each, ast.Attribute) and each.attr == attribute)
-
-
 def _only_assignment(node: ast.AST, attribute: str) -> Any:
-    uses = uses_of(attribute, class_of(node) or ast.Pass())
+    uses = uses_of_attribute(attribute, class_of(node) or ast.Pass())
     statements = [parent_of(each) for each in uses if isinstance(each.ctx, ast.Store) and is_self(each.value)]
     plain = [each for each in statements if not isinstance(each, ast.AugAssign)]
     if len(plain) != 1 or not isinstance(plain[0], ast.Assign | ast.AnnAssign) or plain[0].value is None:
@@ -111,7 +107,7 @@ def _can_be_wrapped(assignment: Any, container: str) -> bool:
             return False  # the new container would miss what is added to the old one
     elif isinstance(value, ast.Call) and callee_of(value) not in ("list", "tuple", "dict") and container[-4:] == "Dict":
         return False  # such as a defaultdict
-    for use in uses_of(target.attr, code_of(assignment).tree):
+    for use in uses_of_attribute(target.attr, code_of(assignment).tree):
         user = parent_of(use)
         if isinstance(user, ast.Attribute) and user.attr not in _METHODS_OF_CONTAINERS[container[-4:]]:
             return False

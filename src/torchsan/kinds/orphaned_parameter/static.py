@@ -5,11 +5,12 @@ import re
 from typing import Any
 
 from torchsan.kinds.orphaned_parameter import KIND, Facts, messages
-from torchsan.kinds.orphaned_parameter.cures import help_for, uses_of
+from torchsan.kinds.orphaned_parameter.cures import help_for
 from torchsan.lint.modules import weights_of
 from torchsan.lint.rule import FunctionText, Rule
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import Instance, ListValue, ProgramPoint, Value
+from torchsan.syntax.index import uses_of_attribute
 from torchsan.syntax.nodes import callee_of, class_of, module_of, parent_of, scope_of, start_of, statement_of
 from torchsan.syntax.scopes import is_self, variable_of
 
@@ -64,9 +65,14 @@ def _is_only_called(assignment: Any, name: str, layer: ast.AST) -> bool:
         return False
     if any(callee_of(each) in _REGISTERING for each in ast.walk(owner)):
         return False
-    uses = [each for each in uses_of(name, module_of(owner)) if parent_of(each) is not assignment]
-    calls = [_calls_through(each) if is_self(each.value) else None for each in uses]
-    if None in calls or not any(calls):
+    uses, is_called = [], False
+    for use in uses_of_attribute(name, module_of(owner)):
+        if parent_of(use) is not assignment:
+            if not is_self(use.value) or (calls := _calls_through(use)) is None:
+                return False
+            uses.append(use)
+            is_called |= bool(calls)
+    if not is_called:
         return False
     added = [*added, *(each for use in uses for each in _appended_through(use))]
     if isinstance(statement_of(layer), ast.Return):  # a method that it then passes through may register it

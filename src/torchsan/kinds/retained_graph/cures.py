@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torchsan.syntax.code import Code, code_of
 from torchsan.syntax.containers import Parts, call_on_parts
 from torchsan.syntax.help import help_line
+from torchsan.syntax.index import calls_of, nodes_with
 from torchsan.syntax.nodes import (
     ancestors,
     asks_for_metadata,
@@ -177,13 +178,19 @@ def _read_of_newest(store: Store) -> ast.Subscript | None:
     if isinstance(container, ast.Subscript) and not isinstance(store.node, ast.Call):
         container = container.value
     name, loops = _last_name(container), loops_around(store.node)[:1]
-    for use in ast.walk(module_of(store.node)) if name else ():
-        if not isinstance(use, ast.Subscript) or not isinstance(use.ctx, ast.Load) or _last_name(use.value) != name:
-            continue
+    for use in nodes_with(module_of(store.node), _container_read_by, name) if name else ():
         may_be_newest = ast.unparse(use.slice).startswith("-") or any(is_within(use, loop) for loop in loops)
-        if may_be_newest and not is_within(use, store.node) and not any(map(_takes_only_values, ancestors(use))):
-            return use
+        if may_be_newest and not is_within(use, store.node):
+            found: ast.Subscript = use
+            return found
     return None
+
+
+def _container_read_by(use: ast.AST) -> str | None:
+    """The last name of the container from which this takes an item, with its graph."""
+    if not isinstance(use, ast.Subscript) or not isinstance(use.ctx, ast.Load):
+        return None
+    return None if any(map(_takes_only_values, ancestors(use))) else _last_name(use.value)
 
 
 def _last_name(node: ast.AST | None) -> str | None:
@@ -197,7 +204,7 @@ def _takes_only_values(node: ast.AST) -> bool:
 def _may_store_numbers(store: Store) -> bool:
     """Whether it stores an argument of a function with several callers, not all of which need pass a tensor."""
     name = getattr(scope_of(store.node), "name", "")
-    callers = [each for each in ast.walk(module_of(store.node)) if callee_of(each) == name]
+    callers = calls_of(name, module_of(store.node))
     return len(callers) > 1 and any(not asks_for_metadata(each) for each in _arguments_in(store))
 
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from torchsan.kinds.retained_graph import FEWEST_STEPS, FEWEST_STEPS_OF_BARE_NODES, KIND, Facts
@@ -11,7 +11,8 @@ from torchsan.lint.events import Backward
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.state import ProgramState
 from torchsan.lint.values import Frame, GraphNode, InPlaceOp, ListValue, ProgramPoint, Tensor, Value
-from torchsan.syntax.nodes import callee_of, is_within, loops_around, module_of, parent_of, same
+from torchsan.syntax.index import holder_spelling, nodes_with
+from torchsan.syntax.nodes import callee_of, is_within, loops_around, module_of, parent_of
 
 _RESETS = ("clear", "detach_")
 
@@ -125,11 +126,20 @@ def _takes_many_steps(loop: Any, fewest: int) -> bool:
 
 def _is_limited(holder: ast.expr, store: ast.AST, loop: ast.AST) -> bool:
     """Whether the loop also resets the holder, or anything takes items out of it."""
-    for use in (each for each in ast.walk(module_of(store)) if same(each, holder) and not is_within(each, store)):
-        is_reset = not isinstance(getattr(use, "ctx", None), ast.Load) or getattr(parent_of(use), "attr", "") in _RESETS
-        if drops_items(use) or (is_reset and is_within(use, loop)):
-            return True
-    return False
+    name = holder_spelling(holder)
+    uses = chain(nodes_with(module_of(store), _holder_emptied, name), nodes_with(loop, _holder_reset, name))
+    return any(not is_within(each, store) for each in uses)
+
+
+def _holder_emptied(use: ast.AST) -> str | None:
+    return (
+        holder_spelling(use) if isinstance(use, ast.Name | ast.Attribute | ast.Subscript) and drops_items(use) else None
+    )
+
+
+def _holder_reset(use: ast.AST) -> str | None:
+    is_reset = not isinstance(getattr(use, "ctx", None), ast.Load) or getattr(parent_of(use), "attr", "") in _RESETS
+    return holder_spelling(use) if is_reset else None
 
 
 RULES = [RetainedGraph]

@@ -12,12 +12,13 @@ from torchsan.kinds.saved_overwritten import Facts, aliases
 from torchsan.kinds.saved_overwritten.aliases import is_operator
 from torchsan.operators import operator
 from torchsan.syntax import rewrites
+from torchsan.syntax.caching import cached
 from torchsan.syntax.code import code_of
 from torchsan.syntax.help import alternatives, help_line
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import Nodes
 from torchsan.syntax.nodes import (
     ancestors,
-    asks_for_metadata,
     block_of,
     callee_of,
     end_of,
@@ -144,13 +145,13 @@ def would_lose_its_graph(overwrite: Overwrite) -> bool:
     for block in ancestors(overwrite.write):
         callees = (getattr(item.context_expr, "func", None) for item in getattr(block, "items", ()))
         if not _WITHOUT_GRAD.isdisjoint(map(qualified_name, callees)):
-            return not any(is_within(each, block) for each in aliases.values_of(overwrite.holder)[-1:])
+            return not any(is_within(each, block) for each in aliases.last_value_of(overwrite.holder))
     return False
 
 
 def _is_field_of_a_result(holder: Any) -> bool:
     """As `top.indices` is, to which nothing can be assigned."""
-    return isinstance(holder, ast.Attribute) and any(map(_may_give_a_tuple, aliases.values_of(holder.value)[-1:]))
+    return isinstance(holder, ast.Attribute) and any(map(_may_give_a_tuple, aliases.last_value_of(holder.value)))
 
 
 def _is_result_used(overwrite: Overwrite) -> bool:
@@ -166,7 +167,7 @@ def _may_be_a_container(overwrite: Overwrite) -> bool:
     holders = holders_of(target)
     if len(holders) < 2 or (isinstance(overwrite.write, ast.Assign) and holders[1] is target):
         return False
-    made_by = [each for each in aliases.values_of(overwrite.holder)[-1:] if isinstance(each, ast.Call)]
+    made_by = [each for each in aliases.last_value_of(overwrite.holder) if isinstance(each, ast.Call)]
     return not any(is_operator(each) and not _may_give_a_tuple(each) for each in made_by)
 
 
@@ -283,12 +284,22 @@ def _written_inputs(overwrite: Overwrite) -> list[ast.expr]:
     statement = statement_of(saved_at)
     nodes: Iterable[Any] = ast.walk(statement)
     if statement is statement_of(overwrite.write):  # it may be one of a row, as when columns are filled in turn
-        since = max(map(end_of, aliases.values_of(holder)), default=(0, 0))
-        nodes = (each for each in own_nodes(scope_of(statement)) if since <= start_of(each) < end_of(statement))
+        products = _products_in(scope_of(statement)).get(aliases.identity_of(holder), Nodes())
+        nodes = products.between(aliases.assigned_at(holder), end_of(statement))
     for product in filter(_saves_its_operands, nodes):
         factors = (each for each in operands_of(product) if each not in inputs)
         inputs += [each for each in factors if aliases.is_same_holder(aliases.base_of(each), holder)]
     return sorted(inputs, key=start_of)
+
+
+@cached
+def _products_in(scope: ast.AST) -> dict[object, Nodes]:
+    """For each holder, the operators that save its tensor."""
+    products: dict[object, list[ast.AST]] = {}
+    for product in filter(_saves_its_operands, own_nodes(scope)):
+        for factor in operands_of(product):
+            products.setdefault(aliases.identity_of(aliases.base_of(factor)), []).append(product)
+    return {holder: Nodes(nodes) for holder, nodes in products.items()}
 
 
 def _saves_its_operands(node: ast.AST) -> bool:
@@ -314,20 +325,19 @@ def _inputs_of(node: Any) -> list[ast.expr]:
 
 def _defines_holder(overwrite: Overwrite) -> bool:
     """Whether the written variable was assigned the saver's result."""
-    return aliases.values_of(overwrite.holder)[-1:] == [overwrite.saved_at]
+    return aliases.last_value_of(overwrite.holder) == [overwrite.saved_at]
 
 
 def _is_only_saver(overwrite: Overwrite) -> bool:
     """Whether the saver has the written variable, and nothing else between its assignment and the write reads it."""
     holder, saved_at = overwrite.holder, overwrite.saved_at
     if not _defines_holder(overwrite):
-        made_by = map(aliases.base_of, aliases.values_of(holder)[-1:])
+        made_by = map(aliases.base_of, aliases.last_value_of(holder))
         if not _written_inputs(overwrite) or any(map(_may_save_its_result, made_by)):
             return False
-    since = max(map(end_of, aliases.values_of(holder)), default=(0, 0))
-    reads = variable_of(holder.id, holder).reads if isinstance(holder, ast.Name) else []
-    between = (each for each in reads if since <= start_of(each) < start_of(statement_of(overwrite.write)))
-    return all(is_within(each, saved_at) or asks_for_metadata(each) or aliases.is_written_at(each) for each in between)
+    reads = variable_of(holder.id, holder).reads_that(aliases.uses_values) if isinstance(holder, ast.Name) else Nodes()
+    between = reads.between(aliases.assigned_at(holder), start_of(statement_of(overwrite.write)))
+    return all(is_within(each, saved_at) for each in between)
 
 
 def _may_save_its_result(node: ast.AST) -> bool:

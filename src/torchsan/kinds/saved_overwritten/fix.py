@@ -55,7 +55,7 @@ def plan_for(context: FixContext, overwrite: cures.Overwrite, preferred: Iterabl
 
 
 def copy_at_definition(overwrite: cures.Overwrite) -> Iterator[Proposal]:
-    for value in aliases.values_of(overwrite.holder)[-1:]:
+    for value in aliases.last_value_of(overwrite.holder):
         summary = f"give `{overwrite.holder.id}` memory of its own"
         yield Proposal(summary, code_of(value).append(value, overwrite.copy_call))
 

@@ -116,14 +116,15 @@ def _is_slicing(node: ast.Subscript) -> bool:
 
 
 def _binding_of(name: ast.Name) -> Any:
-    """The nearest binding above, or else the first. `x += y` binds nothing new."""
-    bindings = [
-        each
-        for each in variable_of(name.id, name).bindings
-        if isinstance(each, ast.Name | ast.arg) and not isinstance(parent_of(each), ast.AugAssign)
-    ]
-    above = [each for each in bindings if end_of(each) <= start_of(name) and not _is_computed_from(each, name)]
-    return max(above, key=start_of) if above else next(iter(bindings), None)
+    """The nearest binding above, or else the first."""
+    bindings = variable_of(name.id, name).bindings_that(_gives_a_value)
+    above = (each for each in bindings.before(start_of(name)) if end_of(each) <= start_of(name))
+    return next((each for each in above if not _is_computed_from(each, name)), None) or next(iter(bindings), None)
+
+
+def _gives_a_value(binding: ast.AST) -> bool:
+    """`x += y` binds nothing new."""
+    return isinstance(binding, ast.Name | ast.arg) and not isinstance(parent_of(binding), ast.AugAssign)
 
 
 def _is_computed_from(target: ast.AST, name: ast.Name) -> bool:

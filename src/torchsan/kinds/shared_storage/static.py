@@ -6,13 +6,20 @@ from typing import Any
 
 from torchsan.kinds.shared_storage import KIND, messages
 from torchsan.kinds.shared_storage.cures import facts_for, help_for, is_made_by
-from torchsan.kinds.shared_storage.routes import route_to, slot_of
-from torchsan.kinds.shared_storage.stores import items_put_in, repeated_item, values_of
+from torchsan.kinds.shared_storage.routes import Hop, route_to, slot_of
+from torchsan.kinds.shared_storage.stores import (
+    items_put_in,
+    last_part_of,
+    repeated_item,
+    spellings_of_values,
+    values_of,
+)
 from torchsan.kinds.shared_storage.writes import is_harmless_twice
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.values import Frame, Value
+from torchsan.syntax.caching import cached
 from torchsan.syntax.imports import qualified_name
-from torchsan.syntax.nodes import callee_of, module_of, same
+from torchsan.syntax.nodes import callee_of, module_of, spelling_of
 from torchsan.syntax.operands import assignments_among, holder_of, target_of
 
 _REPETITION = re.compile(r"\)\s*\]\s*\*|\*\s*\[\s*torch\.|fromkeys\(")
@@ -57,24 +64,41 @@ def _makes_tensor(item: Any) -> bool:
 
 def _write_to_an_item(holder: ast.expr, repetition: ast.expr) -> Any:
     """None if the container or one of its items is ever given anything else, since that may come first."""
-    nodes = list(ast.walk(module_of(holder)))
-    replaces_item = any(same(slot[0], holder) for target, _ in assignments_among(nodes) if (slot := slot_of(target)))
-    is_rebound = any(each is not repetition and not same(each, repetition) for each in values_of(holder))
-    statements = (each.value for each in nodes if isinstance(each, ast.Expr) and callee_of(each.value) != "print")
-    is_handed_over = any(same(argument, holder) for each in statements for argument in getattr(each, "args", ()))
-    if replaces_item or is_rebound or is_handed_over or items_put_in(holder):
+    tree = module_of(holder)
+    is_rebound = not spellings_of_values(holder) <= {spelling_of(repetition)}
+    if is_rebound or spelling_of(holder) in _refilled_or_handed_over(tree) or items_put_in(holder):
         return None
-    for node in nodes:
+    for node, route in _writes_by_holder(tree).get(last_part_of(holder), ()):
+        at = next((at for at, hop in enumerate(route) if repetition in values_of(hop.node)), 0)
+        if at and route[at - 1].owner:
+            return node
+    return None
+
+
+@cached
+def _refilled_or_handed_over(tree: ast.Module) -> set[str]:
+    """The spelling of each container that has an item replaced, or is the argument of a call that is a statement."""
+    nodes = list(ast.walk(tree))
+    refilled = (slot[0] for target, _ in assignments_among(nodes) if (slot := slot_of(target)))
+    statements = (each.value for each in nodes if isinstance(each, ast.Expr) and callee_of(each.value) != "print")
+    arguments = (argument for each in statements if isinstance(each, ast.Call) for argument in each.args)
+    return set(map(spelling_of, (*refilled, *arguments)))
+
+
+@cached
+def _writes_by_holder(tree: ast.Module) -> dict[object, list[tuple[ast.AST, list[Hop]]]]:
+    """The writes, each with the route to its target, under each holder on that route."""
+    writes: dict[object, list[tuple[ast.AST, list[Hop]]]] = {}
+    for node in ast.walk(tree):
         target = target_of(node) if isinstance(node, ast.AugAssign | ast.Assign | ast.Call) else None
         if target is None or holder_of(target) is None or is_harmless_twice(callee_of(node) or "", node):
             continue
         if isinstance(node, ast.Assign):  # it writes to an item only as `rows[i][j] = x`
             target = target.value if isinstance(target, ast.Subscript) else None
         route = route_to(target)
-        at = next((at for at, hop in enumerate(route) if repetition in values_of(hop.node)), 0)
-        if at and route[at - 1].owner:
-            return node
-    return None
+        for holder in {last_part_of(hop.node) for hop in route[1:]}:
+            writes.setdefault(holder, []).append((node, route))
+    return writes
 
 
 RULES = [SharedStorage]

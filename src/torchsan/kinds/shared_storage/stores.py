@@ -19,7 +19,9 @@ from torchsan.kinds.shared_storage.routes import (
     without_handles,
 )
 from torchsan.syntax.bindings import value_given_to
+from torchsan.syntax.caching import cached
 from torchsan.syntax.imports import qualified_name
+from torchsan.syntax.index import functions_named
 from torchsan.syntax.nodes import (
     callee_of,
     class_of,
@@ -31,11 +33,12 @@ from torchsan.syntax.nodes import (
     parent_of,
     same,
     scope_of,
+    spelling_of,
     start_of,
     statement_of,
 )
 from torchsan.syntax.operands import assignments_among, is_method_call
-from torchsan.syntax.scopes import is_self, variable_of
+from torchsan.syntax.scopes import Variable, is_self, variable_of
 
 _FOLLOWED_CALLS = 2
 
@@ -89,16 +92,53 @@ def values_under(key: object, files: Sequence[ast.Module]) -> list[ast.expr]:
 def values_of(holder: ast.expr, files: Sequence[ast.Module] = ()) -> list[ast.expr]:
     """All that is assigned to a variable, an attribute or an entry with a constant key."""
     if isinstance(holder, ast.Name):
-        targets = (each for each in variable_of(holder.id, holder).bindings if isinstance(each, ast.Name))
-        return list(filter(None, map(value_given_to, targets)))
+        return _values_given_to(variable_of(holder.id, holder))
     owner, key = slot_of(holder) or (holder, holder)
     values = values_under(key.value, [module_of(holder), *files]) if _is_text(key) else []  # type: ignore[attr-defined]
     return _near(owner, values)
 
 
+@cached
+def _values_given_to(variable: Variable) -> list[ast.expr]:
+    return list(filter(None, (value_given_to(each) for each in variable.bindings if isinstance(each, ast.Name))))
+
+
+def spellings_of_values(holder: ast.expr) -> set[str]:
+    if isinstance(holder, ast.Name):
+        return _spellings_given_to(variable_of(holder.id, holder))
+    return set(map(spelling_of, values_of(holder)))
+
+
+@cached
+def _spellings_given_to(variable: Variable) -> set[str]:
+    return set(map(spelling_of, _values_given_to(variable)))
+
+
+def last_part_of(holder: ast.expr) -> object:
+    """The variable, or the name of the attribute or entry. Holders that differ in this have no value in common."""
+    if isinstance(holder, ast.Name):
+        return variable_of(holder.id, holder)
+    slot = slot_of(holder)
+    return getattr(slot[1], "value", None) if slot and _is_text(slot[1]) else None
+
+
 def items_put_in(holder: ast.expr) -> list[ast.expr]:
     """What is appended to this container, or stored in it under a computed key."""
-    return _near(holder, [value for owner, value in _index_of(module_of(holder)).inside if _are_one(owner, holder)])
+    stores = _items_by_container(module_of(holder)).get(_container_key(holder), ())
+    return _near(holder, [value for owner, value in stores if _are_one(owner, holder)])
+
+
+@cached
+def _items_by_container(tree: ast.Module) -> dict[object, list[tuple[ast.expr, ast.expr]]]:
+    found = defaultdict(list)
+    for owner, value in _index_of(tree).inside:
+        found[_container_key(owner)].append((owner, value))
+    return dict(found)
+
+
+def _container_key(holder: ast.expr) -> object:
+    """Equal wherever `_are_one` holds."""
+    return _container_key(holder.value) if isinstance(holder, ast.Subscript) else last_part_of(holder)
 
 
 def _are_one(a: ast.expr, b: ast.expr) -> bool:
@@ -158,8 +198,7 @@ def _repetitions_in(value: Any, calls: int) -> Iterator[ast.expr]:
     elif callee_of(value) in ("ModuleDict", "ModuleList", "deque", "dict", "list", "tuple") and value.args:
         yield from _repetitions_in(value.args[0], calls)
     elif isinstance(value, ast.Call) and calls:
-        functions = (each for each in ast.walk(module_of(value)) if isinstance(each, ast.FunctionDef))
-        inside = (node for each in functions if each.name == callee_of(value) for node in own_nodes(each))
+        inside = (node for each in functions_named(callee_of(value), module_of(value)) for node in own_nodes(each))
         for result in (each.value for each in inside if isinstance(each, ast.Return)):
             if isinstance(result, ast.Name):
                 yield from _repetitions_held_by(result, (), calls - 1)

@@ -8,11 +8,12 @@ from typing import Any
 
 from torchsan.kinds.stale_graph import Nesting
 from torchsan.operators import Result, operator
+from torchsan.syntax.caching import cached
 from torchsan.syntax.code import Change, Code
+from torchsan.syntax.index import holder_spelling, nodes_with
 from torchsan.syntax.nodes import (
     block_of,
     callee_of,
-    is_within,
     keyword_of,
     loops_around,
     parent_of,
@@ -46,15 +47,44 @@ def mentions(holder: ast.expr, statements: Iterable[ast.AST]) -> list[Any]:
     return [each for statement in statements for each in ast.walk(statement) if same(each, holder)]
 
 
+class _Body:
+    """The body of a loop, with the mentions of each variable and attribute. One is made for all findings in it."""
+
+    def __init__(self, statements: list[ast.stmt]) -> None:
+        self.statements, self.stored = statements, stored_in(statements)
+        self._mentions: dict[str | None, list[Any]] = {}
+        self._stores: dict[str | None, list[Any]] = {}
+        for each in (node for statement in statements for node in ast.walk(statement)):
+            self._mentions.setdefault(holder_spelling(each), []).append(each)
+        for each in _stores(statements):
+            self._stores.setdefault(holder_spelling(holders_of(each)[0]), []).append(each)
+        self.read_first = list(filter(self._is_read_first, self.stored))
+        self.sums = {each for each in self.read_first if _is_sum(each, self.stores_to(each))}
+        self.unused_sums = {each for each in self.sums if not self._has_other_users(each)}
+
+    def stores_to(self, holder: ast.expr) -> list[Any]:
+        return self._stores[holder_spelling(holder)]
+
+    def _is_read_first(self, holder: ast.expr) -> bool:
+        # A statement reads before it assigns.
+        uses = self._mentions[holder_spelling(holder)]
+        first = min(uses, key=lambda use: (start_of(statement_of(use)), _is_store(use)))
+        return not _is_store(first) or isinstance(parent_of(first), ast.AugAssign)
+
+    def _has_other_users(self, holder: ast.expr) -> bool:
+        users = set(map(statement_of, self._mentions[holder_spelling(holder)]))
+        return not users <= set(map(statement_of, self.stores_to(holder)))
+
+
 def carried_by_loop(backward: ast.AST) -> list[ast.expr]:
     """What the loop around backward reads before it assigns to it. Plain sums are left out: they are no state."""
-    holders = [each for each in _read_first(_loop_body(backward)) if not _is_weight(each, backward)]
+    holders = [each for each in _loop_body(backward).read_first if not _is_weight(each, backward)]
     return [each for each in holders if not _is_plain_sum(each, backward) and _can_assign(each, backward)]
 
 
 def replaced_weights(backward: ast.AST) -> list[ast.expr]:
     """The trained leaves whose variables the loop gives to a result, as `z = z / z.norm()` does."""
-    return [each for each in _read_first(_loop_body(backward)) if _is_weight(each, backward)]
+    return [each for each in _loop_body(backward).read_first if _is_weight(each, backward)]
 
 
 def _is_weight(holder: ast.expr, backward: ast.AST) -> bool:
@@ -66,24 +96,21 @@ def _is_weight(holder: ast.expr, backward: ast.AST) -> bool:
 
 def summed_losses(backward: ast.AST) -> list[ast.expr]:
     """The terms of the loss that the loop only adds to. Whether they should start anew is for the author to say."""
-    sums = [each for each in _read_first(_loop_body(backward)) if _is_sum(each, _loop_body(backward))]
+    sums = [each for each in _loop_body(backward).read_first if each in _loop_body(backward).sums]
     return [each for each in sums if _is_term(each, backward)]
 
 
 def calls_in_loop(backward: ast.AST) -> list[ast.Call]:
-    return [each for statement in _loop_body(backward) for each in ast.walk(statement) if isinstance(each, ast.Call)]
+    return [each for statement in _loop_body(backward).statements for each in nodes_with(statement, type, ast.Call)]
 
 
-def _loop_body(node: ast.AST) -> list[ast.stmt]:
-    return next((loop.body for loop in loops_around(node)), [])
+def _loop_body(node: ast.AST) -> _Body:
+    return next(map(_body_of, loops_around(node)), None) or _Body([])
 
 
-def _read_first(body: list[ast.stmt]) -> Iterator[ast.expr]:
-    for holder in stored_in(body):
-        # A statement reads before it assigns.
-        first = min(mentions(holder, body), key=lambda use: (start_of(statement_of(use)), _is_store(use)))
-        if not _is_store(first) or isinstance(parent_of(first), ast.AugAssign):
-            yield holder
+@cached
+def _body_of(loop: Any) -> _Body:
+    return _Body(loop.body)
 
 
 def _is_store(node: Any) -> bool:
@@ -94,12 +121,12 @@ def _can_assign(holder: ast.expr, near: ast.AST) -> bool:
     """An assignment to a global variable would make it local."""
     if not isinstance(holder, ast.Name):
         return True
-    return any(is_within(each, scope_of(near)) for each in variable_of(holder.id, near).bindings)
+    return bool(variable_of(holder.id, near).bindings_within(scope_of(near)))
 
 
-def _is_sum(holder: ast.expr, body: list[ast.stmt]) -> bool:
+def _is_sum(holder: ast.expr, stores: list[Any]) -> bool:
     """Whether all that changes it is `x += y` or `x = x + y`."""
-    for statement in map(statement_of, _stores_to(holder, body)):
+    for statement in map(statement_of, stores):
         step = statement if isinstance(statement, ast.AugAssign) else getattr(statement, "value", None)
         if not isinstance(getattr(step, "op", None), ast.Add | ast.Sub):
             return False
@@ -117,8 +144,7 @@ def _is_summand(holder: ast.expr, node: Any) -> bool:
 def _is_plain_sum(holder: ast.expr, backward: ast.AST) -> bool:
     """A sum is a state only if it is computed with, as a neuron's potential is, and not just logged or minimised."""
     body = _loop_body(backward)
-    users = set(map(statement_of, mentions(holder, body))) - set(map(statement_of, _stores_to(holder, body)))
-    return _is_sum(holder, body) and (not users or _is_term(holder, backward))
+    return holder in body.unused_sums or (holder in body.sums and _is_term(holder, backward))
 
 
 def _is_term(holder: ast.expr, node: ast.AST) -> bool:
@@ -135,10 +161,10 @@ def _is_term(holder: ast.expr, node: ast.AST) -> bool:
 def detach_after(code: Code, backward: ast.AST, states: Mapping[str, Nesting]) -> Iterator[Rewrite]:
     """Detach once the round is done with them. They then hold tensors, whatever they held before the first round."""
     statement = statement_of(backward)
-    holders = [each for each in stored_in(_loop_body(backward)) if ast.unparse(each) in states]
-    stores = [statement_of(each) for holder in holders for each in _stores_to(holder, _loop_body(backward))]
+    holders = [each for each in _loop_body(backward).stored if ast.unparse(each) in states]
+    stores = [statement_of(each) for holder in holders for each in _loop_body(backward).stores_to(holder)]
     last = max([statement, *stores], key=start_of)
-    if states and last in block_of(statement):
+    if states and block_of(last) is block_of(statement):
         names = ", ".join(states)
         values = ", ".join(detached(code, backward, *each) for each in states.items())
         summary = f"carry over only the values of `{names}`, without the graph that backward has freed"
@@ -159,9 +185,18 @@ def detached(code: Code, near: ast.AST, name: str, nesting: Nesting) -> str:
 
 def attributes_carried_by(node: ast.AST) -> list[ast.expr]:
     """The attributes that the function around this node reads, and then sets for its next call."""
-    scope = scope_of(node)
+    return _attributes_carried_by(scope_of(node))
+
+
+@cached
+def _attributes_carried_by(scope: ast.AST) -> list[ast.expr]:
     body = scope.body if isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef) else []
-    return [each for each in stored_in(body) if isinstance(each, ast.Attribute) and _first_reader(each, body)]
+    read = {holder_spelling(each) for statement in body for each in ast.walk(statement) if _is_read_attribute(each)}
+    return [each for each in stored_in(body) if holder_spelling(each) in read]
+
+
+def _is_read_attribute(use: ast.AST) -> bool:
+    return isinstance(use, ast.Attribute) and (not _is_store(use) or isinstance(parent_of(use), ast.AugAssign))
 
 
 def _first_reader(holder: ast.expr, body: list[ast.stmt]) -> ast.stmt | None:

@@ -175,11 +175,15 @@ def _is_view_or_item(tensor: ast.Subscript) -> bool:
 
     def is_basic(part: ast.expr) -> bool:
         if isinstance(part, ast.Name):
-            loops = map(parent_of, variable_of(part.id, part).bindings)
-            return {callee_of(getattr(each, "iter", None)) for each in loops} == {"range"}
+            variable = variable_of(part.id, part)
+            return 0 < len(variable.bindings_that(_counts_in_a_range)) == len(variable.bindings)
         return isinstance(getattr(part, "operand", part), ast.Slice | ast.Constant)
 
     return all(map(is_basic, items_of(tensor.slice)))
+
+
+def _counts_in_a_range(binding: ast.AST) -> bool:
+    return callee_of(getattr(parent_of(binding), "iter", None)) == "range"
 
 
 def _is_part_of_an_update(call: DroppedCall) -> bool:

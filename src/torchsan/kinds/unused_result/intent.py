@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
 from torchsan.kinds.unused_result.cures import DroppedCall
 from torchsan.kinds.unused_result.operations import LOOK_IN_PLACE, REPORTED
 from torchsan.operators import Result, operator
 from torchsan.operators.families import MATRIX_PRODUCTS
-from torchsan.syntax.liveness import later_reads
+from torchsan.syntax.liveness import Test, find_later_reads
 from torchsan.syntax.nodes import asks_for_metadata, callee_of, is_within, parent_of, statement_of
 from torchsan.syntax.operands import holders_of, operands_of, written_by
 from torchsan.syntax.purposes import Purpose, is_in_test, purpose_of
@@ -26,15 +29,29 @@ def may_be_meant(call: DroppedCall) -> bool:
     return _has_another_use(call) or not _lacks_only_an_assignment(call) or _is_observed(call.node)
 
 
-def later_uses(name: ast.Name, call: ast.AST) -> list[ast.Name]:
-    """The reads of a variable after the call, without those by further dropped calls."""
-    return [each for each in later_reads(name.id, call) if not is_within(each, call) and not is_dropped_too(each)]
+def next_use(name: ast.Name, call: Any) -> ast.Name | None:
+    """The first read of a variable after the call, but for further dropped calls. A loop's next turn comes last."""
+    uses = chain(_later_uses(name, call, _is_a_use, call.lineno), _later_uses(name, call, _is_a_use))
+    return next(uses, None)
+
+
+def _later_uses(name: ast.Name, call: ast.AST, test: Test, from_line: int = 0) -> Iterator[ast.Name]:
+    return (each for each in find_later_reads(name.id, call, test, from_line=from_line) if not is_within(each, call))
+
+
+def _is_a_use(read: ast.Name) -> bool:
+    return not is_dropped_too(read)
+
+
+def _is_a_use_of_values(read: ast.Name) -> bool:
+    return _is_a_use(read) and not asks_for_metadata(read)
 
 
 def is_only_measured_later(call: DroppedCall) -> bool:
     """Whether the tensor's variable is used again, but only for its shape, type or device."""
-    uses = later_uses(call.operand, call.node) if isinstance(call.operand, ast.Name) else []
-    return bool(uses) and all(map(asks_for_metadata, uses))
+    if not isinstance(call.operand, ast.Name) or next_use(call.operand, call.node) is None:
+        return False
+    return not any(_later_uses(call.operand, call.node, _is_a_use_of_values))
 
 
 def is_dropped_too(read: ast.expr) -> bool:
@@ -60,7 +77,7 @@ def _lacks_only_an_assignment(call: DroppedCall) -> bool:
     has_one_tensor = operator(call.operation).differentiable == (0,) and not call.operation.endswith(_JOINING)
     if not (call.is_method or has_one_tensor) or tensor not in holders_of(tensor):
         return False
-    return not isinstance(tensor, ast.Name) or bool(later_uses(tensor, call.node))
+    return not isinstance(tensor, ast.Name) or next_use(tensor, call.node) is not None
 
 
 def _is_observed(call: ast.AST) -> bool:

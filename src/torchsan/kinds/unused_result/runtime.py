@@ -14,7 +14,7 @@ from torchsan.checks.base import Check, related
 from torchsan.checks.calls import only_takes_the_shape
 from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint, picks_elements
-from torchsan.kinds.unused_result.intent import is_only_measured_later, later_uses, may_be_meant
+from torchsan.kinds.unused_result.intent import is_only_measured_later, may_be_meant, next_use
 from torchsan.kinds.unused_result.operations import FOREACH, LOOK_IN_PLACE, MAY_CHANGE_NOTHING, REPORTED, WITH_NAMESAKE
 from torchsan.operators import Result, operator
 from torchsan.operators.families import FILLS
@@ -79,7 +79,7 @@ class UnusedResult(Check):
             self.subscribe_to_reads(record)
             if not dropped.call.fits and is_only_measured_later(dropped.call):
                 self._report(dropped, None, is_unsure=True)  # such a use is no event
-        elif sparse_parts_of(tensor) and isinstance(operand, ast.Name) and later_uses(operand, node):
+        elif sparse_parts_of(tensor) and isinstance(operand, ast.Name) and next_use(operand, node):
             self._report(dropped, None)  # it has no storage whose reads could be seen
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:

@@ -6,11 +6,13 @@ from typing import Any
 
 from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint
-from torchsan.kinds.unused_result.intent import is_dropped_too, later_uses, may_be_meant
+from torchsan.kinds.unused_result.intent import is_dropped_too, may_be_meant, next_use
 from torchsan.kinds.unused_result.operations import REPORTED
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.values import Tensor
 from torchsan.operators import Write, operator
+from torchsan.syntax.caching import cached
+from torchsan.syntax.index import uses_of_attribute
 from torchsan.syntax.nodes import module_of
 from torchsan.syntax.purposes import Purpose, purpose_of
 from torchsan.syntax.scopes import is_self, variable_of
@@ -45,13 +47,12 @@ class UnusedResult(Rule):
             root = root.value
         if not isinstance(root, ast.Name):
             return
-        later = later_uses(root, call)
+        later = next_use(root, call)
         if not later and not _may_be_used_elsewhere(dropped.operand, root, operation):
             return
         if purpose_of(call) in (Purpose.TIME, Purpose.ERROR):
             return
-        later.sort(key=lambda use: use.lineno < call.lineno)  # those of a loop's next turn come last
-        read = later[0] if later and dropped.operand is root and not code.source.cell else None
+        read = later if dropped.operand is root and not code.source.cell else None
         is_hint = may_be_meant(dropped)
         self.found(
             point,
@@ -72,8 +73,12 @@ def _may_be_used_elsewhere(tensor: ast.expr, root: ast.Name, operation: str) -> 
     if not is_self(root) or getattr(tensor, "value", None) is not root or len(method.args.args) > 1:
         return True
     # A class of benchmarks makes its own tensors, and only drops what it computes from them.
-    attributes = [each for each in ast.walk(module_of(root)) if isinstance(each, ast.Attribute)]
-    uses = [each for each in attributes if each.attr == getattr(tensor, "attr", None)]
+    return _is_given_or_used(module_of(root), getattr(tensor, "attr", ""))
+
+
+@cached
+def _is_given_or_used(tree: ast.Module, attribute: str) -> bool:
+    uses = list(uses_of_attribute(attribute, tree))
     loads = [each for each in uses if isinstance(each.ctx, ast.Load)]
     return loads == uses or not all(map(is_dropped_too, loads))
 
