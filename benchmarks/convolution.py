@@ -87,6 +87,13 @@ class Work:
             flush=True,
         )
 
+    def compare_kernels(self, rounds):
+        """The fused kernels, set against the squared one."""
+        ways = {title: ours(*kernel) for title, kernel in OTHERS.items()} | {"-abs(x - w)": ours(l1)}
+        times = race({name: lambda way=way: self.step(way) for name, way in ways.items()}, rounds=rounds, warmup=1)
+        rows = [[name, duration(times.median(name)), times.ratio(name, "(x - w) ** 2")] for name in ways]
+        print(table(["fused kernel", "time", "ratio (quartiles)"], rows))
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -94,11 +101,15 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which needs a C++ compiler")
+    parser.add_argument("--fused-only", action="store_true", help="only set the fused kernels against each other")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     work = Work(options.batch)
     print(machine())
+    if options.fused_only:
+        work.compare_kernels(5 * options.rounds)
+        return
     print("The first call of each fused kernel compiles it, into an empty cache. The very first also imports numba.")
     ways = {"fused": ours(l1), "tiled": ours(l1, path="tiled"), "unfold and cdist": with_cdist, **loops(l1)}
     work.report(

@@ -1,5 +1,6 @@
 """The compiled loops against PyTorch's own operators, what they refuse, and their cache."""
 
+import decimal
 import functools
 import math
 import os
@@ -130,6 +131,30 @@ def test_accuracy_over_the_whole_range(name, dtype):
         else 5
     )
     torch.testing.assert_close(out, expected, rtol=ulps * info.eps, atol=2 * info.tiny, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_exp_against_exact_arithmetic(dtype):
+    info = torch.finfo(dtype)
+    low, high = math.log(1.5 * info.tiny), math.log(info.max) * (1 - 2 * info.eps)
+    # The polynomial is worst, and the power of two changes, at the odd multiples of log(2) / 2.
+    seams = (torch.arange(math.ceil(low / math.log(2)), high // math.log(2), dtype=torch.float64) + 0.5) * math.log(2)
+    spread = [torch.linspace(*ends, 2000, dtype=torch.float64) for ends in ((low, high), (-1, 1))]
+    near_zero = torch.tensor([0, info.tiny / 8, -info.tiny / 8, info.eps, -info.eps], dtype=torch.float64)
+    x = torch.cat([seams - 1e-4, seams, seams + 1e-4, *spread, near_zero]).to(dtype)
+    beyond = {-inf: 0, -info.max: 0, math.log(info.tiny) - 1: 0, high + 1e-3: inf, info.max: inf, inf: inf}
+
+    def exp(x):
+        x = x.view(1, 1, -1)
+        return conv1d(x, x[..., :1], kernel_fn=lambda x, w: torch.exp(x), reduce="max", path="fused").view(-1)
+
+    for argument, found in zip(x.tolist(), exp(x).tolist(), strict=True):
+        exact = decimal.Decimal(argument).exp()
+        last_place = decimal.Decimal(math.ldexp(info.eps, math.frexp(exact)[1] - 1))
+        assert abs(decimal.Decimal(found) - exact) / last_place < 1.25, argument  # below 1 where there is an FMA
+    *limits, undefined = exp(torch.tensor([*beyond, math.nan], dtype=dtype)).tolist()
+    assert limits == list(beyond.values())
+    assert math.isnan(undefined)
 
 
 def test_threads_share_the_work_without_changing_it(request, monkeypatch):

@@ -31,6 +31,12 @@ def _fitted(function: Callable[[float], float], low: float, high: float, degree:
     return _polynomial(centred, np.polynomial.chebyshev.cheb2poly(series.coef).tolist())
 
 
+def _economized(series: Sequence[float], reach: float, degree: int) -> list[float]:
+    """Nearly the best polynomial of this degree for a power series on [-reach, reach], by way of Chebyshev's."""
+    chebyshev = np.polynomial.chebyshev.poly2cheb([each * reach**k for k, each in enumerate(series)])
+    return [float(each) / reach**k for k, each in enumerate(np.polynomial.chebyshev.cheb2poly(chebyshev[: degree + 1]))]
+
+
 def _clip(x: Expr, low: float, high: float) -> Expr:
     x = where(x < low, low, x)
     return where(x > high, high, x)
@@ -47,12 +53,17 @@ class Functions:
         self._double = dtype == torch.float64
         self._info = torch.finfo(dtype)
         self._overflow = math.ceil(math.log(self._info.max))
+        self._carrier = 1.5 / self._info.eps - math.log2(self._info.tiny)
+        series = [2 / factorial(k) for k in range(2, 20)]
+        self._exp_coefficients = [2, *_economized(series, math.log(2) / 2, 9 if self._double else 4)]
 
     def _split_exp(self, x: Expr) -> tuple[Expr, Expr, Expr]:
         """scale, r and q with exp(x) = scale * (2 + r * q). The 2 lets the result overflow though `scale` cannot."""
-        n = apply("rint", x * math.log2(math.e))
+        # A sum this large has no bits left for a fraction. So it rounds n, and its low bits are the exponent of scale.
+        carried = apply("fmuladd", x, math.log2(math.e), self._carrier)
+        n = carried - self._carrier
         r = apply("fmuladd", n, -_LN2_LOW, apply("fmuladd", n, -_LN2_HIGH, x))
-        return apply("half_pow2", n), r, _polynomial(r, [2 / factorial(k) for k in range(1, 14 if self._double else 8)])
+        return apply("low_bits_as_exponent", carried), r, _polynomial(r, self._exp_coefficients)
 
     def exp(self, x: Expr) -> Expr:
         """Results about as small as the smallest normal number become zero."""

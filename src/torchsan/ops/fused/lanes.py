@@ -141,12 +141,12 @@ class _Emitter:
             return builder.fcmp_ordered({"lt": "<", "le": "<=", "eq": "=="}[op], *floats)
         if op == "ne":
             return builder.fcmp_unordered("!=", *floats)
-        if op in ("half_pow2", "exponent", "mantissa"):
+        if op in ("low_bits_as_exponent", "exponent", "mantissa"):
             return self._on_bits(op, floats[0])
         return self.call(op, *floats)
 
     def _on_bits(self, op: str, value: Any) -> Any:
-        """2**(n - 1) for a whole n, and the two parts of a positive normal number."""
+        """The power of two whose exponent field is the low bits of a number; the two parts of a positive normal one."""
         builder = self.builder
 
         def bits(vector: Any) -> Any:
@@ -157,10 +157,8 @@ class _Emitter:
 
         # The low bits of 2**mantissa + k are the integer k.
         carrier, shift = 2.0**self.mantissa, integer(self.mantissa)
-        if op == "half_pow2":
-            return builder.bitcast(
-                builder.shl(bits(builder.fadd(value, self.constant(carrier + self.bias - 1))), shift), self.type
-            )
+        if op == "low_bits_as_exponent":
+            return builder.bitcast(builder.shl(bits(value), shift), self.type)
         if op == "mantissa":
             fraction = builder.and_(bits(value), integer(2**self.mantissa - 1))
             return builder.bitcast(builder.or_(fraction, bits(self.constant(1))), self.type)

@@ -5,7 +5,7 @@ import math
 
 from torchsan.ops.fused import loops
 from torchsan.ops.fused.build import Loop, build
-from torchsan.ops.fused.expression import Expr, Program, argument, maximum, minimum, where
+from torchsan.ops.fused.expression import Expr, Program, apply, argument, maximum, minimum, where
 from torchsan.ops.fused.terms import split_terms
 from torchsan.ops.fused.tracing import Tape, lower
 
@@ -13,7 +13,9 @@ _START = {"sum": 0.0, "max": -math.inf, "min": math.inf}
 
 
 def _combine(reduce: str, value: Expr, total: Expr) -> Expr:
-    return total + value if reduce == "sum" else maximum(value, total) if reduce == "max" else minimum(value, total)
+    if reduce == "sum":
+        return apply("fmuladd", *value.operands, total) if value.op == "mul" else total + value
+    return maximum(value, total) if reduce == "max" else minimum(value, total)
 
 
 def _split(tape: Tape, backward: bool) -> tuple[list[Expr], list[Expr]]:
