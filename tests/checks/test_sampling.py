@@ -1,6 +1,7 @@
 """The windows of `run --sample`: where they may open and close, what they leave on, and how long they are."""
 
 import gc
+import itertools
 import json
 import sys
 import threading
@@ -346,7 +347,8 @@ def test_a_call_can_wait_for_a_function_to_return_and_is_never_added_twice():
 def counting(monkeypatch):
     """Gives how often an action must run until a window has seen enough. The start has come before it."""
 
-    def count(action, *, has_trained=True):
+    def count(action, *, has_trained=True, seconds_a_call=0):
+        monkeypatch.setattr(progress, "perf_counter", itertools.count(0, seconds_a_call).__next__)
         with Windows() as windows:
             action, enough = action(), []
             monkeypatch.setattr(windows.sampler, "_has_seen_enough", lambda: enough.append(True))
@@ -397,6 +399,11 @@ def test_a_window_without_training_counts_calls(counting):
     assert counting(lambda: torch.ones(1).neg, has_trained=False) == (progress.CALLS_WITHOUT_TRAINING, [])
 
 
+@pytest.mark.parametrize(("seconds_a_call", "calls"), [(0.0002, 500), (3600, 200)])
+def test_a_window_that_waits_for_steps_ends_with_its_allowance(counting, seconds_a_call, calls):
+    assert counting(lambda: torch.ones(1).neg, seconds_a_call=seconds_a_call)[0] == pytest.approx(calls, abs=2)
+
+
 class Clock:
     def __init__(self, monkeypatch):
         self.now = self.busy = 0.0
@@ -419,6 +426,18 @@ def test_windows_of_any_length_take_their_share(monkeypatch, share):
     figures = plan.figures()
     assert figures.watched_seconds / figures.seconds == pytest.approx(share, rel=0.01)
     assert (figures.seconds, figures.delay) == (pytest.approx(clock.now), None)
+
+
+def test_windows_that_are_cut_short_grow_and_are_paid_for_in_advance(monkeypatch):
+    clock, plan = Clock(monkeypatch), schedule.Schedule(0.02)
+    plan.closed(was_cut_short=True)
+    for _ in range(10):
+        clock.work(plan.seconds_left())
+        plan.opening()
+        clock.work(plan.allowance)
+        plan.closed(was_cut_short=True)
+        assert plan.figures().watched_seconds <= 0.02 * clock.now + schedule.FIRST_ALLOWANCE
+    assert plan.allowance == schedule.LARGEST_ALLOWANCE
 
 
 def test_waiting_in_a_window_earns_no_long_pause_and_is_named(monkeypatch):

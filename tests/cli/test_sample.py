@@ -35,6 +35,8 @@ def test_it_is_refused_with_protect(capsys):
 def test_a_bare_loop_is_sampled_and_the_program_keeps_its_signals_and_profiler(folder):
     program = """
         import signal, threading
+        for _ in range(20):  # so that the start need not wait for training
+            step()
         sys.setprofile(profiler := lambda *_: None)
         state = lambda: ([*map(signal.getsignal, signal.valid_signals())], sys.gettrace(), threading.enumerate())
         before, x, edges, was_watched = state(), torch.zeros(2), 0, True
@@ -51,7 +53,7 @@ def test_a_bare_loop_is_sampled_and_the_program_keeps_its_signals_and_profiler(f
     done, report = run(folder, "--sample", "0.2", "train.py")
     assert (done.returncode, list(lines(report))) == (1, [LOST_LINE])
     assert done.stderr.count("warning[lost-write]") == 1
-    assert "torchsan: this error came outside the windows of --sample. To find its cause, run again" in done.stderr
+    assert "torchsan: this error came outside the windows of --sample, after 20 steps. To find its cause" in done.stderr
     assert "% of the time" in done.stderr and "torchsan: 1 finding in what was watched" in done.stderr
     assert report["sample"]["windows"] >= 2 and report["sample"]["watched_seconds"] < report["sample"]["seconds"]
 

@@ -1,8 +1,10 @@
-"""Decides when a window has seen enough. It counts work, since a step may take a millisecond or a minute."""
+"""Decides when a window has seen enough. It counts steps, since one may take a millisecond or a minute."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
+from time import perf_counter
 
 from torchsan.checks.session import Session
 from torchsan.trace import between_windows, faults
@@ -16,27 +18,39 @@ MOST_STEPS = 64
 MOST_BACKWARD_PASSES = 512
 """How long an optimizer that accumulates over many batches is waited for."""
 CALLS_WITHOUT_TRAINING = 1_000
-MOST_CALLS = 30_000
-"""How long a backward pass is waited for, at the start and where the program has just been training."""
+LONGEST_CALL = 0.0005
+"""The most seconds that one call takes from the allowance. Watching adds little to a slower one, or to a wait."""
+START_ALLOWANCE = 1.0
+START_ALLOWANCE_WITH_AN_OPTIMIZER = 5.0
+"""Some kinds need to see a model made and then stepped, which no later window can."""
 
 
 class Progress(Listener):
-    """Listens to one window until it has had some steps, or many calls with no backward pass, and then says so."""
+    """Listens to one window until it has had some steps, or some calls where nothing trains, and then says so.
 
-    def __init__(self, window: Session, on_enough: Callable[[], object], *, expects_training: bool) -> None:
-        self._window, self._on_enough = window, on_enough
-        self._calls_left = MOST_CALLS if expects_training else CALLS_WITHOUT_TRAINING
+    It says so too, with `is_cut_short`, when the calls have used up an allowance of seconds. The start has its own.
+    """
+
+    def __init__(
+        self, window: Session, on_enough: Callable[[], object], *, allowance: float | None, expects_training: bool
+    ) -> None:
+        self._window, self._on_enough, self._allowance = window, on_enough, allowance
+        self._calls_left = inf if expects_training else CALLS_WITHOUT_TRAINING
         self._passes = self._steps = 0
-        self._follows_backward = self._is_done = False
+        self._spent, self._last_call = 0.0, perf_counter()
+        self._follows_backward = self._is_done = self.is_cut_short = False
 
     def after_any_call(self, call: Call) -> None:
+        earlier, self._last_call = self._last_call, perf_counter()
+        self._spent += min(self._last_call - earlier, LONGEST_CALL)
         self._calls_left -= 1
-        if self._calls_left <= 0:
+        self.is_cut_short = self._spent > (self._allowance or _start_allowance())
+        if self.is_cut_short or self._calls_left <= 0:
             self._finish()
 
     def count_backward(self) -> None:
         self._passes += 1
-        self._calls_left, self._follows_backward = MOST_CALLS, True
+        self._calls_left, self._follows_backward = inf, True
         if self._passes >= MOST_BACKWARD_PASSES or (not between_windows.optimizers and self._are_enough(self._passes)):
             self._finish()
 
@@ -58,3 +72,7 @@ class Progress(Listener):
             self._is_done = True
             self.unsubscribe()
             self._on_enough()
+
+
+def _start_allowance() -> float:
+    return START_ALLOWANCE_WITH_AN_OPTIMIZER if between_windows.optimizers else START_ALLOWANCE

@@ -149,7 +149,7 @@ class Sampler:
             if self._start is not None:
                 self._start.flush_late(self._schedule.backward_passes, is_final=False)
         finally:
-            self._schedule.closed()
+            self._schedule.closed(was_cut_short=self._progress.is_cut_short)
         self.record()
         self._on_pause()
 
@@ -161,7 +161,10 @@ class Sampler:
             is_window=True,
             follows_gap=not self._schedule.is_start,
         )
-        self._progress = Progress(session, self._has_seen_enough, expects_training=expects_training)
+        allowance = None if self._schedule.is_start else self._schedule.allowance
+        self._progress = Progress(
+            session, self._has_seen_enough, allowance=allowance, expects_training=expects_training
+        )
         session.start()
         self._window = session
         self._progress.subscribe()

@@ -11,6 +11,8 @@ START_SECONDS = 1.0
 """The least that the start lasts, from the first backward pass if one comes. So a short program is watched whole."""
 FIRST_WINDOW_SECONDS = 0.01
 """What the first pause is reckoned from. The start itself is not made up for."""
+FIRST_ALLOWANCE, LARGEST_ALLOWANCE = 0.1, 10.0
+"""For how many seconds a window may slow small calls down. Where that has cut one short, the next gets twice as many."""
 MOST_IDLE_SECONDS = 10.0
 """A window in which the program waits for an hour has cost nothing, and must not cause a pause of days."""
 NOTABLE_DELAY_SECONDS = 10.0
@@ -22,6 +24,7 @@ class Schedule:
     def __init__(self, share: float) -> None:
         self.share = share
         self.is_open = self.is_start = True
+        self.allowance = FIRST_ALLOWANCE
         self.due = inf
         """When the next edge is wanted. In a window, that is known only once it has seen enough."""
         self.obstacle: str | None = None
@@ -51,11 +54,14 @@ class Schedule:
         self.is_open, self.due = True, inf
         self.windows += 1
 
-    def closed(self) -> None:
+    def closed(self, *, was_cut_short: bool = False) -> None:
         busy = process_time() - self._cpu_at_edge
         seconds = self._pass_edge()
         self._watched += seconds
         charged = FIRST_WINDOW_SECONDS if self.is_start else min(seconds, busy + MOST_IDLE_SECONDS)
+        if was_cut_short and not self.is_start:
+            self.allowance = min(2 * self.allowance, LARGEST_ALLOWANCE)
+            charged = max(charged, self.allowance)  # in advance, so that no run ends far above its share
         self.is_open = self.is_start = False
         self.due = self._edge + charged * (1 / self.share - 1)
 
