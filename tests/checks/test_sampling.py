@@ -399,9 +399,9 @@ def test_a_window_without_training_counts_calls(counting):
     assert counting(lambda: torch.ones(1).neg, has_trained=False) == (progress.CALLS_WITHOUT_TRAINING, [])
 
 
-@pytest.mark.parametrize(("seconds_a_call", "calls"), [(0.0002, 500), (3600, 200)])
-def test_a_window_that_waits_for_steps_ends_with_its_allowance(counting, seconds_a_call, calls):
-    assert counting(lambda: torch.ones(1).neg, seconds_a_call=seconds_a_call)[0] == pytest.approx(calls, abs=2)
+@pytest.mark.parametrize(("size", "seconds", "calls"), [(1, 0.001, 100), (1, 3600, 20), (2**14, 0.001, 500)])
+def test_a_window_that_waits_for_steps_ends_with_its_allowance(counting, size, seconds, calls):
+    assert counting(lambda: torch.ones(size).neg, seconds_a_call=seconds)[0] == pytest.approx(calls, abs=2)
 
 
 class Clock:

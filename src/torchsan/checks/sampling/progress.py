@@ -6,6 +6,8 @@ from collections.abc import Callable
 from math import inf
 from time import perf_counter
 
+from torch import Tensor
+
 from torchsan.checks.session import Session
 from torchsan.trace import between_windows, faults
 from torchsan.trace.events import Call, Step
@@ -18,8 +20,10 @@ MOST_STEPS = 64
 MOST_BACKWARD_PASSES = 512
 """How long an optimizer that accumulates over many batches is waited for."""
 CALLS_WITHOUT_TRAINING = 1_000
-LONGEST_CALL = 0.0005
-"""The most seconds that one call takes from the allowance. Watching adds little to a slower one, or to a wait."""
+LONGEST_CALL, LONGEST_LARGE_CALL = 0.005, 0.0002
+"""The most seconds that one call takes from the allowance. Watching adds little to a wait, or to a large operator."""
+LARGE = 2**14
+"""How many elements the result of such an operator has."""
 START_ALLOWANCE = 1.0
 START_ALLOWANCE_WITH_AN_OPTIMIZER = 5.0
 """Some kinds need to see a model made and then stepped, which no later window can."""
@@ -42,7 +46,8 @@ class Progress(Listener):
 
     def after_any_call(self, call: Call) -> None:
         earlier, self._last_call = self._last_call, perf_counter()
-        self._spent += min(self._last_call - earlier, LONGEST_CALL)
+        is_large = isinstance(call.result, Tensor) and call.result.numel() >= LARGE
+        self._spent += min(self._last_call - earlier, LONGEST_LARGE_CALL if is_large else LONGEST_CALL)
         self._calls_left -= 1
         self.is_cut_short = self._spent > (self._allowance or _start_allowance())
         if self.is_cut_short or self._calls_left <= 0:

@@ -12,7 +12,7 @@ START_SECONDS = 1.0
 FIRST_WINDOW_SECONDS = 0.01
 """What the first pause is reckoned from. The start itself is not made up for."""
 FIRST_ALLOWANCE, LARGEST_ALLOWANCE = 0.1, 10.0
-"""For how many seconds a window may slow small calls down. Where that has cut one short, the next gets twice as many."""
+"""For how many seconds a window may slow small calls down. After one is cut short, the next gets twice as many."""
 MOST_IDLE_SECONDS = 10.0
 """A window in which the program waits for an hour has cost nothing, and must not cause a pause of days."""
 NOTABLE_DELAY_SECONDS = 10.0
