@@ -51,7 +51,7 @@ def test_a_check_that_a_fault_switches_off_is_named(monkeypatch):
 
 
 def test_the_warning_about_a_fault_does_not_take_the_place_of_the_programs_error(monkeypatch, capsys):
-    monkeypatch.setattr(calls, "here", lambda *_: 1 / 0)
+    monkeypatch.setattr(calls, "plan_at", lambda *_: 1 / 0)
     with warnings.catch_warnings(action="error"), pytest.raises(IndexError), torchsan.watch():
         torch.ones(3)[5]
     assert "ZeroDivisionError" in capsys.readouterr().err

@@ -9,14 +9,15 @@ from torchsan.fix.trial import recorder
 from torchsan.operators import in_place_names, operator, out_of_place_names
 from torchsan.operators.families import RESIZES
 from torchsan.ops import probe_call
-from torchsan.trace import calls, reads, write_operators
+from torchsan.trace import call_names, dispatch_mode, reads, write_operators
 from torchsan.trace.selection import INDEXED_WRITES
 
 aten = torch.ops.aten
 SCHEMAS = [each for each in torch._C._jit_get_all_schemas() if each.name.startswith("aten::")]
 CALL_NAMES = {
-    "untraced": calls._MAY_GO_UNTRACED,
-    "aliasing": calls._ALIASING_PROPERTIES,
+    "always traced": call_names.WRITES_TO_AN_OPERAND | call_names.RUNS_THE_PROGRAMS_CODE,
+    "sensitive to a mode": dispatch_mode.MODE_SENSITIVE_CALLS | dispatch_mode.MODE_SENSITIVE_TANGENTS,
+    "aliasing": call_names.ALIASING_PROPERTIES,
     "not reading": reads._READS_NO_ELEMENT | reads._READS_ONLY_ITS_RECEIVER,
     "exporting": reads._EXPORTS | reads._GIVES_VALUES,
     "picking": reads._PICKS,

@@ -15,7 +15,7 @@ from torchsan.fix.trial.recorder import Probe
 from torchsan.kinds.stale_weights.cures.holding import TrainingProbe
 from torchsan.trace.bus import Subscriber
 from torchsan.trace.events import ANY_WRITING_CALL
-from torchsan.trace.listeners import AFTER_CALL, Listener
+from torchsan.trace.listeners import AFTER_CALL, EVERY_TIME, Listener
 from torchsan.trace.reads import Reader
 from torchsan.trace.scope import Scope
 from torchsan.trace.storage_records import record_of
@@ -47,9 +47,9 @@ def test_a_listener_is_asked_once_whether_it_wants_a_site(subscribe):
     class Results(Log):
         after_call_names = frozenset({"exp"})
 
-        def wants_results_at(self, site):
+        def interest_in(self, name, site):
             self.entries.append("asked")
-            return len(self.entries) == 1
+            return EVERY_TIME if len(self.entries) == 1 else None
 
         def after_call(self, call):
             self.entries.append(len(call.result))

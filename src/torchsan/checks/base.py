@@ -142,6 +142,7 @@ class Check(Listener):
     def counts_repeat(self, place: Locatable, *, is_hint: bool = False) -> bool:
         """If this place was reported before, count it, and spare the caller the work of describing it again."""
         assert self.kind
+        self.keep_listening()
         return self.reporter.counts_repeat(self.kind.name, place, is_hint=is_hint)
 
     def found(
@@ -162,6 +163,7 @@ class Check(Listener):
         if not self.is_active:  # a long-lived storage keeps its write listeners after a session
             return
         assert self.kind
+        self.keep_listening()
         places = list(also)
         if isinstance(place, CallSite) and place.library:
             places += related("library", "it happens in this line of a library", place.library)

@@ -16,12 +16,12 @@ from torchsan.checks.calls import ALLOCATING
 from torchsan.checks.contributions import Contributions
 from torchsan.checks.gradients import state_of
 from torchsan.checks.new_values import makes_new_values
-from torchsan.trace import torch_frames
+from torchsan.trace import situations, torch_frames
 from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Backward, Call, tensors_in
-from torchsan.trace.listeners import Listener
+from torchsan.trace.listeners import EVERY_TIME, FIRST_CALLS, Interest, Listener
 from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
-from torchsan.trace.storage_records import existing_record, record_of
+from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 from torchsan.trace.tensor_refs import TensorRef
 
 _MOST_REPEATS = 16
@@ -116,6 +116,8 @@ class Origins(Check):
             self._uses.unsubscribe()
             for origin in list(self._origins.values()):
                 origin.state_at_pause = _state_of(origin)
+                if (record := _record_of(origin)) is not None:
+                    record.call_listeners -= {self._uses}
 
     def _resume(self) -> None:
         if self._is_paused and self.is_active:
@@ -123,6 +125,8 @@ class Origins(Check):
             self._uses.subscribe()
             for origin in list(self._origins.values()):
                 origin.is_loaded |= origin.state_at_pause != _state_of(origin)
+                if (record := _record_of(origin)) is not None:
+                    record.call_listeners |= {self._uses}
 
     def note_gradients(self, optimizer: OptimizerOrigin, parameter_ids: Iterable[int]) -> None:
         optimizer.last_gradients |= dict.fromkeys(parameter_ids, next(self._order))
@@ -179,6 +183,7 @@ class Origins(Check):
         """So that a write through `.data` or a view finds it."""
         if (record := record_of(leaf)) is not None:
             record.listener_state[self] = weakref.ref(origin)
+            record.call_listeners |= {self._uses}
 
     def note_fill(self, call: Call) -> None:
         target = call.receiver
@@ -220,6 +225,11 @@ class Origins(Check):
             self._pause()
 
 
+def _record_of(origin: Origin) -> StorageRecord | None:
+    leaf = origin.leaf.get()
+    return None if leaf is None else existing_record(leaf)
+
+
 def _state_of(origin: Origin) -> object:
     leaf = origin.leaf.get()
     return None if leaf is None else (state_of(leaf), id(existing_record(leaf)))
@@ -240,6 +250,12 @@ class _Uses(_Part):
 
     after_call_names = _FILLING | _SETTING_TO_A_CONSTANT | _TAKING_THE_GRADIENT
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name in _TAKING_THE_GRADIENT:
+            return EVERY_TIME if site.is_direct else None
+        # It also follows the storages of parameters, for the writes through `.data`.
+        return EVERY_TIME if name == "data=" else Interest(FIRST_CALLS, situations.REQUIRES_GRAD)
+
     def after_call(self, call: Call) -> None:
         if call.name in _FILLING:
             self._origins.note_fill(call)
@@ -254,8 +270,8 @@ class _PlainLeaves(_Part):
 
     after_call_names = _FACTORIES
 
-    def wants_results_at(self, site: CallSite) -> bool:
-        return site.code.co_name == "__init__" and site.is_direct
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return EVERY_TIME if site.code.co_name == "__init__" and site.is_direct else None
 
     def after_call(self, call: Call) -> None:
         made = call.result

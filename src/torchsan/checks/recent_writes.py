@@ -6,7 +6,9 @@ from collections import deque
 from typing import NamedTuple
 
 from torchsan.checks.base import Check, Reporter
+from torchsan.trace import situations
 from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
+from torchsan.trace.listeners import FIRST_CALLS, Interest
 from torchsan.trace.private import root_of, version_of
 from torchsan.trace.sites import CallSite
 
@@ -27,6 +29,9 @@ class RecentWrites(Check):
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self.writes: deque[RecentWrite] = deque(maxlen=512)
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return Interest(FIRST_CALLS, situations.REQUIRES_GRAD | situations.SAVED)
 
     def before_call(self, call: Call) -> None:
         if call.name != "requires_grad_":

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter
+from torchsan.trace import situations
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.introspection import FOREACH_SUMS
+from torchsan.trace.listeners import Interest
 from torchsan.trace.nodes import Node, next_node_number, node_number
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, user_stack
@@ -57,6 +59,9 @@ class Steps(Check):
         self._through_data: tuple[StorageRecord | None, bool] = None, False
         self._by_hand: dict[Instruction, TakenStep] = {}
         """Since the last backward. A loop over the weights is one step."""
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return Interest(0, situations.SAVED)  # an update matters only to the saves from before it
 
     def after_backward(self, backward: Backward) -> None:
         self._first_new_node = backward.first_new_node

@@ -8,7 +8,7 @@ An event is declared with the method that handles it, so mypy holds its emitters
 `listeners.py` declares the events of a running program. Any higher layer may declare more. An event has one scope:
 
     Broadcast       every subscriber that overrides the handler
-    CallEvent       of those, the ones that ask for the call by its name
+    CallEvent       of those, the ones that ask for the call by its name, as `call_plans.py` thins them out
     Event           the read or write listeners of one storage
     GuardEvent      the guard of one storage
 
@@ -23,13 +23,12 @@ from typing import Any, Generic, TypeVarTuple
 
 from torchsan.trace.locking import lock
 from torchsan.trace.private import never_compiled, no_torch_function
-from torchsan.trace.sites import CallSite
 
-_MOST_SITES = 100_000
 Payload = TypeVarTuple("Payload")
 
 subscribers: list[Subscriber] = []
 records_with_read_listeners: set[weakref.ref[StorageScope]] = set()
+records_with_eager_readers: set[weakref.ref[StorageScope]] = set()
 _events: list[Event[*tuple[Any, ...]]] = []
 
 
@@ -39,7 +38,11 @@ class StorageScope:
     write_listeners: dict[Subscriber, Any]
     """Each gets `before_write` for as long as it keeps a value of its own choice here."""
     read_listeners: tuple[Subscriber, ...] = ()
-    guard: Any = staticmethod(lambda: None)
+    eager_readers: frozenset[Subscriber] = frozenset()
+    """Those of the read listeners that get every read. The others get those of calls that are events anyway."""
+    call_listeners: frozenset[Subscriber] = frozenset()
+    """Each gets the calls that write here, even at a site from which it has backed off."""
+    guard: Any = type(None)  # which gives None when called, and faster than a function
     """A weak reference to the storage's `Guard`."""
 
 
@@ -64,18 +67,24 @@ class Subscriber:
         if self not in record.read_listeners:
             record.read_listeners += (self,)
             records_with_read_listeners.add(weakref.ref(record, records_with_read_listeners.discard))
+        if self not in record.eager_readers:
+            record.eager_readers |= {self}
+            records_with_eager_readers.add(weakref.ref(record, records_with_eager_readers.discard))
+
+    def back_off_from_reads(self, record: StorageScope) -> None:
+        """From now on it needs only a site's first reads of the storage, and the spot checks."""
+        record.eager_readers -= {self}
+        if not record.eager_readers:
+            records_with_eager_readers.discard(weakref.ref(record))
 
     def unsubscribe_from_reads(self, record: StorageScope) -> None:
+        self.back_off_from_reads(record)
         record.read_listeners = tuple(each for each in record.read_listeners if each is not self)
         if not record.read_listeners:
             records_with_read_listeners.discard(weakref.ref(record))
 
-    def wants_results_at(self, site: CallSite) -> bool:
-        """Whether `after_call` is to get the calls made there. The answer is kept until `reconsider_sites`."""
-        return True
-
     def reconsider_sites(self) -> None:
-        """Its call names, or the answers of `wants_results_at`, have changed."""
+        """Its call names, or its interest in call sites, have changed."""
         with lock:
             _update_audiences(self)
 
@@ -130,8 +139,9 @@ class CallEvent(Event[*Payload]):
         self._names_of = names_of
         self._names: dict[Subscriber, frozenset[str]] = {}
         self.audiences: dict[str, tuple[Subscriber, ...]] = {}
-        """By the call's name. It is always the same object, so an emitter may keep it."""
-        self._by_site: dict[tuple[str, int, int, int], tuple[tuple[Subscriber, ...], object]] = {}
+        """By the call's name."""
+        self.on_change: Callable[[Subscriber, frozenset[str]], None] = lambda subscriber, names: None
+        """It is told whose part in the audiences of which names may have changed."""
         super().__init__(handler)
 
     def update_audience(self, subscriber: Subscriber) -> None:
@@ -146,27 +156,7 @@ class CallEvent(Event[*Payload]):
                 self.audiences[name] = rest
             else:
                 del self.audiences[name]
-        self._by_site.clear()
-
-    def audience_at(self, name: str, site: CallSite) -> tuple[Subscriber, ...]:
-        """Those of the name's audience that want its calls at this site. Each is asked once."""
-        key = name, id(site[0]), site[1], id(site[2] and site[2][0])  # a code object is slow to hash
-        known = self._by_site.get(key)
-        if known is None:
-            if len(self._by_site) > _MOST_SITES:
-                self._by_site.clear()
-            audience = tuple(each for each in self.audiences.get(name, ()) if _wants(each, site))
-            known = self._by_site[key] = audience, site  # the site keeps those ids from being reused
-        return known[0]
-
-
-def _wants(subscriber: Subscriber, site: CallSite) -> bool:
-    with lock:
-        try:
-            return subscriber.wants_results_at(site)
-        except Exception as error:
-            subscriber.on_fault(error)
-            return False
+        self.on_change(subscriber, old | new)
 
 
 class GuardEvent(Event[*Payload]):

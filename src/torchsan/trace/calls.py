@@ -2,219 +2,216 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
+from sys import _getframe
 from threading import get_ident
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-from torchsan.operators import Elements, Result, out_of_place_names
-from torchsan.operators.families import VIEW_PROPERTIES
-from torchsan.trace import faults, hooks, nodes, racing_saves, reads, threads, tracer
-from torchsan.trace.bus import records_with_read_listeners
+from torchsan.trace import call_events, faults, hooks, nodes, racing_saves, reads, situations, tracer
+from torchsan.trace.bus import records_with_eager_readers, records_with_read_listeners
+from torchsan.trace.call_names import UNKNOWN, Callee, callees
+from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
-from torchsan.trace.events import ANY_WRITING_CALL, Call, thread
-from torchsan.trace.listeners import AFTER_ANY_CALL, AFTER_CALL, AFTER_NEW_NODES, BEFORE_CALL, CALL_FAILED, ON_READ
-from torchsan.trace.private import CALLER, C, is_in_forward_mode, never_compiled, no_torch_function, sequence_number
+from torchsan.trace.events import Call, target_of, tensors_in, thread
+from torchsan.trace.faults import missed_write_handlers
+from torchsan.trace.listeners import AFTER_ANY_CALL, BEFORE_ANY_WRITE
+from torchsan.trace.private import CALLER, C, has_own_dispatch, is_jit_tracing, never_compiled, sequence_number
 from torchsan.trace.reads import readers
-from torchsan.trace.sites import LIBRARY, here, owners
-from torchsan.trace.storage_records import existing_record
+from torchsan.trace.sites import LIBRARY, owners
+from torchsan.trace.situations import COPY, FOLLOWED, NEW_NODES, REQUIRES_GRAD, SAVED, UNKNOWN_OPERANDS, UNUSUAL
+from torchsan.trace.storage_records import RECORD, existing_record
 
-# Calls that look at no element and hand out no alias, besides most properties.
-_METADATA_CALLS = out_of_place_names(
-    lambda row: row.elements is Elements.IGNORED and row.result is Result.NO_TENSOR and not row.is_property
-)
-_METADATA_CALLS |= {"_is_view", "_set_grad_enabled", "device"}
-_METADATA_CALLS |= {"_record_function_enter_new", "_record_function_exit", "_RecordFunction"}
-_ALIASING_PROPERTIES = VIEW_PROPERTIES | {"grad", "__cuda_array_interface__"}
-
-# Common calls that write only to tensors of their own making. To trace those writes would be much of the cost.
-_WRITES_ONLY_ITS_OWN_OUTPUTS = frozenset(
-    {"conv1d", "conv2d", "conv3d", "cross_entropy", "dropout", "layer_norm", "linear", "matmul", "mean", "sum"}
-    | {"add", "div", "mul", "sub", "multi_head_attention_forward", "scaled_dot_product_attention", "to", "contiguous"}
-    | MODE_SENSITIVE_CALLS
-)
-_MAY_GO_UNTRACED = _WRITES_ONLY_ITS_OWN_OUTPUTS | MODE_SENSITIVE_TANGENTS
-_ONLY_TENSORS = (Tensor,)
-_GRADIENTS = frozenset({"grad", "grad="})
+_ONE_TENSOR = (Tensor,)
+_PLAIN_TYPES = _ONE_TENSOR, (Parameter,), (Tensor, Parameter), (Parameter, Tensor)
 _BACKWARDS = frozenset({"backward", "grad"})
 
-_before_audiences, _after_audiences = BEFORE_CALL.audiences, AFTER_CALL.audiences
-_is_tracing = C._is_tracing
-_names: dict[Any, str] = {}
-
-
-def _name(function: Any) -> str:
-    """What listeners call it; empty for a call that nobody needs to know of."""
-    name: str = getattr(function, "__name__", "call")
-    if name in ("__get__", "__set__"):
-        field = getattr(function.__self__, "__name__", "") or getattr(function.__self__.fget, "__name__", "")
-        spelling = field if name == "__get__" else f"{field}="
-        name = spelling if field in _ALIASING_PROPERTIES else ""
-    if len(_names) > 10_000:  # something makes new functions as it goes
-        _names.clear()
-    name = name.partition(".")[0]
-    if name in _WRITES_ONLY_ITS_OWN_OUTPUTS and not _is_pytorchs(function):
-        name = "call"  # someone else's function of that name
-    name = _names[function] = "" if name in _METADATA_CALLS else name
-    return name
-
-
-def _is_pytorchs(function: Any) -> bool:
-    return (getattr(function, "__module__", None) or "torch").startswith("torch")
+_function_modes, _dispatch_modes = C._len_torch_function_stack, C._len_torch_dispatch_stack
 
 
 class CallMode(TorchFunctionMode):
-    """The function mode that turns each of a thread's calls into events, and notes the nodes that the call made."""
+    """The function mode that turns each of a thread's calls into events, and notes the nodes that the call made.
+
+    This is most of what watching costs. So a `Call` is made only once somebody is to get it, and a call runs without
+    the tracer of writes if it can write to nothing that anybody follows.
+    """
 
     def __init__(self) -> None:
         self._untraced, self._own_modes = tracer.current().untraced, tracer.current().own_modes
+        self._untraced_at_home = self._untraced()  # to make this context takes longer than to enter it
 
     @never_compiled
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        """A quiet call passes through this one function, in which each bytecode counts."""
         if kwargs is None:
             kwargs = {}
         if is_compiling():
             return func(*args, **kwargs)
+        plan = call = None
         try:
-            name = _names.get(func)
-            if name is None:
-                name = _name(func)
-            if types and name and types != _ONLY_TENSORS and not all(issubclass(each, Tensor) for each in types):
-                name = "call"  # an object such as a LinearOperator takes the call over, and it may mean anything
-            call = _call_of(func, name, args, kwargs, sys._getframe(CALLER)) if name else None
-            if call is not None:
-                writes = (name[-1] == "_" or bool(kwargs)) and call.target is not None
-                if writes or name in _before_audiences:
-                    _emit_before_call(call, writes)
-                given = None if get_ident() == nodes.home else nodes.nodes_in((args, kwargs))
-                is_traced = name not in _MAY_GO_UNTRACED or writes or _needs_tracing(name, types, self._own_modes)
+            callee = callees[func]
+            if not callee.name:
+                pass
+            elif (types and types != _ONE_TENSOR) or kwargs or callee.is_special or _function_modes():
+                plan, is_plain = _plan_for(callee, func, types, args, kwargs, _getframe(CALLER))
+            else:
+                plan, is_plain = plan_at(_getframe(CALLER), callee, callee.is_in_place), True
+            if plan is not None:
+                plan.visits += 1
+                situation = (plan.situation_of(args, kwargs) if is_plain else UNKNOWN_OPERANDS) if plan.looks else 0
+                if (
+                    plan.visits >= plan.next_due
+                    or readers
+                    or not is_plain
+                    or get_ident() != nodes.home
+                    or (
+                        situation and situation & plan.wakes and not (situation == FOLLOWED and _logs_store(plan, args))
+                    )
+                ):
+                    call, untraced = self._begin(plan, args, kwargs, situation, is_plain)
+                elif plan.gains_untraced and self._may_go_untraced(plan, args, kwargs, situation):
+                    untraced = self._untraced_at_home
+                else:
+                    untraced = None
         except Exception as error:
             reads.after_fault(error)
-            call = None
-        if call is None:
+            plan = None
+        if plan is None:
             return func(*args, **kwargs)
 
-        if readers:
+        if call and readers:
             func = partial(reads.call_with_readers, call, func)
-        outer, thread.call = thread.call, call
+        outer, thread.call = thread.call, call or plan
         first = thread.first_sequence_number = sequence_number()
-        if given:
-            thread.given_nodes = given
         try:
-            if is_traced:
-                result = call.result = func(*args, **kwargs)
+            if untraced is None:
+                result = func(*args, **kwargs)
             else:
-                with self._untraced():
-                    result = call.result = func(*args, **kwargs)
+                with untraced:
+                    result = func(*args, **kwargs)
         except Exception as error:
-            if not _may_repeat(call, error, first):
-                CALL_FAILED.emit(call, error)
+            if not _may_repeat(plan, args, kwargs, error, first):
+                call_events.failed(plan, call, args, kwargs, error)
                 raise
-            result = call.result = racing_saves.call_again(func, args, kwargs, call.target)
+            result = racing_saves.call_again(func, args, kwargs, target_of(plan.name, args, kwargs))
         finally:
-            thread.call = outer
-            end = thread.first_sequence_number = sequence_number()
-            if given:
-                thread.given_nodes = ()
+            thread.call, end = outer, sequence_number()
+            if call or end != first:
+                thread.first_sequence_number, thread.given_nodes = end, ()
         try:
             if end != first:
-                if given is None:
-                    nodes.record_at_home(call, first, end)
-                    for listener in AFTER_NEW_NODES.audience:
-                        if end > listener.next_node_wanted:
-                            AFTER_NEW_NODES.emit_to((listener,), call)
-                else:
-                    nodes.record_elsewhere(call, first, end, given)
-            if AFTER_ANY_CALL.audience:
-                AFTER_ANY_CALL.emit(call)
-            if name in _after_audiences and (audience := AFTER_CALL.audience_at(name, call.site)):
-                AFTER_CALL.emit_to(audience, call)
-            if records_with_read_listeners and not writes:
-                _emit_reads(call)
+                situation |= NEW_NODES
+                call = call_events.made_nodes(plan, call, args, kwargs, result, first, end)
+            if plan.looks_at_result:
+                situation |= situations.of_result(result, args) if is_plain else COPY
+            if (
+                call
+                or (situation and situation & plan.wakes_after)
+                or AFTER_ANY_CALL.audience
+                or (records_with_eager_readers and situations.is_read_eagerly(args, kwargs))
+            ):
+                call_events.end(plan, call, args, kwargs, result, situation)
         except Exception as error:
             faults.report(error)
         return result
 
+    def _begin(
+        self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], situation: int, is_plain: bool
+    ) -> tuple[Call | None, AbstractContextManager[Any] | None]:
+        """Emit what comes before the call. Gives the event, and the context to make the call in."""
+        if is_jit_tracing():
+            return None, None
+        call = call_events.begin(plan, args, kwargs, situation)
+        if not is_plain or not plan.gains_untraced:
+            return call, None
+        if plan.writes and (readers or situation & UNUSUAL or _has_write_listeners(call.target)):
+            return call, None
+        return call, self._untraced() if self._may_go_untraced(plan, args, kwargs, situation) else None
 
-def _call_of(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType) -> Call | None:
-    """The call that is about to be made; None if it is not to be an event."""
-    if name in _GRADIENTS and not records_with_read_listeners and owners[caller.f_code.co_filename] == LIBRARY:
-        return None  # optimizers ask for every gradient several times a step
-    if type(func) is FunctionType and len(args) + len(kwargs) < _arity(func):
+    def _may_go_untraced(self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], situation: int) -> bool:
+        """Whether no save waits for its write, and no handler, hook or tangent formula will run that might write too.
+
+        If so, its write is counted here. A gradient rests on each write under `protect`, so that leaves out only the
+        calls that a dispatch mode would change.
+        """
+        if _dispatch_modes() > self._own_modes:
+            return False
+        if forward_ad._current_level >= 0:
+            if not self._own_modes or plan.name not in MODE_SENSITIVE_TANGENTS or hooks.is_protecting():
+                return False
+        elif missed_write_handlers and (
+            plan.name not in MODE_SENSITIVE_CALLS or plan.writes or hooks.has_foreign_pair()
+        ):
+            return False
+        # A subclass that has switched `__torch_function__` off is not among `types`. Kernels see into it anyway.
+        if self._own_modes and any(map(has_own_dispatch, tensors_in((args, kwargs)))):
+            return False
+        if plan.writes:
+            if situation & (SAVED | UNUSUAL) or (situation & REQUIRES_GRAD and is_grad_enabled()):
+                return False
+            if BEFORE_ANY_WRITE.audience:
+                return False
+            target = args[0] if args and not kwargs else target_of(plan.name, args, kwargs)
+            if (record := target.untyped_storage().__dict__.get(RECORD)) is not None:
+                record.writes += 1
+        return True
+
+
+def _plan_for(
+    callee: Callee, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
+) -> tuple[CallPlan | None, bool]:
+    """Also says whether the operands are plain. If not, a subclass or another mode would see us look at them."""
+    if callee.is_gradient and not records_with_read_listeners and owners[caller.f_code.co_filename] == LIBRARY:
+        return None, False  # optimizers ask for every gradient several times a step
+    if callee.arity > len(args) + len(kwargs):
         _restore_arguments(func, len(args), kwargs, caller)
-    if _is_tracing():  # looking at a shape would leave a mark in the trace
-        return None
-    return Call(name, args, kwargs, here(caller))
+    is_plain = (not types or types in _PLAIN_TYPES) and not _function_modes()
+    if not is_plain and not all(issubclass(each, Tensor) for each in types):
+        callee = UNKNOWN  # an object such as a LinearOperator takes the call over, and it may mean anything
+    writes = callee.is_in_place or (
+        ("inplace" in kwargs or "out" in kwargs) and target_of(callee.name, args, kwargs) is not None
+    )
+    return plan_at(caller, callee, writes), is_plain
+
+
+def _has_write_listeners(target: Tensor) -> bool:
+    record = existing_record(target)
+    return record is not None and bool(record.write_listeners)
+
+
+def _logs_store(plan: CallPlan, args: tuple[Any, ...]) -> bool:
+    """Put a store in its storage's log, if that is all that the storage's listeners want of it."""
+    record = existing_record(args[0]) if plan.callee.is_store and args else None
+    if record is None or record.store_log is None or record.call_listeners or record.eager_readers:
+        return False
+    return len(record.write_listeners) == 1 and not is_jit_tracing() and record.store_log.add(plan.name, args)
 
 
 @faults.contained
-def _may_repeat(call: Call, error: Exception, first_node: int) -> bool:
-    return call.name not in _BACKWARDS and bool(racing_saves.may_repeat(error, call.target, first_node))
+def _may_repeat(plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception, first: int) -> bool:
+    target = target_of(plan.name, args, kwargs)
+    return plan.name not in _BACKWARDS and bool(racing_saves.may_repeat(error, target, first))
 
 
-def _emit_before_call(call: Call, writes: bool) -> None:
-    if records_with_read_listeners and writes:
-        _emit_reads(call)
-    if call.name in _before_audiences:
-        BEFORE_CALL.emit_to(_before_audiences[call.name], call)
-    if writes and ANY_WRITING_CALL in _before_audiences:
-        BEFORE_CALL.emit_to(_before_audiences[ANY_WRITING_CALL], call)
-
-
-def _needs_tracing(name: str, types: Any, own_modes: int) -> bool:
-    """False if only PyTorch's own code will run: no subclass, mode or tangent formula that might write elsewhere."""
-    if C._len_torch_function_stack() or C._len_torch_dispatch_stack() > own_modes:
-        return True
-    if types and tuple(types) != (Tensor,):
-        return True
-    if is_in_forward_mode():
-        return not own_modes or name not in MODE_SENSITIVE_TANGENTS or hooks.is_protecting()
-    return name not in _WRITES_ONLY_ITS_OWN_OUTPUTS
-
-
-def _emit_reads(call: Call) -> None:
-    with no_torch_function():
-        for tensor in call.tensors():
-            record = existing_record(tensor)
-            if record is not None and record.read_listeners:
-                ON_READ.emit_to(record.read_listeners, call, tensor, record)
-
-
-def _arity(function: FunctionType) -> int:
-    return function.__code__.co_argcount + function.__code__.co_kwonlyargcount
-
-
-def _restore_arguments(function: FunctionType, positional: int, kwargs: dict[str, Any], caller: FrameType) -> None:
+def _restore_arguments(function: Any, positional: int, kwargs: dict[str, Any], caller: FrameType) -> None:
     """Some of PyTorch's functions forget an argument when they hand a call to a mode: `l1_loss` its `weight`."""
     frame, code = caller.f_back, function.__code__
     if frame is None or frame.f_code is not code or caller.f_code.co_name != "handle_torch_function":
         return
-    for name in code.co_varnames[min(positional, code.co_argcount) : _arity(function)]:
+    for name in code.co_varnames[min(positional, code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]:
         if name not in kwargs and name != "grad_variables":  # an old name, already merged into the new
             kwargs[name] = frame.f_locals[name]
-
-
-def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Emit the events of a finished call that no mode sees."""
-    try:
-        if (name in _after_audiences or records_with_read_listeners or AFTER_ANY_CALL.audience) and threads.scopes():
-            call = Call(name, args, kwargs, here())
-            call.result = result
-            AFTER_ANY_CALL.emit(call)
-            AFTER_CALL.emit_to(AFTER_CALL.audience_at(name, call.site), call)
-            if records_with_read_listeners and name != "Optimizer.add_param_group":  # which reads no element
-                _emit_reads(call)
-    except Exception as error:
-        faults.report(error)
 
 
 def stack() -> list[Any]:

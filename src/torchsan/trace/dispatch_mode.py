@@ -157,15 +157,19 @@ def _letting_versions_move(func: Any, *args: Any, **kwargs: Any) -> Any:
 class _Paused:
     """Takes our mode off for a while, if no other lies above it."""
 
-    __slots__ = ("_mode",)
+    __slots__ = ("_taken",)
+
+    def __init__(self) -> None:
+        self._taken: list[WriteMode | None] = []
 
     def __enter__(self) -> None:
-        modes = dispatch_modes()
-        self._mode = C._pop_torch_dispatch_stack(None) if modes and isinstance(modes[-1], WriteMode) else None
+        count = C._len_torch_dispatch_stack()
+        is_on_top = count and isinstance(C._get_dispatch_stack_at(count - 1), WriteMode)
+        self._taken.append(C._pop_torch_dispatch_stack(None) if is_on_top else None)
 
     def __exit__(self, *_: object) -> None:
-        if self._mode is not None:
-            C._push_on_torch_dispatch_stack(self._mode)
+        if (mode := self._taken.pop()) is not None:
+            C._push_on_torch_dispatch_stack(mode)
 
 
 class PortableTracer:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -18,31 +19,34 @@ ANY_WRITING_CALL = "<writes>"
 class Call:
     """One call into PyTorch, named as the user spelt it: `reshape`, `__setitem__`, `data`, `data=`, `Parameter`."""
 
-    __slots__ = ("args", "kwargs", "name", "result", "site")
+    __slots__ = ("args", "given_nodes", "is_spot_check", "kwargs", "name", "result", "site", "visit")
 
-    def __init__(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], site: CallSite) -> None:
+    def __init__(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], site: CallSite, visit: int = 1
+    ) -> None:
         self.name, self.args, self.kwargs, self.site = name, args, kwargs, site
+        self.visit = visit
+        """How many such calls the site has made, with this one."""
+        self.is_spot_check = False
+        """Whether it is one of the few that every listener gets, long after the first."""
+        self.given_nodes: set[Any] | None = None
+        """Those of its arguments, in a thread other than the one that began to watch."""
         self.result: Any = None
 
     @property
     def receiver(self) -> Any:
         """The first argument, however it was passed."""
-        if self.args:
-            return self.args[0]
-        return next((self.kwargs[name] for name in ("input", "tensor", "tensors", "data") if name in self.kwargs), None)
+        return self.args[0] if self.args else _first_keyword(self.kwargs)
 
     @property
     def is_in_place(self) -> bool:
         """Whether the call changes its receiver."""
-        name = self.name
-        if name[-1] == "_":
-            return not name.endswith("__") or name in _IN_PLACE_OPERATORS
-        return self.kwargs.get("inplace") is True
+        return is_in_place(self.name) or _has_in_place_flag(self.kwargs)
 
     @property
     def target(self) -> Any:
         """What the call writes to, if anything."""
-        return self.receiver if self.is_in_place else self.kwargs.get("out")
+        return target_of(self.name, self.args, self.kwargs)
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
@@ -58,7 +62,8 @@ class Call:
         for at in range(len(self.args[0])):
             args = tuple(_item(each, at) for each in self.args)
             kwargs = {name: _item(each, at) for name, each in self.kwargs.items()}
-            part = Call(self.name.removeprefix(FOREACH), args, kwargs, self.site)
+            part = Call(self.name.removeprefix(FOREACH), args, kwargs, self.site, self.visit)
+            part.is_spot_check = self.is_spot_check
             part.result = _item(self.result, at)
             yield part
 
@@ -70,6 +75,27 @@ def _item(argument: Any, at: int) -> Any:
 
 
 _IN_PLACE_OPERATORS = frozenset({*AUGMENTED, "__setitem__"})
+
+
+@lru_cache(maxsize=4096)
+def is_in_place(name: str) -> bool:
+    return name.endswith("_") and (not name.endswith("__") or name in _IN_PLACE_OPERATORS)
+
+
+def target_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if is_in_place(name) or (kwargs and _has_in_place_flag(kwargs)):
+        return args[0] if args else _first_keyword(kwargs)
+    return kwargs.get("out")
+
+
+def _has_in_place_flag(kwargs: dict[str, Any]) -> bool:
+    """Any true value will do for PyTorch's functions."""
+    flag = kwargs.get("inplace", False)
+    return flag is not False and not isinstance(flag, Tensor) and bool(flag)
+
+
+def _first_keyword(kwargs: dict[str, Any]) -> Any:
+    return next((kwargs[name] for name in ("input", "tensor", "tensors", "data") if name in kwargs), None)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -121,10 +147,17 @@ backwards: list[Backward] = []
 """The backward passes under way. Not per thread, since the engine runs a device's nodes on a thread of its own."""
 
 
+class RunningCall(Protocol):
+    """A `Call`, or the plan of its site where no listener has needed one."""
+
+    name: str
+    site: CallSite
+
+
 class _ThreadState(threading.local):
     """The call into PyTorch that this thread is in, for the hooks that run inside that call."""
 
-    call: Call | None = None
+    call: RunningCall | None = None
     first_sequence_number = 0
     """This thread's nodes with lower sequence numbers were made before the running call."""
     given_nodes: Collection[Any] = ()

@@ -144,6 +144,12 @@ def is_protecting() -> bool:
     return isinstance(ours, Hooks) and ours.protects
 
 
+def has_foreign_pair() -> bool:
+    """Whether a save would run hooks that are not ours."""
+    on_top = top()
+    return isinstance(on_top, Pair) or (on_top is not None and on_top.inner is not None)
+
+
 def push(hooks: Hooks) -> None:
     if hook_stack.is_enabled():
         hook_stack.push(hooks.pack, hooks.unpack)

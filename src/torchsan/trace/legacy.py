@@ -16,8 +16,9 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, faults
+from torchsan.trace import faults
 from torchsan.trace.bus import subscribers
+from torchsan.trace.call_events import report_call
 from torchsan.trace.private import CALLER, never_compiled
 from torchsan.trace.sites import USER, owners
 
@@ -67,7 +68,7 @@ def _is_about_to_call(code: CodeType, lasti: int, name: str) -> bool:
 @never_compiled
 def _construct(kind: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     tensor = kind(*args, **kwargs)
-    calls.report_call("Tensor", tensor, *args, **kwargs)
+    report_call("Tensor", tensor, *args, **kwargs)
     return tensor
 
 
@@ -76,7 +77,7 @@ def wrapping(original: Callable[..., Any]) -> Callable[..., Any]:
     def __call__(cls: type, *args: Any, **kwargs: Any) -> Any:
         tensor = original(cls, *args, **kwargs)
         if not is_dynamo_compiling():
-            calls.report_call("Variable", tensor, *args, **kwargs)
+            report_call("Variable", tensor, *args, **kwargs)
         return tensor
 
     return __call__

@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+import math
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 from torch.nn import Module, Parameter
 
 from torchsan.trace.bus import Broadcast, CallEvent, Event, GuardEvent, Subscriber
 from torchsan.trace.events import Backward, Call, Step
+from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import StorageRecord
 from torchsan.trace.writes import Write
+
+
+class Interest(NamedTuple):
+    """Which of the calls at one site a listener gets. `call_plans.py` has a picture."""
+
+    first_calls: float = math.inf
+    """After so many in a row without a `keep_listening`, it gets only spot checks."""
+    situations: int = 0
+    """And the calls that are in one of these `situations`."""
+
+
+EVERY_TIME = Interest()
+FIRST_CALLS = 16
+AT_FIRST = Interest(FIRST_CALLS)
+"""For a listener that a missed call can cost a finding, but never lead to a false one."""
 
 
 class Listener(Subscriber):
@@ -22,6 +39,18 @@ class Listener(Subscriber):
     """The calls that `after_call` gets."""
     next_node_wanted = 0
     """`after_new_nodes` gets no call until PyTorch's `sequence_number` has passed this, which costs nearly nothing."""
+    has_news = False
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        """Which of the calls with this name it wants from there. The answer is kept until `reconsider_sites`."""
+        return EVERY_TIME
+
+    def keep_listening(self) -> None:
+        """Say in `before_call` or `after_call` that the site has not been quiet."""
+        self.has_news = True
+
+    def on_new_site(self, site: CallSite) -> None:
+        """The first call there is about to be made."""
 
     def before_call(self, call: Call) -> None: ...
     def after_call(self, call: Call) -> None: ...
@@ -71,6 +100,7 @@ class Listener(Subscriber):
 
 BEFORE_CALL = CallEvent(Listener.before_call, lambda listener: listener.before_call_names)
 AFTER_CALL = CallEvent(Listener.after_call, lambda listener: listener.after_call_names)
+ON_NEW_SITE = Broadcast(Listener.on_new_site)
 AFTER_ANY_CALL = Broadcast(Listener.after_any_call)
 CALL_FAILED = Broadcast(Listener.call_failed)
 AFTER_NEW_NODES = Broadcast(Listener.after_new_nodes)

@@ -20,7 +20,7 @@ from typing import Any
 
 from torch import Tensor
 
-from torchsan.trace.events import Call, tensors_in
+from torchsan.trace.events import Call, RunningCall, tensors_in
 from torchsan.trace.private import grad_fn_of, is_custom, no_torch_function, sequence_number, sequence_number_of
 from torchsan.trace.sites import CallSite
 
@@ -129,7 +129,7 @@ def nodes_in(values: Any) -> set[Node]:
         return {grad_fn_of(each) for each in tensors_in(values)} - {None}
 
 
-def record_at_home(call: Call, first: int, end: int) -> None:
+def record_at_home(call: RunningCall, first: int, end: int) -> None:
     """This call has made the home thread's nodes with PyTorch's numbers from `first` to before `end`."""
     global _home_next
     _home_next = end

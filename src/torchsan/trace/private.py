@@ -27,6 +27,8 @@ F = TypeVar("F", bound=Function)
 no_torch_function: Callable[[], Any] = C.DisableTorchFunction
 sequence_number: Callable[[], int] = C._autograd._get_sequence_nr
 """The number that this thread's next autograd node will get."""
+is_jit_tracing: Callable[[], bool] = C._is_tracing
+"""While TorchScript traces, to look at a shape leaves a mark in the trace."""
 running_node: Callable[[], Any] = C._current_autograd_node
 backward_id: Callable[[], int] = C._current_graph_task_id
 """Tells the running backward pass from all others."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from contextlib import ExitStack
 
-from torchsan.trace import bus, calls, hooks, nodes, threads, tracer
+from torchsan.trace import bus, call_plans, calls, hooks, nodes, threads, tracer
 from torchsan.trace.hooks import MakeHooks
 from torchsan.trace.patch_table import patches
 from torchsan.trace.threads import this_thread
@@ -29,6 +29,8 @@ class Scope:
         patches.acquire()
         if self.traces_calls and not bus.subscribers:
             nodes.make_home()
+        if self.traces_calls:
+            call_plans.forget()
         self.is_open = True
         try:
             self.enter_thread()
@@ -41,6 +43,8 @@ class Scope:
             self.is_open = False
             self.leave_thread()
             patches.release()
+            if self.traces_calls:
+                call_plans.forget()
 
     def enter_thread(self) -> None:
         if self in this_thread.scopes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import sys
 import threading
@@ -135,6 +136,12 @@ def user_stack() -> list[Instruction]:
                 instructions.append(_new(Instruction, (frame.f_code, frame.f_lasti)))
             frame = frame.f_back
     return instructions
+
+
+def next_operation(instruction: Instruction) -> str:
+    """The name of the opcode that follows."""
+    following = instruction.code.co_code[instruction.lasti + 2 :: 2]
+    return next((name for each in following if (name := dis.opname[each]) not in ("CACHE", "CALL", "EXTENDED_ARG")), "")
 
 
 def first_apart(stack: Sequence[Instruction], other: Sequence[Instruction]) -> Instruction | None:

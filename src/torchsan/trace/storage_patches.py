@@ -15,7 +15,8 @@ from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import calls, faults, functions, listeners, private, storage_records, tracer
+from torchsan.trace import faults, functions, listeners, private, storage_records, tracer
+from torchsan.trace.call_events import report_call
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.private import CALLER, Function, is_untouched, never_compiled, no_torch_function, unobserved
@@ -72,7 +73,7 @@ def importing(original: Function) -> Function:
         tensor = original(*args, **kwargs)
         if not is_dynamo_compiling():
             _export(tensor, NUMPY if original.__name__ == "from_numpy" else OTHER_LIBRARY)
-            calls.report_call(original.__name__, tensor, *args, **kwargs)
+            report_call(original.__name__, tensor, *args, **kwargs)
         return tensor
 
     return from_array
@@ -307,7 +308,7 @@ def constructing_tensor(_: Function) -> Function:
             if following is not object:  # a mixin's, which Tensor's own lack of one used to let through
                 vars(following)["__init__"](self, *args, **kwargs)
         elif not is_dynamo_compiling():
-            calls.report_call(type(self).__name__, self, *args, **kwargs)
+            report_call(type(self).__name__, self, *args, **kwargs)
 
     return __init__
 

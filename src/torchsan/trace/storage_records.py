@@ -17,8 +17,9 @@ from torchsan.trace.bus import StorageScope, Subscriber, subscribers
 from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import negated, root_of
 from torchsan.trace.sites import CallSite
+from torchsan.trace.store_log import StoreLog
 
-_RECORD = "_torchsan"
+RECORD = "_torchsan"
 _IS_PYTORCHS = "_torchsan_is_pytorchs"
 NUMPY, OTHER_LIBRARY, OTHER_PROCESS = "NumPy", "another library", "another process"
 _storage_address = torch._C.StorageBase.data_ptr  # type: ignore[attr-defined]
@@ -38,6 +39,8 @@ class StorageRecord(StorageScope):
     """Where `data_ptr()` last gave its address to code that may write through it."""
     has_kept_pointer = False
     """Whether such code may also write after a later save."""
+    store_log: StoreLog | None = None
+    """Its only write listener may set this. A quiet site's stores then go here, and to no `before_write`."""
     is_restored = False
     """Whether `protect` has made it, to hold values as they were saved."""
     shares_version_with: weakref.WeakSet[StorageRecord] | None = None
@@ -107,7 +110,7 @@ def link_versions(old: StorageRecord | None, new: StorageRecord | None) -> None:
 def existing_record(tensor: Tensor) -> StorageRecord | None:
     """The record of a tensor's storage, if anyone has asked for one yet."""
     try:
-        return tensor.untyped_storage().__dict__.get(_RECORD)
+        return tensor.untyped_storage().__dict__.get(RECORD)
     except RuntimeError:  # sparse tensors and functorch's wrappers have none
         return None
 
@@ -118,16 +121,16 @@ def record_of(tensor: Tensor) -> StorageRecord | None:
         return None
     try:
         storage = tensor.untyped_storage()
-        record: StorageRecord | None = storage.__dict__.get(_RECORD)
+        record: StorageRecord | None = storage.__dict__.get(RECORD)
         if record is None and _storage_address(storage):
-            record = storage.__dict__.setdefault(_RECORD, StorageRecord(storage))  # another thread may be here too
+            record = storage.__dict__.setdefault(RECORD, StorageRecord(storage))  # another thread may be here too
     except RuntimeError:
         return None
     return record
 
 
 def record_of_storage(storage: UntypedStorage) -> StorageRecord | None:
-    return storage.__dict__.get(_RECORD)
+    return storage.__dict__.get(RECORD)
 
 
 def is_strided(tensor: Tensor) -> bool:

@@ -13,6 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
 from torchsan.trace import bus, calls, events, faults, hook_stack, listeners, node_names, nodes, threads, tracer
+from torchsan.trace.call_events import report_call
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.locking import lock
 from torchsan.trace.private import Function, is_in_backward, never_compiled, no_torch_function
@@ -180,7 +181,7 @@ def clearing_gradients(original: Function) -> Function:
             with calls.paused():
                 result = original(self, *args, **kwargs)
         if not is_dynamo_compiling():
-            calls.report_call("Optimizer.zero_grad", None, self)
+            report_call("Optimizer.zero_grad", None, self)
         return result
 
     return zero_grad
@@ -190,7 +191,7 @@ def clearing_module_gradients(original: Function) -> Function:
     def zero_grad(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
         if not is_dynamo_compiling():
-            calls.report_call("Module.zero_grad", None, self)
+            report_call("Module.zero_grad", None, self)
         return result
 
     return zero_grad
@@ -200,7 +201,7 @@ def constructing_module(original: Function) -> Function:
     def __init__(self: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         if not is_dynamo_compiling():
-            calls.report_call("Module", self)
+            report_call("Module", self)
 
     return __init__
 
@@ -209,7 +210,7 @@ def registering_hook(original: Function) -> Function:
     def register(*args: Any, **kwargs: Any) -> Any:
         handle = original(*args, **kwargs)
         if not is_dynamo_compiling():
-            calls.report_call(f"Module.{original.__name__}", handle, *args, **kwargs)
+            report_call(f"Module.{original.__name__}", handle, *args, **kwargs)
         return handle
 
     return register
@@ -221,7 +222,7 @@ def copying_state(original: Function) -> Function:
     def copy_state(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if not is_dynamo_compiling():
-            calls.report_call(f"Optimizer.{original.__name__}", result, *args, **kwargs)
+            report_call(f"Optimizer.{original.__name__}", result, *args, **kwargs)
         return result
 
     return copy_state

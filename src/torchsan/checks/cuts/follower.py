@@ -54,6 +54,8 @@ class Follower:
     def follow(self, call: Call) -> None:
         if self._open_regions and torch.is_grad_enabled():
             self._open_regions.clear()
+        if not self._marks and not self.numbers and not _meets_a_gradient(call):
+            return  # as in a loop that trains nothing
         if call.name in operands.TO_PYTHON:
             self._leave_pytorch(call)
             return
@@ -225,6 +227,12 @@ class Follower:
             acting = factor.acting_on_gradient()
             terms = [each._replace(mark=joined((each.mark, acting if each.leaves else factor))) for each in terms]
         return tuple(terms)
+
+
+def _meets_a_gradient(call: Call) -> bool:
+    if call.name == "requires_grad_" or getattr(call.result, "requires_grad", False):
+        return True
+    return any(each.requires_grad for each in call.tensors())
 
 
 def _has_graph(tensor: Tensor) -> bool:

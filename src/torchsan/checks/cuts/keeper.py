@@ -17,7 +17,7 @@ from torchsan.trace.events import Backward, Call
 from torchsan.trace.introspection import in_func_transform
 from torchsan.trace.listeners import Listener
 from torchsan.trace.nodes import nodes_of
-from torchsan.trace.sites import user_stack
+from torchsan.trace.sites import CallSite, user_stack
 
 PASSES = 5
 """How many passes of each backward call are studied. The first is lost if nothing announced its loop."""
@@ -25,6 +25,8 @@ LONGEST_GAP = 8
 """How many other passes may come between two of one call, as a critic's do between those of a generator."""
 MOST_CALLS = 30_000
 """How many calls are followed while no backward pass comes."""
+LONGEST_REPETITION = 128
+"""Before a loop's first pass, so many calls in a row are followed that come from no new site and meet no new leaf."""
 _MOST_LOOPS = 256
 
 
@@ -32,7 +34,8 @@ class Cuts(Check):
     """Keeps the `Loss` of the latest backward pass, for the checks that need it. It reports nothing itself.
 
     It follows every call from the start, from each new optimizer, and from the first pass of each new backward call.
-    It stops once each backward call has had its `PASSES`, and then costs one look at the stack for each pass.
+    It stops once each backward call has had its `PASSES`, and then costs one look at the stack for each pass. A loop
+    that no backward has followed yet may never have one, so that is left out from where it only repeats itself.
     """
 
     after_call_names = frozenset({"Optimizer.add_param_group"})
@@ -41,6 +44,8 @@ class Cuts(Check):
         super().__init__(reporter)
         self.loss: Loss | None = None
         """That of the latest outermost pass, from its `before_backward` on. None if its calls were not followed."""
+        self.partial_loss: Loss | None = None
+        """The same, also if repetitions were left out. It may lack cuts."""
         self.studies_everything = False
         """Set this to have it never stop, and clear it again when you have seen enough."""
         self._follower = Follower()
@@ -49,7 +54,7 @@ class Cuts(Check):
         self._optimizers: Counter[Hashable] = Counter()
         self._awaited: dict[Hashable, int] = {}
         """The loops that have passes left, and for how many more passes of others each is waited for."""
-        self._is_complete = False
+        self._is_complete = self._has_gaps = False
         self.no_leaves = Leaves(self._follower.index)
 
     @property
@@ -74,9 +79,19 @@ class Cuts(Check):
         self._follower.forget()
         self._is_complete = False
 
+    def skip_repetitions(self) -> None:
+        if not self._awaited and not self.studies_everything:
+            self._calls.unsubscribe()
+            self._has_gaps = True
+
+    def on_new_site(self, site: CallSite) -> None:
+        self._calls.repetitions = 0
+        if self._is_complete:
+            self._calls.subscribe()
+
     def _resume(self) -> None:
         self._calls.subscribe()
-        self._calls.left, self._is_complete = MOST_CALLS, True
+        self._calls.left, self._calls.repetitions, self._is_complete, self._has_gaps = MOST_CALLS, 0, True, False
 
     def after_call(self, call: Call) -> None:
         """A new optimizer. A line that makes one for each task or batch counts only the first few times."""
@@ -90,7 +105,8 @@ class Cuts(Check):
         if not backward.is_outermost:
             return
         loop = backward.site.library, *user_stack()
-        self.loss = self._describe(backward, loop) if self._is_complete and not in_func_transform() else None
+        self.partial_loss = self._describe(backward, loop) if self._is_complete and not in_func_transform() else None
+        self.loss = None if self._has_gaps else self.partial_loss
         if self._awaited:
             self._awaited = {each: left - 1 for each, left in self._awaited.items() if left and each != loop}
         if self._passes[loop] < PASSES and (loop in self._passes or len(self._passes) < _MOST_LOOPS):
@@ -100,7 +116,7 @@ class Cuts(Check):
         if self._awaited or self.studies_everything:
             self._resume()
             self._follower.numbers.begin_pass()
-        elif self.is_studying:
+        elif self._is_complete:
             self.pause()
 
     def _describe(self, backward: Backward, loop: Hashable) -> Loss:
@@ -137,7 +153,7 @@ class _EveryCall(Listener):
     def __init__(self, keeper: Cuts, follower: Follower) -> None:
         self._keeper, self._follower = keeper, follower
         self.is_subscribed = False
-        self.left = 0
+        self.left = self.repetitions = self._leaves = 0
 
     def subscribe(self) -> None:
         if not self.is_subscribed:
@@ -160,6 +176,11 @@ class _EveryCall(Listener):
             self._follower.follow(call)
         else:
             self._keeper.pause()
+        leaves = len(self._follower.index)
+        self.repetitions, self._leaves = self.repetitions + 1 if leaves == self._leaves else 0, leaves
+        if self.repetitions > LONGEST_REPETITION:
+            self.repetitions = 0
+            self._keeper.skip_repetitions()
 
     def on_fault(self, error: Exception) -> None:
         self._keeper.on_fault(error)

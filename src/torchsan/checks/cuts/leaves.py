@@ -27,6 +27,9 @@ class LeafIndex:
         self._key = _Key(self)
         """Each node keeps its answer in its `metadata`, under this key, so no graph is walked twice."""
 
+    def __len__(self) -> int:
+        return len(self._references)
+
     def known_bit(self, leaf: Tensor) -> int:
         """0 for a tensor that has none."""
         position = self._positions.get(id(leaf))

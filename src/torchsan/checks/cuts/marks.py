@@ -91,6 +91,9 @@ class MarkTable:
     def __init__(self) -> None:
         self._entries: dict[int, tuple[Mark, TensorRef[Tensor]]] = {}
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def of(self, tensor: Tensor) -> Mark:
         entry = self._entries.get(id(tensor))
         return entry[0] if entry else UNMARKED

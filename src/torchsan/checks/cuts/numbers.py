@@ -40,6 +40,9 @@ class Numbers:
         self._scalars: dict[Instruction, Real] = {}
         """The NumPy scalar that each call was given last."""
 
+    def __bool__(self) -> bool:
+        return bool(self._marks or self._objects)
+
     def add(self, value: Any, place: CutPlace, mark: Mark) -> None:
         """The program has got this number, list or array."""
         earlier = UNMARKED if place in self._taken_back else self._marks.get(place, UNMARKED)

@@ -18,6 +18,7 @@ from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
+from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, Interest
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
@@ -27,6 +28,8 @@ from torchsan.trace.writes import Write
 VIEWING = CONVERSIONS | RESHAPES | {"__getitem__", "squeeze", "unsqueeze", "view"}
 """The views that people take of a tensor to put it aside. To follow every view would slow each model down."""
 _REMEMBERED = 3
+_FOLLOWED_WRITES = 64
+"""So many of the writes after a taking are all seen, since one of them may go through the alias."""
 _MOST_YOUNG = 100_000
 
 
@@ -70,6 +73,7 @@ class AliasTracker(Check):
         super().__init__(reporter)
         self._young: list[tuple[weakref.ref[Any], weakref.ref[StorageRecord], Taking]] = []
         self._taking: Taking | None = None
+        self._last_taken: dict[Instruction, weakref.ref[Any]] = {}
         self._steps = 0
 
     def taken_again(self, alias: Alias, taking: Taking, record: StorageRecord) -> None:
@@ -90,15 +94,20 @@ class AliasTracker(Check):
         aliases: Aliases | None = record.listener_state.get(self) if record else None
         return Known(record, aliases, aliases.of(tensor)) if record and aliases else None
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if torch_frames.is_in_state_dict(site):
+            return EVERY_TIME
+        return AT_FIRST if site.is_direct else None
+
     def after_call(self, call: Call) -> None:
         site, source, result, name = call.site, call.receiver, call.result, call.name
         if torch_frames.is_in_state_dict(site):
             name = "state_dict"
-        elif not site.is_direct or result is source or result is None or not isinstance(source, Tensor):
+        elif result is source or result is None or not isinstance(source, Tensor):
             return
         if name == "grad":
             if (record := record_of(result)) is not None:
-                self.aliases_of(record).count_references(result, site.instruction, record.writes)
+                self._count_references(result, site, record)
             return
         record = record_of(source) if name in DETACHING else existing_record(source)
         if record is None or (name in VIEWING and not record.writes and self not in record.listener_state):
@@ -135,6 +144,13 @@ class AliasTracker(Check):
         alias.earlier.append((alias.holder, now))
         aliases.latest[site.instruction] = alias
         aliases.add(result, alias)
+        aliases.writes_to_follow = _FOLLOWED_WRITES
+        record.call_listeners |= {self}
+        if alias.taking.name in DETACHING and name != "state_dict":
+            # A line whose results are kept may be taking a snapshot each time, and only the last one counts.
+            if (last := self._last_taken.get(site.instruction)) is not None and last() is not None:
+                self.keep_listening()
+            self._last_taken[site.instruction] = alias.holder
         if alias.is_of_weights and len(self._young) < _MOST_YOUNG:
             self._young.append((alias.holder, weakref.ref(record), alias.taking))
         if name in DETACHING and _is_any_read_suspect(taking):
@@ -154,9 +170,19 @@ class AliasTracker(Check):
             aliases.is_refilled = not is_direct and call.name == "copy_"
             if is_direct:
                 aliases.last_write = user_stack()
-                aliases.count_references(target, call.site.instruction, record.writes)
+                self._count_references(target, call.site, record)
                 if aliases.growth == _REMEMBERED:
                     self.held_more(target, record)
+            aliases.writes_to_follow -= 1
+            if self in record.call_listeners and (aliases.writes_to_follow <= 0 or not aliases.is_any_alive()):
+                record.call_listeners -= {self}
+
+    def _count_references(self, tensor: Tensor, site: CallSite, record: StorageRecord) -> None:
+        aliases = self.aliases_of(record)
+        growth = aliases.growth
+        aliases.count_references(tensor, site.instruction, record.writes)
+        if aliases.growth > growth:
+            self.keep_listening()
 
     def before_write(self, write: Write) -> None:
         write.record.write_listeners[self].before_write(write)

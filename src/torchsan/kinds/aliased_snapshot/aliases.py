@@ -58,6 +58,7 @@ class Aliases:
         self._by_identity: dict[int, Alias] = {}
         self._swept_at = 8
         self.latest: dict[Instruction, Alias] = {}
+        self.writes_to_follow = 0
         self.idle_writes = 0
         """Writes that copied the memory onto itself."""
         self.region_writes: dict[Region, int] = {}
@@ -94,6 +95,9 @@ class Aliases:
 
     def live(self) -> list[Alias]:
         return [each for each in self._by_identity.values() if each.holder() is not None]
+
+    def is_any_alive(self) -> bool:
+        return any(each.holder() is not None for each in self._by_identity.values())
 
     def count_references(self, tensor: Tensor, where: object, clock: int) -> None:
         """Appending a tensor to a list is no event, but it shows in the tensor's reference count."""

@@ -31,6 +31,7 @@ from torchsan.syntax.scopes import variable_of
 from torchsan.trace import torch_frames
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import ANY_WRITING_CALL, Call
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import USER, CallSite, Instruction, owners, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
@@ -84,11 +85,18 @@ class KeptByHook(Check):
         self._writes_left = 0
         self._syncs = SyncBudget()
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name in self.after_call_names:
+            return EVERY_TIME
+        return Interest(_STUDIED_WRITES) if self._writes_left else None
+
     def after_call(self, call: Call) -> None:
         function, given = _unwrapped(call.argument(1, "hook"))
         if function and _stores_in(function.__code__, len(given)):
             self._hooks.append(_Hook(weakref.ref(call.receiver), call.result))
-            self._writes_left = _STUDIED_WRITES
+            if self._writes_left < _STUDIED_WRITES:
+                self._writes_left = _STUDIED_WRITES
+                self.reconsider_sites()
 
     def before_call(self, call: Call) -> None:
         target = call.target

@@ -19,7 +19,8 @@ from torchsan.syntax.operands import holder_of, is_method_call, target_of
 from torchsan.syntax.running import node_of
 from torchsan.syntax.scopes import is_self
 from torchsan.trace.events import ANY_WRITING_CALL, Call
-from torchsan.trace.sites import Instruction
+from torchsan.trace.listeners import AT_FIRST, Interest
+from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import existing_record, is_weight, record_of
 
 
@@ -34,9 +35,13 @@ class KeptByObject(Check):
         super().__init__(reporter)
         self._seen: set[Instruction] = set()
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        is_wanted = name in self.after_call_names or operator(name).write is not Write.METADATA
+        return AT_FIRST if site.is_direct and is_wanted else None
+
     def before_call(self, call: Call) -> None:
         target, write = call.target, call.site.instruction
-        if not call.site.is_direct or not isinstance(target, Tensor) or operator(call.name).write is Write.METADATA:
+        if not isinstance(target, Tensor):
             return
         if write not in self._seen:
             self._seen.add(write)
@@ -47,7 +52,7 @@ class KeptByObject(Check):
 
     def after_call(self, call: Call) -> None:
         """`self.total = self.default.clone()`, where the default has been written as `self.total`."""
-        record = existing_record(call.receiver) if call.site.is_direct else None
+        record = existing_record(call.receiver)
         write: Instruction | None = record.listener_state.get(self) if record else None
         if write and not is_weight(call.receiver) and (suspect := _changed_default(call.site.instruction, write)):
             self._report(suspect, write)

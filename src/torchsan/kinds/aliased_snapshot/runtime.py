@@ -30,8 +30,9 @@ from torchsan.source.location import Location
 from torchsan.syntax.code import code_of
 from torchsan.syntax.nodes import is_within, statement_of
 from torchsan.syntax.running import node_of
-from torchsan.trace import torch_frames
+from torchsan.trace import situations, torch_frames
 from torchsan.trace.events import ANY_WRITING_CALL, Call
+from torchsan.trace.listeners import EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import holders_of
 from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, is_weight
@@ -62,6 +63,15 @@ class AliasedSnapshot(AliasTracker):
         super().__init__(reporter)
         self._judged: set[Instruction] = set()
         self._counted_by: dict[tuple[Location, bool], weakref.ref[StorageRecord]] = {}
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name in self.after_call_names:
+            return super().interest_in(name, site)
+        if name in ("untyped_storage", "data="):
+            return EVERY_TIME
+        # `x[i] += v` ends with an assignment of a view of its target, and loads nothing.
+        may_be_pointless = name in _FOREACH or name in _COMPARING | JOINING | BLENDING | {"copy_"}
+        return Interest(FIRST_CALLS, situations.ALIASED if may_be_pointless else 0)
 
     def before_call(self, call: Call) -> None:
         name = call.name

@@ -15,6 +15,7 @@ from torchsan.kinds.aliased_snapshot import KIND, collecting, messages
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Call, Step, tensors_in
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, record_of
 
@@ -40,9 +41,12 @@ class RefilledArray(Check):
         super().__init__(reporter)
         self._wrapped: dict[Instruction, list[_Wrapped]] = {}
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return EVERY_TIME if site.is_direct else None
+
     def after_call(self, call: Call) -> None:
         array, tensor, site = call.receiver, call.result, call.site
-        if not hasattr(array, "flat") or not site.is_direct or not collecting.copies_needed(site.instruction):
+        if not hasattr(array, "flat") or not collecting.copies_needed(site.instruction):
             return
         record = record_of(tensor)
         if record is None or tensor.untyped_storage().resizable():

@@ -50,7 +50,7 @@ class MissingGraph(Check):
         file(self, self._cuts, Verdict("error", places, parameters, None, label, also), error)
 
     def _cuts_before_root(self, backward: Backward) -> dict[CutPlace, Cut]:
-        terms = self._cuts.loss.terms if self._cuts.loss else ()
+        terms = self._cuts.partial_loss.terms if self._cuts.partial_loss else ()
         cuts = {cut.place: cut for term in terms if not term.leaves for cut in term.cuts}
         if torch.is_grad_enabled() or any(map(is_users, cuts)):
             return cuts
@@ -59,7 +59,7 @@ class MissingGraph(Check):
         return {place: Cut(place, self._cuts.no_leaves, is_only_added=True)} if place.switch else cuts
 
     def _cuts_before_inputs(self, backward: Backward) -> dict[CutPlace, Cut]:
-        if (loss := self._cuts.loss) is None:
+        if (loss := self._cuts.partial_loss) is None:
             return {}
         inputs = [each for each in backward.inputs if isinstance(each, Tensor)]
         cuts = (cut._replace(leaves=cut.leaves.among(inputs) - loss.leaves) for cut in loss.cuts)

@@ -18,6 +18,8 @@ from torchsan.kinds.cut_gradient.passes import Pass
 from torchsan.kinds.cut_gradient.unreached import MOST_STEPS, Unreached
 from torchsan.source.location import Location
 from torchsan.trace.events import Backward, Call, Step
+from torchsan.trace.listeners import EVERY_TIME, Interest
+from torchsan.trace.sites import CallSite
 
 _MOST_PASSES = 64
 
@@ -61,8 +63,11 @@ class CutGradient(Check):
             self._passes = [*self._passes, Pass(loss, call, self._cuts.no_leaves)][-_MOST_PASSES:]
             self._idle_terms.judge(self._passes[-1])
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return EVERY_TIME if site.is_direct else None
+
     def after_call(self, call: Call) -> None:
-        if call.result is None and not self._has_stepped and call.site.is_direct and (loss := self._cuts.loss):
+        if call.result is None and not self._has_stepped and (loss := self._cuts.loss):
             self._missing.note_read(call.receiver, call.site, loss)
 
     def after_step(self, step: Step) -> None:

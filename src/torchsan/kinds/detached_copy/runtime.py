@@ -26,6 +26,7 @@ from torchsan.syntax.nodes import ancestors, callee_of, keyword_of, statement_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
 from torchsan.trace.events import Backward, Call, Step, tensors_in
+from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, Interest
 from torchsan.trace.nodes import next_node_number, node_number, nodes_of, walk
 from torchsan.trace.private import grad_fn_of, root_of
 from torchsan.trace.sites import CallSite, Instruction
@@ -66,10 +67,16 @@ class DetachedCopy(Check):
 
     # Copies
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name == "grad":
+            return EVERY_TIME if site.is_direct else None
+        may_copy = site.is_direct or name in ("__deepcopy__", "copy_") or torch_frames.is_in_vector_to_parameters(site)
+        return AT_FIRST if may_copy else None
+
     def after_call(self, call: Call) -> None:
         name, site = call.name, call.site
         if name == "grad":
-            if self._open and call.result is None and site.is_direct:
+            if self._open and call.result is None:
                 self._gradient_is_missing(call.receiver)
         elif site.instruction in self._judged:
             return
@@ -77,7 +84,7 @@ class DetachedCopy(Check):
             self._copied(call)
         elif name in TO_PYTHON:
             self._left_pytorch(call)
-        elif site.is_direct or name == "__deepcopy__" or torch_frames.is_in_vector_to_parameters(site):
+        else:
             self._passed_on(call)
 
     def _passed_on(self, call: Call) -> None:
@@ -87,6 +94,8 @@ class DetachedCopy(Check):
         is_handle = isinstance(source, Parameter) and call.name in ("data", "detach")
         tag = _OF_A_PARAMETER if is_handle else self._original_of(source, call.site)
         if tag is not None and (record := record_of(result)) is not None:
+            if record.listener_state.get(self) is None and is_handle:
+                self.keep_listening()  # a loop over a model's parameters
             record.listener_state[self] = tag
 
     def _left_pytorch(self, call: Call) -> None:
@@ -103,18 +112,20 @@ class DetachedCopy(Check):
         if grad_fn_of(tensor) is None and not (or_leaf and tensor.requires_grad):
             record = existing_record(tensor)
             tag = record.listener_state.get(self) if record else None
-            return tag if isinstance(tag, Original) else None
+            if not isinstance(tag, Original):
+                return None
+            self.keep_listening()
+            return tag
         since, walks = self._budget.get(site.instruction, (self._backward_passes, 0))
         if walks >= _MOST_WALKS or self._backward_passes - since > _BACKWARD_PASSES:
             self._judged.add(site.instruction)
             return None
         self._budget[site.instruction] = since, walks + 1
+        self.keep_listening()
         return Original.of(tensor, site)
 
     def _copied(self, call: Call) -> None:
         name, site = call.name, call.site
-        if not site.is_direct and name != "copy_" and not torch_frames.is_in_vector_to_parameters(site):
-            return
         if name in _OVERWRITES:
             copy, given = call.receiver, call.args[-1] if call.args else None
             if not isinstance(given, Tensor) or (name != "data=" and not self._replaces_parameter(copy)):

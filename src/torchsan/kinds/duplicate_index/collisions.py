@@ -16,6 +16,8 @@ from torchsan.trace.selection import selection_of
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import ViewSpec
 
+_LONGEST_LISTED = 1024
+
 
 class Collision(NamedTuple):
     """The writes that one call has lost."""
@@ -97,6 +99,27 @@ def index_of(call: Call) -> Any:
     if call.name in ("index_copy_", "scatter_"):
         return call.argument(2, "index")
     return call.argument(1, "indices" if call.name == "index_put_" else "index")
+
+
+def is_plainly_harmless(call: Call) -> bool:
+    """A quick test on the CPU: all positions get one value, or a short index has no repeat and nothing negative."""
+    values, index = _values(call), index_of(call)
+    if not isinstance(values, Tensor) or values.numel() < 2:
+        return True
+    if call.name == "scatter_":
+        dim = call.argument(1, "dim")
+        return type(index) is Tensor and type(dim) is int and -index.ndim <= dim < index.ndim and index.size(dim) == 1
+    columns = []
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is Tensor:
+            if item.dtype is not torch.int64 or item.ndim != 1 or not item.is_cpu or len(item) > _LONGEST_LISTED:
+                return False
+            columns.append(item.tolist())
+        elif type(item) not in (int, slice):
+            return False
+    if not columns or any(len(each) != len(columns[0]) or min(each, default=0) < 0 for each in columns):
+        return False
+    return len(set(columns[0] if len(columns) == 1 else zip(*columns, strict=True))) == len(columns[0])
 
 
 def index_needs_sync(index: Any) -> bool:

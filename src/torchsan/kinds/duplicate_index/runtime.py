@@ -12,17 +12,25 @@ from torchsan.checks.base import Check, Reporter
 from torchsan.checks.calls import only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
 from torchsan.kinds.duplicate_index import KIND, Facts, cures
-from torchsan.kinds.duplicate_index.collisions import Collision, IndexedWrite, index_needs_sync, index_of
+from torchsan.kinds.duplicate_index.collisions import (
+    Collision,
+    IndexedWrite,
+    index_needs_sync,
+    index_of,
+    is_plainly_harmless,
+)
 from torchsan.operators import Elements as ElementUse
 from torchsan.operators import out_of_place_names
 from torchsan.operators.families import FILLS
 from torchsan.regions.overlap import overlaps
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
+from torchsan.trace import situations
 from torchsan.trace.devices import FIRST_ROUNDS, PendingFlag, SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.private import unobserved
-from torchsan.trace.sites import Instruction
+from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, record_of
 
 _ALWAYS_UP_TO = 4096
@@ -90,6 +98,11 @@ class Duplicates(Check):
         self._judge_next: set[Instruction] = set()
         self._reported: set[Instruction] = set()
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if not site.is_direct:
+            return None
+        return Interest(0, situations.INDEX_ARRAY) if name == "__setitem__" else EVERY_TIME
+
     def before_call(self, call: Call) -> None:
         self._check(call, call.receiver)
 
@@ -98,8 +111,11 @@ class Duplicates(Check):
 
     def _check(self, call: Call, destination: Tensor) -> None:
         target = call.receiver
+        with suppress(RuntimeError):  # a wrapper of `torch.func` has no values to list
+            if isinstance(target, Tensor) and target.is_cpu and is_plainly_harmless(call):
+                return
         size = _index_size(call)
-        if size < 2 or not call.site.is_direct or not isinstance(target, Tensor) or _accumulates(call):
+        if size < 2 or not isinstance(target, Tensor) or _accumulates(call):
             return
         instruction, is_on_device = call.site.instruction, not target.is_cpu
         if size > _ALWAYS_UP_TO or is_on_device:

@@ -24,8 +24,9 @@ from torchsan.syntax.purposes import is_in_test
 from torchsan.syntax.running import node_of
 from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Call
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.private import grad_fn_of, root_of
-from torchsan.trace.sites import CallSite, Instruction, frames
+from torchsan.trace.sites import CallSite, Instruction, frames, next_operation
 from torchsan.trace.storage_records import StorageRecord, is_weight, record_of
 from torchsan.trace.variables import variables_of
 
@@ -49,8 +50,8 @@ class LostRebinding(Check):
     kind = KIND
     after_call_names = _GIVING_TENSORS
 
-    def wants_results_at(self, site: CallSite) -> bool:
-        return site.is_direct and _rebinding_after(site.instruction) is not None
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return EVERY_TIME if site.is_direct and _rebinding_after(site.instruction) is not None else None
 
     def after_call(self, call: Call) -> None:
         site, new = call.site, call.result
@@ -101,18 +102,22 @@ class DataOfAView(Check):
         super().__init__(reporter)
         self._last_indexed_at: CallSite | None = None
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        is_wanted = site.is_direct and (name == "data=" or next_operation(site.instruction) == "STORE_ATTR")
+        return EVERY_TIME if is_wanted else None
+
     def after_call(self, call: Call) -> None:
         self._last_indexed_at = call.site
 
     def before_call(self, call: Call) -> None:
         site, view, values = call.site, call.receiver, call.args[-1]
-        statement = _assignment_to_a_view(site.instruction) if site.is_direct else None
+        statement = _assignment_to_a_view(site.instruction)
         if statement is None or not isinstance(values, Tensor):
             return
         if isinstance(owner := views.owner_of_data(statement), ast.Subscript):
             # The brackets must have indexed a tensor, and made no copy.
-            last = self._last_indexed_at
-            if root_of(view) is view or last is None or not last.is_direct or node_of(last) is not owner:
+            last, self._last_indexed_at = self._last_indexed_at, None
+            if root_of(view) is view or last is None or node_of(last) is not owner:
                 return
         is_hint = is_in_test(statement)
         if not self.counts_repeat(site, is_hint=is_hint):

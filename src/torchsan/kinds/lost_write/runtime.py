@@ -18,7 +18,9 @@ from torchsan.kinds.lost_write.cures import ALWAYS_COPY, WRITTEN, help_for, help
 from torchsan.kinds.lost_write.flow import feeds_itself, is_abandoned
 from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.syntax.running import node_of
+from torchsan.trace import situations
 from torchsan.trace.events import Backward, Call
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, is_exposed, record_of
@@ -53,11 +55,16 @@ class LostWrite(Check):
         self._unread: dict[weakref.ref[StorageRecord], _Copy] = {}
         self._freed: list[weakref.ref[StorageRecord]] = []
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name == "data=":
+            return EVERY_TIME
+        return Interest(0, situations.COPY) if site.is_direct else None
+
     def after_call(self, call: Call) -> None:
         if self._freed:
             self.flush(is_final=False)
         source, result = call.receiver, call.result
-        if result is source or not isinstance(result, Tensor) or not call.site.is_direct or "copy" in call.kwargs:
+        if result is source or not isinstance(result, Tensor) or "copy" in call.kwargs:
             return
         try:
             storage = result.untyped_storage()

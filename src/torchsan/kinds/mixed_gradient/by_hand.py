@@ -16,6 +16,7 @@ from torchsan.syntax.nodes import callee_of, same, statement_of
 from torchsan.syntax.operands import holder_of, target_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.sites import CallSite
 
 _UPDATES = 3
@@ -34,8 +35,8 @@ class UpdatesByHand(Check):
         super().__init__(reporter)
         self._contributions, self._names = contributions, names
 
-    def wants_results_at(self, site: CallSite) -> bool:
-        return site.is_direct and _is_in_update(node_of(site))
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return EVERY_TIME if site.is_direct and _is_in_update(node_of(site)) else None
 
     def after_call(self, call: Call) -> None:
         leaf = call.receiver

@@ -6,8 +6,10 @@ from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter
 from torchsan.checks.calls import ALLOCATING, is_uninitialized
+from torchsan.trace import situations
 from torchsan.trace.events import Call
-from torchsan.trace.listeners import Listener
+from torchsan.trace.listeners import EVERY_TIME, Interest, Listener
+from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 
 _FILLING = frozenset({"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full"})
@@ -31,6 +33,9 @@ class Buffers(Check):
     def stop(self) -> None:
         super().stop()
         self._new_storages.unsubscribe()
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return Interest(0, situations.COPY) if name in _MOVING else EVERY_TIME
 
     def after_call(self, call: Call) -> None:
         if not isinstance(call.result, Tensor):

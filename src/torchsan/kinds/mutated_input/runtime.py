@@ -37,11 +37,13 @@ from torchsan.trace import torch_frames
 from torchsan.trace.context import running_module
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import ANY_WRITING_CALL, Backward, Call, tensors_in
+from torchsan.trace.listeners import AT_FIRST, Interest
 from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
 from torchsan.trace.storage_records import StorageRecord, address_of, existing_record, record_of
 from torchsan.trace.variables import FrameRef
 
-_FIRST_VISITS = 6  # of one call path; after them, two visits in a row whenever their number has doubled
+_FIRST_VISITS = 6  # of one call path; one to the same storage as the last counts twice
+_GROWTH = 4  # after them, a pair of spot checks is studied whenever the visits have grown by this factor
 _FIRST_VISITS_OF_A_LINE = 256
 _MOST_PATHS = 50_000
 _MOST_TARGETS = 4  # of one foreach call
@@ -74,7 +76,8 @@ class MutatedInput(Check):
     def __init__(self, reporter: Reporter, buffers: Buffers, layers: InPlaceLayers) -> None:
         super().__init__(reporter)
         self._buffers, self._layers, self._syncs = buffers, layers, SyncBudget(visits=16)
-        self._visits: dict[object, int] = {}
+        self._visits: dict[int, tuple[int, int, int]] = {}
+        """For each path: how often it was studied, and the last such visit and storage."""
         self._watched: deque[weakref.ref[StorageRecord]] = deque()
         self._samples: dict[Instruction, dict[int, Sample]] = {}
         self._reported: dict[object, bool] = {}  # whether it was only a hint
@@ -83,6 +86,9 @@ class MutatedInput(Check):
 
     # At a write
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return AT_FIRST if changes_values(name) else None
+
     def before_call(self, call: Call) -> None:
         self._writes += 1
         if self._watched or self._held_back:
@@ -90,22 +96,31 @@ class MutatedInput(Check):
         site = call.site
         if self._samples and (samples := self._samples.get(site.instruction)):
             self._check_samples(call, samples)
-        if not self._is_due(site, _FIRST_VISITS_OF_A_LINE) or not changes_values(call):
-            return
-        if torch_frames.is_in_pytorch(site) and form_of(call) is not Form.FLAG:
-            return
-        if self._is_due((site.library, *user_stack()), _FIRST_VISITS):
+            self.keep_listening()
+        if self._held_back:
+            self.keep_listening()  # they are filed after so many writes
+        if (not torch_frames.is_in_pytorch(site) or form_of(call) is Form.FLAG) and self._is_due(call):
             for target in islice(tensors_in(call.target), _MOST_TARGETS):
                 if (record := record_of(target)) is not None and target.numel() and not is_capturing(target.device):
                     self._study(call, target, record)
 
-    def _is_due(self, place: object, first: int) -> bool:
-        """Count a visit. The key is a hash, since to hash a code object is slow, and to keep it is a leak."""
-        key = hash((place.instruction, place.library) if isinstance(place, CallSite) else place)
+    def _is_due(self, call: Call) -> bool:
+        """Count a visit of its call path. The key is a hash, since to keep a code object is a leak."""
+        if call.visit > _FIRST_VISITS_OF_A_LINE and not call.is_spot_check:
+            return False
         if len(self._visits) > _MOST_PATHS:
             self._visits.clear()
-        visits = self._visits[key] = self._visits.get(key, 0) + 1
-        return visits <= first or not visits & (visits - 1) or not (visits - 1) & (visits - 2)
+        path, storage = (
+            hash((call.site.library, *user_stack())),
+            id(next(map(record_of, tensors_in(call.target)), None)),
+        )
+        visits, last_studied, last_storage = self._visits.get(path, (0, 0, 0))
+        if visits < _FIRST_VISITS:
+            self.keep_listening()
+        elif not call.is_spot_check or last_studied + 1 < call.visit < _GROWTH * last_studied:
+            return False
+        self._visits[path] = visits + (2 if storage == last_storage else 1), call.visit, storage
+        return True
 
     def _study(self, call: Call, target: Tensor, record: StorageRecord) -> None:
         watch: Watch | None = record.listener_state.get(self)

@@ -13,8 +13,8 @@ _ADDING = frozenset({"add_", "sub_", "__iadd__", "__isub__", "addcmul_", "addcdi
 _EQUATING = frozenset({"allclose", "equal", "isclose"})
 
 
-def changes_values(call: Call) -> bool:
-    return operator(call.name).write is not Write.METADATA
+def changes_values(name: str) -> bool:
+    return operator(name).write is not Write.METADATA
 
 
 def is_refill(call: Call) -> bool:
@@ -26,7 +26,7 @@ def is_refill(call: Call) -> bool:
 
 def form_of(call: Call) -> Form:
     """The source tells `x += y` from `x.add_(y)` later."""
-    if call.kwargs.get("inplace") is True:
+    if call.is_in_place and "inplace" in call.kwargs:
         return Form.FLAG
     return Form.REFILL if is_refill(call) or not call.is_in_place else Form.EXPLICIT
 

@@ -65,14 +65,16 @@ class Parts:
         known = self._by_identity.get(id(tensor))
         return known[1] if known else None
 
-    def note(self, call: Call) -> None:
+    def note(self, call: Call) -> bool:
+        """Says whether the call has taken its views of an expanded tensor."""
         whole = call.receiver
         part = self.of(whole)
         if part is None and not (isinstance(whole, Tensor) and expanded_axes(whole)):
-            return
+            return False
         for view in tensors_in(call.result):
             if share_storage(whole, view) and (part or _repeats(view) < _repeats(whole)):
                 self._add(view, part or Part(ViewSpec.of(whole), call.site))
+        return True
 
     def _add(self, view: Tensor, part: Part) -> None:
         table, key = self._by_identity, id(view)

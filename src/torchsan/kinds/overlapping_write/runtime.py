@@ -33,9 +33,10 @@ from torchsan.operators.families import MATRIX_PRODUCTS
 from torchsan.regions.overlap import contains, overlaps, overlaps_itself
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
-from torchsan.trace import error_texts
+from torchsan.trace import error_texts, situations
 from torchsan.trace.devices import SyncBudget
 from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
+from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import ViewSpec, record_of
@@ -61,26 +62,35 @@ class Overlapping(ErrorCheck):
         self._parts = Parts()
         self._has_windows = False
         self._syncs = SyncBudget()
-        self._counted = 0
+        self._counted: object = None
         """The identity of the running call, if it has its finding already."""
         self._refused: dict[Instruction, Instruction | None] = {}
         """For each line whose write PyTorch has refused, where the target was expanded."""
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if not site.is_direct or name in _WRITES_NO_ELEMENT:
+            return None
+        if name in self.after_call_names:
+            return EVERY_TIME if name in _BROADCASTING else AT_FIRST
+        if name == "__setitem__" and isinstance(node_of(site), ast.AugAssign):
+            return AT_FIRST  # `x[i] += v` always ends by storing a view of its target
+        return Interest(FIRST_CALLS, situations.ALIASED)
+
     def after_call(self, call: Call) -> None:
-        if not call.site.is_direct:
-            return
         if call.name in _TAKING_ROWS:
-            self._parts.note(call)
+            if self._parts.note(call):
+                self.keep_listening()
         elif call.name in _BROADCASTING:
             note_expansion(call, self)
         else:
             self._has_windows = True
 
     def before_call(self, call: Call) -> None:
-        target, self._counted = call.target, 0
-        if not call.site.is_direct or not isinstance(target, Tensor) or call.name in _WRITES_NO_ELEMENT:
+        target, self._counted = call.target, None
+        if not isinstance(target, Tensor):
             return
         if expanded_axes(target):
+            self.keep_listening()
             if picks_part(call, target, self._syncs):
                 self._report_part(call, Part(ViewSpec.of(target), None))
         elif part := self._parts.of(target):
@@ -116,13 +126,13 @@ class Overlapping(ErrorCheck):
             module=failure.module,
             facts=Facts(is_expanded=overlap.is_expanded),
             error=failure.error,
-            count=int(self._counted != id(failure.call)),
+            count=int(failure.call is None or self._counted != _identity_of(failure.call)),
         )
 
     def _is_new(self, call: Call) -> bool:
         """Whether this call needs a finding. If its line has one, the call is counted, but only once."""
-        is_new = self._counted != id(call) and not self.counts_repeat(call.site)
-        self._counted = id(call)
+        is_new = self._counted != _identity_of(call) and not self.counts_repeat(call.site)
+        self._counted = _identity_of(call)
         return is_new
 
     def _report_part(self, call: Call, part: Part) -> None:
@@ -177,6 +187,10 @@ class Overlapping(ErrorCheck):
                 picture=elements.picture,
                 facts=Facts(is_expanded=False),
             )
+
+
+def _identity_of(call: Call) -> object:
+    return id(call), id(call.site), call.visit  # a later call may get the same address
 
 
 def _parts_of(index: object) -> tuple[object, ...]:

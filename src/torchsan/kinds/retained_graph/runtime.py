@@ -198,6 +198,8 @@ class LoopsWithoutBackward(_Loops):
         self._forward: CallSite | None = None
         self._forwards: dict[Locatable, CallSite | None] = {}
         self._windows_left = 32
+        self._growing: set[Instruction] = set()
+        """The calls whose graphs have filled a window since the last backward pass. Another would show the same."""
 
     def after_new_nodes(self, call: Call) -> None:
         if self._running is None or self._running.frame.has_ended:
@@ -214,11 +216,16 @@ class LoopsWithoutBackward(_Loops):
         first_node = min(made, default=next_node_number())
         is_new_step = self._steps.is_new_step((running.site.instruction, running.module_id))
         if self._window is None:
+            if running.site.instruction in self._growing:
+                return
             self._window, self._step_began = StepWindow(first_node), sequence_number()
             self._windows_left -= 1
         elif is_new_step:
             self._forward = CallSite(running.site.code, running.site.lasti)
-            self._end_step(self._window, first_node)
+            window = self._window
+            self._end_step(window, first_node)
+            if window.is_full:
+                self._growing.add(running.site.instruction)
             if any(each.is_chain for each in self._waiting.values()) and not _is_a_loop_running():
                 # One forward pass can call a layer many times, and links those calls too.
                 self._waiting = {place: each for place, each in self._waiting.items() if not each.is_chain}
@@ -233,6 +240,7 @@ class LoopsWithoutBackward(_Loops):
         now = sequence_number()
         self._step_sizes.append(now - self._last_backward)
         self._last_backward = now
+        self._growing.clear()
         self.next_node_wanted = now + max(self._step_sizes) + 1 if self._windows_left > 0 else 2**63
         if self._window is not None:
             self._window, self._steps = None, StepCounter()

@@ -48,6 +48,10 @@ class StepWindow:
         self.most_alive = self._steps_since_growth = 0
         self.is_over = False
 
+    @property
+    def is_full(self) -> bool:
+        return self.most_alive >= _SEARCH_AT[-1]
+
     def mark(self, node: Node) -> None:
         if node_number(node) >= self._starts[-1]:
             self._current.attach(node)
@@ -65,7 +69,7 @@ class StepWindow:
         alive = [token() is not None for token in self._tokens]
         if sum(alive) > self.most_alive:
             self.most_alive, self._steps_since_growth = sum(alive), 0
-            self.is_over = self.most_alive >= _SEARCH_AT[-1]
+            self.is_over = self.is_full
             return self.most_alive in _SEARCH_AT
         self._steps_since_growth += 1
         self.is_over = self._steps_since_growth >= (_PATIENCE if any(alive[:-_RECENT]) else _RECENT)

@@ -22,6 +22,7 @@ from torchsan.syntax.code import code_of
 from torchsan.syntax.help import help_line
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import Call
+from torchsan.trace.listeners import AT_FIRST, Interest
 from torchsan.trace.private import is_base_held, root_of, tensors_on
 from torchsan.trace.sites import CallSite, Instruction, here
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
@@ -127,13 +128,16 @@ class KeptViews(Check):
         self._lines: dict[int, _Slicing] = defaultdict(_Slicing)
         self._reported: weakref.WeakSet[StorageRecord] = weakref.WeakSet()
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return AT_FIRST if site.is_direct else None
+
     def after_call(self, call: Call) -> None:
         site, view = call.site, call.result
         line = self._lines[id(site.code) + site.lasti]  # far cheaper to hash than the site
         if line.calls >= _VIEWS_STUDIED:
             return
         line.calls += 1
-        if not site.is_direct or type(view) is not Tensor or (record := record_of(view)) is None:
+        if type(view) is not Tensor or (record := record_of(view)) is None:
             return
         size = view.untyped_storage().nbytes()
         if size < _SMALLEST_STORAGE or view.nbytes > size * _LARGEST_SHARE:
@@ -141,6 +145,7 @@ class KeptViews(Check):
         line.regions[record] = Region.of(view)
         if len(line.regions) > line.most_alive:
             line.most_alive = len(line.regions)
+            self.keep_listening()
             if line.most_alive in _SEARCH_AT:
                 self._search(site, line)
 

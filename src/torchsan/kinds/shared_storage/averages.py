@@ -24,16 +24,19 @@ from torchsan.kinds.shared_storage.weights import marked_at
 from torchsan.operators.spellings import FOREACH
 from torchsan.regions.region import Region
 from torchsan.syntax.help import quote
+from torchsan.syntax.operands import operands_of
 from torchsan.syntax.running import node_of
+from torchsan.trace import situations
 from torchsan.trace.events import Call, tensors_in
-from torchsan.trace.sites import OUR_FOLDER, TORCH_FOLDER, Instruction
+from torchsan.trace.listeners import FIRST_CALLS, Interest
+from torchsan.trace.sites import OUR_FOLDER, TORCH_FOLDER, CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, is_weight, record_of
 
 _UPDATES = frozenset({"add_", "addcmul_", "copy_", "lerp_", "sub_"})
 _MOST_APART = 128
-"""After this many visits that showed nothing, an instruction is looked at ever more rarely."""
+"""After this many visits that showed nothing, a site gets spot checks."""
 _MOST_VISITS = 4096
-"""The same for any visits. It allows for two updates of each weight of a large model."""
+"""After this many visits, an instruction is looked at ever more rarely. A large model's update fits twice."""
 _MOST_PATHS = 4096
 
 _blend_at = lru_cache(maxsize=4096)(lambda instruction: blend_in(node_of(instruction)))
@@ -61,24 +64,31 @@ class SelfBlend(SharingCheck):
         super().__init__(reporter)
         self._origins = origins
         self._visits: Counter[Instruction] = Counter()
-        self._apart: Counter[Instruction] = Counter()
         self._paths: dict[tuple[Instruction, ...], _FirstBlend | None] = {}  # None once it has blended two tensors
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        instruction = site.library or site.instruction
+        is_pytorchs = instruction.code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER))
+        blend = _blend_at(instruction) if site.is_direct else None
+        if is_pytorchs or (site.is_direct and not blend):
+            return None
+        # Only a blend that scales first is a bug for a part of a model, and the call may not get that part itself.
+        is_hidden = blend and blend.scales_first and blend.sources[0] not in operands_of(node_of(instruction))
+        return Interest(_MOST_APART if is_hidden else FIRST_CALLS, situations.ALIASED)
 
     def before_call(self, call: Call) -> None:
         written = call.receiver if call.name == "data=" else call.target
         instruction = call.site.library or call.site.instruction
-        if written is None or instruction.code.co_filename.startswith((TORCH_FOLDER, OUR_FOLDER)):
+        if written is None:
             return
         self._visits[instruction] += 1
-        if not is_due(self._visits[instruction], _MOST_VISITS if self._apart[instruction] < _MOST_APART else 0):
+        if not is_due(self._visits[instruction], _MOST_VISITS):
             return
         targets, given = list(tensors_in(written)), list(tensors_in(call.args[1:2]))
         if not call.site.is_direct and not any(map(have_same_elements, targets, given)):
-            self._apart[instruction] += 1  # which spares reading a library's source
-        elif (blend := _blend_at(instruction)) and targets:
+            return  # which spares reading a library's source
+        if (blend := _blend_at(instruction)) and targets:
             self._check(call, instruction, blend, targets, given)
-        else:
-            self._apart[instruction] += 1
 
     def _check(self, call: Call, at: Instruction, blend: Blend, targets: list[Tensor], given: list[Tensor]) -> None:
         stack = frames_from(at)
@@ -90,11 +100,11 @@ class SelfBlend(SharingCheck):
             sources = list(tensors_in(value)) if is_tensor(value) or type(value) in (list, tuple) else []
             same = list(map(have_same_elements, targets, sources))
             if same and (any(same) if blend.scales_first else all(same)):
+                self.keep_listening()
                 target, source = targets[same.index(True)], sources[same.index(True)]
                 if blend.scales_first or self._is_repeated(path, target, source):
                     self._report(call, blend, node, variables.value_of(blend.target), source, stack)
                 return
-        self._apart[at] += 1
         if len(self._paths) < _MOST_PATHS or path in self._paths:
             self._paths[path] = None
 

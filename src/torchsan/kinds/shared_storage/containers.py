@@ -25,12 +25,16 @@ from torchsan.syntax.nodes import block_of, callee_of, module_of, scope_of, star
 from torchsan.syntax.operands import operands_of, target_of
 from torchsan.syntax.running import node_of
 from torchsan.trace.events import ANY_WRITING_CALL, Call, tensors_in
+from torchsan.trace.listeners import EVERY_TIME, Interest
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
 
 _FIRST_VISITS = 32
+_QUIET_VISITS = 4
+"""For a line that takes its target from no container."""
 _MOST_WRITTEN_KEYS = 16
 _GATHERING = "all_gather"
+_ATOMS = frozenset({int, float, bool, str, type(None)})
 
 
 class SharedSlots(SharingCheck):
@@ -41,14 +45,20 @@ class SharedSlots(SharingCheck):
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self._visits: Counter[Instruction] = Counter()
+        self._owners: defaultdict[Instruction, set[int]] = defaultdict(set)
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name == _GATHERING:
+            return EVERY_TIME
+        return Interest(_QUIET_VISITS) if site.is_direct and _written_at(site.instruction, name) else None
 
     def before_call(self, call: Call) -> None:
         if call.name == _GATHERING:
             self._check_gather(call)
-        elif call.site.is_direct:
+        else:
             instruction = call.site.instruction
             self._visits[instruction] += 1
-            if is_due(self._visits[instruction], _FIRST_VISITS):
+            if is_due(self._visits[instruction], _FIRST_VISITS if not call.is_spot_check else 0):
                 self._check_write(call, instruction)
 
     def _check_gather(self, call: Call) -> None:
@@ -71,7 +81,13 @@ class SharedSlots(SharingCheck):
         variables = {depth: Variables(stack[depth]) for depth in {hop.depth for hop in route if hop.owner}}
         for at, hop in enumerate(route):
             owner = variables[hop.depth].value_of(hop.owner) if hop.owner else None
-            if hop.owner and not is_tensor(owner) and len(keys := _keys_that_share(owner, target, record)) > 1:
+            if not hop.owner or is_tensor(owner):
+                continue
+            may_share = _has_repeats(owner)
+            if call.visit < _FIRST_VISITS and (may_share or id(owner) not in self._owners[instruction]):
+                self._owners[instruction].add(id(owner))
+                self.keep_listening()
+            if may_share and len(keys := _keys_that_share(owner, target, record)) > 1:
                 slot = slot_of(hop.node) if hop.node is not hop.owner else None
                 if repetition := repetition_behind(route[at + 1 :], _files_on(route, variables)):
                     is_chosen = (
@@ -152,6 +168,18 @@ def _is_tested_next(write: ast.expr) -> bool:
 
 def _files_on(route: list[Hop], variables: dict[int, Variables]) -> list[ast.Module]:
     return [tree for hop in route if hop.owner for tree in files_of(variables[hop.depth].value_of(hop.owner))]
+
+
+def _has_repeats(owner: object) -> bool:
+    """A quick test: whether two entries are one object, or are tensors that begin at the same element."""
+    values = [value for _, value in entries_of(owner) if type(value) not in _ATOMS]
+    places = {_start_of(each) if is_tensor(each) else id(each) for each in values}
+    return len(places) < len(values)
+
+
+def _start_of(tensor: Tensor) -> object:
+    record = existing_record(tensor)
+    return id(tensor) if record is None or tensor.is_nested else (record, tensor.storage_offset())
 
 
 def _keys_that_share(owner: object, target: Tensor, record: StorageRecord) -> list[object]:

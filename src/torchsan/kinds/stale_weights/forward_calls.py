@@ -6,8 +6,10 @@ import torch
 
 from torchsan.checks.base import Check, Reporter
 from torchsan.operators import out_of_place_names
+from torchsan.trace import situations
 from torchsan.trace.context import calls_around_modules
 from torchsan.trace.events import Backward, Call
+from torchsan.trace.listeners import Interest
 from torchsan.trace.nodes import Node, next_node_number, node_number
 from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
 
@@ -46,11 +48,11 @@ class ForwardCalls(Check):
         self._calls = self._backwards = 0
         self._is_recording = True
 
-    def wants_results_at(self, site: CallSite) -> bool:
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
         if site.instruction not in self._since and len(self._since) < MOST_SITES:
             self._record(True)
             self._since[site.instruction] = self._backwards = 0
-        return self._is_recording
+        return Interest(0, situations.NEW_NODES) if self._is_recording else None
 
     def after_call(self, call: Call) -> None:
         if torch.is_grad_enabled() and (at := call.site.instruction) in self._since:

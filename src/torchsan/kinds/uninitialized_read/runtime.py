@@ -23,17 +23,22 @@ from torchsan.operators.families import RESIZES
 from torchsan.operators.spellings import FOREACH
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
-from torchsan.trace import nodes, torch_frames
+from torchsan.trace import nodes, situations, torch_frames
+from torchsan.trace.call_names import STORES
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call, tensors_in, thread
+from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, Interest
 from torchsan.trace.private import root_of, unobserved
 from torchsan.trace.sites import PASS_THROUGH, TORCH_FOLDER, CallSite, Instruction, frames, owners, user_stack
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, is_exposed, record_of
+from torchsan.trace.store_log import StoreLog
 from torchsan.trace.writes import Write
 
 _LARGEST = 2**26
 _SAMPLE = 2**14
 _DEEPEST = 16
+_FIRST_READS = 32
+"""After so many reads of one allocation, only a line's first reads and its spot checks are followed."""
 _LONGEST_WARM_UP = 12
 """How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
 _EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
@@ -57,8 +62,11 @@ class _Allocation:
     itemsize: int
     sample: Tensor
     """Some of its original bytes. If they change without a traced write, foreign code is filling the tensor."""
-    unwritten: Tensor | None = None
-    """One flag for each element. None while all are."""
+    device: torch.device
+    log: StoreLog
+    flags: Tensor | None = None
+    """One for each element, which says that it is unwritten unless `log` has a store to it. None while all are."""
+    reads: int = 0
     is_partly_filled: bool = False
     written_since_check: int = 0
     read: _Read | None = None
@@ -70,14 +78,26 @@ class _Allocation:
     origin: weakref.ref[StorageRecord] | None = None
     """On a CUDA device, the storage in which the unwritten elements were allocated."""
 
+    @property
+    def unwritten(self) -> Tensor | None:
+        """The flags, up to date. The caller is `unobserved`."""
+        if self.log:
+            self.log.clear_flags(self.made_flags())
+        return self.flags
+
+    def made_flags(self) -> Tensor:
+        if self.flags is None:
+            self.flags = torch.ones(self.size, dtype=torch.bool, device=self.device)
+        return self.flags
+
     def is_reinterpreted_by(self, tensor: Tensor) -> bool:
         """Whether the flags no longer fit, as after `view(dtype)` or `resize_`."""
         return tensor.element_size() != self.itemsize or tensor.untyped_storage().nbytes() != self.size * self.itemsize
 
     def unwritten_in(self, tensor: Tensor) -> Tensor:
-        if self.unwritten is None:
+        if (unwritten := self.unwritten) is None:
             return torch.ones((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
-        return self.unwritten.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return unwritten.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 class _PossibleWarmUp(NamedTuple):
@@ -102,14 +122,25 @@ class UninitializedRead(Check):
 
     kind = KIND
     before_call_names = RESIZES
-    after_call_names = RESIZES | ALLOCATING | _STORES
+    after_call_names = RESIZES | ALLOCATING | _STORES | _EXPORTS
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
         self._filled_elsewhere: set[Instruction] = set()
+        self._filled_in_parts: set[Instruction] = set()
+        """The lines whose tensors get their values through an index or a view, which may leave a gap at any time."""
         self._size_before = 0
         self._syncs = SyncBudget()
         self._waiting: list[_PossibleWarmUp] = []
+
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        if name in _EXPORTS:
+            return Interest(0, situations.FOLLOWED)  # so that `on_read` gets each
+        if name in _STORES:
+            return Interest(0, situations.FOLLOWED_SOURCE)
+        if not site.is_direct and not torch_frames.is_in_to_empty(site):
+            return None
+        return AT_FIRST if site.is_direct and name in ALLOCATING else EVERY_TIME
 
     def before_call(self, call: Call) -> None:
         tensor = call.receiver
@@ -121,17 +152,19 @@ class UninitializedRead(Check):
         if call.name in _STORES:
             for part in call.per_tensor():
                 self._follow_store(part)
+        if call.name in _STORES or call.name in _EXPORTS:
             return
         if self._waiting:
             self._report_uncaptured()
-        is_asked_for = site.is_direct or torch_frames.is_in_to_empty(site)
-        if not is_asked_for or site.instruction in self._filled_elsewhere or "out" in call.kwargs:
+        if site.instruction in self._filled_elsewhere or "out" in call.kwargs:
             return
+        if site.instruction in self._filled_in_parts:
+            self.keep_listening()
         if is_uninitialized(call):
             self._track(tensor, site)
         elif call.name in RESIZES and tensor.numel() > self._size_before and (allocation := self._track(tensor, site)):
             with unobserved():
-                allocation.unwritten = torch.arange(allocation.size, device=tensor.device) >= self._size_before
+                allocation.flags = torch.arange(allocation.size, device=tensor.device) >= self._size_before
 
     def _follow_store(self, call: Call) -> None:
         """Flag what `target[index] = source` has made of the source's unwritten elements."""
@@ -150,7 +183,7 @@ class UninitializedRead(Check):
             return None
         with unobserved():
             allocation = record.write_listeners[self] = _Allocation(
-                site, size, tensor.element_size(), _sample_of(tensor).clone()
+                site, size, tensor.element_size(), _sample_of(tensor).clone(), tensor.device, StoreLog(tensor)
             )
         if not tensor.is_cpu:
             allocation.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
@@ -160,18 +193,21 @@ class UninitializedRead(Check):
 
     def _forget(self, record: StorageRecord) -> None:
         record.write_listeners.pop(self, None)
+        record.store_log = None
         if not any(each.origin() is record for each in self._waiting):
             self.unsubscribe_from_reads(record)
 
     def before_write(self, write: Write) -> None:
         allocation: _Allocation = write.record.write_listeners[self]
+        if getattr(thread.call, "name", None) == "__setitem__" or root_of(write.target) is not write.target:
+            self._filled_in_parts.add(allocation.site.instruction)
         kept_by, allocation.kept_by = allocation.kept_by, 0
         if kept_by == id(thread.call):
             return
         region = write.view_spec.region
         is_whole = write.selection is None and region.numel >= allocation.size and region.is_dense
         is_reinterpreted = (
-            region.itemsize != allocation.itemsize or region.span[1] > allocation.size * allocation.itemsize
+            allocation.is_reinterpreted_by(write.target) or region.span[1] > allocation.size * allocation.itemsize
         )
         device, selection = write.target.device, write.selection
         must_wait = selection is not None and selection.needs_sync and not self._syncs.allows(device, write.site)
@@ -179,22 +215,28 @@ class UninitializedRead(Check):
             self._forget(write.record)
             return
         with unobserved():
-            if allocation.unwritten is None:
-                allocation.unwritten = torch.ones(allocation.size, dtype=torch.bool, device=device)
-            flags = allocation.unwritten.as_strided(region.shape, region.strides, region.offset)
+            allocation.written_since_check += write.count * (1 + len(allocation.log))  # a loop's stores are alike
+            unwritten = allocation.made_flags()
+            allocation.log.clear_flags(unwritten)
+            flags = unwritten.as_strided(region.shape, region.strides, region.offset)
             if selection:
                 selection.put(flags, torch.zeros_like(selection.of(flags)))
             else:
                 flags.fill_(False)
-            allocation.is_partly_filled = True
-            allocation.written_since_check += write.count
+            allocation.is_partly_filled, write.record.store_log = True, allocation.log
             # Looking after every write would make filling row by row quadratic.
             if allocation.written_since_check >= allocation.size:
                 allocation.written_since_check = 0
-                if self._syncs.allows(device, write.site) and not allocation.unwritten.any():
+                if self._syncs.allows(device, write.site) and not unwritten.any():
                     self._forget(write.record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
+        if (allocation := record.write_listeners.get(self)) is not None:
+            allocation.reads += 1
+            if allocation.reads == _FIRST_READS:
+                self.back_off_from_reads(record)
+        if call.name in STORES and call.args and tensor is call.args[0] and not self._waiting:
+            return
         for part in call.per_tensor():
             if part is call or any(each is tensor for each in part.args):
                 self._follow_read(part, tensor, record, id(call))
@@ -289,7 +331,8 @@ class UninitializedRead(Check):
     def _is_filled_elsewhere(self, tensor: Tensor, allocation: _Allocation) -> bool:
         if allocation.read is None:
             changed = (_sample_of(tensor) != allocation.sample).any(1)
-            has_changed = (changed if allocation.unwritten is None else changed & _sampled(allocation.unwritten)).any()
+            unwritten = allocation.unwritten
+            has_changed = (changed if unwritten is None else changed & _sampled(unwritten)).any()
             if has_changed or _went_to_a_kernel(allocation):
                 self._filled_elsewhere.add(allocation.site.instruction)
         return allocation.site.instruction in self._filled_elsewhere
@@ -300,7 +343,7 @@ class UninitializedRead(Check):
             return
         if 0 not in result.stride() and (allocation := self._track(result, source.site)):
             allocation.read = read
-            allocation.unwritten = torch.zeros(allocation.size, dtype=torch.bool, device=result.device)
+            allocation.flags = torch.zeros(allocation.size, dtype=torch.bool, device=result.device)
             allocation.origin, allocation.is_partly_filled = source.origin, source.is_partly_filled
             allocation.unwritten_in(result).copy_(flags)
 
@@ -347,7 +390,7 @@ def _running_nodes() -> list[ast.AST | None]:
 
 
 def _went_to_a_kernel(allocation: _Allocation) -> bool:
-    if allocation.names is None or allocation.unwritten is not None:
+    if allocation.names is None or allocation.flags is not None:
         return False
     now = next((instruction for instruction in user_stack() if instruction.code is allocation.site.code), None)
     return was_given_to_native_code(allocation.site, allocation.names, now)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dis
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -35,13 +34,13 @@ from torchsan.syntax.running import node_of
 from torchsan.trace import bus, torch_frames
 from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Call, Step, tensors_in
+from torchsan.trace.listeners import AT_FIRST, Interest
 from torchsan.trace.private import root_of
-from torchsan.trace.sites import CallSite, Instruction, frames
+from torchsan.trace.sites import CallSite, Instruction, frames, next_operation
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of, sparse_parts_of
 from torchsan.trace.variables import variables_of
 
-_PASSED_OVER = {dis.opmap.get(name) for name in ("CACHE", "CALL", "EXTENDED_ARG")}
-_MAY_DROP = {dis.opmap.get(name) for name in ("POP_TOP", "LOAD_ATTR", "LOAD_METHOD", "LIST_APPEND")}
+_MAY_DROP = frozenset({"POP_TOP", "LOAD_ATTR", "LOAD_METHOD", "LIST_APPEND"})
 
 
 class _Dropped(NamedTuple):
@@ -58,9 +57,9 @@ class UnusedResult(Check):
     kind = KIND
     after_call_names = REPORTED
 
-    def wants_results_at(self, site: CallSite) -> bool:
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
         is_users = site.library is None or torch_frames.is_in_activation_or_dropout(site)
-        return is_users and _dropped(site.instruction) is not None
+        return AT_FIRST if is_users and _dropped(site.instruction) is not None else None
 
     def after_call(self, call: Call) -> None:
         site = call.site
@@ -202,8 +201,7 @@ def _options_of(call: ast.AST) -> list[str]:
 @lru_cache(maxsize=2**16)
 def _dropped(instruction: Instruction) -> ast.AST | None:
     """The call, if its result is dropped and it is not run for a time or an error. The bytecode is asked first."""
-    following = instruction.code.co_code[instruction.lasti + 2 :: 2]
-    if next((code for code in following if code not in _PASSED_OVER), None) not in _MAY_DROP:
+    if next_operation(instruction) not in _MAY_DROP:
         return None
     node = node_of(instruction)
     if not isinstance(node, ast.Call | ast.BinOp):

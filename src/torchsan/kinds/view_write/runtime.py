@@ -13,8 +13,9 @@ from torchsan.kinds.view_write import KIND, Facts
 from torchsan.kinds.view_write.cures import CREATED, LABELS, help_for
 from torchsan.operators import Result, out_of_place_names
 from torchsan.syntax.running import node_of
-from torchsan.trace import error_texts, torch_frames
+from torchsan.trace import error_texts, situations, torch_frames
 from torchsan.trace.events import Call, Step
+from torchsan.trace.listeners import Interest
 from torchsan.trace.private import root_of, version_of, view_restriction
 from torchsan.trace.sites import CallSite
 from torchsan.trace.storage_records import record_of
@@ -36,9 +37,12 @@ class ViewWrite(ErrorCheck):
     def after_step(self, step: Step) -> None:
         self._steps.append((CallSite(step.site.code, step.site.lasti), set(map(id, step.updated))))
 
+    def interest_in(self, name: str, site: CallSite) -> Interest | None:
+        return Interest(0, situations.REQUIRES_GRAD) if site.is_direct else None
+
     def after_call(self, call: Call) -> None:
         tensor = call.receiver
-        if call.site.is_direct and tensor.requires_grad and (record := record_of(tensor)) is not None:
+        if tensor.requires_grad and (record := record_of(tensor)) is not None:
             record.listener_state[self] = call.site, _is_even(call)
 
     def explain(self, failure: Failure) -> None:

@@ -1,0 +1,77 @@
+"""Stores that a listener will learn of later, all at once. To note one is far cheaper than to trace it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from torch import Tensor
+
+from torchsan.trace.devices import is_capturing
+
+_LONGEST = 1024
+_BOUNDS = frozenset({int, type(None)})
+
+_Layout = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class StoreLog:
+    """Keeps the stores into one storage by the shape and strides of their target, each with its offset and index."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._dtype, self._device = tensor.dtype, None if tensor.is_cpu else tensor.device
+        self._stores: defaultdict[_Layout, list[tuple[int, Any]]] = defaultdict(list)
+        self._count = 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, name: str, args: tuple[Any, ...]) -> bool:
+        """False if the log is full, or the index is more than numbers and slices: the program may change any other."""
+        target, index = args[0], args[1] if name == "__setitem__" else ...
+        if self._count >= _LONGEST or target.dtype is not self._dtype or (self._device and is_capturing(self._device)):
+            return False
+        if type(index) is not int and not _is_basic(index):
+            return False
+        self._stores[target.shape, target.stride()].append((target.storage_offset(), index))
+        self._count += 1
+        return True
+
+    def clear_flags(self, flags: Tensor) -> None:
+        """Clear the stored elements in a tensor that has one flag for each element, and forget the stores."""
+        stores, self._stores, self._count = self._stores, defaultdict(list), 0
+        for (shape, strides), entries in stores.items():
+            rows = [offset + index % shape[0] * strides[0] for offset, index in entries if _is_row(index, shape)]
+            _clear_at(flags, rows, shape[1:], strides[1:])
+            _clear_at(flags, [offset for offset, index in entries if index is ...], shape, strides)
+            for offset, index in entries:
+                if index is not ... and type(index) is not int:
+                    try:
+                        flags.as_strided(shape, strides, offset)[index].fill_(False)
+                    except (IndexError, ValueError):  # as the store itself has failed
+                        continue
+
+
+def _is_basic(index: Any) -> bool:
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            if not {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
+                return False
+        elif type(item) not in _BOUNDS and item is not ...:
+            return False
+    return True
+
+
+def _is_row(index: Any, shape: tuple[int, ...]) -> bool:
+    return type(index) is int and bool(shape) and -shape[0] <= index < shape[0]
+
+
+def _clear_at(flags: Tensor, offsets: list[int], shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+    """Clear a view of this shape at each offset. A run of offsets with one step takes a single operation."""
+    start = 0
+    while start < len(offsets):
+        end, step = start + 1, max(offsets[start + 1] - offsets[start], 0) if start + 1 < len(offsets) else 0
+        while end < len(offsets) and offsets[end] - offsets[end - 1] == step:
+            end += 1
+        flags.as_strided((end - start, *shape), (step, *strides), offsets[start]).fill_(False)
+        start = end
