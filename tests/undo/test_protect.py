@@ -710,6 +710,25 @@ def test_a_write_inside_a_dispatch_handler_which_moves_no_version(write):
     assert handlers == [vars(each)["__torch_dispatch__"] for each in (Shards, Zeroing)]
 
 
+def write_in_a_pack_hook(y):
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: (y.data.add_(1), saved)[1], lambda saved: saved):
+        torch.ones(2, requires_grad=True).norm()
+
+
+@pytest.mark.parametrize("write", [write_when_read, write_in_a_mode, write_in_a_pack_hook])
+def test_a_write_from_inside_a_call_that_only_reads_while_calls_are_traced_too(write):
+    def program(w):
+        y = w.exp()
+        loss = y.sum()
+        write(y.detach())
+        assert not torch.equal(y, w.exp())
+        return loss
+
+    with torchsan.watch():
+        actual = gradients(program, torchsan.protect(), backward_inside=True)
+    torch.testing.assert_close(actual, gradients(program, cloning_every_save(), backward_inside=True))
+
+
 def test_a_hook_of_a_node_that_computes_otherwise_under_a_mode_is_traced():
     def program(w):
         y = w[0].exp()
