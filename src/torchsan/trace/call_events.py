@@ -76,8 +76,10 @@ def _followers_of(call: Call, situation: int) -> Collection[Subscriber]:
     if not situation & FOLLOWED:
         return ()
     with no_torch_function():
-        records = filter(None, map(existing_record, tensors_in(call.target)))
-        return {listener for record in records for listener in record.call_listeners}
+        records = [each for each in map(existing_record, tensors_in(call.target)) if each and each.call_listeners]
+    for record in records:  # a storage may outlive a session
+        record.call_listeners = record.call_listeners.intersection(bus.subscribers)
+    return {listener for record in records for listener in record.call_listeners}
 
 
 def _emit_reads(call: Call) -> None:

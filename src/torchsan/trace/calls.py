@@ -195,7 +195,8 @@ def _logs_store(plan: CallPlan, args: tuple[Any, ...]) -> bool:
     record = existing_record(args[0]) if plan.callee.is_store and args else None
     if record is None or record.store_log is None or record.call_listeners or record.eager_readers:
         return False
-    return len(record.write_listeners) == 1 and not is_jit_tracing() and record.store_log.add(plan.name, args)
+    log, listeners = record.store_log, record.write_listeners
+    return len(listeners) == 1 and log.listener in listeners and not is_jit_tracing() and log.add(plan.name, args)
 
 
 @faults.contained

@@ -40,7 +40,7 @@ class StorageRecord(StorageScope):
     has_kept_pointer = False
     """Whether such code may also write after a later save."""
     store_log: StoreLog | None = None
-    """Its only write listener may set this. A quiet site's stores then go here, and to no `before_write`."""
+    """A write listener may set this. While it is the only one, a quiet site's stores go here and are not traced."""
     is_restored = False
     """Whether `protect` has made it, to hold values as they were saved."""
     shares_version_with: weakref.WeakSet[StorageRecord] | None = None
@@ -88,7 +88,8 @@ def drop_former_listeners() -> None:
         if (record := reference()) is not None:
             record.write_listeners.clear()
             record.listener_state.clear()
-            record.read_listeners = ()
+            record.read_listeners, record.store_log = (), None
+            record.eager_readers = record.call_listeners = frozenset()
 
 
 @cache

@@ -18,7 +18,8 @@ _Layout = tuple[tuple[int, ...], tuple[int, ...]]
 class StoreLog:
     """Keeps the stores into one storage by the shape and strides of their target, each with its offset and index."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, listener: object, tensor: Tensor) -> None:
+        self.listener = listener
         self._dtype, self._device = tensor.dtype, None if tensor.is_cpu else tensor.device
         self._stores: defaultdict[_Layout, list[tuple[int, Any]]] = defaultdict(list)
         self._count = 0

@@ -183,7 +183,7 @@ class UninitializedRead(Check):
             return None
         with unobserved():
             allocation = record.write_listeners[self] = _Allocation(
-                site, size, tensor.element_size(), _sample_of(tensor).clone(), tensor.device, StoreLog(tensor)
+                site, size, tensor.element_size(), _sample_of(tensor).clone(), tensor.device, StoreLog(self, tensor)
             )
         if not tensor.is_cpu:
             allocation.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
