@@ -9,6 +9,7 @@ import re
 import stat
 import tokenize
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -85,6 +86,10 @@ class Source:
     def offset(self, line: int, column: int) -> int:
         """The index into `text` of a line and a character column, both from 1."""
         return self._line_starts[line - 1] + column - 1
+
+    def line_at(self, offset: int) -> int:
+        """The number of the line that holds this index into `text`."""
+        return bisect_right(self._line_starts, offset)
 
     def span(self, where: ast.expr | ast.stmt | ast.keyword | Location) -> tuple[int, int]:
         """The slice of `text` that a node or a location covers."""

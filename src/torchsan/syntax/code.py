@@ -12,7 +12,7 @@ from torchsan.source.edits import Edit
 from torchsan.source.files import Source
 from torchsan.source.location import Location
 from torchsan.syntax.caching import cached
-from torchsan.syntax.index import imports_of, nodes_with
+from torchsan.syntax.index import Nodes, imports_of, nodes_with
 from torchsan.syntax.nodes import (
     FUNCTIONS,
     Notebook,
@@ -59,8 +59,12 @@ class Code:
 
     def node_at(self, location: Location) -> Any:
         span = self.source.span(location) if location.end_line <= len(self.source.lines) else None
-        matches = [each for each in nodes_with(self.tree, _line_of, location.line) if self.source.span(each) == span]
+        matches = [each for each in self.nodes_on(location.line) if self.source.span(each) == span]
         return matches[-1] if matches else None
+
+    def nodes_on(self, line: int) -> Nodes:
+        """The expressions and statements that start there, the outer ones first."""
+        return nodes_with(self.tree, _line_of, line)
 
     def text(self, node: Any) -> str:
         """Source that can stand anywhere: a node that relies on brackets around it to span lines is put on one."""

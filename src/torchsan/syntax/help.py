@@ -119,7 +119,8 @@ class _Wording:
         is_marked = span == self.marked and not _is_compound(statement)
         if not is_marked or len(new) > _LONGEST_QUOTE:
             lines = "\n".join(self.source.lines[statement.lineno - 1 : statement.end_lineno])
-            for node in reversed([each for each in ast.walk(statement) if isinstance(each, ast.expr | ast.stmt)]):
+            on_its_line = self.code.nodes_on(self.source.line_at(edits[0].start))
+            for node in reversed([statement, *(each for each in on_its_line if statement in ancestors(each))]):
                 (start, end), old = self.source.span(node), self.source.text_of(node)
                 covers = node is statement or all(start <= each.start and each.end <= end for each in edits)
                 if covers and node.lineno == node.end_lineno and lines.count(old) == 1:

@@ -42,18 +42,21 @@ class BrokenTie(Rule):
 
     def __init__(self, state: ProgramState) -> None:
         super().__init__(state)
-        self._ties: list[_Tie] = []
+        self._ties: dict[Value, list[_Tie]] = {}  # by their parameter
+        self._ranks: dict[Value, int] = {}
         self._breaks: list[_Break] = []
 
     def on_attribute_assignment(self, owner: Value, name: str, value: Value) -> None:
         self._breaks = [each for each in self._breaks if each.tie.name != name]
         if isinstance(owner, Instance) and isinstance(value, Tensor) and value.is_parameter:
-            self._ties.append(_Tie(owner, name, value, self.state.point(self.state.statement)))
+            self._ties.setdefault(value, []).append(_Tie(owner, name, value, self.state.point(self.state.statement)))
+            self._ranks.setdefault(value, len(self._ranks))
 
     def before_to_empty(self, module: Instance, node: AstNode) -> None:
         places = list(_parameters_in(module, ""))
-        for parameter in dict.fromkeys(tie.parameter for tie in self._ties):
-            ties = [tie for tie in self._ties if tie.parameter is parameter]
+        held = {value for owner, name, _ in places if (value := owner.attrs[name]) in self._ties}
+        for ties in map(self._ties.__getitem__, sorted(held, key=self._ranks.__getitem__)):
+            parameter = ties[0].parameter
             holders = {(owner, name): path for owner, name, path in places if owner.attrs[name] is parameter}
             paths = [holders[place] for place in sorted(holders, key=[tie[:2] for tie in ties].__contains__)]
             if len(paths) > 1 and self.state.reaches(ties[-1].point) and _is_on_meta(ties[-1].point):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import groupby, islice
+from operator import attrgetter
 
 from torchsan.kinds.mutated_input.levels import Level
 from torchsan.kinds.mutated_input.origins import LOOKS_LIKE_A_COPY, PLAIN, Origin, Step, origins_of
@@ -12,9 +14,11 @@ from torchsan.kinds.mutated_input.uses import (
     is_used_after,
 )
 from torchsan.kinds.mutated_input.victims import Victim, victim_at
+from torchsan.syntax.caching import cached
+from torchsan.syntax.index import Nodes
 from torchsan.syntax.liveness import reaching_bindings
 from torchsan.syntax.nodes import is_within, loops_around, parent_of, start_of, statement_of
-from torchsan.syntax.scopes import variable_of
+from torchsan.syntax.scopes import Variable, variable_of
 
 
 def earlier_keepers(level: Level) -> Iterator[Victim]:
@@ -25,8 +29,8 @@ def earlier_keepers(level: Level) -> Iterator[Victim]:
         return
     names = {each.source.id for each in level.origins if isinstance(each.source, ast.Name) and each.steps == PLAIN}
     for other, taken in _containers(level):
-        if taken is None and (puts := _put_into(other, names, level.node)):
-            kept, is_added = puts[0]
+        if taken is None and (put := _put_into(other, names, level.node)):
+            kept, is_added = put
             is_hint = not level.is_flag and not (is_added and _is_of_an_earlier_turn(kept, level))
             yield victim_at(level, other, level.reads_of(other), [kept], is_hint=is_hint, can_copy_alias=True)
 
@@ -64,12 +68,23 @@ def _is_of_two_lists(level: Level, taken: Origin) -> bool:
     return is_used and not level.written.is_buffer and not level.function.is_weight(level.target.source)
 
 
-def _put_into(container: str, names: set[str], near: ast.AST) -> list[tuple[ast.AST, bool]]:
-    """Each expression that puts one of the variables into it, and whether that adds to it or builds it whole.
+def _put_into(container: str, names: set[str], near: ast.AST) -> tuple[ast.AST, bool] | None:
+    """An expression that puts one of the variables into it, and whether that adds to it or builds it whole.
 
-    The nearest one above `near` is the first.
+    It is the nearest one above `near`, or else the last.
     """
-    variable, found = variable_of(container, near), []
+    is_added, by_name = _puts_into(variable_of(container, near))
+    line, column = start_of(near)
+    groups = [by_name[name] for name in names if name in by_name]
+    above = [each for group in groups for each in islice(group.before((line, column + 1)), 1)]
+    put = max(above or [group.in_source_order[-1] for group in groups], key=start_of, default=None)
+    return (put, is_added[put]) if put else None
+
+
+@cached
+def _puts_into(variable: Variable) -> tuple[dict[ast.Name, bool], dict[str, Nodes]]:
+    """For each read that goes into the container, whether it is added. And the same reads by their name."""
+    found: dict[ast.Name, bool] = {}
     for use in (*variable.reads, *variable.bindings):
         outer, statement = parent_of(use), statement_of(use)
         if isinstance(outer, ast.Attribute) and outer.attr in ("append", "extend", "insert", "update"):
@@ -83,7 +98,7 @@ def _put_into(container: str, names: set[str], near: ast.AST) -> list[tuple[ast.
         else:
             continue
         for origin in (each for value in values for each in origins_of(value, follows_variables=False)):
-            if any(map(origin.is_variable, names)) and origin.has_only(LOOKS_LIKE_A_COPY | Step.VIEW | Step.ITEM):
-                found.append((origin.source, is_added))
-    found.sort(key=lambda each: start_of(each[0]), reverse=True)
-    return sorted(found, key=lambda each: start_of(each[0]) > start_of(near))
+            if isinstance(origin.source, ast.Name) and origin.has_only(LOOKS_LIKE_A_COPY | Step.VIEW | Step.ITEM):
+                found.setdefault(origin.source, is_added)
+    name_of = attrgetter("id")
+    return found, {name: Nodes(reads) for name, reads in groupby(sorted(found, key=name_of), name_of)}
