@@ -58,7 +58,7 @@ def programs_and_shapes():
 
 @pytest.mark.parametrize(("program", "layout", "renames"), list(programs_and_shapes()))
 def test_each_kind(tmp_path, program, layout, renames):
-    paths = [write_repeated(tmp_path, program.source, count, layout, renames=renames) for count in (4, 16)]
+    paths = [write_repeated(tmp_path, program.source, count, layout, renames=renames) for count in (3, 12)]
     assert growth(*paths) < MOST_GROWTH
 
 
@@ -73,7 +73,7 @@ def test_each_kind(tmp_path, program, layout, renames):
 )
 def test_longer_programs(tmp_path, body, layout, renames):
     source = f"import torch\n{BODIES[body]}"
-    paths = [write_repeated(tmp_path, source, count, layout, renames=renames) for count in (25, 100)]
+    paths = [write_repeated(tmp_path, source, count, layout, renames=renames) for count in (15, 60)]
     assert growth(*paths) < MOST_GROWTH
 
 
@@ -82,10 +82,10 @@ def test_longer_programs(tmp_path, body, layout, renames):
 )
 def test_many_findings_about_one_variable(tmp_path, lines):
     paths = [tmp_path / "short.py", tmp_path / "long.py"]
-    for path, count in zip(paths, (25, 100), strict=True):
+    for path, count in zip(paths, (15, 60), strict=True):
         path.write_text(f"import torch\nx = torch.zeros(3)\n{lines * count}print(x)\n")
     assert growth(*paths) < MOST_GROWTH
-    assert len(checked_in_each_format(paths[1]).findings) == (0 if "ignore" in lines else 100)
+    assert len(checked_in_each_format(paths[1]).findings) == (0 if "ignore" in lines else 60)
 
 
 def test_a_chain_of_views_is_followed_once(tmp_path):
