@@ -215,7 +215,7 @@ class Sampler:
     def _has_seen_enough(self) -> None:
         if self._schedule.share == 1:
             return
-        self._schedule.has_seen_enough()
+        self._schedule.has_seen_enough(is_cut_short=self._progress.is_cut_short)
         if not self._has_timer:
             self._has_timer = True
             start_new_thread(self._keep_time, ())  # not `threading`, which would list it to the program

@@ -46,8 +46,8 @@ class Schedule:
             self._earliest_close = monotonic() + START_SECONDS
         self.watched_backward_passes += 1
 
-    def has_seen_enough(self) -> None:
-        self.due = max(monotonic(), self._earliest_close)
+    def has_seen_enough(self, *, is_cut_short: bool = False) -> None:
+        self.due = monotonic() if is_cut_short else max(monotonic(), self._earliest_close)
 
     def opening(self) -> None:
         self._unwatched += self._pass_edge()
