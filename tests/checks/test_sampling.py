@@ -377,7 +377,8 @@ def test_a_window_has_whole_steps_however_many_batches_make_one(counting):
     assert counting(training) == (15 * progress.STEPS, ["mixed-gradient"])
 
 
-def test_a_window_stays_open_until_a_suspicion_is_settled(counting):
+@pytest.mark.parametrize("has_optimizer", [False, True])
+def test_a_window_stays_open_until_a_suspicion_is_settled(counting, has_optimizer):
     def training():
         weight, losses = torch.ones(1, requires_grad=True), []
 
@@ -385,10 +386,11 @@ def test_a_window_stays_open_until_a_suspicion_is_settled(counting):
             loss = weight.exp()
             loss.backward()
             losses.append(loss)
-            optimizer.step()
-            optimizer.zero_grad()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
 
-        optimizer = torch.optim.SGD([weight])
+        optimizers = [torch.optim.SGD([weight]) for _ in range(has_optimizer)]
         return step
 
     steps, found = counting(training)

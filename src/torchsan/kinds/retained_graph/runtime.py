@@ -16,6 +16,7 @@ from torchsan.kinds.retained_graph.steps import StepCounter, StepWindow
 from torchsan.syntax.code import code_of
 from torchsan.syntax.nodes import COMPREHENSIONS, LOOPS, ancestors
 from torchsan.syntax.running import node_of
+from torchsan.trace import between_windows
 from torchsan.trace.context import ModuleCall, outermost_module_call
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.nodes import next_node_number, node_number, nodes_of
@@ -93,7 +94,9 @@ class _Loops(Check):
         return bool(self._waiting) and self._window is not None
 
     def flush_at_gap(self) -> None:
-        """The graphs that are waiting may yet be let go, or be needed."""
+        """Graphs that still grow in number, or that wait for an optimizer's step, may yet be let go."""
+        if self._window is None and not between_windows.optimizers:
+            self.flush(is_final=False)
 
     def _report(self, place: Locatable, retention: Retention) -> None:
         raise NotImplementedError
