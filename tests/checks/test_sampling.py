@@ -3,6 +3,7 @@
 import gc
 import itertools
 import json
+import queue
 import sys
 import threading
 import traceback
@@ -23,7 +24,7 @@ from torchsan.findings.formats import FORMATS, render
 from torchsan.findings.formats.json import report_from_json
 from torchsan.findings.report import Report
 from torchsan.findings.sample import Sample
-from torchsan.trace import bus, calls, hooks, tracer
+from torchsan.trace import bus, calls, hooks, legacy, tracer
 from torchsan.trace.main_thread import MainThreadCall
 from torchsan.trace.sites import OUR_FOLDER
 
@@ -292,6 +293,19 @@ def test_a_thread_that_outlives_its_window_leaves_it():
     assert "other threads" in windows.report.uncovered[0]
 
 
+def test_a_buffer_that_an_unwatched_thread_fills_is_not_uninitialized():
+    buffers = queue.SimpleQueue()
+    thread = threading.Thread(target=lambda: (buffer := buffers.get()).copy_(buffer.clone()))
+    with Windows() as windows:
+        assert windows.switch()
+        thread.start()
+        has_opened = windows.switch()
+        buffers.put(buffer := torch.empty(4))
+        thread.join()
+        print(buffer.sum())
+    assert has_opened and kinds(windows) == []
+
+
 def test_a_window_stays_open_for_a_thread_that_trains():
     has_trained, may_end = threading.Event(), threading.Event()
 
@@ -338,6 +352,22 @@ def test_a_call_can_wait_for_a_function_to_return_and_is_never_added_twice():
     for _ in range(3):
         pass
     assert interrupted == [True, True, False]
+
+
+def test_an_interrupted_opening_leaves_nothing_on_and_is_tried_again(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with Windows() as windows:
+        assert windows.switch()
+        before = global_state()
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(legacy.Lookups, "apply", interrupt)
+            windows.switch()
+        assert not windows.is_open and global_state() == before
+        assert windows.switch()
+        lose_a_write()
+    assert kinds(windows) == ["lost-write"]
 
 
 # How long a window is

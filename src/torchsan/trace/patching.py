@@ -127,10 +127,16 @@ class Patches:
         with self._lock:
             self.users += 1
             if self.users == 1:
-                self.missing = [each for each in self.table if (not each.when or each.when()) and not self._apply(each)]
-                if required := [each.name for each in self.missing if each.if_missing.is_required]:
+                try:
+                    self._apply_all()
+                except BaseException:  # such as the error of a signal handler, in a sampled run that goes on
                     self.release()
-                    raise UnsupportedTorch(f"{', '.join(required)} cannot be patched")
+                    raise
+
+    def _apply_all(self) -> None:
+        self.missing = [each for each in self.table if (not each.when or each.when()) and not self._apply(each)]
+        if required := [each.name for each in self.missing if each.if_missing.is_required]:
+            raise UnsupportedTorch(f"{', '.join(required)} cannot be patched")
 
     def release(self) -> None:
         with self._lock:

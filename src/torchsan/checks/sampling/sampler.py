@@ -21,7 +21,8 @@ from torchsan.trace.patch_table import patches, sampling_patches
 from torchsan.trace.safe_points import LeftoverThreads, Obstacle, below_the_programs_modes, obstacle_at
 from torchsan.trace.tracebacks import hide_scaffolding
 
-_POLL_SECONDS = 0.005
+_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.005, 0.1
+"""The second is for an edge that is long overdue."""
 _LONGEST_SLEEP = 3600.0
 _OTHER_THREADS = "other threads than the main one, after the start, unless a window started them or gave them a task"
 
@@ -133,11 +134,16 @@ class Sampler:
     def _open(self) -> None:
         self._schedule.opening()
         self._leftover_threads.unsubscribe()
-        storage_records.drop_former_listeners()
-        if threads.others_may_compute():
-            self._report.add_uncovered(_OTHER_THREADS)
-        with below_the_programs_modes():
-            self._start_session(expects_training=self._schedule.backward_passes > self._passes_at_pause)
+        try:
+            storage_records.drop_former_listeners()
+            if threads.others_may_compute():
+                self._report.add_uncovered(_OTHER_THREADS)
+            with below_the_programs_modes():
+                self._start_session(expects_training=self._schedule.backward_passes > self._passes_at_pause)
+        finally:
+            if self._window is None:
+                self._leftover_threads.subscribe()
+                self._schedule.closed()
 
     def _close(self, window: Session) -> None:
         self._has_figures |= self._schedule.is_start
@@ -152,6 +158,7 @@ class Sampler:
             self._schedule.closed(was_cut_short=self._progress.is_cut_short)
         self.record()
         self._on_pause()
+        self._schedule.charge_time_since_closing()
 
     def _start_session(self, *, expects_training: bool) -> Session:
         session = Session(
@@ -190,13 +197,14 @@ class Sampler:
             self._is_running = False
             self._report.add_fault(error)
             if self._window is None:
-                self._schedule.closed()
                 self._report.add_uncovered("no more windows were opened, because of a fault")
 
     # Counting and timing
 
     def _after_any_backward(self) -> None:
         if not (self._window and self._window.watches_this_thread()):
+            if threading.current_thread() is not threading.main_thread():
+                self._report.add_uncovered(_OTHER_THREADS)
             self._count_backward()
 
     def _after_watched_backward(self) -> None:
@@ -227,8 +235,10 @@ class Sampler:
             while self._is_running:
                 if (left := self._schedule.seconds_left()) <= 0:
                     self._call.request()
-                seconds = _POLL_SECONDS if self._schedule.is_open else min(max(left, _POLL_SECONDS), _LONGEST_SLEEP)
-                sleeper.acquire(timeout=seconds)
+                    seconds = min(-left / 10, _SLOWEST_POLL_SECONDS)
+                else:
+                    seconds = 0 if self._schedule.is_open else min(left, _LONGEST_SLEEP)
+                sleeper.acquire(timeout=max(seconds, _POLL_SECONDS))
 
 
 def _how_to_find_the_cause(was_watched: bool, backward_passes: int) -> str:

@@ -65,6 +65,9 @@ class Schedule:
         self.is_open = self.is_start = False
         self.due = self._edge + charged * (1 / self.share - 1)
 
+    def charge_time_since_closing(self) -> None:
+        self.due += (monotonic() - self._edge) / self.share
+
     def figures(self) -> Sample:
         running = monotonic() - self._edge
         watched = self._watched + (running if self.is_open else 0)

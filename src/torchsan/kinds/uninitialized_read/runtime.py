@@ -23,7 +23,7 @@ from torchsan.operators.families import RESIZES
 from torchsan.operators.spellings import FOREACH
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
-from torchsan.trace import nodes, situations, torch_frames
+from torchsan.trace import nodes, situations, threads, torch_frames
 from torchsan.trace.call_names import STORES
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call, tensors_in, thread
@@ -141,6 +141,10 @@ class UninitializedRead(Check):
         if not site.is_direct and not torch_frames.is_in_to_empty(site):
             return None
         return AT_FIRST if site.is_direct and name in ALLOCATING else EVERY_TIME
+
+    def start(self) -> None:
+        if not (self.reporter.follows_gap and threads.others_may_compute()):  # which could fill a tensor unseen
+            super().start()
 
     def before_call(self, call: Call) -> None:
         tensor = call.receiver
