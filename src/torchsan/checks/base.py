@@ -39,10 +39,16 @@ class Reporter:
 
     def __init__(self, report: Report, *, brief_notes: bool = False, on_error: OnError | None = None) -> None:
         self.report, self._brief_notes, self._on_error = report, brief_notes, on_error or self._add_note
+        self._repeats: dict[tuple[str, int, bool], tuple[Finding, Locatable]] = {}  # the place keeps its address
 
     def counts_repeat(self, kind: str, place: Locatable, *, is_hint: bool = False) -> bool:
         """If this was filed before, count it, and spare the caller the work of describing it again."""
-        return self.report.counts_repeat(Finding(kind, "", location_of(place), is_hint=is_hint))
+        if isinstance(place, Location):
+            return self.report.counts_repeat(Finding(kind, "", place, is_hint=is_hint))
+        key = kind, id(place.code) + place.lasti, is_hint  # a line may repeat its finding millions of times
+        if key not in self._repeats:
+            self._repeats[key] = Finding(kind, "", location_of(place), is_hint=is_hint), place
+        return self.report.counts_repeat(self._repeats[key][0])
 
     def file(self, finding: Finding, error: BaseException | None = None) -> None:
         if error is not None and not finding.is_hint:  # a hint is too unsure to be called an error's cause

@@ -68,10 +68,11 @@ class Steps(Check):
         self._by_hand.clear()
 
     def after_step(self, step: Step) -> None:
-        site = CallSite(step.site.code, step.site.lasti)
-        taken = TakenStep(site, step.optimizer, weakref.ref(step.instance), user_stack(), next_node_number())
-        for record in filter(None, map(existing_record, step.updated)):
-            record.listener_state[self] = Update(taken, record.writes)
+        if saved := [record for record in step.records if record.guard() is not None]:
+            site = CallSite(step.site.code, step.site.lasti)
+            taken = TakenStep(site, step.optimizer, weakref.ref(step.instance), user_stack(), next_node_number())
+            for record in saved:
+                record.listener_state[self] = Update(taken, record.writes)
 
     def after_call(self, call: Call) -> None:
         if _is_weight(call.receiver):

@@ -15,7 +15,7 @@ from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.events import Call, tensors_in, thread
 from torchsan.trace.listeners import AFTER_ANY_CALL, AFTER_NEW_NODES, CALL_FAILED, ON_READ
 from torchsan.trace.private import is_jit_tracing, no_torch_function
-from torchsan.trace.situations import FOLLOWED
+from torchsan.trace.situations import FOLLOWED, FOLLOWED_SOURCE
 from torchsan.trace.storage_records import existing_record
 
 _Arguments = tuple[Any, ...]
@@ -25,10 +25,12 @@ _Options = dict[str, Any]
 def begin(plan: CallPlan, args: _Arguments, kwargs: _Options, situation: int) -> Call:
     """Emit what comes before the call."""
     call = plan.new_call(args, kwargs)
-    if plan.writes and records_with_read_listeners:
+    if plan.writes and records_with_read_listeners and situation & (FOLLOWED | FOLLOWED_SOURCE):
         _emit_reads(call)
     if plan.before:
-        plan.emit(plan.before, "before_call", call, situation, _followers_of(call, situation) if plan.writes else ())
+        plan.emit(
+            plan.before, "before_call", call, situation, _followers_of(plan, call) if situation & FOLLOWED else ()
+        )
     if get_ident() != nodes.home:
         call.given_nodes = thread.given_nodes = nodes.nodes_in((args, kwargs))
     return call
@@ -44,7 +46,7 @@ def end(plan: CallPlan, call: Call | None, args: _Arguments, kwargs: _Options, r
     if AFTER_ANY_CALL.audience:
         AFTER_ANY_CALL.emit(call)
     if plan.after:
-        plan.emit(plan.after, "after_call", call, situation, _followers_of(call, situation) if plan.writes else ())
+        plan.emit(plan.after, "after_call", call, situation, _followers_of(plan, call) if situation & FOLLOWED else ())
     if records_with_read_listeners and not plan.writes and plan.callee.reads_elements:
         _emit_reads(call)
 
@@ -72,8 +74,8 @@ def failed(plan: CallPlan, call: Call | None, args: _Arguments, kwargs: _Options
         CALL_FAILED.emit(call or plan.new_call(args, kwargs), error)
 
 
-def _followers_of(call: Call, situation: int) -> Collection[Subscriber]:
-    if not situation & FOLLOWED:
+def _followers_of(plan: CallPlan, call: Call) -> Collection[Subscriber]:
+    if not plan.writes:
         return ()
     with no_torch_function():
         records = [each for each in map(existing_record, tensors_in(call.target)) if each and each.call_listeners]

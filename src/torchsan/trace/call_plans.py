@@ -23,7 +23,7 @@ from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.listeners import AFTER_CALL, BEFORE_CALL, FIRST_CALLS, ON_NEW_SITE, Interest, Listener
 from torchsan.trace.locking import lock
 from torchsan.trace.private import never_compiled, no_torch_function
-from torchsan.trace.sites import LIBRARY, USER, CallSite, here, owners
+from torchsan.trace.sites import CallSite, here, nearest_frames, owners
 from torchsan.trace.situations import UNKNOWN_OPERANDS
 
 FIRST_SPOT_CHECK = 32
@@ -107,7 +107,7 @@ class CallPlan:
     def new_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """The event of the latest visit."""
         call = Call(self.name, args, kwargs, self.site, self.visits)
-        if call.visit >= self.next_due:
+        if call.visit >= self.next_due and (self._is_stale or call.visit >= min(self._until, self._next_spot_check)):
             with lock:
                 if self._is_stale:
                     self._refresh(args)
@@ -147,25 +147,19 @@ def plan_at(caller: FrameType, callee: Callee, writes: bool) -> CallPlan:
     """
     if not writes and (plan := _plans.get((callee, id(caller.f_code) + caller.f_lasti))) is not None:
         return plan
-    frame: FrameType | None = caller
-    library = 0
-    while frame is not None:
-        code = frame.f_code
-        owner = owners[code.co_filename]
-        if owner == USER:
-            break
-        if not library and owner == LIBRARY:
-            library = id(code) + frame.f_lasti
-        frame = frame.f_back
-    else:  # a thread that works for another, or a program without a line of the user's
+    frame, library = nearest_frames(caller) if owners[caller.f_code.co_filename] else (caller, None)
+    key: tuple[object, ...]
+    if frame is None:  # a thread that works for another, or a program without a line of the user's
         site = here(caller)
-        return _plans.get(own := (callee, site.instruction, site.library, writes)) or _add(own, callee, site, writes)
-    path = None
-    if writes and (outer := frame.f_back) is not None:  # a line that writes has a plan for each of its callers
-        path = outer.f_lasti, (outer := outer.f_back) and outer.f_lasti
-    key: tuple[object, ...] = callee, id(code) + frame.f_lasti
-    if writes or frame is not caller:
-        key += library, writes, path
+        key = callee, site.instruction, site.library, writes
+    elif writes:  # a line that writes has a plan for each of its callers
+        outer = frame.f_back
+        path = outer and (outer.f_lasti, (outer := outer.f_back) and outer.f_lasti)
+        key = callee, id(frame.f_code) + frame.f_lasti, library and id(library.f_code) + library.f_lasti, path
+    elif frame is not caller:
+        key = callee, id(frame.f_code) + frame.f_lasti, library and id(library.f_code) + library.f_lasti
+    else:
+        key = callee, id(frame.f_code) + frame.f_lasti
     return _plans.get(key) or _add(key, callee, here(caller), writes)
 
 

@@ -22,7 +22,7 @@ from torchsan.trace.bus import records_with_eager_readers, records_with_read_lis
 from torchsan.trace.call_names import UNKNOWN, Callee, callees
 from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
-from torchsan.trace.events import Call, target_of, tensors_in, thread
+from torchsan.trace.events import Call, has_in_place_flag, target_of, tensors_in, thread
 from torchsan.trace.faults import missed_write_handlers
 from torchsan.trace.listeners import AFTER_ANY_CALL, BEFORE_ANY_WRITE
 from torchsan.trace.private import CALLER, C, has_own_dispatch, is_jit_tracing, never_compiled, sequence_number
@@ -162,7 +162,7 @@ class CallMode(TorchFunctionMode):
                 return False
             if BEFORE_ANY_WRITE.audience:
                 return False
-            target = args[0] if args and not kwargs else target_of(plan.name, args, kwargs)
+            target = args[0] if plan.callee.is_in_place or kwargs.get("out") is None else kwargs["out"]
             if (record := target.untyped_storage().__dict__.get(RECORD)) is not None:
                 record.writes += 1
         return True
@@ -179,9 +179,7 @@ def _plan_for(
     is_plain = (not types or types in _PLAIN_TYPES) and not _function_modes()
     if not is_plain and not all(issubclass(each, Tensor) for each in types):
         callee = UNKNOWN  # an object such as a LinearOperator takes the call over, and it may mean anything
-    writes = callee.is_in_place or (
-        ("inplace" in kwargs or "out" in kwargs) and target_of(callee.name, args, kwargs) is not None
-    )
+    writes = callee.is_in_place or kwargs.get("out") is not None or ("inplace" in kwargs and has_in_place_flag(kwargs))
     return plan_at(caller, callee, writes), is_plain
 
 

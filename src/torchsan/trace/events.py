@@ -41,7 +41,7 @@ class Call:
     @property
     def is_in_place(self) -> bool:
         """Whether the call changes its receiver."""
-        return is_in_place(self.name) or _has_in_place_flag(self.kwargs)
+        return is_in_place(self.name) or has_in_place_flag(self.kwargs)
 
     @property
     def target(self) -> Any:
@@ -83,12 +83,12 @@ def is_in_place(name: str) -> bool:
 
 
 def target_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if is_in_place(name) or (kwargs and _has_in_place_flag(kwargs)):
+    if is_in_place(name) or ("inplace" in kwargs and has_in_place_flag(kwargs)):
         return args[0] if args else _first_keyword(kwargs)
     return kwargs.get("out")
 
 
-def _has_in_place_flag(kwargs: dict[str, Any]) -> bool:
+def has_in_place_flag(kwargs: dict[str, Any]) -> bool:
     """Any true value will do for PyTorch's functions."""
     flag = kwargs.get("inplace", False)
     return flag is not False and not isinstance(flag, Tensor) and bool(flag)
@@ -137,6 +137,8 @@ class Step:
     updated: list[Tensor] = field(default_factory=list)
     idle: list[Tensor] = field(default_factory=list)
     """Its parameters that had no gradient."""
+    records: list[Any] = field(default_factory=list)
+    """The `StorageRecord` of each updated parameter that has one."""
     instance: Any = None
     """The optimizer itself, of which `optimizer` is the name."""
     listener_state: dict[object, Any] = field(default_factory=dict)

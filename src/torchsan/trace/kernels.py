@@ -13,7 +13,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -22,7 +22,6 @@ from torchsan.trace import faults
 from torchsan.trace.dispatch_mode import WriteMode, call_under
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
 from torchsan.trace.support import UnsupportedTorch
-from torchsan.trace.write_events import is_scratch
 from torchsan.trace.write_operators import WritingOperator, may_write
 
 KEY_NAMES = ("Fake", "DeferredInit")
@@ -38,6 +37,7 @@ _WRAPPING_KEYS = (
     "Python",
 )
 _BACKEND_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd")
+_set_excluded = C._dispatch_tls_set_dispatch_key_excluded
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
@@ -94,7 +94,7 @@ class KernelTracer:
             identity = schema.name, schema.overload_name
             if identity not in self._registered:
                 self._registered.add(identity)
-                kernel = _Kernel(schema, self.untraced)
+                kernel = _Kernel(schema, self._key)
                 if kernel.operator.targets and C._dispatch_has_kernel(kernel.full_name):
                     self._add(kernel)
 
@@ -113,10 +113,10 @@ class KernelTracer:
 class _Kernel:
     """The Python kernel that is registered for one writing operator."""
 
-    def __init__(self, schema: Any, untraced: Callable[[], Any]) -> None:
+    def __init__(self, schema: Any, key: Any) -> None:
         self.full_name = f"{schema.name}.{schema.overload_name}".rstrip(".")
         self.operator = WritingOperator(schema, partial(self._has_kernel, "ADInplaceOrView"))
-        self._schema, self._untraced = schema, untraced
+        self._schema, self._key = schema, key
 
     def _has_kernel(self, key_name: str) -> bool:
         return bool(C._dispatch_has_kernel_for_dispatch_key(self.full_name, key_name))
@@ -127,34 +127,44 @@ class _Kernel:
 
     @never_compiled
     def below_autograd(self, *args: Any, **kwargs: Any) -> Any:
-        with self._untraced(), no_torch_function():
-            try:
-                is_ignored = self.operator.writes_only_self and is_scratch(args[0])  # as most writes of a step are
-            except Exception as error:
-                faults.report(error)
-                is_ignored = False
-            if is_ignored:
-                return self._call(*args, **kwargs)
-            return self.operator.run(self._call, args, kwargs, is_below_autograd=True)
+        try:
+            _set_excluded(self._key, True)  # which is quicker than a guard
+            with no_torch_function():
+                try:
+                    is_ignored = self.operator.counts_unwatched(args, kwargs)
+                except Exception as error:
+                    faults.report(error)
+                    is_ignored = False
+                if is_ignored:
+                    return self._call(*args, **kwargs)
+                return self.operator.run(self._call, args, kwargs, is_below_autograd=True)
+        finally:
+            _set_excluded(self._key, False)
 
     @never_compiled
     def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with self._untraced(), no_torch_function():
-            try:
-                is_recorded = is_grad_enabled() and _requires_grad((*args, *kwargs.values()) if kwargs else args)
-                needs_mode = is_recorded or is_in_forward_mode() or _has_wrappers(keys)
-                is_ignored = not needs_mode and self.operator.writes_only_self and is_scratch(args[0])
-            except Exception as error:
-                faults.report(error)
-                needs_mode, is_ignored = True, False
-            if is_ignored:
-                return self._call(*args, **kwargs)
-            if needs_mode:
-                return call_under(_MODE, self._call, args, kwargs)
-            return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
+        try:
+            _set_excluded(self._key, True)
+            with no_torch_function():
+                try:
+                    is_recorded = is_grad_enabled() and _requires_grad((*args, *kwargs.values()) if kwargs else args)
+                    needs_mode = is_recorded or is_in_forward_mode() or _has_wrappers(keys)
+                    is_ignored = not needs_mode and self.operator.counts_unwatched(args, kwargs)
+                except Exception as error:
+                    faults.report(error)
+                    needs_mode, is_ignored = True, False
+                if is_ignored:
+                    return self._call(*args, **kwargs)
+                if needs_mode:
+                    return call_under(_MODE, self._call, args, kwargs)
+                return self.operator.run(self._call, args, kwargs, is_below_autograd=False)
+        finally:
+            _set_excluded(self._key, False)
 
     @cached_property
     def _call(self) -> Callable[..., Any]:
+        if self.full_name == "aten::copy_":  # the commonest by far, and its method parses arguments faster
+            return cast(Callable[..., Any], C.TensorBase.copy_)
         call: Callable[..., Any] = C._get_operation_overload(self._schema.name, self._schema.overload_name)[0]
         positions = [
             at

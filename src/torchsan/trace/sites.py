@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -94,18 +94,27 @@ _new = tuple.__new__  # twice as fast as the constructors, and this runs for eve
 
 def here(start: FrameType | None = None) -> CallSite:
     """The site of what this thread is doing now, from the frame `start` outwards."""
-    frame: FrameType | None = start or sys._getframe(1)
-    library = None
-    while frame is not None:
-        code = frame.f_code
-        owner = owners[code.co_filename]
-        if owner == USER:
-            return _new(CallSite, (code, frame.f_lasti, library))
-        if library is None and owner == LIBRARY:
-            library = _new(Instruction, (code, frame.f_lasti))
-        frame = frame.f_back
+    user, library = nearest_frames(start or sys._getframe(1))
+    if user is not None:
+        inner = library and _new(Instruction, (library.f_code, library.f_lasti))
+        return _new(CallSite, (user.f_code, user.f_lasti, inner))
     start = start or sys._getframe(1)
     return site_in((frame, frame.f_lasti) for frame in frames(start)) or CallSite(start.f_code, start.f_lasti)
+
+
+def nearest_frames(frame: Any) -> tuple[FrameType | None, FrameType | None]:
+    """In this thread, the innermost frame of the user's, and the innermost of a library that it has called."""
+    try:  # the end of the stack is an error, which spares each frame a test
+        while (owner := owners[frame.f_code.co_filename]) == PASS_THROUGH:
+            frame = frame.f_back
+        if owner == USER:
+            return frame, None
+        library, frame = frame, frame.f_back
+        while owners[frame.f_code.co_filename]:  # `USER` is 0
+            frame = frame.f_back
+    except AttributeError:
+        return None, None
+    return frame, library
 
 
 def frames(start: FrameType | None = None) -> Iterator[FrameType]:
@@ -136,6 +145,17 @@ def user_stack() -> list[Instruction]:
                 instructions.append(_new(Instruction, (frame.f_code, frame.f_lasti)))
             frame = frame.f_back
     return instructions
+
+
+def stack_key() -> tuple[int, ...]:
+    """Tells this thread's stack from others, as `user_stack` does, but is quick to make and to compare."""
+    frame: FrameType | None = sys._getframe(1)
+    addresses = []
+    while frame is not None:
+        if not owners[frame.f_code.co_filename]:
+            addresses.append(id(frame.f_code) + frame.f_lasti)
+        frame = frame.f_back
+    return tuple(addresses)
 
 
 def next_operation(instruction: Instruction) -> str:

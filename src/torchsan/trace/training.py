@@ -268,7 +268,7 @@ def _emit_step(optimizer: Optimizer) -> None:
         for group in optimizer.param_groups:
             for weight in group["params"]:
                 (step.idle if weight.grad is None else step.updated).append(weight)
-        for weight in step.updated:
-            if (record := existing_record(weight)) is not None:
-                record.writes += 1  # which may have gone untraced
+        step.records = list(filter(None, map(existing_record, step.updated)))
+    for record in step.records:
+        record.writes += 1  # which may have gone untraced
     listeners.AFTER_STEP.emit(step)

@@ -12,22 +12,28 @@ from torchsan.trace.storage_records import StorageRecord, existing_record, is_st
 from torchsan.trace.writes import Write
 
 
-def is_scratch(tensor: Tensor) -> bool:
-    """Whether a write to it surely has no audience, as with an operator's own temporaries."""
-    return is_untouched(tensor) and not BEFORE_ANY_WRITE.audience
+def counts_unwatched(tensor: Tensor) -> bool:
+    """Whether a write to it surely has no audience, as with an operator's own temporaries. If so, it is counted."""
+    if BEFORE_ANY_WRITE.audience:
+        return False
+    if is_untouched(tensor):
+        return True
+    record = existing_record(tensor)
+    if record is None or record.write_listeners or record.guard() is not None or record.shares_version_with:
+        return False
+    if is_strided(tensor):
+        record.writes += 1
+        return True
+    return False
 
 
 def watched_parts(tensor: Tensor) -> list[tuple[Tensor, StorageRecord]]:
     """The plain tensors that a write to this one changes, less those whose writes need only be counted."""
-    if is_scratch(tensor):
+    if counts_unwatched(tensor):
         return []
     record = existing_record(tensor)
     if record is not None and is_strided(tensor):
-        has_audience = record.write_listeners or record.guard() is not None or BEFORE_ANY_WRITE.audience
-        if has_audience or record.shares_version_with:
-            return [(tensor, record)]
-        record.writes += 1
-        return []
+        return [(tensor, record)]
     if type(tensor) is Tensor and record is None and tensor.layout is torch.strided:
         parts = [tensor] if BEFORE_ANY_WRITE.audience else []
     else:

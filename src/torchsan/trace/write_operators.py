@@ -12,7 +12,7 @@ from torch import Tensor
 from torchsan.trace import faults, listeners
 from torchsan.trace.events import tensors_in
 from torchsan.trace.storage_records import link_versions, record_of
-from torchsan.trace.write_events import emit_after_write, emit_before_write, watched_parts
+from torchsan.trace.write_events import counts_unwatched, emit_after_write, emit_before_write, watched_parts
 from torchsan.trace.writes import FLATTENING, Write
 
 _STATISTICS = ("running_mean", "running_var")
@@ -69,7 +69,16 @@ class WritingOperator:
             if (_is_written(argument) or argument.name in self._bookkeeping or (writes_first and at == 0))
             and self.name not in _NO_WRITE
         ]
-        self.writes_only_self = [at for at, *_ in self.targets] == [0] and not self._moves_targets
+        is_simple = len(self.targets) == 1 and not self._moves_targets and not self._bookkeeping
+        self._only_target = self.targets[0] if is_simple else None
+
+    def counts_unwatched(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """A quick test that spares most writes the rest: they have one target, which nobody watches."""
+        if self._only_target is None:
+            return False
+        at, name, _ = self._only_target
+        target = args[at] if at < len(args) else kwargs.get(name)
+        return type(target) is Tensor and counts_unwatched(target)
 
     @cached_property
     def moves_version(self) -> bool:

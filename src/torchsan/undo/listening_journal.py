@@ -86,7 +86,7 @@ class ListeningJournal(Journal, Guard):
     """
 
     _saved_regions: SavedRegions
-    _new_saves: weakref.WeakKeyDictionary[Save, None]
+    _new_saves: dict[weakref.ref[Save], None]
     """The saves since the last event, oldest first."""
     _is_set_up = False
     _is_protecting = False
@@ -106,20 +106,23 @@ class ListeningJournal(Journal, Guard):
             save.join_journal(journal)
             journal._newest_at = sequence_number()
             if journal._is_set_up:
-                journal._new_saves[save] = None
+                journal._note_new(save)
             if isinstance(save, ProtectedSave):
                 journal._is_protecting = True
                 save.block.journals.add(weakref.ref(journal, save.block.journals.discard))
         return journal
 
+    def _note_new(self, save: Save) -> None:
+        self._new_saves[weakref.ref(save, self._new_saves.pop)] = None
+
     def _index_new_saves(self) -> None:
         """Add the saves since the last event to the regions and counters. Start anew if most regions are stale."""
         if self._is_set_up and self._saved_regions.pieces <= 2 * len(self.saves) + 8:
-            saves = [save for save in self._new_saves if save.history is self]
+            saves = [save for each in list(self._new_saves) if (save := each()) is not None and save.history is self]
         else:
             saves, self._saved_regions = list(self.live(oldest_first=True)), SavedRegions()
         if not self._is_set_up:
-            self._counters, self._new_saves, self._is_set_up = VersionCounters(), weakref.WeakKeyDictionary(), True
+            self._counters, self._new_saves, self._is_set_up = VersionCounters(), {}, True
         self._new_saves.clear()
         storage = self.record.storage()
         for save in saves:
@@ -200,7 +203,7 @@ class ListeningJournal(Journal, Guard):
         """The operator has filled its own save, or else it has resized its target."""
         if (own := pending.own_save) is not None:
             own.join_journal(self)
-            self._new_saves[own] = None
+            self._note_new(own)
             own.refresh_copy(write.target)
         elif pending.beyond is not None:
             self.log(Entry(*pending.beyond, Cause.of(write)), pending.beyond[1].nbytes)

@@ -75,7 +75,7 @@ class SaveHooks(Hooks):
     def pack(self, tensor: Tensor) -> Any:
         try:
             with no_torch_function():
-                save = save_of(tensor, self.block)
+                save = save_of(tensor, self._block and self.block)
             if readers:
                 reads.report_save(tensor, save)
             return save

@@ -36,8 +36,17 @@ class VersionCounter:
             self._dirty_at = -1
 
 
-class VersionCounters(weakref.WeakSet[VersionCounter]):
-    """The version counters of one storage's live saves."""
+class VersionCounters:
+    """The version counters of one storage's live saves. A `WeakSet` would be several times slower."""
+
+    def __init__(self) -> None:
+        self._references: dict[weakref.ref[VersionCounter], None] = {}
+
+    def add(self, counter: VersionCounter) -> None:
+        self._references[weakref.ref(counter, self._references.pop)] = None
 
     def of(self, tensor: Tensor) -> VersionCounter | None:
-        return next((each for each in self if share_version(each.tensor, tensor)), None)
+        for reference in list(self._references):
+            if (counter := reference()) is not None and share_version(counter.tensor, tensor):
+                return counter
+        return None

@@ -17,8 +17,9 @@ from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
+from torchsan.trace.call_plans import LONGEST_GAP
 from torchsan.trace.events import Backward, Call, Step, tensors_in
-from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, Interest
+from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of
@@ -75,6 +76,8 @@ class AliasTracker(Check):
         self._taking: Taking | None = None
         self._last_taken: dict[Instruction, weakref.ref[Any]] = {}
         self._steps = 0
+        self._stepping: dict[tuple[int, int], tuple[int, list[Instruction]]] = {}
+        """For each optimizer at each line: how many more of its steps get a close look, and the stack at the last."""
 
     def taken_again(self, alias: Alias, taking: Taking, record: StorageRecord) -> None:
         """A line has taken the same elements once more, and what it took earlier is still alive."""
@@ -178,10 +181,7 @@ class AliasTracker(Check):
                 record.call_listeners -= {self}
 
     def _count_references(self, tensor: Tensor, site: CallSite, record: StorageRecord) -> None:
-        aliases = self.aliases_of(record)
-        growth = aliases.growth
-        aliases.count_references(tensor, site.instruction, record.writes)
-        if aliases.growth > growth:
+        if self.aliases_of(record).count_references(tensor, site.instruction, record.writes):
             self.keep_listening()
 
     def before_write(self, write: Write) -> None:
@@ -206,13 +206,24 @@ class AliasTracker(Check):
             self.unsubscribe_from_reads(record)
 
     def after_step(self, step: Step) -> None:
-        stack = user_stack()
+        """Most steps only move on what is known of the weights. It takes a closer look as it would at a call site."""
         self._steps += 1
-        for weight in step.updated:
-            if (record := record_of(weight)) is not None:
-                aliases = self.aliases_of(record)
-                aliases.last_write, aliases.last_step, aliases.is_refilled = stack, self._steps, False
-                aliases.count_references(weight, None, record.writes)
+        key = id(step.instance), id(step.site.code) + step.site.lasti
+        left, stack = self._stepping.get(key) or (FIRST_CALLS, [])
+        if left > 0 or left % LONGEST_GAP < _REMEMBERED:
+            stack = user_stack()
+            for weight in step.updated:
+                if (record := record_of(weight)) is not None:
+                    self.aliases_of(record).note_step(stack, self._steps)
+                    if self.aliases_of(record).count_references(weight, None, record.writes):
+                        left = FIRST_CALLS
+        else:
+            for record in step.records:
+                if (aliases := record.listener_state.get(self)) is not None:
+                    aliases.note_step(stack, self._steps)
+        if len(self._stepping) > _MOST_YOUNG:
+            self._stepping.clear()
+        self._stepping[key] = left - 1, stack
 
 
 def _is_settled(alias: Alias) -> bool:

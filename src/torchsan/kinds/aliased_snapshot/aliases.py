@@ -96,11 +96,14 @@ class Aliases:
     def live(self) -> list[Alias]:
         return [each for each in self._by_identity.values() if each.holder() is not None]
 
+    def note_step(self, stack: list[Instruction], steps: int) -> None:
+        self.last_write, self.last_step, self.is_refilled = stack, steps, False
+
     def is_any_alive(self) -> bool:
         return any(each.holder() is not None for each in self._by_identity.values())
 
-    def count_references(self, tensor: Tensor, where: object, clock: int) -> None:
-        """Appending a tensor to a list is no event, but it shows in the tensor's reference count."""
+    def count_references(self, tensor: Tensor, where: object, clock: int) -> bool:
+        """Appending a tensor to a list is no event, but shows in its reference count. Says whether that has grown."""
         root = root_of(tensor)
         count = sys.getrefcount(root) + holders_of(root)
         before, then = self._references.get(where, (count, -1))
@@ -110,3 +113,4 @@ class Aliases:
                 self.growth += 1
             elif count < before:
                 self.growth = 0
+        return then != clock and count > before

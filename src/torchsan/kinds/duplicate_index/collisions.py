@@ -101,25 +101,31 @@ def index_of(call: Call) -> Any:
     return call.argument(1, "indices" if call.name == "index_put_" else "index")
 
 
-def is_plainly_harmless(call: Call) -> bool:
-    """A quick test on the CPU: all positions get one value, or a short index has no repeat and nothing negative."""
+def plainly_repeats(call: Call) -> bool | None:
+    """A quick test on the CPU, for a short index with nothing negative. None where it cannot tell.
+
+    A write that gives all positions one value counts as not repeating.
+    """
     values, index = _values(call), index_of(call)
     if not isinstance(values, Tensor) or values.numel() < 2:
-        return True
+        return False
     if call.name == "scatter_":
         dim = call.argument(1, "dim")
-        return type(index) is Tensor and type(dim) is int and -index.ndim <= dim < index.ndim and index.size(dim) == 1
+        is_valid = type(index) is Tensor and type(dim) is int and -index.ndim <= dim < index.ndim
+        return False if is_valid and index.size(dim) == 1 else None
     columns = []
     for item in index if type(index) is tuple else (index,):
         if type(item) is Tensor:
-            if item.dtype is not torch.int64 or item.ndim != 1 or not item.is_cpu or len(item) > _LONGEST_LISTED:
-                return False
+            if item.dtype is not torch.int64 or item.ndim != 1 or not item.is_cpu or item.numel() > _LONGEST_LISTED:
+                return None
             columns.append(item.tolist())
+            if len(columns[-1]) != len(columns[0]) or min(columns[-1], default=0) < 0:
+                return None
         elif type(item) not in (int, slice):
-            return False
-    if not columns or any(len(each) != len(columns[0]) or min(each, default=0) < 0 for each in columns):
-        return False
-    return len(set(columns[0] if len(columns) == 1 else zip(*columns, strict=True))) == len(columns[0])
+            return None
+    if not columns:
+        return None
+    return len(set(columns[0] if len(columns) == 1 else zip(*columns, strict=True))) < len(columns[0])
 
 
 def index_needs_sync(index: Any) -> bool:

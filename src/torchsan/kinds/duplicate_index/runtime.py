@@ -17,7 +17,7 @@ from torchsan.kinds.duplicate_index.collisions import (
     IndexedWrite,
     index_needs_sync,
     index_of,
-    is_plainly_harmless,
+    plainly_repeats,
 )
 from torchsan.operators import Elements as ElementUse
 from torchsan.operators import out_of_place_names
@@ -28,7 +28,7 @@ from torchsan.syntax.running import node_of
 from torchsan.trace import situations
 from torchsan.trace.devices import FIRST_ROUNDS, PendingFlag, SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call
-from torchsan.trace.listeners import EVERY_TIME, Interest
+from torchsan.trace.listeners import EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import unobserved
 from torchsan.trace.sites import CallSite, Instruction
 from torchsan.trace.storage_records import StorageRecord, record_of
@@ -111,11 +111,17 @@ class Duplicates(Check):
 
     def _check(self, call: Call, destination: Tensor) -> None:
         target = call.receiver
-        with suppress(RuntimeError):  # a wrapper of `torch.func` has no values to list
-            if isinstance(target, Tensor) and target.is_cpu and is_plainly_harmless(call):
-                return
+        try:
+            repeats = plainly_repeats(call) if isinstance(target, Tensor) and target.is_cpu else None
+        except RuntimeError:  # a wrapper of `torch.func` has no values to list
+            repeats = None
+        if repeats is False or _accumulates(call):
+            return
+        if repeats and call.site.instruction in self._reported and call.visit > FIRST_CALLS:
+            self.counts_repeat(call.site)  # as on a device, without a look at the values
+            return
         size = _index_size(call)
-        if size < 2 or not isinstance(target, Tensor) or _accumulates(call):
+        if size < 2 or not isinstance(target, Tensor):
             return
         instruction, is_on_device = call.site.instruction, not target.is_cpu
         if size > _ALWAYS_UP_TO or is_on_device:

@@ -26,6 +26,8 @@ from torchsan.trace.sites import CallSite, Instruction, user_stack
 from torchsan.trace.storage_records import StorageRecord, existing_record, is_exposed, record_of
 from torchsan.trace.writes import Write
 
+_help_for_a_test = lru_cache(maxsize=1024)(help_for_a_test)
+
 
 @dataclass(slots=True)
 class _Copy:
@@ -40,7 +42,8 @@ class _Copy:
     written_at: CallSite | None = None
     stack: tuple[Instruction, ...] = ()
     """Where the user's functions were during the write, innermost first."""
-    described: str = ""
+    described: object = ""
+    """Its text names what was written."""
 
 
 class LostWrite(Check):
@@ -102,7 +105,7 @@ class LostWrite(Check):
         ):
             del record.write_listeners[self]
         elif write.count:
-            copy.written_at, copy.stack, copy.described = write.site, stack, str(write.view_spec)
+            copy.written_at, copy.stack, copy.described = write.site, stack, write.view_spec
             self._unread[weakref.ref(record, self._freed.append)] = copy
             self.subscribe_to_reads(record)
 
@@ -136,7 +139,7 @@ class LostWrite(Check):
         is_in_helper = bool(callers) and copy.written_at.code is not copy.site.code
         blamed = callers[0] if is_in_helper else copy.written_at
         made, write = node_of(copy.site), node_of(blamed)
-        intent = help_for_a_test(made, write)
+        intent = _help_for_a_test(made, write)
         if self.counts_repeat(blamed, is_hint=bool(intent)):
             return
         also = related("created", why_it_copies(copy.facts["operation"]), copy.site)

@@ -1,6 +1,7 @@
 """The target of a write overlaps itself or the source, whether PyTorch notices or not."""
 
 import ast
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -98,7 +99,7 @@ class Overlapping(ErrorCheck):
         elif self._has_windows and not target.is_contiguous():
             self._check_windows(call, target)
         sources = call.args[2:] if call.name == "__setitem__" else call.args
-        for source in (*sources, *(value for name, value in call.kwargs.items() if name != "out")):
+        for source in (*sources, *[value for name, value in call.kwargs.items() if name != "out"]):
             if (source is not target or "out" in call.kwargs) and share_storage(target, source):
                 self._check_source(call, target, source)
 
@@ -131,9 +132,8 @@ class Overlapping(ErrorCheck):
 
     def _is_new(self, call: Call) -> bool:
         """Whether this call needs a finding. If its line has one, the call is counted, but only once."""
-        is_new = self._counted != _identity_of(call) and not self.counts_repeat(call.site)
-        self._counted = _identity_of(call)
-        return is_new
+        counted, self._counted = self._counted, _identity_of(call)
+        return counted != self._counted and not self.counts_repeat(call.site)
 
     def _report_part(self, call: Call, part: Part) -> None:
         if not self._is_new(call):
@@ -202,7 +202,12 @@ def _goes_by_element(name: str) -> bool:
 
 
 def _is_hazard(name: str, target: Tensor, source: Tensor) -> bool:
-    written, read = Region.of(target), Region.of(source)
+    written = Region.of(target)
+    return _is_hazard_between(name, written, written if source is target else Region.of(source))
+
+
+@lru_cache(maxsize=1024)
+def _is_hazard_between(name: str, written: Region, read: Region) -> bool:
     if name in MATRIX_PRODUCTS:
         return overlaps(written, read)
     return _goes_by_element(name) and overlaps(written, read) and not _is_harmless(name, written, read)

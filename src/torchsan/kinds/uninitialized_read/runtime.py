@@ -27,7 +27,7 @@ from torchsan.trace import nodes, situations, threads, torch_frames
 from torchsan.trace.call_names import STORES
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import Backward, Call, tensors_in, thread
-from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, Interest
+from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import root_of, unobserved
 from torchsan.trace.sites import PASS_THROUGH, TORCH_FOLDER, CallSite, Instruction, frames, owners, user_stack
 from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, is_exposed, record_of
@@ -239,6 +239,9 @@ class UninitializedRead(Check):
             allocation.reads += 1
             if allocation.reads == _FIRST_READS:
                 self.back_off_from_reads(record)
+            is_studied = call.visit <= FIRST_CALLS or call.is_spot_check or call.name in _EXPORTS
+            if allocation.reads > _FIRST_READS and not is_studied:
+                return
         if call.name in STORES and call.args and tensor is call.args[0] and not self._waiting:
             return
         for part in call.per_tensor():
@@ -259,8 +262,10 @@ class UninitializedRead(Check):
             return
         with unobserved():
             if uninitialized_state.only_moves(call, tensor):
-                if self._syncs.allows(tensor.device, call.site) and self._has_unwritten(tensor, allocation):
-                    moved = uninitialized_state.moved(call, self._unwritten_in)
+                may_sync = self._syncs.allows(tensor.device, call.site)
+                moved = uninitialized_state.moved(call, self._unwritten_in) if may_sync else None
+                # The result comes first, since it may be a few rows of a large buffer.
+                if moved is not None and moved.any() and self._is_among(call, tensor, allocation):
                     self._pass_on(moved, call.result, allocation, allocation.read)
                 return
             may_matter = allocation.read or uninitialized_state.may_use(call, tensor)
@@ -331,6 +336,12 @@ class UninitializedRead(Check):
 
     def _has_unwritten(self, tensor: Tensor, allocation: _Allocation) -> bool:
         return bool(allocation.unwritten_in(tensor).any()) and not self._is_filled_elsewhere(tensor, allocation)
+
+    def _is_among(self, call: Call, tensor: Tensor, allocation: _Allocation) -> bool:
+        """Whether this operand has given the call's result its unwritten elements."""
+        if call.name == "__getitem__":
+            return not self._is_filled_elsewhere(tensor, allocation)
+        return self._has_unwritten(tensor, allocation)
 
     def _is_filled_elsewhere(self, tensor: Tensor, allocation: _Allocation) -> bool:
         if allocation.read is None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchsan.checks.base import Check, related
+from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.calls import only_takes_the_shape
 from torchsan.kinds.unused_result import KIND
 from torchsan.kinds.unused_result.cures import READ, DroppedCall, help_for, help_for_hint, picks_elements
@@ -56,6 +56,11 @@ class UnusedResult(Check):
 
     kind = KIND
     after_call_names = REPORTED
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter)
+        self._judged: dict[ast.AST, tuple[DroppedCall, bool]] = {}
+        """The last answer of `may_be_meant` for each call, which may repeat its finding millions of times."""
 
     def interest_in(self, name: str, site: CallSite) -> Interest | None:
         is_users = site.library is None or torch_frames.is_in_activation_or_dropout(site)
@@ -104,13 +109,18 @@ class UnusedResult(Check):
                     for dropped in self._take_waiting(record):
                         self._report(dropped, step.site)
 
+    def _may_be_meant(self, call: DroppedCall) -> bool:
+        if (last := self._judged.get(call.node)) is None or last[0] != call:
+            last = self._judged[call.node] = call, may_be_meant(call)
+        return last[1]
+
     def _take_waiting(self, record: StorageRecord) -> list[_Dropped]:
         self.unsubscribe_from_reads(record)
         return list(record.listener_state.pop(self).values())
 
     def _report(self, dropped: _Dropped, read_at: CallSite | None, *, is_unsure: bool = False) -> None:
         call, site, is_in_forward = dropped
-        is_hint = is_unsure or may_be_meant(call)
+        is_hint = is_unsure or self._may_be_meant(call)
         if self.counts_repeat(site, is_hint=is_hint):
             return
         self.found(
