@@ -21,6 +21,7 @@ def back_off_early(monkeypatch, first_calls, gap):
     monkeypatch.setattr(call_plans, "FIRST_CALLS", first_calls)
     monkeypatch.setattr(call_plans, "FIRST_SPOT_CHECK", first_calls + gap)
     monkeypatch.setattr(call_plans, "LONGEST_GAP", gap)
+    monkeypatch.setattr(call_plans, "GAP_IN_STEPS", gap)
 
 
 @pytest.mark.parametrize(("first_calls", "gap"), [(1, 251), (1, 3), (2, 5)])

@@ -2,7 +2,6 @@
 
 import ast
 import weakref
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -17,25 +16,8 @@ from torchsan.trace.bus import Subscriber
 from torchsan.trace.events import ANY_WRITING_CALL
 from torchsan.trace.listeners import AFTER_CALL, EVERY_TIME, Listener
 from torchsan.trace.reads import Reader
-from torchsan.trace.scope import Scope
 from torchsan.trace.storage_records import record_of
 from torchsan.undo.conflicts import ConflictListener
-
-
-@pytest.fixture
-def subscribe():
-    """Traces calls and writes, and unsubscribes each listener at the end."""
-    with ExitStack() as stack:
-        scope = Scope(traces_calls=True)
-        scope.open()
-        stack.callback(scope.close)
-
-        def subscribe(listener):
-            listener.subscribe()
-            stack.callback(listener.unsubscribe)
-            return listener
-
-        yield subscribe
 
 
 class Log(Listener):

@@ -2,11 +2,11 @@
 
 A listener states an `Interest` in a site. With `first_calls=4`, it gets the calls marked here:
 
-    visit    1 2 3 4 5 6 ... 31 32 33 ... 64 65 ... 128 129 ... 256 257 ... 507 508 ... 758 759 ...
-             x x x x            x  x      x  x      x   x       x   x       x   x       x   x
+    visit    1 2 3 4 5 6 ... 32 33 ... 64 65 ... 128 129 ... 1024 1025 ... 2045 2046 ... 3066 3067 ...
+             x x x x         x  x      x  x      x   x       x    x        x    x        x    x
 
-The later pairs are spot checks. A listener that has `keep_listening` called in a handler gets its first calls anew. And
-it gets any call that is in one of the `situations` that it has named, or whose target's storage it has subscribed to.
+The later pairs are spot checks. A listener that calls `keep_listening` in a handler gets its first calls anew. It also
+gets any call that is in one of the `situations` that it has named, or whose target's storage it has subscribed to.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
-from torchsan.trace import situations, tracer
+from torchsan.trace import nodes, situations, tracer
 from torchsan.trace.bus import Subscriber
 from torchsan.trace.call_names import Callee
 from torchsan.trace.events import ANY_WRITING_CALL, Call
@@ -27,8 +27,12 @@ from torchsan.trace.sites import CallSite, here, nearest_frames, owners
 from torchsan.trace.situations import UNKNOWN_OPERANDS
 
 FIRST_SPOT_CHECK = 32
-LONGEST_GAP = 251
-"""Between spot checks. It is prime, so that they do not always meet the same item of an inner loop."""
+LONGEST_GAP, GAP_IN_STEPS = 1021, 127
+"""Between spot checks; the second for a site that runs only a few times between backward passes.
+
+Both are prime, so that the checks do not always meet the same item of an inner loop.
+"""
+_FEW_TIMES = 4
 _MOST_PLANS = 50_000
 
 
@@ -63,7 +67,7 @@ class CallPlan:
         """Whether the call is to run without the tracer of writes, where that is safe."""
         self._entries: dict[Subscriber, _Entry | None] = {}
         self._until: float = FIRST_CALLS
-        self._next_spot_check = FIRST_SPOT_CHECK
+        self._next_spot_check, self._passes_before = FIRST_SPOT_CHECK, nodes.backward_passes
 
     def _refresh(self, args: tuple[Any, ...]) -> None:
         """Ask the listeners that have not been asked yet. `args` are those of the call at hand."""
@@ -84,7 +88,7 @@ class CallPlan:
                 except Exception as error:
                     listener.on_fault(error)
                     continue
-                self._entries[listener] = interest and _Entry(listener, interest, self.visits)
+                self._entries[listener] = interest and _Entry(listener, interest, self.visits - 1)
             if entry := self._entries[listener]:
                 entries.append(entry)
         return tuple(entries)
@@ -113,10 +117,14 @@ class CallPlan:
                     self._refresh(args)
                 call.is_spot_check = call.visit >= self._next_spot_check
                 if call.visit > self._next_spot_check:  # they come in pairs, since some bugs take two calls in a row
-                    self._next_spot_check += min(self._next_spot_check, LONGEST_GAP)
+                    self._next_spot_check += min(self._next_spot_check, self._longest_gap())
                 if not self._is_stale:
                     self.next_due = 0 if call.visit < self._until else self._next_spot_check
         return call
+
+    def _longest_gap(self) -> int:
+        is_in_a_step = self.visits <= _FEW_TIMES * (nodes.backward_passes - self._passes_before)
+        return GAP_IN_STEPS if is_in_a_step else LONGEST_GAP
 
     @never_compiled
     def emit(self, entries: tuple[_Entry, ...], handler: str, call: Call, situation: int, also: Any) -> None:

@@ -17,15 +17,24 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import call_events, faults, hooks, nodes, racing_saves, reads, situations, tracer
+from torchsan.trace import call_events, faults, nodes, racing_saves, reads, situations, tracer
 from torchsan.trace.bus import records_with_eager_readers, records_with_read_listeners
 from torchsan.trace.call_names import UNKNOWN, Callee, callees
 from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
 from torchsan.trace.events import Call, has_in_place_flag, target_of, tensors_in, thread
 from torchsan.trace.faults import missed_write_handlers
+from torchsan.trace.hooks import has_foreign_pair, is_protecting
 from torchsan.trace.listeners import AFTER_ANY_CALL, BEFORE_ANY_WRITE
-from torchsan.trace.private import CALLER, C, has_own_dispatch, is_jit_tracing, never_compiled, sequence_number
+from torchsan.trace.private import (
+    CALLER,
+    C,
+    has_own_dispatch,
+    is_in_forward_mode,
+    is_jit_tracing,
+    never_compiled,
+    sequence_number,
+)
 from torchsan.trace.reads import readers
 from torchsan.trace.sites import LIBRARY, owners
 from torchsan.trace.situations import COPY, FOLLOWED, NEW_NODES, REQUIRES_GRAD, SAVED, UNKNOWN_OPERANDS, UNUSUAL
@@ -90,8 +99,15 @@ class CallMode(TorchFunctionMode):
         if plan is None:
             return func(*args, **kwargs)
 
-        if call and readers:
-            func = partial(reads.call_with_readers, call, func)
+        if call is not None:
+            func = partial(reads.call_with_readers, call, func) if readers else func
+        elif untraced is not None and plan.writes and not AFTER_ANY_CALL.audience:
+            try:  # autograd does not record it, so nothing will be left to do
+                with untraced:
+                    return func(*args, **kwargs)
+            except Exception as error:
+                call_events.failed(plan, None, args, kwargs, error)
+                raise
         outer, thread.call = thread.call, call or plan
         first = thread.first_sequence_number = sequence_number()
         try:
@@ -140,25 +156,12 @@ class CallMode(TorchFunctionMode):
         return call, self._untraced() if self._may_go_untraced(plan, args, kwargs, situation) else None
 
     def _may_go_untraced(self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], situation: int) -> bool:
-        """Whether no save waits for its write, and no handler, hook or tangent formula will run that might write too.
-
-        If so, its write is counted here. A gradient rests on each write under `protect`, so that leaves out only the
-        calls that a dispatch mode would change.
-        """
-        if _dispatch_modes() > self._own_modes:
-            return False
-        if forward_ad._current_level >= 0:
-            if not self._own_modes or plan.name not in MODE_SENSITIVE_TANGENTS or hooks.is_protecting():
-                return False
-        elif missed_write_handlers and (
-            plan.name not in MODE_SENSITIVE_CALLS or plan.writes or hooks.has_foreign_pair()
-        ):
-            return False
-        # A subclass that has switched `__torch_function__` off is not among `types`. Kernels see into it anyway.
-        if self._own_modes and any(map(has_own_dispatch, tensors_in((args, kwargs)))):
+        """Whether nothing that anybody follows can be written during the call. If so, its own write is counted here."""
+        is_special = _dispatch_modes() or missed_write_handlers or forward_ad._current_level >= 0
+        if is_special and not self._allows_untraced(plan, args, kwargs):
             return False
         if plan.writes:
-            if situation & (SAVED | UNUSUAL) or (situation & REQUIRES_GRAD and is_grad_enabled()):
+            if situation and (situation & (SAVED | UNUSUAL) or (situation & REQUIRES_GRAD and is_grad_enabled())):
                 return False
             if BEFORE_ANY_WRITE.audience:
                 return False
@@ -166,6 +169,21 @@ class CallMode(TorchFunctionMode):
             if (record := target.untyped_storage().__dict__.get(RECORD)) is not None:
                 record.writes += 1
         return True
+
+    def _allows_untraced(self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """False if a handler, a hook or a tangent formula may run, and write to any tensor.
+
+        A gradient rests on each write under `protect`, so that leaves out only what a dispatch mode would change.
+        """
+        if _dispatch_modes() > self._own_modes:
+            return False
+        if is_in_forward_mode():
+            if not self._own_modes or plan.name not in MODE_SENSITIVE_TANGENTS or is_protecting():
+                return False
+        elif missed_write_handlers and (plan.name not in MODE_SENSITIVE_CALLS or plan.writes or has_foreign_pair()):
+            return False
+        # A subclass that has switched `__torch_function__` off is not among `types`. Kernels see into it anyway.
+        return not self._own_modes or not any(map(has_own_dispatch, tensors_in((args, kwargs))))
 
 
 def _plan_for(

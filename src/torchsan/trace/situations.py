@@ -53,12 +53,19 @@ def reader_for(name: str, *, writes: bool) -> Callable[[tuple[Any, ...], dict[st
 
 
 def _of_assignment(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
-    facts, index = _of_operands(args, kwargs), args[1]
+    target, index, values = args
     if type(index) is not int:
         for each in index if type(index) is tuple else (index,):
-            if type(each) not in _NO_TENSORS and getattr(each, "ndim", None) != 0:
-                return facts | INDEX_ARRAY
-    return facts
+            if type(each) not in _NO_TENSORS:
+                return _of_operands(args, kwargs) | (INDEX_ARRAY if _has_an_axis(index) else 0)
+    return _of_operands((target, values), kwargs)
+
+
+def _has_an_axis(index: Any) -> bool:
+    for each in index if type(index) is tuple else (index,):
+        if type(each) not in _NO_TENSORS and getattr(each, "ndim", None) != 0:
+            return True
+    return False
 
 
 def _of_keyword_write(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:

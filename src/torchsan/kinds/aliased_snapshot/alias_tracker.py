@@ -17,7 +17,7 @@ from torchsan.operators.families import CONVERSIONS, RESHAPES
 from torchsan.regions.region import Region
 from torchsan.syntax.running import node_of
 from torchsan.trace import torch_frames
-from torchsan.trace.call_plans import LONGEST_GAP
+from torchsan.trace.call_plans import GAP_IN_STEPS
 from torchsan.trace.events import Backward, Call, Step, tensors_in
 from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import root_of
@@ -210,7 +210,7 @@ class AliasTracker(Check):
         self._steps += 1
         key = id(step.instance), id(step.site.code) + step.site.lasti
         left, stack = self._stepping.get(key) or (FIRST_CALLS, [])
-        if left > 0 or left % LONGEST_GAP < _REMEMBERED:
+        if left > 0 or left % GAP_IN_STEPS < _REMEMBERED:
             stack = user_stack()
             for weight in step.updated:
                 if (record := record_of(weight)) is not None:

@@ -1,0 +1,190 @@
+"""A long loop costs little for each call, whatever the size of its tensors, and what begins late is still found."""
+
+import sys
+from textwrap import dedent, indent
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.programs import file_with, run
+
+import torchsan
+from torchsan.trace.store_log import StoreLog
+
+
+def report_of(setup, body, steps=700):
+    source = f"import torch\n{dedent(setup)}\nfor step in range({steps}):\n{indent(dedent(body), '    ')}\n"
+    outcome = run(file_with(source), watched=True)
+    assert outcome.report.faults == []
+    return outcome.report
+
+
+# At step 300 no site is among its first calls, or at a spot check.
+ONLY_ONCE = {
+    "duplicate-index": (
+        "x, v = torch.zeros(8), torch.tensor([1.0, 2.0])",
+        "x[torch.tensor([3, 3 if step == 300 else 4])] = v",
+    ),
+    "overlapping-write": ("x = torch.ones(8, 8)", "x[:, 1:5] = x[:, :4] if step == 300 else torch.ones(8, 4)"),
+    "lost-write": ("x = torch.ones(4, 4)", "(x.T if step == 300 else x).reshape(-1).add_(1)"),
+    "untracked-write": (
+        "w, x, other = torch.ones(2, requires_grad=True), torch.ones(2), torch.ones(2)",
+        """
+        loss = (w * x).sum()
+        (x if step == 300 else other).data.add_(1)
+        loss.backward()
+        """,
+    ),
+    "saved-overwritten": (
+        "w, other = torch.ones(2, requires_grad=True), torch.ones(2)",
+        """
+        y = w.exp()
+        (y.detach() if step == 300 else other).add_(1)
+        y.sum().backward()
+        """,
+    ),
+    "uninitialized-read": (
+        "total = 0",
+        """
+        batch = torch.empty(4)
+        batch[: 3 if step == 300 else 4] = 1
+        total += batch.sum().item()
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ONLY_ONCE)
+def test_a_bug_in_one_late_step_is_found(kind):
+    setup, body = ONLY_ONCE[kind]
+    assert [(each.kind, each.count) for each in report_of(setup, body, 302).findings] == [(kind, 1)]
+    assert report_of(setup, body, 40).findings == []
+
+
+def test_the_last_of_many_snapshots_is_still_known_as_one():
+    source = """
+        import torch
+        weights, best_loss = torch.zeros(2), 1e9
+        for step in range(310):
+            weights -= 1
+            loss = abs(step - 300)
+            if loss < best_loss:
+                best_loss, best = loss, weights.detach()
+        print(best.sum())
+        """
+    outcome = run(file_with(dedent(source)), watched=True)
+    assert [each.kind for each in outcome.report.findings] == ["aliased-snapshot"]
+
+
+def test_a_bug_that_begins_late_and_recurs_is_found_by_a_spot_check():
+    setup = "own, shared = torch.zeros(3, 2), torch.zeros(2).expand(3, 2)"
+    report = report_of(setup, "(shared if step >= 300 else own)[0].add_(1)")
+    assert [each.kind for each in report.findings] == ["overlapping-write"]
+
+
+@pytest.mark.parametrize(
+    ("setup", "body"),
+    [
+        ("a, m = torch.eye(2), torch.eye(2)", "torch.matmul(a, m, out=m)"),
+        ("x, rows = torch.zeros(4), torch.tensor([1, 2])", "x[rows].add_(1)"),
+        ("x, rows, v = torch.zeros(4), torch.tensor([1, 1]), torch.ones(2)", "x[rows] += v"),
+        ("x = torch.zeros(4)", "x.clamp(0, 1)\ny = x + 1"),
+    ],
+)
+def test_each_repeat_of_a_finding_is_counted(setup, body):
+    assert [each.count for each in report_of(setup, body, 200).findings] == [200]
+
+
+@pytest.mark.parametrize("store", ["x[step] = 1", "x[step].copy_(row)", "x[step : step + 1, :] = row"])
+@pytest.mark.parametrize("filled", [1299, 1300])
+def test_the_one_row_that_a_long_loop_leaves_unwritten(store, filled):
+    source = f"import torch\nx, row = torch.empty(1300, 2), torch.ones(2)\nfor step in range({filled}):\n    {store}\n"
+    findings = run(file_with(f"{source}print(x.sum())\n"), watched=True).report.findings
+    assert [each.kind for each in findings] == ["uninitialized-read"] * (1300 - filled)
+
+
+ITEMS = st.one_of(
+    st.integers(-4, 4),
+    st.builds(slice, *[st.none() | st.integers(-4, 4)] * 2, st.none() | st.integers(1, 3)),
+    st.sampled_from([None, ...]),
+)
+VIEWS = st.sampled_from(
+    [lambda x: x, lambda x: x.T, lambda x: x[1], lambda x: x[2], lambda x: x[:, 1], lambda x: x[1, 2]]
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(VIEWS, ITEMS | st.tuples(ITEMS, ITEMS)), max_size=8))
+def test_a_log_of_stores_clears_what_the_stores_themselves_would(stores):
+    expected, flags = torch.ones(4, 3, dtype=torch.bool), torch.ones(12, dtype=torch.bool)
+    log = StoreLog(None, expected)
+    for view, index in stores:
+        assert log.add("__setitem__", (view(expected), index, False))
+        try:
+            view(expected)[index] = False
+        except IndexError:
+            continue
+    log.clear_flags(flags)
+    assert torch.equal(flags.view(4, 3), expected)
+
+
+def python_calls(function):
+    count = 0
+
+    def profile(frame, event, argument):
+        nonlocal count
+        count += event == "call"
+
+    sys.setprofile(profile)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return count
+
+
+def fill(steps, rows=None):
+    buffer, row = torch.empty(rows or steps, 4), torch.ones(4)
+    for step in range(steps):
+        buffer[step] = row
+        if step % 4 == 3:
+            buffer[torch.tensor([step, 0])].sum()
+
+
+def average(steps):
+    slow, fast = torch.zeros(4), torch.ones(4)
+    for _ in range(steps):
+        slow.mul_(0.9).add_(fast, alpha=0.1)
+
+
+def repeat_a_finding(steps):
+    a, m = torch.eye(2), torch.eye(2)
+    for _ in range(steps):
+        torch.matmul(a, m, out=m)
+
+
+@pytest.mark.parametrize("loop", [fill, average, repeat_a_finding])
+def test_ten_times_the_steps_take_at_most_ten_times_the_work(loop):
+    def work(steps):
+        with torchsan.watch():
+            return python_calls(lambda: loop(steps))
+
+    work(20)  # reads the source
+    assert work(2000) <= 10 * work(200)
+
+
+def test_a_quiet_write_takes_a_few_python_calls():
+    with torchsan.watch():
+        python_calls(lambda: average(2000))
+        first, second = (python_calls(lambda: average(1000)) for _ in range(2))
+    assert min(first, second) / 2000 < 20
+
+
+def test_a_read_of_a_few_rows_does_not_look_at_the_whole_buffer(monkeypatch):
+    looked_at, any_of = [], torch.Tensor.any
+    monkeypatch.setattr(torch.Tensor, "any", lambda self, *args: looked_at.append(self.numel()) or any_of(self, *args))
+    with torchsan.watch() as report:
+        fill(200, rows=1_000_000)
+    assert report.faults == []
+    assert 0 < max(looked_at) < 100
