@@ -14,6 +14,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torchsan
+from torchsan.trace.storage_records import record_of
 
 SAMPLES = 4
 
@@ -94,6 +95,23 @@ def sweep_watch(op, sample, tally):
         assert not report.findings and not report.faults, str(report)
 
 
+def sweep_operands(op, sample, tally):
+    """Many calls run without the tracer, on the word of a list. An operand that changes must have its write counted."""
+    for variant in filter(None, (op, op.inplace_variant)):
+        first, args, kwargs = fresh(sample)
+        operands = [each for each in tree_leaves((first, args, kwargs)) if is_plain(each) and record_of(each)]
+        before = [(each.clone(), record_of(each)) for each in operands]
+        try:
+            with torchsan.watch():
+                variant(first, *args, **kwargs)
+        except Exception:
+            continue  # PyTorch itself refuses this sample
+        tally.add(op.name)
+        for now, (old, record) in zip(operands, before, strict=True):
+            has_changed = now.shape == old.shape and not ((now == old) | (now != now)).all()
+            assert record.writes or not has_changed or now.stride() != old.stride(), "an operand changed unseen"
+
+
 def main(job, stride):
     warnings.simplefilter("ignore")
     tally, failures = set(), {}
@@ -104,7 +122,7 @@ def main(job, stride):
         samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 40))
         for sample in samples[:: max(len(samples) // SAMPLES, 1)]:
             try:
-                {"writes": sweep_writes, "watch": sweep_watch}[job](op, sample, tally)
+                {"writes": sweep_writes, "watch": sweep_watch, "operands": sweep_operands}[job](op, sample, tally)
             except Exception as error:
                 failures[f"{op.name}.{op.variant_test_name}"] = f"{type(error).__name__}: {error}"[:300]
     print(json.dumps({"checked": len(tally), "failures": failures}))

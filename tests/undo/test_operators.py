@@ -6,8 +6,14 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.exhaustive)])
-@pytest.mark.parametrize("job", ["writes", "watch"])
+@pytest.mark.parametrize(
+    ("job", "stride"),
+    [
+        ("writes", 17),
+        ("watch", 17),
+        *(pytest.param(job, 1, marks=pytest.mark.exhaustive) for job in ("writes", "watch", "operands")),
+    ],
+)
 def test_pytorchs_operator_samples(job, stride):
     """Every write to an offset view leaves the gradient right, and watching changes no bit of any result."""
     command = [sys.executable, "-m", "support.operator_sweep", job, str(stride)]
