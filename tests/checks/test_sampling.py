@@ -155,6 +155,18 @@ def test_a_save_from_a_window_raises_pytorchs_error_when_it_was_overwritten(swit
     assert "run again without --sample" in sampled.value.__notes__[-1]
 
 
+def test_a_write_that_undoes_one_from_the_gap_has_changed_no_save():
+    weight = torch.ones(2, requires_grad=True)
+    with Windows() as windows:
+        loss = weight.square().sum()
+        assert windows.switch()
+        weight.data.add_(1)
+        assert windows.switch()
+        weight.data.sub_(1)
+        loss.backward()
+    assert (weight.grad.tolist(), kinds(windows)) == ([2, 2], [])
+
+
 def test_an_error_in_the_start_or_of_another_sort_gets_no_word_on_sampling():
     with pytest.raises(RuntimeError) as in_start, Windows():
         torch.ones(2, requires_grad=True).exp().add_(1).sum().backward()

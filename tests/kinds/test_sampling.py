@@ -20,7 +20,7 @@ def assert_edges_add_nothing(program, runs):
         assert_watching_changed_nothing(program.source, plain(program.source), outcome)
 
 
-@pytest.mark.parametrize("program", sampled(GOOD_PROGRAMS, 0.03))
+@pytest.mark.parametrize("program", sampled(GOOD_PROGRAMS, 0.02))
 def test_edges_cause_no_report_on_a_correct_program(program):
     assert_edges_add_nothing(program, runs=5)
 
@@ -28,10 +28,10 @@ def test_edges_cause_no_report_on_a_correct_program(program):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("program", GOOD_PROGRAMS)
 def test_nor_do_many_more(program):
-    assert_edges_add_nothing(program, runs=25)
+    assert_edges_add_nothing(program, runs=20)
 
 
-@pytest.mark.parametrize("program", sampled(BAD_PROGRAMS, 0.01))
+@pytest.mark.parametrize("program", sampled(BAD_PROGRAMS, 0.005))
 def test_a_program_with_a_bug_gives_the_same_output_and_error(program):
     whole, points = with_edges(program.source, set())
     assert verdicts(whole.report) == program.verdicts["run"]

@@ -73,7 +73,7 @@ _listed: set[weakref.ref[StorageRecord]] | None = None
 
 @contextmanager
 def listing_records() -> Iterator[None]:
-    """Keep a list of the live records that are made inside, for `drop_former_listeners`."""
+    """Keep a list of the live records that are made inside, for `listed_records`."""
     global _listed
     _listed = set()
     try:
@@ -82,14 +82,17 @@ def listing_records() -> Iterator[None]:
         _listed = None
 
 
+def listed_records() -> list[StorageRecord]:
+    return [record for reference in list(_listed or ()) if (record := reference()) is not None]
+
+
 def drop_former_listeners() -> None:
     """While nothing is subscribed. Or else a weight would keep the checks of every session that it has outlived."""
-    for reference in list(_listed or ()) if not subscribers else ():
-        if (record := reference()) is not None:
-            record.write_listeners.clear()
-            record.listener_state.clear()
-            record.read_listeners, record.store_log = (), None
-            record.eager_readers = record.call_listeners = frozenset()
+    for record in listed_records() if not subscribers else ():
+        record.write_listeners.clear()
+        record.listener_state.clear()
+        record.read_listeners, record.store_log = (), None
+        record.eager_readers = record.call_listeners = frozenset()
 
 
 @cache

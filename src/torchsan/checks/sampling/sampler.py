@@ -20,6 +20,7 @@ from torchsan.trace.main_thread import MainThreadCall
 from torchsan.trace.patch_table import patches, sampling_patches
 from torchsan.trace.safe_points import LeftoverThreads, Obstacle, below_the_programs_modes, obstacle_at
 from torchsan.trace.tracebacks import hide_scaffolding
+from torchsan.undo.gaps import stop_journaling_older_saves
 
 _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.005, 0.1
 """The second is for an edge that is long overdue."""
@@ -136,6 +137,7 @@ class Sampler:
         self._leftover_threads.unsubscribe()
         try:
             storage_records.drop_former_listeners()
+            stop_journaling_older_saves()
             if threads.others_may_compute():
                 self._report.add_uncovered(_OTHER_THREADS)
             with below_the_programs_modes():
