@@ -77,6 +77,117 @@ def test_the_last_of_many_snapshots_is_still_known_as_one():
     assert [each.kind for each in outcome.report.findings] == ["aliased-snapshot"]
 
 
+# Many harmless calls go through the line first. With `WRONG` false, each is correct.
+ON_A_SHARED_LINE = {
+    "a late parameter": (
+        "uninitialized-read",
+        """
+        weights = [nn.Parameter(torch.empty(2)) for _ in range(24)]
+        for weight in weights[: 24 - WRONG]:
+            nn.init.ones_(weight)
+        print(sum(weight.sum().item() for weight in weights))
+        """,
+    ),
+    "a late layer": (
+        "mutated-input",
+        """
+        class Block(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.act, self.linear = nn.ReLU(inplace=True), nn.Linear(4, 4)
+            def forward(self, x):
+                return self.linear(self.act(x))
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.trunk, self.last = nn.Sequential(nn.Linear(4, 4), *[Block() for _ in range(26)]), Block()
+            def forward(self, x):
+                h = self.trunk(x)
+                return self.last(h if WRONG else h.clone()) + h
+        Net()(torch.randn(8, 4)).sum().backward()
+        """,
+    ),
+    "validation after training": (
+        "mutated-input",
+        """
+        class Data(torch.utils.data.Dataset):
+            def __init__(self, size, flips):
+                self.x, self.flips = torch.rand(size, 4), flips
+            def __len__(self):
+                return len(self.x)
+            def __getitem__(self, at):
+                x = self.x[at].flip(0) if self.flips else self.x[at]
+                x -= 0.5
+                return x
+        training, validation = (torch.utils.data.DataLoader(each) for each in (Data(300, True), Data(4, not WRONG)))
+        for epoch in range(2):
+            for batch in training:
+                batch.sum().item()
+            for batch in validation:
+                print(batch.mean().item())
+        """,
+    ),
+    "an update after a rollout": (
+        "detached-copy",
+        """
+        encoder, head = nn.Linear(4, 4), nn.Linear(4, 2)
+        optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], 0.1)
+        def policy(x):
+            h = encoder(x)
+            return head(nn.Parameter(h.detach().clone()) if WRONG else h.clone())
+        for update in range(3):
+            states = torch.randn(41, 4)
+            with torch.no_grad():
+                actions = [policy(state).argmax() for state in states]
+            optimizer.zero_grad()
+            policy(torch.clamp(states, -1, 1)).sum().backward()
+            optimizer.step()
+        """,
+    ),
+    "a helper's new caller": (
+        "aliased-snapshot",
+        """
+        def to_numpy(tensor):
+            return tensor.detach().numpy()
+        w, history = torch.ones(3), []
+        for step in range(100):
+            float(to_numpy(w.sum()))
+        for step in range(10):
+            w -= 1
+            history.append(to_numpy(w) if WRONG else to_numpy(w).copy())
+        print(history)
+        """,
+    ),
+    "the last batch": (
+        "unused-result",
+        """
+        for batch in [*torch.ones(40, 2), torch.ones(2).double() if WRONG else torch.ones(2)]:
+            batch.float()
+            print(batch.sum())
+        """,
+    ),
+    "one pass after a loop over data": (
+        "cut-gradient",
+        """
+        net, x = nn.Linear(4, 4), torch.rand(4, requires_grad=True)
+        data = [torch.rand(4) * 2 for _ in range(200)]
+        h = net(x)
+        ((h.detach() if WRONG else h) * net.bias).sum().backward()
+        print(x.grad)
+        """,
+    ),
+}
+
+
+@pytest.mark.parametrize("is_wrong", [True, False])
+@pytest.mark.parametrize("case", ON_A_SHARED_LINE)
+def test_a_line_that_is_wrong_only_for_a_late_caller(case, is_wrong):
+    kind, body = ON_A_SHARED_LINE[case]
+    outcome = run(file_with(f"import torch\nfrom torch import nn\nWRONG = {is_wrong}{dedent(body)}"), watched=True)
+    assert (outcome.error, outcome.report.faults) == (None, [])
+    assert [each.kind for each in (*outcome.report.findings, *outcome.report.hints)] == [kind] * is_wrong
+
+
 def test_a_bug_that_begins_late_and_recurs_is_found_by_a_spot_check():
     setup = "own, shared = torch.zeros(3, 2), torch.zeros(2).expand(3, 2)"
     report = report_of(setup, "(shared if step >= 300 else own)[0].add_(1)")

@@ -6,6 +6,7 @@ import pytest
 from support.corpus import PROGRAMS, numbered, sampled
 from support.programs import assert_watching_changed_nothing, file_with, plain, run, verdicts
 
+from torchsan.checks.cuts import keeper
 from torchsan.trace import call_plans
 
 
@@ -22,6 +23,7 @@ def back_off_early(monkeypatch, first_calls, gap):
     monkeypatch.setattr(call_plans, "FIRST_SPOT_CHECK", first_calls + gap)
     monkeypatch.setattr(call_plans, "LONGEST_GAP", gap)
     monkeypatch.setattr(call_plans, "GAP_IN_STEPS", gap)
+    monkeypatch.setattr(keeper, "LONGEST_REPETITION", first_calls - 1)
 
 
 @pytest.mark.parametrize(("first_calls", "gap"), [(1, 251), (1, 3), (2, 5)])

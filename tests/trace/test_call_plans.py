@@ -8,7 +8,7 @@ import torch
 import torchsan
 from torchsan.trace import situations, tracer, write_operators
 from torchsan.trace.events import ANY_WRITING_CALL
-from torchsan.trace.listeners import Interest, Listener
+from torchsan.trace.listeners import FIRST_CALLS, Interest, Listener
 from torchsan.trace.storage_records import record_of
 
 
@@ -70,6 +70,29 @@ def test_each_caller_of_a_line_that_writes_begins_anew(subscribe):
         clear(x)
     clear(x)
     assert log.entries == [1, 1]
+
+
+def test_a_new_site_anywhere_begins_the_first_calls_anew(subscribe):
+    log, x = subscribe(Visits(first_calls=2)), torch.ones(1)
+    for visit in range(1, 30):
+        if visit == 21:
+            x.sin()
+        x.exp()
+    assert log.entries == [1, 2, 21, 22]
+
+
+@pytest.mark.parametrize("depth", [1, 17, 48, 100])
+def test_each_layer_that_shares_a_line_gets_a_call_and_then_it_is_quiet(subscribe, depth):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return x.exp()
+
+    layers, x = [Layer() for _ in range(depth)], torch.ones(1)
+    log = subscribe(Visits(FIRST_CALLS))
+    for layer in layers * (1000 // depth):
+        layer(x)
+    assert log.entries[:depth] == [*range(1, depth + 1)]
+    assert not [visit for visit in log.entries if visit > 600]
 
 
 def test_a_late_subscriber_gets_its_first_calls_at_a_quiet_site(subscribe):

@@ -7,10 +7,14 @@ A listener states an `Interest` in a site. With `first_calls=4`, it gets the cal
 
 The later pairs are spot checks. A listener that calls `keep_listening` in a handler gets its first calls anew. It also
 gets any call that is in one of the `situations` that it has named, or whose target's storage it has subscribed to.
+
+A quiet line may be about to get other operands, so all its listeners get their first calls anew in two more cases: the
+program has reached a new site anywhere, as when validation begins; or the line is running for yet another module.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from types import FrameType
@@ -19,11 +23,12 @@ from typing import Any
 from torchsan.trace import nodes, situations, tracer
 from torchsan.trace.bus import Subscriber
 from torchsan.trace.call_names import Callee
+from torchsan.trace.context import innermost_module_id
 from torchsan.trace.events import ANY_WRITING_CALL, Call
 from torchsan.trace.listeners import AFTER_CALL, BEFORE_CALL, FIRST_CALLS, ON_NEW_SITE, Interest, Listener
 from torchsan.trace.locking import lock
 from torchsan.trace.private import never_compiled, no_torch_function
-from torchsan.trace.sites import CallSite, here, nearest_frames, owners
+from torchsan.trace.sites import CallSite, frames, here, nearest_frames, owners
 from torchsan.trace.situations import UNKNOWN_OPERANDS
 
 FIRST_SPOT_CHECK = 32
@@ -34,6 +39,7 @@ Both are prime, so that the checks do not always meet the same item of an inner 
 """
 _FEW_TIMES = 4
 _MOST_PLANS = 50_000
+_MOST_MODULES = 32
 
 
 class _Entry:
@@ -66,6 +72,10 @@ class CallPlan:
         self.gains_untraced = False
         """Whether the call is to run without the tracer of writes, where that is safe."""
         self._entries: dict[Subscriber, _Entry | None] = {}
+        self._backing_off: tuple[_Entry, ...] = ()
+        """The entries that get some first calls, and not all."""
+        self._modules: set[int] = set()
+        self._next_module_check: float = 0
         self._until: float = FIRST_CALLS
         self._next_spot_check, self._passes_before = FIRST_SPOT_CHECK, nodes.backward_passes
 
@@ -98,6 +108,7 @@ class CallPlan:
         for entry in (*before, *after):
             wakes |= entry.situations
         self.before, self.after = before, after
+        self._backing_off = tuple(each for each in (*before, *after) if 0 < each.first_calls < math.inf)
         self.wakes, self.wakes_after = wakes & UNKNOWN_OPERANDS, wakes & ~UNKNOWN_OPERANDS
         self.looks, self.looks_at_result = bool(self.wakes), bool(wakes & situations.COPY)
         self._until = max([FIRST_CALLS, *(entry.until for entry in (*before, *after))])
@@ -120,7 +131,33 @@ class CallPlan:
                     self._next_spot_check += min(self._next_spot_check, self._longest_gap())
                 if not self._is_stale:
                     self.next_due = 0 if call.visit < self._until else self._next_spot_check
+        if self._backing_off:
+            _called_since_new_site.add(self)
+            if call.visit >= self._next_module_check:
+                self._check_module()
         return call
+
+    def begin_anew(self) -> None:
+        """Give each listener its first calls again, for as many modules as share the line."""
+        self._modules.clear()
+        self._next_module_check = 0
+        self._extend_first_calls()
+
+    def _extend_first_calls(self) -> None:
+        for entry in self._backing_off:
+            entry.until = self.visits + entry.first_calls
+            self._until, self.next_due = max(self._until, entry.until), 0
+
+    def _check_module(self) -> None:
+        """Layers take turns, so one that is met again at a check shows that all have had a call."""
+        module = innermost_module_id(frames())
+        with lock:
+            if module is None or module in self._modules or len(self._modules) >= _MOST_MODULES:
+                self._next_module_check = math.inf
+            else:
+                self._modules.add(module)
+                self._next_module_check = self.visits + FIRST_CALLS
+                self._extend_first_calls()
 
     def _longest_gap(self) -> int:
         is_in_a_step = self.visits <= _FEW_TIMES * (nodes.backward_passes - self._passes_before)
@@ -146,6 +183,7 @@ class CallPlan:
 
 _plans: dict[object, CallPlan] = {}
 _by_name: defaultdict[str, list[CallPlan]] = defaultdict(list)
+_called_since_new_site: set[CallPlan] = set()
 
 
 def plan_at(caller: FrameType, callee: Callee, writes: bool) -> CallPlan:
@@ -175,6 +213,8 @@ def _add(key: object, callee: Callee, site: CallSite, writes: bool) -> CallPlan:
     with lock:
         if len(_plans) >= _MOST_PLANS:
             forget()
+        while _called_since_new_site:
+            _called_since_new_site.pop().begin_anew()
         plan = _plans[key] = CallPlan(callee, site, writes=writes)
         _by_name[ANY_WRITING_CALL if writes else callee.name].append(plan)
     ON_NEW_SITE.emit(site)
@@ -186,6 +226,7 @@ def forget() -> None:
     with lock:
         _plans.clear()
         _by_name.clear()
+        _called_since_new_site.clear()
 
 
 def _reconsider(listener: Subscriber, names: Iterable[str]) -> None:

@@ -36,6 +36,10 @@ def outermost_module_call(stack: Iterable[FrameType]) -> ModuleCall | None:
     return ModuleCall(id(variables_of(frames[-1])["self"]), here(frames[-1]), FrameRef(frames[-1])) if frames else None
 
 
+def innermost_module_id(stack: Iterable[FrameType]) -> int | None:
+    return next((id(variables_of(frame)["self"]) for frame in stack if frame.f_code is _MODULE_ENTRY), None)
+
+
 def running_module(stack: Iterable[FrameType]) -> str | None:
     """The innermost module, as `encoder.layers.3.act: ReLU(inplace=True)`, if a library's code is running for it."""
     chain: list[nn.Module] = []

@@ -36,6 +36,11 @@ class Follower:
         self._open_regions: set[CutPlace] = set()
         """The `no_grad` cuts since gradients were last on. What is computed from one belongs to the same cut."""
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no live value has anything to do with a cut or a loss."""
+        return not self._marks and not self.numbers
+
     def forget(self) -> None:
         """Calls will go unseen, so the marks would become wrong."""
         self._marks.clear()
@@ -54,7 +59,7 @@ class Follower:
     def follow(self, call: Call) -> None:
         if self._open_regions and torch.is_grad_enabled():
             self._open_regions.clear()
-        if not self._marks and not self.numbers and not _meets_a_gradient(call):
+        if self.is_idle and not meets_a_gradient(call):
             return  # as in a loop that trains nothing
         if call.name in operands.TO_PYTHON:
             self._leave_pytorch(call)
@@ -229,7 +234,7 @@ class Follower:
         return tuple(terms)
 
 
-def _meets_a_gradient(call: Call) -> bool:
+def meets_a_gradient(call: Call) -> bool:
     if call.name == "requires_grad_" or getattr(call.result, "requires_grad", False):
         return True
     return any(each.requires_grad for each in call.tensors())

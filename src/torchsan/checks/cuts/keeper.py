@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter
-from torchsan.checks.cuts.follower import Follower
+from torchsan.checks.cuts.follower import Follower, meets_a_gradient
 from torchsan.checks.cuts.leaves import Leaves
 from torchsan.checks.cuts.losses import Cut, CutPlace, Loss, Term
 from torchsan.checks.cuts.marks import UNMARKED, Summand
@@ -79,10 +79,11 @@ class Cuts(Check):
         self._follower.forget()
         self._is_complete = False
 
-    def skip_repetitions(self) -> None:
+    def skip_repetitions(self, *, have_gradients: bool) -> None:
+        """A loop that only prepares data leaves no gap in what is known of the loss."""
         if not self._awaited and not self.studies_everything:
             self._calls.unsubscribe()
-            self._has_gaps = True
+            self._has_gaps |= have_gradients
 
     def on_new_site(self, site: CallSite) -> None:
         self._calls.repetitions = 0
@@ -154,6 +155,7 @@ class _EveryCall(Listener):
         self._keeper, self._follower = keeper, follower
         self.is_subscribed = False
         self.left = self.repetitions = self._leaves = 0
+        self._have_gradients = False
 
     def subscribe(self) -> None:
         if not self.is_subscribed:
@@ -178,9 +180,12 @@ class _EveryCall(Listener):
             self._keeper.pause()
         leaves = len(self._follower.index)
         self.repetitions, self._leaves = self.repetitions + 1 if leaves == self._leaves else 0, leaves
+        if self.repetitions <= 1:
+            self._have_gradients = False
+        self._have_gradients = self._have_gradients or not self._follower.is_idle or meets_a_gradient(call)
         if self.repetitions > LONGEST_REPETITION:
             self.repetitions = 0
-            self._keeper.skip_repetitions()
+            self._keeper.skip_repetitions(have_gradients=self._have_gradients)
 
     def on_fault(self, error: Exception) -> None:
         self._keeper.on_fault(error)

@@ -60,6 +60,8 @@ class DetachedCopy(Check):
         self._budget: dict[Instruction, tuple[int, int]] = {}
         """For each line, the backward pass after which it first ran, and how many graphs it has had walked."""
         self._judged: set[Instruction] = set()
+        self._given_originals: set[Instruction] = set()
+        """The lines that have been given a computed tensor, or its values."""
         self._outside_pytorch: tuple[ast.AST | None, list[Original]] = None, []
         """A constructor whose arguments are being evaluated, and the tensors that have become numbers there."""
         self._backward_passes = 0
@@ -78,9 +80,12 @@ class DetachedCopy(Check):
         if name == "grad":
             if self._open and call.result is None:
                 self._gradient_is_missing(call.receiver)
-        elif site.instruction in self._judged:
             return
-        elif name in _CONSTRUCTORS or name in _OVERWRITES:
+        if site.instruction in self._judged:
+            return
+        if self._open and site.instruction in self._given_originals:
+            self.keep_listening()  # a rollout without gradients may come between two passes
+        if name in _CONSTRUCTORS or name in _OVERWRITES:
             self._copied(call)
         elif name in TO_PYTHON:
             self._left_pytorch(call)
@@ -114,15 +119,19 @@ class DetachedCopy(Check):
             tag = record.listener_state.get(self) if record else None
             if not isinstance(tag, Original):
                 return None
-            self.keep_listening()
+            self._note_original_at(site)
             return tag
         since, walks = self._budget.get(site.instruction, (self._backward_passes, 0))
         if walks >= _MOST_WALKS or self._backward_passes - since > _BACKWARD_PASSES:
             self._judged.add(site.instruction)
             return None
         self._budget[site.instruction] = since, walks + 1
-        self.keep_listening()
+        self._note_original_at(site)
         return Original.of(tensor, site)
+
+    def _note_original_at(self, site: CallSite) -> None:
+        self._given_originals.add(site.instruction)
+        self.keep_listening()
 
     def _copied(self, call: Call) -> None:
         name, site = call.name, call.site

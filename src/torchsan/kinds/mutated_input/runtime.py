@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -38,13 +38,13 @@ from torchsan.trace.context import running_module
 from torchsan.trace.devices import SyncBudget, is_capturing
 from torchsan.trace.events import ANY_WRITING_CALL, Backward, Call, tensors_in
 from torchsan.trace.listeners import AT_FIRST, Interest
-from torchsan.trace.sites import CallSite, Instruction, frames, user_stack
+from torchsan.trace.sites import CallSite, Instruction, frames, stack_key
 from torchsan.trace.storage_records import StorageRecord, address_of, existing_record, record_of
 from torchsan.trace.variables import FrameRef
 
 _FIRST_VISITS = 6  # of one call path; one to the same storage as the last counts twice
 _GROWTH = 4  # after them, a pair of spot checks is studied whenever the visits have grown by this factor
-_FIRST_VISITS_OF_A_LINE = 256
+_MOST_STUDIES_OF_A_LINE = 256  # besides its spot checks
 _MOST_PATHS = 50_000
 _MOST_TARGETS = 4  # of one foreach call
 _MOST_WATCHED = 32  # storages at one time
@@ -78,6 +78,7 @@ class MutatedInput(Check):
         self._buffers, self._layers, self._syncs = buffers, layers, SyncBudget(visits=16)
         self._visits: dict[int, tuple[int, int, int]] = {}
         """For each path: how often it was studied, and the last such visit and storage."""
+        self._studies: Counter[int] = Counter()
         self._watched: deque[weakref.ref[StorageRecord]] = deque()
         self._samples: dict[Instruction, dict[int, Sample]] = {}
         self._reported: dict[object, bool] = {}  # whether it was only a hint
@@ -106,20 +107,21 @@ class MutatedInput(Check):
 
     def _is_due(self, call: Call) -> bool:
         """Count a visit of its call path. The key is a hash, since to keep a code object is a leak."""
-        if call.visit > _FIRST_VISITS_OF_A_LINE and not call.is_spot_check:
+        line = hash((call.site.instruction, call.site.library))
+        if self._studies[line] >= _MOST_STUDIES_OF_A_LINE and not call.is_spot_check:
             return False
         if len(self._visits) > _MOST_PATHS:
             self._visits.clear()
-        path, storage = (
-            hash((call.site.library, *user_stack())),
-            id(next(map(record_of, tensors_in(call.target)), None)),
-        )
+            self._studies.clear()
+        path = hash((call.site.library, *stack_key()))
+        storage = id(next(map(record_of, tensors_in(call.target)), None))
         visits, last_studied, last_storage = self._visits.get(path, (0, 0, 0))
         if visits < _FIRST_VISITS:
             self.keep_listening()
         elif not call.is_spot_check or last_studied + 1 < call.visit < _GROWTH * last_studied:
             return False
         self._visits[path] = visits + (2 if storage == last_storage else 1), call.visit, storage
+        self._studies[line] += 1
         return True
 
     def _study(self, call: Call, target: Tensor, record: StorageRecord) -> None:

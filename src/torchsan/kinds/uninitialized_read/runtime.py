@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import weakref
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -39,6 +40,8 @@ _SAMPLE = 2**14
 _DEEPEST = 16
 _FIRST_READS = 32
 """After so many reads of one allocation, only a line's first reads and its spot checks are followed."""
+_MOST_KEPT = 512
+"""So many of a line's allocations are all followed while the program keeps them, as it does a model's parameters."""
 _LONGEST_WARM_UP = 12
 """How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
 _EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
@@ -129,6 +132,7 @@ class UninitializedRead(Check):
         self._filled_elsewhere: set[Instruction] = set()
         self._filled_in_parts: set[Instruction] = set()
         """The lines whose tensors get their values through an index or a view, which may leave a gap at any time."""
+        self._latest: defaultdict[Instruction, deque[weakref.ref[StorageRecord]]] = defaultdict(lambda: deque(maxlen=3))
         self._size_before = 0
         self._syncs = SyncBudget()
         self._waiting: list[_PossibleWarmUp] = []
@@ -166,9 +170,18 @@ class UninitializedRead(Check):
             self.keep_listening()
         if is_uninitialized(call):
             self._track(tensor, site)
+            if call.visit < _MOST_KEPT and self._is_keeping_results(site.instruction, tensor):
+                self.keep_listening()
         elif call.name in RESIZES and tensor.numel() > self._size_before and (allocation := self._track(tensor, site)):
             with unobserved():
                 allocation.flags = torch.arange(allocation.size, device=tensor.device) >= self._size_before
+
+    def _is_keeping_results(self, line: Instruction, tensor: Tensor) -> bool:
+        """Whether the one before the last is alive. In any loop, the last may be waiting for its name to be rebound."""
+        latest = self._latest[line]
+        if (record := existing_record(tensor)) is not None:
+            latest.append(weakref.ref(record))
+        return len(latest) == latest.maxlen and latest[0]() is not None
 
     def _follow_store(self, call: Call) -> None:
         """Flag what `target[index] = source` has made of the source's unwritten elements."""

@@ -31,10 +31,10 @@ from torchsan.syntax.nodes import (
 from torchsan.syntax.operands import is_method_call, operands_of
 from torchsan.syntax.purposes import Purpose, purpose_of
 from torchsan.syntax.running import node_of
-from torchsan.trace import bus, torch_frames
+from torchsan.trace import bus, situations, torch_frames
 from torchsan.trace.context import is_in_module_call
 from torchsan.trace.events import Call, Step, tensors_in
-from torchsan.trace.listeners import AT_FIRST, Interest
+from torchsan.trace.listeners import AT_FIRST, FIRST_CALLS, Interest
 from torchsan.trace.private import root_of
 from torchsan.trace.sites import CallSite, Instruction, frames, next_operation
 from torchsan.trace.storage_records import StorageRecord, existing_record, record_of, sparse_parts_of
@@ -64,7 +64,9 @@ class UnusedResult(Check):
 
     def interest_in(self, name: str, site: CallSite) -> Interest | None:
         is_users = site.library is None or torch_frames.is_in_activation_or_dropout(site)
-        return AT_FIRST if is_users and _dropped(site.instruction) is not None else None
+        if not is_users or _dropped(site.instruction) is None:
+            return None
+        return Interest(FIRST_CALLS, situations.COPY) if name in MAY_CHANGE_NOTHING else AT_FIRST
 
     def after_call(self, call: Call) -> None:
         site = call.site
