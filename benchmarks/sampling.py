@@ -2,8 +2,8 @@
 
 python benchmarks/sampling.py [--share 0.02] [--seconds 15] [NAME ...]
 
-Each workload repeats for a fixed time in a process of its own, and a ratio is that of the times for one repeat. Plain
-PyTorch is measured before and after. The start is watched in full, so a longer run comes nearer to the second ratio.
+Each workload repeats for a fixed time in a process of its own, and a ratio is that of the CPU times for one repeat.
+Plain PyTorch is measured before and after. The start is watched in full, so a longer run is nearer to the second ratio.
 """
 
 import argparse
@@ -35,9 +35,9 @@ def workload(name):
 def repeat(name, seconds, start_seconds):
     """Print the seconds for one repeat: over the whole run, and after its start."""
     work = workload(name)
-    began, repeats, marks = time.perf_counter(), 0, []
+    began, repeats, marks = time.process_time(), 0, []
     for end in start_seconds, seconds:
-        while (now := time.perf_counter() - began) < end:
+        while (now := time.process_time() - began) < end:
             work()
             repeats += 1
         marks.append((now, repeats))
