@@ -40,19 +40,19 @@ def lose_a_write():
 
 
 def our_functions_in(action):
-    """The names of those that run during the action."""
+    """The names of those that run during the action, less the constructor that the portable way always needs."""
     names = []
 
     def note(frame, event, _):
         if event == "call" and frame.f_code.co_filename.startswith(OUR_FOLDER):
-            names.append(frame.f_code.co_name)
+            names.append(frame.f_code.co_qualname)
 
     sys.setprofile(note)
     try:
         action()
     finally:
         sys.setprofile(None)
-    return names
+    return [each for each in names if not each.startswith("SubclassConstructor")]
 
 
 def operators():
