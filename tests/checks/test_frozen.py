@@ -99,3 +99,11 @@ def test_what_cannot_be_stopped_raises_at_the_end(write):
     x = torch.ones(4)
     with pytest.raises(RuntimeError, match="could not be stopped"), torchsan.frozen(x):
         write(x)
+
+
+def test_a_write_from_inside_a_call_that_only_reads_is_stopped_under_watch_too():
+    x = torch.ones(2)
+    hooks = torch.autograd.graph.saved_tensors_hooks(lambda saved: (x.add_(1), saved)[1], lambda saved: saved)
+    with torchsan.watch(), pytest.raises(RuntimeError, match="would overwrite"), torchsan.frozen(x), hooks:
+        torch.ones(2, requires_grad=True).norm()
+    assert x.tolist() == [1, 1]

@@ -240,6 +240,25 @@ def test_a_log_of_stores_clears_what_the_stores_themselves_would(stores):
     assert torch.equal(flags.view(4, 3), expected)
 
 
+def test_a_store_is_not_lost_if_the_log_is_emptied_while_it_is_being_added():
+    class Interrupted(torch.Tensor):
+        def storage_offset(self):
+            log.clear_flags(flags)  # as another thread may, at any moment
+            return 0
+
+    flags, target = torch.ones(2, dtype=torch.bool), torch.zeros(2)
+    log = StoreLog(None, target)
+    assert log.add("__setitem__", (target.as_subclass(Interrupted), 1, 0.0))
+    log.clear_flags(flags)
+    assert flags.tolist() == [True, False]
+
+
+def test_a_loop_that_collects_one_tensor_may_hold_a_lambda():
+    body = "state += 1\nstates.append(state)\nstates.sort(key=lambda each: id(each))"
+    report = report_of("state, states = torch.zeros(2), []", body, 8)
+    assert [each.kind for each in report.findings] == ["aliased-snapshot"]
+
+
 def python_calls(function):
     count = 0
 

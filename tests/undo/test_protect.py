@@ -672,13 +672,17 @@ def test_recomputation_from_inputs_that_were_one_tensor_is_refused():
         checkpoint(lambda x, same: (x.mul_(2) + same).sin(), h, h, use_reentrant=False).sum().backward()
 
 
-def write_when_read(y):
+def write_when_read(y, read=torch.Tensor.sum):
     class Scaled(Shards):  # defined inside the block, as under `torchsan run`
         @classmethod
         def __torch_dispatch__(cls, func, kinds, args=(), kwargs=None):
-            return func(args[0].shards.pop().mul_(2))
+            return func(args[0].shards.pop().mul_(2), *args[1:])
 
-    Scaled(y, is_hidden=True).sum()
+    read(Scaled(y, is_hidden=True))
+
+
+def write_when_measured(y):
+    write_when_read(y, torch.norm)  # which computes in another way under a dispatch mode
 
 
 class Zeroing(TorchDispatchMode):
@@ -715,7 +719,7 @@ def write_in_a_pack_hook(y):
         torch.ones(2, requires_grad=True).norm()
 
 
-@pytest.mark.parametrize("write", [write_when_read, write_in_a_mode, write_in_a_pack_hook])
+@pytest.mark.parametrize("write", [write_when_read, write_when_measured, write_in_a_mode, write_in_a_pack_hook])
 def test_a_write_from_inside_a_call_that_only_reads_while_calls_are_traced_too(write):
     def program(w):
         y = w.exp()

@@ -157,13 +157,12 @@ class CallMode(TorchFunctionMode):
 
     def _may_go_untraced(self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], situation: int) -> bool:
         """Whether nothing that anybody follows can be written during the call. If so, its own write is counted here."""
-        is_special = _dispatch_modes() or missed_write_handlers or forward_ad._current_level >= 0
-        if is_special and not self._allows_untraced(plan, args, kwargs):
+        if (
+            _dispatch_modes() or missed_write_handlers or BEFORE_ANY_WRITE.audience or forward_ad._current_level >= 0
+        ) and not self._allows_untraced(plan, args, kwargs):
             return False
         if plan.writes:
             if situation and (situation & (SAVED | UNUSUAL) or (situation & REQUIRES_GRAD and is_grad_enabled())):
-                return False
-            if BEFORE_ANY_WRITE.audience:
                 return False
             target = args[0] if plan.callee.is_in_place or kwargs.get("out") is None else kwargs["out"]
             if (record := target.untyped_storage().__dict__.get(RECORD)) is not None:
@@ -173,17 +172,20 @@ class CallMode(TorchFunctionMode):
     def _allows_untraced(self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """False if a handler, a hook or a tangent formula may run, and write to any tensor.
 
-        A gradient rests on each write under `protect`, so that leaves out only what a dispatch mode would change.
+        `protect` and `frozen` need each write, so they leave out only what our own dispatch mode would change.
         """
-        if _dispatch_modes() > self._own_modes:
+        if not self._own_modes or _dispatch_modes() > self._own_modes:
+            return False
+        needs_each_write = missed_write_handlers or BEFORE_ANY_WRITE.audience
+        if needs_each_write and plan.writes:
             return False
         if is_in_forward_mode():
-            if not self._own_modes or plan.name not in MODE_SENSITIVE_TANGENTS or is_protecting():
+            if plan.name not in MODE_SENSITIVE_TANGENTS or is_protecting():
                 return False
-        elif missed_write_handlers and (plan.name not in MODE_SENSITIVE_CALLS or plan.writes or has_foreign_pair()):
+        elif needs_each_write and (plan.name not in MODE_SENSITIVE_CALLS or has_foreign_pair()):
             return False
-        # A subclass that has switched `__torch_function__` off is not among `types`. Kernels see into it anyway.
-        return not self._own_modes or not any(map(has_own_dispatch, tensors_in((args, kwargs))))
+        # A subclass that has switched `__torch_function__` off is not among `types`.
+        return not any(map(has_own_dispatch, tensors_in((args, kwargs))))
 
 
 def _plan_for(

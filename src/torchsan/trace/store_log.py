@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Any
 
 from torch import Tensor
@@ -16,31 +16,35 @@ _Layout = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 class StoreLog:
-    """Keeps the stores into one storage by the shape and strides of their target, each with its offset and index."""
+    """Keeps the stores into one storage: the shape, strides and offset of each target, and the index.
+
+    One thread may add to it without the lock while another empties it.
+    """
 
     def __init__(self, listener: object, tensor: Tensor) -> None:
         self.listener = listener
         self._dtype, self._device = tensor.dtype, None if tensor.is_cpu else tensor.device
-        self._stores: defaultdict[_Layout, list[tuple[int, Any]]] = defaultdict(list)
-        self._count = 0
+        self._stores: deque[tuple[tuple[int, ...], tuple[int, ...], int, Any]] = deque()
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._stores)
 
     def add(self, name: str, args: tuple[Any, ...]) -> bool:
         """False if the log is full, or the index is more than numbers and slices: the program may change any other."""
         target, index = args[0], args[1] if name == "__setitem__" else ...
-        if self._count >= _LONGEST or target.dtype is not self._dtype or (self._device and is_capturing(self._device)):
+        if len(self._stores) >= _LONGEST or target.dtype is not self._dtype:
             return False
-        if type(index) is not int and not _is_basic(index):
+        if (type(index) is not int and not _is_basic(index)) or (self._device and is_capturing(self._device)):
             return False
-        self._stores[target.shape, target.stride()].append((target.storage_offset(), index))
-        self._count += 1
+        self._stores.append((target.shape, target.stride(), target.storage_offset(), index))
         return True
 
     def clear_flags(self, flags: Tensor) -> None:
         """Clear the stored elements in a tensor that has one flag for each element, and forget the stores."""
-        stores, self._stores, self._count = self._stores, defaultdict(list), 0
+        stores: defaultdict[_Layout, list[tuple[int, Any]]] = defaultdict(list)
+        for _ in range(len(self._stores)):
+            shape, strides, offset, index = self._stores.popleft()
+            stores[shape, strides].append((offset, index))
         for (shape, strides), entries in stores.items():
             rows = [offset + index % shape[0] * strides[0] for offset, index in entries if _is_row(index, shape)]
             _clear_at(flags, rows, shape[1:], strides[1:])

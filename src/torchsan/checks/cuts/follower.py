@@ -36,11 +36,6 @@ class Follower:
         self._open_regions: set[CutPlace] = set()
         """The `no_grad` cuts since gradients were last on. What is computed from one belongs to the same cut."""
 
-    @property
-    def is_idle(self) -> bool:
-        """Whether no live value has anything to do with a cut or a loss."""
-        return not self._marks and not self.numbers
-
     def forget(self) -> None:
         """Calls will go unseen, so the marks would become wrong."""
         self._marks.clear()
@@ -56,17 +51,19 @@ class Follower:
     def places_at(self, site: CallSite) -> list[CutPlace]:
         return [each for each in self._places.values() if each.site.instruction == site.instruction]
 
-    def follow(self, call: Call) -> None:
+    def follow(self, call: Call) -> bool:
+        """Says whether the call may have to do with a loss."""
         if self._open_regions and torch.is_grad_enabled():
             self._open_regions.clear()
-        if self.is_idle and not meets_a_gradient(call):
-            return  # as in a loop that trains nothing
+        if not self._marks and not self.numbers and not _meets_a_gradient(call):
+            return False  # as in a loop that trains nothing
         if call.name in operands.TO_PYTHON:
             self._leave_pytorch(call)
-            return
+            return True
         for results, sources in operands.flows_of(call):
             for result in results:
                 self._mark_result(call, result, sources)
+        return True
 
     def detach_in_place(self, call: Call) -> None:
         """Call this before `detach_`, while the tensor has its graph."""
@@ -234,7 +231,7 @@ class Follower:
         return tuple(terms)
 
 
-def meets_a_gradient(call: Call) -> bool:
+def _meets_a_gradient(call: Call) -> bool:
     if call.name == "requires_grad_" or getattr(call.result, "requires_grad", False):
         return True
     return any(each.requires_grad for each in call.tensors())

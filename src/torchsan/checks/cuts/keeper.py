@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from torch import Tensor
 
 from torchsan.checks.base import Check, Reporter
-from torchsan.checks.cuts.follower import Follower, meets_a_gradient
+from torchsan.checks.cuts.follower import Follower
 from torchsan.checks.cuts.leaves import Leaves
 from torchsan.checks.cuts.losses import Cut, CutPlace, Loss, Term
 from torchsan.checks.cuts.marks import UNMARKED, Summand
@@ -174,15 +174,14 @@ class _EveryCall(Listener):
         if events.backwards or in_func_transform():
             return
         self.left -= 1
+        if not self.repetitions:
+            self._have_gradients = False
         if self.left >= 0 or self._keeper.studies_everything:
-            self._follower.follow(call)
+            self._have_gradients |= self._follower.follow(call)
         else:
             self._keeper.pause()
         leaves = len(self._follower.index)
         self.repetitions, self._leaves = self.repetitions + 1 if leaves == self._leaves else 0, leaves
-        if self.repetitions <= 1:
-            self._have_gradients = False
-        self._have_gradients = self._have_gradients or not self._follower.is_idle or meets_a_gradient(call)
         if self.repetitions > LONGEST_REPETITION:
             self.repetitions = 0
             self._keeper.skip_repetitions(have_gradients=self._have_gradients)

@@ -138,7 +138,8 @@ def where_stored(write: Sequence[Instruction]) -> ast.Call | None:
     name = last_name(holder_of(written_by(node_of(write[0])))) if write else None
     for node in filter(None, map(node_of, write if name else ())):
         for loop in loops_around(node)[:1]:
-            calls = [each for each in ast.walk(loop) if isinstance(each, ast.Call) and loops_around(each)[0] is loop]
+            inside = (each for each in ast.walk(loop) if isinstance(each, ast.Call))
+            calls = [each for each in inside if loops_around(each)[:1] == [loop]]  # a lambda's call is in no loop
             given = [each for each in calls if name in map(last_name, map(without_aliasing, _references_in(each)))]
             if append := next(filter(is_appending, given), None):
                 return append
