@@ -176,6 +176,16 @@ ON_A_SHARED_LINE = {
         print(x.grad)
         """,
     ),
+    "one pass after a long recurrence": (
+        "cut-gradient",
+        """
+        h = x = torch.rand(4, requires_grad=True)
+        for step in range(200):
+            h = h.tanh()
+        nn.Linear(4, 1)(h.detach() if WRONG else h).backward()
+        print(x.grad)
+        """,
+    ),
 }
 
 
@@ -186,6 +196,19 @@ def test_a_line_that_is_wrong_only_for_a_late_caller(case, is_wrong):
     outcome = run(file_with(f"import torch\nfrom torch import nn\nWRONG = {is_wrong}{dedent(body)}"), watched=True)
     assert (outcome.error, outcome.report.faults) == (None, [])
     assert [each.kind for each in (*outcome.report.findings, *outcome.report.hints)] == [kind] * is_wrong
+
+
+def test_a_late_write_through_an_alias_still_shows_that_it_is_a_handle():
+    source = """
+        import torch
+        weights, best_score = torch.zeros(2), -1
+        for step in range(200):
+            if (score := min(step, 5)) > best_score:
+                best_score, best = score, weights.detach()
+            (best if step > 180 else weights).add_(1)
+        print(best.sum())
+        """
+    assert run(file_with(dedent(source)), watched=True).report.findings == []
 
 
 def test_a_bug_that_begins_late_and_recurs_is_found_by_a_spot_check():

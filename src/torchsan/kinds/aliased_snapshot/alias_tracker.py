@@ -30,7 +30,10 @@ VIEWING = CONVERSIONS | RESHAPES | {"__getitem__", "squeeze", "unsqueeze", "view
 """The views that people take of a tensor to put it aside. To follow every view would slow each model down."""
 _REMEMBERED = 3
 _FOLLOWED_WRITES = 64
-"""So many of the writes after a taking are all seen, since one of them may go through the alias."""
+"""So many of the writes after a taking are all seen, since one of them may go through the alias.
+
+All are seen while an alias lives of which any read is suspect: only such a write shows that it is a handle.
+"""
 _MOST_YOUNG = 100_000
 
 
@@ -177,6 +180,8 @@ class AliasTracker(Check):
                 if aliases.growth == _REMEMBERED:
                     self.held_more(target, record)
             aliases.writes_to_follow -= 1
+            if not aliases.writes_to_follow and any(_is_any_read_suspect(each.taking) for each in aliases.live()):
+                aliases.writes_to_follow = _FOLLOWED_WRITES
             if self in record.call_listeners and (aliases.writes_to_follow <= 0 or not aliases.is_any_alive()):
                 record.call_listeners -= {self}
 

@@ -56,8 +56,8 @@ class CutGradient(Check):
         call, loss = self._contributions.call_of(backward), self._cuts.loss
         if call is None:
             self._lose_track()
-        if loss is not None:
-            self._missing.note_loss(loss)
+        if self._cuts.partial_loss is not None:
+            self._missing.note_loss(self._cuts.partial_loss)
         # The output of `autograd.grad` with a graph is no loss, but a part of one.
         if loss is not None and (backward.accumulates or not backward.creates_graph):
             self._passes = [*self._passes, Pass(loss, call, self._cuts.no_leaves)][-_MOST_PASSES:]
@@ -67,7 +67,7 @@ class CutGradient(Check):
         return EVERY_TIME if site.is_direct else None
 
     def after_call(self, call: Call) -> None:
-        if call.result is None and not self._has_stepped and (loss := self._cuts.loss):
+        if call.result is None and not self._has_stepped and (loss := self._cuts.partial_loss):
             self._missing.note_read(call.receiver, call.site, loss)
 
     def after_step(self, step: Step) -> None:
