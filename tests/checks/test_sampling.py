@@ -27,6 +27,7 @@ from torchsan.findings.sample import Sample
 from torchsan.trace import bus, calls, hooks, legacy, tracer
 from torchsan.trace.main_thread import MainThreadCall
 from torchsan.trace.sites import OUR_FOLDER
+from torchsan.trace.storage_records import existing_record
 
 
 def kinds(windows):
@@ -56,7 +57,7 @@ def our_functions_in(action):
 
 
 def operators():
-    x = torch.from_numpy(torch.ones(3).numpy()).requires_grad_().exp()
+    x = torch.as_tensor(torch.ones(3).numpy()).requires_grad_().exp()
     x.data = torch.Tensor([1, 2, 3])
     nn.Parameter(torch.FloatTensor(3)).data.zero_().data_ptr()
 
@@ -71,6 +72,21 @@ def test_none_of_our_code_runs_for_an_operator():
             assert windows.switch()
             assert our_functions_in(operators) == []
             assert windows.switch()
+
+
+def test_from_numpy_is_one_object_for_the_compiler_and_idle_between_windows():
+    array = torch.ones(3).numpy()
+
+    def is_followed():
+        return existing_record(torch.from_numpy(array)) is not None
+
+    with Windows() as windows:
+        from_numpy = torch.from_numpy
+        assert is_followed() and windows.switch()
+        assert torch.from_numpy is from_numpy and not is_followed()
+        with torchsan.protect():
+            assert is_followed()
+        assert windows.switch() and is_followed()
 
 
 def test_steps_are_counted_in_and_between_windows():
@@ -495,7 +511,34 @@ def test_waiting_in_a_window_earns_no_long_pause_and_is_named(monkeypatch):
     assert plan.figures().delay.startswith("no window could close for 3,600 s: the program was waiting")
 
 
+@pytest.mark.parametrize("first_call", [lambda: torch.ones(1), int], ids=["a call", "none"])
+def test_work_outside_pytorch_before_a_windows_first_call_is_a_pause(monkeypatch, first_call):
+    clock = Clock(monkeypatch)
+    with Windows() as windows:
+        assert windows.switch() and windows.switch()
+        clock.work(3600)
+        windows.sampler.record()
+        assert (windows.report.sample.seconds, windows.report.sample.watched_seconds) == (3600, 0)
+        first_call()
+        clock.work(2)
+        assert windows.switch()
+    assert (windows.report.sample.seconds, windows.report.sample.watched_seconds) == (
+        3602,
+        0 if first_call is int else 2,
+    )
+
+
 # The report
+
+
+@pytest.mark.parametrize(("switches", "is_said"), [(0, False), (1, True), (2, True)])
+def test_the_summary_says_if_the_start_ended_before_training(switches, is_said):
+    with Windows() as windows:
+        assert all(windows.switch() for _ in range(switches))
+        for _ in range(3):
+            torch.ones(1, requires_grad=True).exp().backward()
+            assert windows.switch()
+    assert sum("the first training steps" in each for each in windows.report.uncovered) == is_said
 
 
 def report_with(sample):
@@ -523,7 +566,11 @@ def test_each_format_says_how_much_was_watched(format):
 
 
 def test_a_job_is_as_little_watched_as_its_least_watched_process():
-    launcher = Sample(0.02, 7300, 7300)
-    stored = [json.loads(render(report_with(each), "json")) for each in (launcher, SAMPLED, None)]
-    assert Report.merged(map(report_from_json, stored)).sample == SAMPLED
-    assert "sample" not in stored[2]
+    def merged(*samples):
+        stored = [json.loads(render(report_with(each), "json")) for each in samples]
+        assert ["sample" in each for each in stored] == [each is not None for each in samples]
+        return Report.merged(map(report_from_json, stored)).sample
+
+    in_its_start, in_a_pause = Sample(0.02, 7300, 7300), Sample(0.02, 7300, 1)  # two launchers
+    assert merged(in_its_start, in_a_pause, SAMPLED, None) == SAMPLED
+    assert merged(Sample(0.02, 1, 1, 0, 12, 12), in_a_pause) == in_a_pause

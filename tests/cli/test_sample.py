@@ -122,3 +122,42 @@ def test_a_notebook_is_sampled(folder):
     nbformat.write(nbformat.v4.new_notebook(cells=cells), folder.path / "train.ipynb")
     done, report = run(folder, "--sample", "0.2", "train.ipynb")
     assert list(lines(report)) == [LOST_LINE] and "1 finding in what was watched" in done.stderr
+
+
+@exhaustive
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="it needs fork")
+def test_a_rank_that_pytorchs_launcher_forks_has_windows_and_gives_the_figures(folder):
+    program = """
+        from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+        def train():
+            import signal; signal.alarm(60)  # in place of a hang
+            until(False, step); until(True, step); until(False, lambda: (bug(), step()))
+        until(False, lambda: torch.ones(1))
+        config = LaunchConfig(
+            1, 1, 1, run_id="one", rdzv_backend="c10d", rdzv_endpoint="localhost:0", local_addr="localhost",
+            start_method="fork", max_restarts=0,
+        )
+        elastic_launch(config, train)()
+    """
+    folder.write("train.py", TORCH, WAITING, program)
+    done, report = run(folder, "--sample", "0.2", "train.py")
+    assert list(lines(report)) == [LOST_LINE], done.stderr
+    assert 0 < report["sample"]["watched_backward_passes"] < report["sample"]["backward_passes"]
+
+
+@exhaustive
+def test_what_compiles_to_one_graph_does_so_in_and_between_windows(folder):
+    """The compiler's tables hold the objects that it first finds, so this needs a process of its own."""
+    program = """
+        import numpy as np
+        def function(x):
+            assert not torch.overrides.has_torch_function((x,))
+            return torch.from_numpy(np.sin(x.numpy()))
+        for watched in (True, False, True):
+            until(watched, step)
+            torch.compiler.reset()
+            print(torch.compile(function, backend="eager", fullgraph=True)(torch.zeros(1)))
+    """
+    folder.write("train.py", TORCH, WAITING, program)
+    done, _ = run(folder, "--sample", "0.5", "train.py")
+    assert (done.returncode, done.stdout) == (0, "tensor([0.])\n" * 3), done.stderr

@@ -28,6 +28,9 @@ class Sample:
 
 
 def least_watched(samples: Iterable[Sample | None]) -> Sample | None:
-    """That of the process with the most unwatched time. A sum would count a launcher, which only waits, as watched."""
-    known = [each for each in samples if each is not None]
-    return max(known, key=lambda each: (each.seconds - each.watched_seconds, each.seconds), default=None)
+    """That of the process with the most unwatched time. One that trains comes first, since a launcher only waits."""
+
+    def rank(sample: Sample) -> tuple[bool, bool, float, float]:
+        return not sample.is_whole, sample.backward_passes > 0, sample.seconds - sample.watched_seconds, sample.seconds
+
+    return max((each for each in samples if each is not None), key=rank, default=None)

@@ -1,5 +1,6 @@
 """Keeps what has been worked out about a tree, so that a file with many findings is not searched for each."""
 
+import ast
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -21,3 +22,9 @@ def cached(function: Function) -> Function:
         return answers[key]
 
     return cast(Function, lookup)
+
+
+def forget(tree: ast.AST) -> None:
+    """Drop the answers about a tree and its nodes, since something that they rest on has changed."""
+    for node in ast.walk(tree):
+        vars(node).pop("_answers", None)

@@ -13,6 +13,7 @@ from torchsan.source.files import Source, SourceError
 from torchsan.source.lines import lines_at
 from torchsan.source.location import Location
 from torchsan.source.sites import locate, node_at
+from torchsan.syntax.caching import forget
 from torchsan.syntax.code import Code
 from torchsan.syntax.nodes import Notebook, module_of
 
@@ -67,5 +68,6 @@ def _code(source: Source, tree: ast.Module) -> Code:
     variables = dict(vars(sys.modules["__main__"]))
     modules = [ast.alias(value.__name__, name) for name, value in variables.items() if type(value) is ModuleType]
     imports = ast.fix_missing_locations(ast.Module([ast.Import(modules)], []))
+    forget(tree)  # a cell that is run again keeps its tree, but a name in it may now mean another module
     Notebook([tree, imports])
     return Code(source, tree)

@@ -10,11 +10,19 @@ from torch.compiler import is_dynamo_compiling
 
 from torchsan.trace import faults, tracer
 from torchsan.trace.private import Function, is_in_backward, never_compiled
+from torchsan.trace.threads import this_thread
 
 on_backward: list[Callable[[], object]] = []
 """Each is called after a backward pass that counts as a training step, on the thread that asked for it."""
 optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """The live ones of a sampled run, by their ids. A window may see many backward passes before any of them steps."""
+is_paused = False
+
+
+@never_compiled
+def is_idle() -> bool:
+    """Whether a wrapper that stays between windows has nothing to do. The program may have a block of its own open."""
+    return is_paused and not this_thread.scopes
 
 
 def noting_optimizer(original: Function) -> Function:

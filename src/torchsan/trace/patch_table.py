@@ -225,6 +225,7 @@ TABLE = (
         storage_patches.importing,
         "another library keeps the memory",
         _unwatched("some writes by the library that a tensor came from are not reported"),
+        stays_between_windows=True,  # torch.compile knows `from_numpy` by the object that it found at its import
     ).for_each("torch:from_numpy", "torch:from_dlpack", "torch.utils.dlpack:from_dlpack"),
     Patch(
         "torch._C:_construct_storage_from_data_pointer",

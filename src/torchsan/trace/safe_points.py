@@ -29,6 +29,9 @@ _HOSTS = (
         for name in (
             "amp/autocast_mode.py",
             "distributed/elastic/",
+            "distributed/launch",
+            "distributed/run.py",
+            "multiprocessing/pool.py",
             "multiprocessing/spawn.py",
             "nn/modules/container.py",
             "utils/_contextlib.py",

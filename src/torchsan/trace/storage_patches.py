@@ -15,7 +15,7 @@ from torch import Tensor, UntypedStorage
 from torch.compiler import is_dynamo_compiling
 
 from torchsan.source.sites import node_at
-from torchsan.trace import faults, functions, listeners, private, storage_records, tracer
+from torchsan.trace import between_windows, faults, functions, listeners, private, storage_records, tracer
 from torchsan.trace.call_events import report_call
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.kernels import KernelTracer
@@ -38,8 +38,17 @@ def _export(tensor: object, to: str = OTHER_LIBRARY) -> None:
             listeners.GUARD_BEFORE_EXPORT.emit(record)
 
 
+def _is_compiling_for(receiver: object) -> bool:
+    """Then a method's wrapper calls it by name: torch.compile knows some only so. A subclass's might call it again."""
+    return is_dynamo_compiling() and type(receiver) in (Tensor, torch.nn.Parameter)
+
+
 def exporting(original: Function) -> Function:
+    is_numpy = original.__name__ == "numpy"
+
     def export(*args: Any, **kwargs: Any) -> Any:
+        if is_numpy and args and _is_compiling_for(args[0]):
+            return args[0].numpy(*args[1:], **kwargs)
         result = original(*args, **kwargs)
         if not is_dynamo_compiling():
             with faults.caught():
@@ -71,7 +80,7 @@ def exporting_cuda_array(original: property) -> property:
 def importing(original: Function) -> Function:
     def from_array(*args: Any, **kwargs: Any) -> Any:
         tensor = original(*args, **kwargs)
-        if not is_dynamo_compiling():
+        if not is_dynamo_compiling() and not between_windows.is_idle():
             _export(tensor, NUMPY if original.__name__ == "from_numpy" else OTHER_LIBRARY)
             report_call(original.__name__, tensor, *args, **kwargs)
         return tensor
@@ -83,6 +92,8 @@ def taking_pointer(original: Function) -> Function:
     def data_ptr(self: Tensor) -> Any:
         if not is_dynamo_compiling():
             _pointer_taken(self, sys._getframe(1))
+        elif _is_compiling_for(self):
+            return self.data_ptr()
         return original(self)
 
     return data_ptr

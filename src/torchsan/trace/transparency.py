@@ -31,7 +31,9 @@ def hiding_call_mode(original: Function) -> Function:
 
     @never_compiled
     def has_torch_function(relevant: Any) -> Any:
-        if is_dynamo_compiling() or not sys._getframe(CALLER).f_globals.get("__name__", "").startswith(_LAYERS):
+        if is_dynamo_compiling():  # which may have taken this wrapper for the original, and then does not know that
+            return torch.overrides.has_torch_function_variadic(*relevant)
+        if not sys._getframe(CALLER).f_globals.get("__name__", "").startswith(_LAYERS):
             return original(relevant)
         with calls.paused():
             return original(relevant)

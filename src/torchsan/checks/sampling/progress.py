@@ -36,15 +36,25 @@ class Progress(Listener):
     """
 
     def __init__(
-        self, window: Session, on_enough: Callable[[], object], *, allowance: float | None, expects_training: bool
+        self,
+        window: Session,
+        on_first_call: Callable[[], object],
+        on_enough: Callable[[], object],
+        *,
+        allowance: float | None,
+        expects_training: bool,
     ) -> None:
-        self._window, self._on_enough, self._allowance = window, on_enough, allowance
+        self._window, self._allowance = window, allowance
+        self._on_first_call, self._on_enough = on_first_call, on_enough
         self._calls_left = inf if expects_training else CALLS_WITHOUT_TRAINING
         self._passes = self._steps = 0
         self._spent, self._last_call = 0.0, perf_counter()
-        self._follows_backward = self._is_done = self.is_cut_short = False
+        self._has_had_a_call = self._follows_backward = self._is_done = self.is_cut_short = False
 
     def after_any_call(self, call: Call) -> None:
+        if not self._has_had_a_call:
+            self._has_had_a_call = True
+            self._on_first_call()
         earlier, self._last_call = self._last_call, perf_counter()
         is_large = isinstance(call.result, Tensor) and call.result.numel() >= LARGE
         self._spent += min(self._last_call - earlier, LONGEST_LARGE_CALL if is_large else LONGEST_CALL)

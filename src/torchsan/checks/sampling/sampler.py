@@ -26,6 +26,10 @@ _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.005, 0.1
 """The second is for an edge that is long overdue."""
 _LONGEST_SLEEP = 3600.0
 _OTHER_THREADS = "other threads than the main one, after the start, unless a window started them or gave them a task"
+_FIRST_STEPS = (
+    "the first training steps, since the start of --sample had ended by then. Some kinds need to see them, such as "
+    "cut-gradient and orphaned-parameter: run once with --steps in place of --sample"
+)
 
 
 class Sampler:
@@ -50,7 +54,7 @@ class Sampler:
         self._progress: Progress
         self._passes_at_pause = 0
         self._training_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        self._is_running = self._has_timer = False
+        self._is_running = self._has_timer = self._has_trained = False
         self._has_figures = True
         self._on_stop = ExitStack()
 
@@ -66,6 +70,7 @@ class Sampler:
             between_windows.on_backward.append(self._after_any_backward)
             on_stop.callback(between_windows.on_backward.remove, self._after_any_backward)
             on_stop.callback(between_windows.optimizers.clear)
+            on_stop.callback(setattr, between_windows, "is_paused", False)
             on_stop.callback(self._leftover_threads.unsubscribe)
             self._start = self._start_session(expects_training=True)
             self._is_running, self._on_stop = True, on_stop.pop_all()
@@ -81,7 +86,7 @@ class Sampler:
 
     def record(self) -> None:
         """Bring the report's figures up to date."""
-        if self._has_figures:
+        if self._has_figures or self._schedule.backward_passes:
             self._report.sample = self._schedule.figures()
 
     def enter_thread(self) -> None:
@@ -106,7 +111,11 @@ class Sampler:
             error.add_note(_how_to_find_the_cause(was_watched, self._schedule.backward_passes))
 
     def after_fork(self, *, owns_window: bool) -> None:
-        """A fork goes on with its parent's schedule. It has figures of its own if its parent's may say "all of it"."""
+        """A fork goes on with its parent's schedule.
+
+        It reports figures of its own only if it trains, or if its parent's may say "all of it". Else each worker of
+        each epoch would leave a report.
+        """
         self._has_figures = False
         self._schedule.reset_figures()
         self._passes_at_pause = 0
@@ -142,6 +151,7 @@ class Sampler:
                 self._report.add_uncovered(_OTHER_THREADS)
             with below_the_programs_modes():
                 self._start_session(expects_training=self._schedule.backward_passes > self._passes_at_pause)
+            self._schedule.wait_for_first_call()
         finally:
             if self._window is None:
                 self._leftover_threads.subscribe()
@@ -172,15 +182,19 @@ class Sampler:
         )
         allowance = None if self._schedule.is_start else self._schedule.allowance
         self._progress = Progress(
-            session, self._has_seen_enough, allowance=allowance, expects_training=expects_training
+            session,
+            self._schedule.stop_waiting,
+            self._has_seen_enough,
+            allowance=allowance,
+            expects_training=expects_training,
         )
         session.start()
-        self._window = session
+        self._window, between_windows.is_paused = session, False
         self._progress.subscribe()
         return session
 
     def _stop_session(self, session: Session, *, is_whole: bool) -> None:
-        self._window = None
+        self._window, between_windows.is_paused = None, True
         self._progress.unsubscribe()
         if session is self._inherited:
             session.abandon()
@@ -218,6 +232,9 @@ class Sampler:
             self._count_backward()
 
     def _count_backward(self) -> None:
+        if not (self._has_trained or self._schedule.is_start):
+            self._report.add_uncovered(_FIRST_STEPS)
+        self._has_trained = True
         self._schedule.backward_passes += 1
         if self._on_backward:
             self._on_backward()

@@ -19,7 +19,10 @@ NOTABLE_DELAY_SECONDS = 10.0
 
 
 class Schedule:
-    """Makes each pause so long that the window before it has taken its share, with its opening and closing."""
+    """Makes each pause so long that the window before it has taken its share, with its opening and closing.
+
+    A window's wait for its first call counts as part of the pause. The program may spend an hour outside PyTorch.
+    """
 
     def __init__(self, share: float) -> None:
         self.share = share
@@ -30,18 +33,22 @@ class Schedule:
         self.obstacle: str | None = None
         """What last kept that edge from being made."""
         self._earliest_close = monotonic() + START_SECONDS
+        self._waiting_since: float | None = None
         self.reset_figures()
 
     def reset_figures(self) -> None:
         self.windows = self.backward_passes = self.watched_backward_passes = 0
         self._edge, self._cpu_at_edge = monotonic(), process_time()
         self._watched = self._unwatched = 0.0
+        if self._waiting_since is not None:
+            self._waiting_since = self._edge
         self._longest_delay: tuple[float, str | None] = NOTABLE_DELAY_SECONDS, None
 
     def seconds_left(self) -> float:
         return self.due - monotonic()
 
     def count_watched_backward(self) -> None:
+        self.stop_waiting()
         if self.is_start and not self.watched_backward_passes:
             self._earliest_close = monotonic() + START_SECONDS
         self.watched_backward_passes += 1
@@ -54,7 +61,20 @@ class Schedule:
         self.is_open, self.due = True, inf
         self.windows += 1
 
+    def wait_for_first_call(self) -> None:
+        self._waiting_since = monotonic()
+
+    def stop_waiting(self) -> None:
+        waited, self._waiting_since = self._seconds_waited(), None
+        self._unwatched += waited
+        self._edge += waited
+
+    def _seconds_waited(self) -> float:
+        since = self._waiting_since
+        return 0.0 if since is None else monotonic() - since
+
     def closed(self, *, was_cut_short: bool = False) -> None:
+        self.stop_waiting()
         busy = process_time() - self._cpu_at_edge
         seconds = self._pass_edge()
         self._watched += seconds
@@ -69,9 +89,10 @@ class Schedule:
         self.due += (monotonic() - self._edge) / self.share
 
     def figures(self) -> Sample:
+        waited = self._seconds_waited()
         running = monotonic() - self._edge
-        watched = self._watched + (running if self.is_open else 0)
-        unwatched = self._unwatched + (0 if self.is_open else running)
+        watched = self._watched + (running - waited if self.is_open else 0)
+        unwatched = self._unwatched + (waited if self.is_open else running)
         passes = self.backward_passes, self.watched_backward_passes
         return Sample(self.share, watched + unwatched, watched, self.windows, *passes, self._delay()[1])
 
