@@ -151,7 +151,7 @@ def test_exp_against_exact_arithmetic(dtype):
     for argument, found in zip(x.tolist(), exp(x).tolist(), strict=True):
         exact = decimal.Decimal(argument).exp()
         last_place = decimal.Decimal(math.ldexp(info.eps, math.frexp(exact)[1] - 1))
-        assert abs(decimal.Decimal(found) - exact) / last_place < 1.25, argument  # below 1 where there is an FMA
+        assert abs(decimal.Decimal(found) - exact) / last_place < 1.5, argument  # a CPU without FMA reaches 1.34
     *limits, undefined = exp(torch.tensor([*beyond, math.nan], dtype=dtype)).tolist()
     assert limits == list(beyond.values())
     assert math.isnan(undefined)
