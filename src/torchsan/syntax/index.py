@@ -86,11 +86,6 @@ def functions_named(name: str | None, outer: ast.AST) -> Nodes:
     return nodes_with(outer, _function_name, name)
 
 
-def spelt_like(holder: ast.AST, outer: ast.AST) -> Nodes:
-    """The variables, attributes and subscripts in `outer` that are the `same` as this one."""
-    return nodes_with(outer, holder_spelling, holder_spelling(holder))
-
-
 def holder_spelling(node: ast.AST | None) -> str | None:
     return spelling_of(node) if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) else None
 

@@ -27,8 +27,8 @@ _POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.005, 0.1
 _LONGEST_SLEEP = 3600.0
 _OTHER_THREADS = "other threads than the main one, after the start, unless a window started them or gave them a task"
 _FIRST_STEPS = (
-    "the first training steps, since the start of --sample had ended by then. Some kinds need to see them, such as "
-    "cut-gradient and orphaned-parameter: run once with --steps in place of --sample"
+    "the first training steps, since the start of --sample had ended by then. Some bugs show only there: "
+    "run once with --steps in place of --sample"
 )
 
 
