@@ -199,6 +199,7 @@ PROGRAMS = {
     "reflected operator": lambda: torch.ones(1) ** Reflected(),
     "pickle": lambda: pickle.loads(pickle.dumps(leaf(2).exp().detach().add_(1))),
     "deepcopy": lambda: copy.deepcopy(nn.LSTM(1, 1)).state_dict(),
+    "trace with a constant": lambda: torch.jit.trace(lambda x: x.mul(2).add_(1), torch.ones(2))(torch.ones(2)).tolist(),
     "trace": lambda: torch.jit.trace(lambda x: x.clone().add_(1)[0].exp(), torch.ones(2), check_trace=False).code,
     "script": lambda: torch.jit.script(nn.TransformerEncoderLayer(4, 2, 4, dropout=0.0))(torch.randn(1, 1, 4)),
     "fx": lambda: torch.fx.symbolic_trace(nn.Sequential(nn.ReLU(inplace=True))).code,

@@ -28,6 +28,7 @@ from torchsan.trace.private import (
     running_node,
     version_of,
 )
+from torchsan.trace.wrapped_numbers import taking_numbers
 from torchsan.trace.write_operators import WritingOperator, may_write
 
 # Under any mode, these take a path whose last bits or errors differ. None of them writes to an argument.
@@ -136,7 +137,7 @@ def _handler_for(func: Any) -> tuple[_Call, WritingOperator | None]:
     elif func.namespace not in ("aten", "prim", "profiler") and not has_version_kernel():
         call = partial(_letting_versions_move, func)
     operator = WritingOperator(schema, has_version_kernel) if may_write(schema) else None
-    return call, operator if operator and operator.targets else None
+    return taking_numbers(call, schema), operator if operator and operator.targets else None
 
 
 def _moving_versions(func: Any, targets: list[Tensor], *args: Any, **kwargs: Any) -> Any:

@@ -16,12 +16,13 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import is_grad_enabled
 
 from torchsan.trace import faults
 from torchsan.trace.dispatch_mode import WriteMode, call_under
-from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function, unobserved
+from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function
 from torchsan.trace.support import UnsupportedTorch
+from torchsan.trace.wrapped_numbers import taking_numbers
 from torchsan.trace.write_operators import WritingOperator, may_write
 
 KEY_NAMES = ("Fake", "DeferredInit")
@@ -38,7 +39,6 @@ _WRAPPING_KEYS = (
 )
 _BACKEND_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd")
 _set_excluded = C._dispatch_tls_set_dispatch_key_excluded
-_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 def _lies_above(key: Any, name: str) -> bool:
@@ -165,24 +165,7 @@ class _Kernel:
     def _call(self) -> Callable[..., Any]:
         if self.full_name == "aten::copy_":  # the commonest by far, and its method parses arguments faster
             return cast(Callable[..., Any], C.TensorBase.copy_)
-        call: Callable[..., Any] = C._get_operation_overload(self._schema.name, self._schema.overload_name)[0]
-        positions = [
-            at
-            for at, each in enumerate(self._schema.arguments)
-            if str(each.type) in ("Tensor", "Optional[Tensor]") and not (each.alias_info and each.alias_info.is_write)
-        ]
-        takes_numbers = self.operator.namespace == "aten" and C._should_allow_numbers_as_tensors(self.operator.name)
-        if takes_numbers or not positions:
-            return call
-
-        def call_with_tensors(*args: Any, **kwargs: Any) -> Any:
-            # A wrapped number reaches us as a Python number, which the operator would not take back.
-            for at in positions:
-                if at < len(args) and type(args[at]) in _NUMBERS:
-                    args = (*args[:at], _as_operand(args[at], args), *args[at + 1 :])
-            return call(*args, **kwargs)
-
-        return call_with_tensors
+        return taking_numbers(C._get_operation_overload(self._schema.name, self._schema.overload_name)[0], self._schema)
 
 
 _MODE = WriteMode()  # type: ignore[no-untyped-call]
@@ -202,13 +185,3 @@ def _requires_grad(arguments: Iterable[Any]) -> bool:
         if _requires_grad(each) if type(each) is list else getattr(each, "requires_grad", False):
             return True
     return False
-
-
-def _as_operand(number: complex, operands: tuple[Any, ...]) -> Tensor:
-    """A tensor that takes part in type promotion as the number did, at full precision where that is possible."""
-    other = next((each for each in reversed(operands) if isinstance(each, Tensor)), None)
-    with unobserved():
-        tensor = torch.tensor(number, dtype=_NUMBERS[type(number)], device="cpu")
-        if other is not None and torch.result_type(other, tensor) != torch.result_type(other, number):
-            return tensor.to(torch.result_type(other, number))
-    return tensor
