@@ -149,6 +149,22 @@ def test_a_listener_of_a_storage_gets_each_call_that_writes_to_it(subscribe):
     assert log.entries == [20]
 
 
+@pytest.mark.parametrize(
+    "read",
+    [lambda x: torch.max(x, 0, out=(torch.ones(()), torch.tensor(0))), lambda x: torch._foreach_add_([x + 0], x)],
+)
+def test_a_read_by_a_call_with_several_targets_is_emitted(subscribe, read):
+    class Reads(Log):
+        def on_read(self, call, tensor, record):
+            self.entries.append(call.name)
+
+    log, x = subscribe(Reads()), torch.ones(())
+    log.subscribe_to_reads(record_of(x))
+    for _ in range(25):
+        read(x)
+    assert len([name for name in log.entries if name != "add"]) == 25
+
+
 def test_a_write_that_nobody_waits_for_is_counted_and_meets_no_tracer(subscribe, monkeypatch):
     met, operator = [], write_operators.WritingOperator
     for name in ("run", "counts_unwatched"):

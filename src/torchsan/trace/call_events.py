@@ -14,6 +14,7 @@ from torchsan.trace.call_names import Callee
 from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.events import Call, tensors_in, thread
 from torchsan.trace.listeners import AFTER_ANY_CALL, AFTER_NEW_NODES, CALL_FAILED, ON_READ
+from torchsan.trace.locking import lock
 from torchsan.trace.private import is_jit_tracing, no_torch_function
 from torchsan.trace.situations import FOLLOWED, FOLLOWED_SOURCE
 from torchsan.trace.storage_records import existing_record
@@ -28,9 +29,7 @@ def begin(plan: CallPlan, args: _Arguments, kwargs: _Options, situation: int) ->
     if plan.writes and records_with_read_listeners and situation & (FOLLOWED | FOLLOWED_SOURCE):
         _emit_reads(call)
     if plan.before:
-        plan.emit(
-            plan.before, "before_call", call, situation, _followers_of(plan, call) if situation & FOLLOWED else ()
-        )
+        plan.emit(plan.before, "before_call", call, situation, _followers_of(plan, call, situation))
     if get_ident() != nodes.home:
         call.given_nodes = thread.given_nodes = nodes.nodes_in((args, kwargs))
     return call
@@ -46,7 +45,7 @@ def end(plan: CallPlan, call: Call | None, args: _Arguments, kwargs: _Options, r
     if AFTER_ANY_CALL.audience:
         AFTER_ANY_CALL.emit(call)
     if plan.after:
-        plan.emit(plan.after, "after_call", call, situation, _followers_of(plan, call) if situation & FOLLOWED else ())
+        plan.emit(plan.after, "after_call", call, situation, _followers_of(plan, call, situation))
     if records_with_read_listeners and not plan.writes and plan.callee.reads_elements:
         _emit_reads(call)
 
@@ -74,13 +73,13 @@ def failed(plan: CallPlan, call: Call | None, args: _Arguments, kwargs: _Options
         CALL_FAILED.emit(call or plan.new_call(args, kwargs), error)
 
 
-def _followers_of(plan: CallPlan, call: Call) -> Collection[Subscriber]:
-    if not plan.writes:
+def _followers_of(plan: CallPlan, call: Call, situation: int) -> Collection[Subscriber]:
+    if not plan.writes or not situation & FOLLOWED:
         return ()
-    with no_torch_function():
+    with lock, no_torch_function():
         records = [each for each in map(existing_record, tensors_in(call.target)) if each and each.call_listeners]
-    for record in records:  # a storage may outlive a session
-        record.call_listeners = record.call_listeners.intersection(bus.subscribers)
+        for record in records:  # a storage may outlive a session
+            record.call_listeners = record.call_listeners.intersection(bus.subscribers)
     return {listener for record in records for listener in record.call_listeners}
 
 

@@ -82,7 +82,7 @@ def _of_read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
 
 def _of_operands(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
     if not args or type(first := args[0]) not in _PLAIN:
-        return _of_foreach(args) if args and type(args[0]) in (list, tuple) else UNKNOWN_OPERANDS
+        return _of_several(args, kwargs) if args and type(args[0]) in (list, tuple) else UNKNOWN_OPERANDS
     try:
         storage = first.untyped_storage()
     except RuntimeError:  # sparse tensors and functorch's wrappers have none
@@ -99,9 +99,15 @@ def _of_operands(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
     return facts
 
 
-def _of_foreach(args: Sequence[Any]) -> int:
-    facts = UNUSUAL
-    for operands in zip(*(each for each in args if type(each) in (list, tuple)), strict=False):
+def _of_several(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
+    """For a list of targets. Other lists have an item for each, as in a foreach call."""
+    facts, lists = UNUSUAL, []
+    for each in (*args, *kwargs.values()):
+        if type(each) in (list, tuple) and len(each) == len(args[0]):
+            lists.append(each)
+        else:
+            facts |= _of_other(each, None)
+    for operands in zip(*lists, strict=True):
         facts |= _of_operands(operands, {})
     return facts
 
@@ -124,13 +130,15 @@ def _of_other(operand: Any, storage: object) -> int:
 
 
 def of_result(result: Any, args: tuple[Any, ...]) -> int:
-    source = args[0] if args else None
-    if result is source or (type(result) is Tensor and result._base is source is not None):
+    if not args:
+        return COPY if isinstance(result, Tensor) else 0
+    source = args[0]
+    if result is source or (type(result) is Tensor and result._base is source):
         return 0
     if type(result) is not Tensor or type(source) not in _PLAIN:
         return COPY if isinstance(result, Tensor) else 0
     try:
-        return 0 if result.untyped_storage() is source.untyped_storage() else COPY  # type: ignore[union-attr]
+        return 0 if result.untyped_storage() is source.untyped_storage() else COPY
     except RuntimeError:
         return COPY
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 import weakref
 from collections import defaultdict, deque
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +15,7 @@ from torchsan.checks.base import Check, Reporter, related
 from torchsan.checks.calls import ALLOCATING, is_uninitialized, only_makes_a_view, only_takes_the_shape
 from torchsan.checks.elements import Elements
 from torchsan.kinds.uninitialized_read import KIND, LABEL, read_by, uninitialized_state
+from torchsan.kinds.uninitialized_read.allocation import Allocation, Read, sample_of, sampled
 from torchsan.kinds.uninitialized_read.cures import Use, help_for
 from torchsan.kinds.uninitialized_read.native_calls import was_given_to_native_code
 from torchsan.kinds.uninitialized_read.uses import belongs_to_a_model, is_result_unused
@@ -31,12 +31,11 @@ from torchsan.trace.events import Backward, Call, tensors_in, thread
 from torchsan.trace.listeners import AT_FIRST, EVERY_TIME, FIRST_CALLS, Interest
 from torchsan.trace.private import root_of, unobserved
 from torchsan.trace.sites import PASS_THROUGH, TORCH_FOLDER, CallSite, Instruction, frames, owners, user_stack
-from torchsan.trace.storage_records import StorageRecord, ViewSpec, bytes_of, existing_record, is_exposed, record_of
+from torchsan.trace.storage_records import StorageRecord, ViewSpec, existing_record, is_exposed, record_of
 from torchsan.trace.store_log import StoreLog
 from torchsan.trace.writes import Write
 
 _LARGEST = 2**26
-_SAMPLE = 2**14
 _DEEPEST = 16
 _FIRST_READS = 32
 """After so many reads of one allocation, only a line's first reads and its spot checks are followed."""
@@ -48,76 +47,13 @@ _EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__arra
 _STORES = uninitialized_state.STORES | {f"{FOREACH}copy_"}
 
 
-class _Read(NamedTuple):
-    """The first arithmetic on some unwritten elements."""
-
-    use: Use
-    site: CallSite
-    elements: Elements
-
-
-@dataclass(slots=True)
-class _Allocation:
-    """A storage that is not yet written everywhere."""
-
-    site: CallSite
-    size: int
-    itemsize: int
-    sample: Tensor
-    """Some of its original bytes. If they change without a traced write, foreign code is filling the tensor."""
-    device: torch.device
-    log: StoreLog
-    flags: Tensor | None = None
-    """One for each element, which says that it is unwritten unless `log` has a store to it. None while all are."""
-    reads: int = 0
-    is_partly_filled: bool = False
-    written_since_check: int = 0
-    read: _Read | None = None
-    """Set for a result of arithmetic on unwritten elements. It is reported unless those are masked or left out."""
-    kept_by: int = 0
-    """The identity of the running call, if that computes in place and so leaves the flags as they are."""
-    names: dict[str, Any] | None = None
-    """On a device, the globals of the function that made it."""
-    origin: weakref.ref[StorageRecord] | None = None
-    """On a CUDA device, the storage in which the unwritten elements were allocated."""
-
-    @property
-    def unwritten(self) -> Tensor | None:
-        """The flags, up to date. The caller is `unobserved`."""
-        if self.log:
-            self.log.clear_flags(self.made_flags())
-        return self.flags
-
-    def made_flags(self) -> Tensor:
-        if self.flags is None:
-            self.flags = torch.ones(self.size, dtype=torch.bool, device=self.device)
-        return self.flags
-
-    def is_reinterpreted_by(self, tensor: Tensor) -> bool:
-        """Whether the flags no longer fit, as after `view(dtype)` or `resize_`."""
-        return tensor.element_size() != self.itemsize or tensor.untyped_storage().nbytes() != self.size * self.itemsize
-
-    def unwritten_in(self, tensor: Tensor) -> Tensor:
-        if (unwritten := self.unwritten) is None:
-            return torch.ones((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
-        return unwritten.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-
 class _PossibleWarmUp(NamedTuple):
     """A read that may be the warm-up of a CUDA graph, whose input is filled only before each replay."""
 
     site: CallSite
-    read: _Read
+    read: Read
     origin: weakref.ref[StorageRecord]
     backward_passes: int
-
-
-def _sampled(per_element: Tensor) -> Tensor:
-    return per_element[:: max(len(per_element) // _SAMPLE, 1)]
-
-
-def _sample_of(tensor: Tensor) -> Tensor:
-    return _sampled(bytes_of(tensor.untyped_storage()).view(-1, tensor.element_size()))
 
 
 class UninitializedRead(Check):
@@ -193,14 +129,14 @@ class UninitializedRead(Check):
             if self._syncs.allows(source.device, call.site) and self._has_unwritten(source, allocation):
                 self._pass_on(uninitialized_state.stored(call, self._unwritten_in), call.receiver, allocation, None)
 
-    def _track(self, tensor: Tensor, site: CallSite) -> _Allocation | None:
+    def _track(self, tensor: Tensor, site: CallSite) -> Allocation | None:
         record = record_of(tensor)
         size = tensor.untyped_storage().nbytes() // tensor.element_size() if record else 0
         if record is None or size > _LARGEST or self in record.write_listeners or is_capturing(tensor.device):
             return None
         with unobserved():
-            allocation = record.write_listeners[self] = _Allocation(
-                site, size, tensor.element_size(), _sample_of(tensor).clone(), tensor.device, StoreLog(self, tensor)
+            allocation = record.write_listeners[self] = Allocation(
+                site, size, tensor.element_size(), sample_of(tensor).clone(), tensor.device, StoreLog(self, tensor)
             )
         if not tensor.is_cpu:
             allocation.names = next((frame.f_globals for frame in frames() if frame.f_code is site.code), None)
@@ -215,7 +151,7 @@ class UninitializedRead(Check):
             self.unsubscribe_from_reads(record)
 
     def before_write(self, write: Write) -> None:
-        allocation: _Allocation = write.record.write_listeners[self]
+        allocation: Allocation = write.record.write_listeners[self]
         if getattr(thread.call, "name", None) == "__setitem__" or root_of(write.target) is not write.target:
             self._filled_in_parts.add(allocation.site.instruction)
         kept_by, allocation.kept_by = allocation.kept_by, 0
@@ -263,7 +199,7 @@ class UninitializedRead(Check):
 
     def _follow_read(self, call: Call, tensor: Tensor, record: StorageRecord, identity: int) -> None:
         """`identity` is that of the whole call, where `call` is one part of a foreach call."""
-        allocation: _Allocation | None = record.write_listeners.get(self)
+        allocation: Allocation | None = record.write_listeners.get(self)
         if self._waiting and is_capturing(tensor.device):
             self._filled_elsewhere.update(each.site.instruction for each in self._waiting if each.origin() is record)
         if allocation is None or only_makes_a_view(call, record) or only_takes_the_shape(call):
@@ -291,7 +227,7 @@ class UninitializedRead(Check):
                 self._on_arithmetic(call, tensor, record, flags, identity)
 
     def _on_arithmetic(self, call: Call, tensor: Tensor, record: StorageRecord, flags: Tensor, identity: int) -> None:
-        allocation: _Allocation = record.write_listeners[self]
+        allocation: Allocation = record.write_listeners[self]
         if self._is_filled_elsewhere(tensor, allocation):
             self._forget(record)
             return
@@ -347,25 +283,25 @@ class UninitializedRead(Check):
     def flush_at_gap(self) -> None:
         self._report_uncaptured()
 
-    def _has_unwritten(self, tensor: Tensor, allocation: _Allocation) -> bool:
+    def _has_unwritten(self, tensor: Tensor, allocation: Allocation) -> bool:
         return bool(allocation.unwritten_in(tensor).any()) and not self._is_filled_elsewhere(tensor, allocation)
 
-    def _is_among(self, call: Call, tensor: Tensor, allocation: _Allocation) -> bool:
+    def _is_among(self, call: Call, tensor: Tensor, allocation: Allocation) -> bool:
         """Whether this operand has given the call's result its unwritten elements."""
         if call.name == "__getitem__":
             return not self._is_filled_elsewhere(tensor, allocation)
         return self._has_unwritten(tensor, allocation)
 
-    def _is_filled_elsewhere(self, tensor: Tensor, allocation: _Allocation) -> bool:
+    def _is_filled_elsewhere(self, tensor: Tensor, allocation: Allocation) -> bool:
         if allocation.read is None:
-            changed = (_sample_of(tensor) != allocation.sample).any(1)
+            changed = (sample_of(tensor) != allocation.sample).any(1)
             unwritten = allocation.unwritten
-            has_changed = (changed if unwritten is None else changed & _sampled(unwritten)).any()
+            has_changed = (changed if unwritten is None else changed & sampled(unwritten)).any()
             if has_changed or _went_to_a_kernel(allocation):
                 self._filled_elsewhere.add(allocation.site.instruction)
         return allocation.site.instruction in self._filled_elsewhere
 
-    def _pass_on(self, flags: Tensor | None, result: object, source: _Allocation, read: _Read | None) -> None:
+    def _pass_on(self, flags: Tensor | None, result: object, source: Allocation, read: Read | None) -> None:
         """Flag the elements of a result that were made from unwritten ones."""
         if flags is None or not isinstance(result, Tensor) or flags.shape != result.shape or not flags.any():
             return
@@ -375,9 +311,9 @@ class UninitializedRead(Check):
             allocation.origin, allocation.is_partly_filled = source.origin, source.is_partly_filled
             allocation.unwritten_in(result).copy_(flags)
 
-    def _allocation_of(self, tensor: Tensor) -> _Allocation | None:
+    def _allocation_of(self, tensor: Tensor) -> Allocation | None:
         record = existing_record(tensor)
-        allocation: _Allocation | None = record.write_listeners.get(self) if record else None
+        allocation: Allocation | None = record.write_listeners.get(self) if record else None
         return None if allocation is None or allocation.is_reinterpreted_by(tensor) else allocation
 
     def _unwritten_in(self, tensor: Tensor) -> Tensor:
@@ -386,7 +322,7 @@ class UninitializedRead(Check):
             return torch.zeros((), dtype=torch.bool, device=tensor.device).expand(tensor.shape)
         return allocation.unwritten_in(tensor)
 
-    def _report(self, site: CallSite, read: _Read, *, is_hint: bool = False) -> None:
+    def _report(self, site: CallSite, read: Read, *, is_hint: bool = False) -> None:
         if self.counts_repeat(site, is_hint=is_hint):
             return
         help = help_for(node_of(site), read.use)
@@ -397,7 +333,7 @@ class UninitializedRead(Check):
         self.found(place, LABEL, also=also, help=help, picture=read.elements.picture, is_hint=is_hint)
 
 
-def _read_of(call: Call, tensor: Tensor, flags: Tensor, allocation: _Allocation) -> _Read:
+def _read_of(call: Call, tensor: Tensor, flags: Tensor, allocation: Allocation) -> Read:
     uneven_axes = [axis for axis in range(flags.dim()) if (flags.any(axis) != flags.all(axis)).any()]
     use = Use(
         plain_name(call.name),
@@ -407,7 +343,7 @@ def _read_of(call: Call, tensor: Tensor, flags: Tensor, allocation: _Allocation)
         is_partly_filled=allocation.is_partly_filled,
         is_ragged=len(uneven_axes) > 1,
     )
-    return _Read(use, call.site, Elements.of_mask(flags, ViewSpec(Region.of(flags.contiguous()), tensor.dtype)))
+    return Read(use, call.site, Elements.of_mask(flags, ViewSpec(Region.of(flags.contiguous()), tensor.dtype)))
 
 
 def _running_nodes() -> list[ast.AST | None]:
@@ -417,7 +353,7 @@ def _running_nodes() -> list[ast.AST | None]:
     return [node_of(Instruction(frame.f_code, frame.f_lasti)) for frame in islice(others, _DEEPEST)]
 
 
-def _went_to_a_kernel(allocation: _Allocation) -> bool:
+def _went_to_a_kernel(allocation: Allocation) -> bool:
     if allocation.names is None or allocation.flags is not None:
         return False
     now = next((instruction for instruction in user_stack() if instruction.code is allocation.site.code), None)
