@@ -36,7 +36,7 @@ def test_a_loop_that_exercises_every_check_leaves_nothing_behind():
 
     with torchsan.watch() as report:
         # The rings of recent events fill first. A call from a second place would be studied as a new loop.
-        early, late = map(train, (range(150), range(150, 450)))
+        early, late = map(train, (range(450), range(450, 750)))
     assert (report.findings, report.faults) == ([], [])
     assert late - early < 150
 

@@ -25,7 +25,7 @@ def losses(monkeypatch):
 def followed(monkeypatch):
     """The name of each call that was followed."""
     names, follow = [], follower.Follower.follow
-    monkeypatch.setattr(follower.Follower, "follow", lambda self, call: (names.append(call.name), follow(self, call)))
+    monkeypatch.setattr(follower.Follower, "follow", lambda self, call: names.append(call.name) or follow(self, call))
     return names
 
 

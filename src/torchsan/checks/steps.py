@@ -68,7 +68,7 @@ class Steps(Check):
         self._by_hand.clear()
 
     def after_step(self, step: Step) -> None:
-        if saved := [record for record in step.records if record.guard() is not None]:
+        if saved := [record for record in step.records if record.guard() is not None or record.has_former_saves]:
             site = CallSite(step.site.code, step.site.lasti)
             taken = TakenStep(site, step.optimizer, weakref.ref(step.instance), user_stack(), next_node_number())
             for record in saved:

@@ -16,7 +16,7 @@ from torchsan.trace.events import is_in_place
 from torchsan.trace.storage_records import RECORD, existing_record
 
 SAVED = 1
-"""The storage of the target, or else of the first operand, has a live save."""
+"""The storage of the target, or else of the first operand, may have a live save."""
 REQUIRES_GRAD = 2
 """Some operand does."""
 ALIASED = 4
@@ -89,7 +89,7 @@ def _of_operands(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
         return UNKNOWN_OPERANDS
     facts = REQUIRES_GRAD if first.requires_grad else 0
     if (record := storage.__dict__.get(RECORD)) is not None:
-        if record.guard() is not None or record.shares_version_with:
+        if record.guard() is not None or record.has_former_saves or record.shares_version_with:
             facts |= SAVED
         if record.write_listeners or record.read_listeners or record.call_listeners:
             facts |= FOLLOWED

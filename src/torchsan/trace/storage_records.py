@@ -41,6 +41,8 @@ class StorageRecord(StorageScope):
     """Whether such code may also write after a later save."""
     store_log: StoreLog | None = None
     """A write listener may set this. While it is the only one, a quiet site's stores go here and are not traced."""
+    has_former_saves = False
+    """Whether a save has left its guard's care, as after a write to it. Backward may yet ask for that save."""
     is_restored = False
     """Whether `protect` has made it, to hold values as they were saved."""
     shares_version_with: weakref.WeakSet[StorageRecord] | None = None

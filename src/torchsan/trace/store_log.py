@@ -52,7 +52,7 @@ class StoreLog:
             for offset, index in entries:
                 if index is not ... and type(index) is not int:
                     try:
-                        flags.as_strided(shape, strides, offset)[index].fill_(False)
+                        flags.as_strided(shape, strides, offset)[index] = False
                     except (IndexError, ValueError):  # as the store itself has failed
                         continue
 

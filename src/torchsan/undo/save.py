@@ -257,6 +257,7 @@ class Save:
     def leave_journal(self) -> None:
         if self.history is not None:
             self.history.saves.pop(weakref.ref(self), None)
+            self.history.record.has_former_saves = True
             self.history = self._live_save_token = None
             self.cursor = Save.cursor
 

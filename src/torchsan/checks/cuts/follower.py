@@ -232,7 +232,7 @@ class Follower:
 
 
 def _meets_a_gradient(call: Call) -> bool:
-    if call.name == "requires_grad_" or getattr(call.result, "requires_grad", False):
+    if call.name == "requires_grad_" or (isinstance(call.result, Tensor) and call.result.requires_grad):
         return True
     return any(each.requires_grad for each in call.tensors())
 
