@@ -17,6 +17,7 @@ from torchsan.trace.events import Backward, Call
 from torchsan.trace.introspection import in_func_transform
 from torchsan.trace.listeners import Listener
 from torchsan.trace.nodes import nodes_of
+from torchsan.trace.private import sequence_number
 from torchsan.trace.sites import CallSite, stack_key, user_stack
 
 PASSES = 5
@@ -27,6 +28,8 @@ MOST_CALLS = 30_000
 """How many calls are followed while no backward pass comes."""
 LONGEST_REPETITION = 128
 """Before a loop's first pass, so many calls in a row are followed that come from no new site and meet no new leaf."""
+_WITH_A_GRAPH = 16
+"""So many times as many are followed while they build a graph, for which a backward pass will probably come."""
 _MOST_LOOPS = 256
 
 
@@ -154,7 +157,7 @@ class _EveryCall(Listener):
     def __init__(self, keeper: Cuts, follower: Follower) -> None:
         self._keeper, self._follower = keeper, follower
         self.is_subscribed = False
-        self.left = self.repetitions = self._leaves = 0
+        self.left = self.repetitions = self._leaves = self._first_node = 0
         self._have_gradients = False
 
     def subscribe(self) -> None:
@@ -175,14 +178,14 @@ class _EveryCall(Listener):
             return
         self.left -= 1
         if not self.repetitions:
-            self._have_gradients = False
+            self._have_gradients, self._first_node = False, sequence_number()
         if self.left >= 0 or self._keeper.studies_everything:
             self._have_gradients |= self._follower.follow(call)
         else:
             self._keeper.pause()
         leaves = len(self._follower.index)
         self.repetitions, self._leaves = self.repetitions + 1 if leaves == self._leaves else 0, leaves
-        if self.repetitions > LONGEST_REPETITION:
+        if self.repetitions > LONGEST_REPETITION * (1 if sequence_number() == self._first_node else _WITH_A_GRAPH):
             self.repetitions = 0
             self._keeper.skip_repetitions(have_gradients=self._have_gradients)
 
