@@ -41,7 +41,7 @@ _NOT_BROKEN = {
     "they make the program's own call": """
         WritingOperator.run _Kernel._call call_under _moving_versions call_with_readers _run _run_forward
         with_originals push_foreign pop_foreign _Custom.pack _Checkpoint.pack relocating_warnings.<locals>.show
-        constructing_ctx.<locals>.__init__
+        constructing_ctx.<locals>.__init__ taking_numbers
         never_compiled.<locals>.with_compiler_off
     """,
     "they switch PyTorch's own state, or read it": """
