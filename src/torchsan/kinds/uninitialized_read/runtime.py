@@ -152,7 +152,8 @@ class UninitializedRead(Check):
 
     def before_write(self, write: Write) -> None:
         allocation: Allocation = write.record.write_listeners[self]
-        if getattr(thread.call, "name", None) == "__setitem__" or root_of(write.target) is not write.target:
+        is_indexed = write.selection is not None or getattr(thread.call, "name", None) == "__setitem__"
+        if is_indexed or root_of(write.target) is not write.target:
             self._filled_in_parts.add(allocation.site.instruction)
         kept_by, allocation.kept_by = allocation.kept_by, 0
         if kept_by == id(thread.call):
