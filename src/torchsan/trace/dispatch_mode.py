@@ -137,7 +137,9 @@ def _handler_for(func: Any) -> tuple[_Call, WritingOperator | None]:
     elif func.namespace not in ("aten", "prim", "profiler") and not has_version_kernel():
         call = partial(_letting_versions_move, func)
     operator = WritingOperator(schema, has_version_kernel) if may_write(schema) else None
-    return taking_numbers(call, schema), operator if operator and operator.targets else None
+    if func.namespace == "aten":  # the prims take numbers as they are
+        call = taking_numbers(call, schema)
+    return call, operator if operator and operator.targets else None
 
 
 def _moving_versions(func: Any, targets: list[Tensor], *args: Any, **kwargs: Any) -> Any:
