@@ -700,8 +700,7 @@ def write_in_a_mode(y):
         torch.ones(1)
 
 
-@pytest.mark.parametrize("write", [lambda y: Shards(y, is_hidden=True).mul_(2), write_when_read, write_in_a_mode])
-def test_a_write_inside_a_dispatch_handler_which_moves_no_version(write):
+def overwriting_a_saved_result(write):
     def program(w):
         y = w.exp()
         loss = y.sum()
@@ -709,6 +708,12 @@ def test_a_write_inside_a_dispatch_handler_which_moves_no_version(write):
         assert not torch.equal(y, w.exp())
         return loss
 
+    return program
+
+
+@pytest.mark.parametrize("write", [lambda y: Shards(y, is_hidden=True).mul_(2), write_when_read, write_in_a_mode])
+def test_a_write_inside_a_dispatch_handler_which_moves_no_version(write):
+    program = overwriting_a_saved_result(write)
     handlers = [vars(each)["__torch_dispatch__"] for each in (Shards, Zeroing)]
     assert_right(program)
     assert handlers == [vars(each)["__torch_dispatch__"] for each in (Shards, Zeroing)]
@@ -721,13 +726,7 @@ def write_in_a_pack_hook(y):
 
 @pytest.mark.parametrize("write", [write_when_read, write_when_measured, write_in_a_mode, write_in_a_pack_hook])
 def test_a_write_from_inside_a_call_that_only_reads_while_calls_are_traced_too(write):
-    def program(w):
-        y = w.exp()
-        loss = y.sum()
-        write(y.detach())
-        assert not torch.equal(y, w.exp())
-        return loss
-
+    program = overwriting_a_saved_result(write)
     with torchsan.watch():
         actual = gradients(program, torchsan.protect(), backward_inside=True)
     torch.testing.assert_close(actual, gradients(program, cloning_every_save(), backward_inside=True))
