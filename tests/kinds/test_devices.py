@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import simcuda
 from support.corpus import PROGRAMS, numbered, sampled
 from support.programs import assert_watching_changed_nothing, file_with, run, verdicts, watched
 from support.results import differences
@@ -38,8 +39,7 @@ def for_any_device(source):
     return source
 
 
-# Not for a real GPU, which has other random numbers than the CPU's, and so other reports.
-@pytest.mark.simcuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("program", sampled(PROGRAMS, 0.08))
 def test_the_report_is_the_same_on_a_device(program):
     source = program.source
@@ -54,8 +54,10 @@ def test_the_report_is_the_same_on_a_device(program):
     assert verdicts(watched(source).report) == verdicts(watched(program.source).report)
     if "differs on a device" in program.notes:
         assert verdicts(outcome.report) == program.verdicts["device"] != program.verdicts["run"]
-    else:
+    elif simcuda.is_installed():
         assert outcome.text == watched(source).text
+    else:  # a GPU has other random numbers than the CPU, and a report may count or quote them
+        assert verdicts(outcome.report) == verdicts(watched(source).report)
 
 
 @pytest.mark.simcuda

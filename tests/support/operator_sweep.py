@@ -1,4 +1,4 @@
-"""Runs PyTorch's own operator samples under protect and watch: `python -m support.operator_sweep JOB STRIDE`.
+"""Runs PyTorch's operator samples under protect and watch: `python -m support.operator_sweep JOB STRIDE DEVICE`.
 
 It is a program, since importing the samples changes global flags. It prints what went wrong, as JSON.
 """
@@ -23,8 +23,8 @@ def is_plain(value):
     return isinstance(value, torch.Tensor) and value.layout is torch.strided
 
 
-def dtype_for(op):
-    supported = op.supported_dtypes("cpu")
+def dtype_for(op, device):
+    supported = op.supported_dtypes(device)
     return next((each for each in (torch.float32, torch.int64, torch.complex64) if each in supported), None)
 
 
@@ -39,9 +39,9 @@ def gradient_after(write, likes, context):
     with context:
         weights, losses, targets = [], [], []
         for like in likes:
-            base = torch.arange(2 * like.numel() + 600).remainder(7).add(1).to(like.dtype)
+            base = torch.arange(2 * like.numel() + 600, device=like.device).remainder(7).add(1).to(like.dtype)
             targets.append(base[301 : 301 + like.numel()].view(like.shape).copy_(like))
-            weights.append(torch.ones(len(base), requires_grad=True))
+            weights.append(torch.ones(len(base), device=like.device, requires_grad=True))
             losses.append((weights[-1] * base).real.sum())
         write(targets)
         return torch.autograd.grad(sum(losses), weights)
@@ -112,14 +112,14 @@ def sweep_operands(op, sample, tally):
             assert record.writes or not has_changed or now.stride() != old.stride(), "an operand changed unseen"
 
 
-def main(job, stride):
+def main(job, stride, device):
     warnings.simplefilter("ignore")
     tally, failures = set(), {}
     for op in op_db[::stride]:
-        dtype = dtype_for(op)
+        dtype = dtype_for(op, device)
         if dtype is None or "empty" in op.name:
             continue
-        samples = list(itertools.islice(op.sample_inputs("cpu", dtype), 40))
+        samples = list(itertools.islice(op.sample_inputs(device, dtype), 40))
         for sample in samples[:: max(len(samples) // SAMPLES, 1)]:
             try:
                 {"writes": sweep_writes, "watch": sweep_watch, "operands": sweep_operands}[job](op, sample, tally)
@@ -129,4 +129,4 @@ def main(job, stride):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

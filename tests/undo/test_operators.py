@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.simcuda_lacks("sparse tensors, and CUDA's own operators")
 @pytest.mark.parametrize(
     ("job", "stride"),
     [
@@ -14,9 +15,9 @@ import pytest
         *(pytest.param(job, 1, marks=pytest.mark.exhaustive) for job in ("writes", "watch", "operands")),
     ],
 )
-def test_pytorchs_operator_samples(job, stride):
+def test_pytorchs_operator_samples(job, stride, device):
     """Every write to an offset view leaves the gradient right, and watching changes no bit of any result."""
-    command = [sys.executable, "-m", "support.operator_sweep", job, str(stride)]
+    command = [sys.executable, "-m", "support.operator_sweep", job, str(stride), device.type]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     outcome = json.loads(done.stdout.splitlines()[-1])
