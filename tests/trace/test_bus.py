@@ -136,9 +136,9 @@ def test_a_change_of_one_listeners_names_keeps_the_others_in_place_and_in_order(
     for names, of_sin in [({"cos"}, (second,)), ({"sin", "cos"}, (first, second))]:
         first.after_call_names = frozenset(names)
         first.reconsider_sites()
-        assert (AFTER_CALL.audiences["sin"], AFTER_CALL.audiences["cos"]) == (of_sin, (first,))
+        assert (AFTER_CALL.audience_of("sin"), AFTER_CALL.audience_of("cos")) == (of_sin, (first,))
     first.unsubscribe()
-    assert AFTER_CALL.audiences == {"sin": (second,)}
+    assert (AFTER_CALL.audience_of("sin"), AFTER_CALL.audience_of("cos")) == ((second,), ())
 
 
 def subclasses_of(base):

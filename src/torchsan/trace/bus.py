@@ -138,8 +138,6 @@ class CallEvent(Event[*Payload]):
     def __init__(self, handler: Callable[[Any, *Payload], None], names_of: Callable[[Any], Iterable[str]]) -> None:
         self._names_of = names_of
         self._names: dict[Subscriber, frozenset[str]] = {}
-        self.audiences: dict[str, tuple[Subscriber, ...]] = {}
-        """By the call's name."""
         self.on_change: Callable[[Subscriber, frozenset[str]], None] = lambda subscriber, names: None
         """It is told whose part in the audiences of which names may have changed."""
         super().__init__(handler)
@@ -149,14 +147,12 @@ class CallEvent(Event[*Payload]):
         new = frozenset(self._names_of(subscriber) if subscriber in subscribers else ())
         if new:
             self._names[subscriber] = new
-        for name in new - old:
-            self.audiences[name] = tuple(sorted((*self.audiences.get(name, ()), subscriber), key=subscribers.index))
-        for name in old - new:
-            if rest := tuple(each for each in self.audiences[name] if each is not subscriber):
-                self.audiences[name] = rest
-            else:
-                del self.audiences[name]
-        self.on_change(subscriber, old | new)
+        for names in old, new:
+            self.on_change(subscriber, names)
+
+    def audience_of(self, name: str) -> tuple[Subscriber, ...]:
+        """It is worked out for each new call site. A table for all names would make each block slow to start."""
+        return tuple(each for each in subscribers if name in self._names.get(each, ()))
 
 
 class GuardEvent(Event[*Payload]):

@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -83,9 +82,9 @@ class CallPlan:
         """Ask the listeners that have not been asked yet. `args` are those of the call at hand."""
         with lock, no_torch_function():
             self._is_stale = False
-            before = BEFORE_CALL.audiences.get(self.name, ())
-            before += BEFORE_CALL.audiences.get(ANY_WRITING_CALL, ()) if self.writes else ()
-            self._set_entries(self._entries_of(before), self._entries_of(AFTER_CALL.audiences.get(self.name, ())))
+            before = BEFORE_CALL.audience_of(self.name)
+            before += BEFORE_CALL.audience_of(ANY_WRITING_CALL) if self.writes else ()
+            self._set_entries(self._entries_of(before), self._entries_of(AFTER_CALL.audience_of(self.name)))
             meets_tracer = self.writes or tracer.current().own_modes or self.callee.may_write_inside(args)
             self.gains_untraced = bool(meets_tracer) and self.callee.writes_only_its_target
 
@@ -229,8 +228,7 @@ def forget() -> None:
         _called_since_new_site.clear()
 
 
-def _reconsider(listener: Subscriber, names: Iterable[str]) -> None:
-    names = frozenset(names)
+def _reconsider(listener: Subscriber, names: frozenset[str]) -> None:
     for name in names.intersection(_by_name):
         for plan in _by_name[name]:
             plan.drop(listener)
