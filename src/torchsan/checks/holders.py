@@ -23,7 +23,7 @@ MOST_OBJECTS = 100_000
 _MOST_NEARBY, _MOST_IN_A_LIBRARY = 10_000, 500
 """The same for each frame, in a search for names. One that lies further off would be of no use to the reader."""
 _ITEMS_AT_EACH_END = 128
-_ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+ATOMS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 
 
 class Held(NamedTuple):
@@ -182,7 +182,7 @@ def _search(
             with suppress(RuntimeError):  # another thread has changed its size
                 for member in members_of(held):
                     count += 1
-                    if type(member.value) not in _ATOMS:
+                    if type(member.value) not in ATOMS:
                         queue.append(member)
     return found, count < most
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from torchsan.checks.base import Reporter, related
+from torchsan.checks.holders import ATOMS
 from torchsan.kinds.shared_storage import Copy, messages
 from torchsan.kinds.shared_storage.base import SharingCheck, call_path, frames_from, is_due, route_in
 from torchsan.kinds.shared_storage.cures import can_be_made_anew, copy_for_second
@@ -34,7 +35,6 @@ _QUIET_VISITS = 4
 """For a line that takes its target from no container."""
 _MOST_WRITTEN_KEYS = 16
 _GATHERING = "all_gather"
-_ATOMS = frozenset({int, float, bool, str, type(None)})
 
 
 class SharedSlots(SharingCheck):
@@ -172,7 +172,7 @@ def _files_on(route: list[Hop], variables: dict[int, Variables]) -> list[ast.Mod
 
 def _has_repeats(owner: object) -> bool:
     """A quick test: whether two entries are one object, or are tensors that begin at the same element."""
-    values = [value for _, value in entries_of(owner) if type(value) not in _ATOMS]
+    values = [value for _, value in entries_of(owner) if type(value) not in ATOMS]
     places = {_start_of(each) if is_tensor(each) else id(each) for each in values}
     return len(places) < len(values)
 

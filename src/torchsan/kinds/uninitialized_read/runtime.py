@@ -44,7 +44,7 @@ _MOST_KEPT = 512
 _LONGEST_WARM_UP = 12
 """How many backward passes may come before a CUDA graph is captured. DDP needs 11."""
 _EXPORTS = frozenset({"data_ptr", "untyped_storage", "storage", "numpy", "__array__", "__dlpack__"})
-_STORES = uninitialized_state.STORES | {f"{FOREACH}copy_"}
+_COPIES_INTO = uninitialized_state.COPIES_INTO | {f"{FOREACH}copy_"}
 
 
 class _PossibleWarmUp(NamedTuple):
@@ -61,7 +61,7 @@ class UninitializedRead(Check):
 
     kind = KIND
     before_call_names = RESIZES
-    after_call_names = RESIZES | ALLOCATING | _STORES | _EXPORTS
+    after_call_names = RESIZES | ALLOCATING | _COPIES_INTO | _EXPORTS
 
     def __init__(self, reporter: Reporter) -> None:
         super().__init__(reporter)
@@ -76,7 +76,7 @@ class UninitializedRead(Check):
     def interest_in(self, name: str, site: CallSite) -> Interest | None:
         if name in _EXPORTS:
             return Interest(0, situations.FOLLOWED)  # so that `on_read` gets each
-        if name in _STORES:
+        if name in _COPIES_INTO:
             return Interest(0, situations.FOLLOWED_SOURCE)
         if not site.is_direct and not torch_frames.is_in_to_empty(site):
             return None
@@ -93,10 +93,10 @@ class UninitializedRead(Check):
 
     def after_call(self, call: Call) -> None:
         site, tensor = call.site, call.result
-        if call.name in _STORES:
+        if call.name in _COPIES_INTO:
             for part in call.per_tensor():
                 self._follow_store(part)
-        if call.name in _STORES or call.name in _EXPORTS:
+        if call.name in _COPIES_INTO or call.name in _EXPORTS:
             return
         if self._waiting:
             self._report_uncaptured()
@@ -276,7 +276,8 @@ class UninitializedRead(Check):
                 self._waiting.append(each)
 
     def before_backward(self, backward: Backward) -> None:
-        self._report_uncaptured()
+        if self._waiting:
+            self._report_uncaptured()
 
     def flush(self, *, is_final: bool) -> None:
         self._report_uncaptured(everything=True)

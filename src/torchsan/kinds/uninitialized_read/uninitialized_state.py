@@ -27,7 +27,7 @@ _SELECTING = frozenset({"embedding", "masked_fill", "where"})
 _PLACING = frozenset({"index_copy", "index_fill", "index_put", "masked_scatter", "scatter"})
 MOVES = _COPIES | _ARRANGING | _JOINING | _SELECTING | _PLACING | {"pad"}
 """They pass elements on, or leave them out, without computing with them. Each group is replayed in its own way."""
-STORES = frozenset({"__setitem__", "copy_", "index_copy_", "index_put_", "masked_scatter_", "scatter_"})
+COPIES_INTO = frozenset({"__setitem__", "copy_", "index_copy_", "index_put_", "masked_scatter_", "scatter_"})
 """They copy the elements of their last operand into their first."""
 _AND, _OR = frozenset({"bitwise_and", "logical_and"}), frozenset({"bitwise_or", "logical_or"})
 _REPLAY_ERRORS = RuntimeError, IndexError, TypeError, ValueError  # a spelling that the flags do not take
@@ -64,7 +64,7 @@ def _replayed(call: Call, flags: Flags) -> Any:
 
 
 def stored(call: Call, flags: Flags) -> Tensor | None:
-    """For one of `STORES`, the flags that it brings into its target."""
+    """For one of `COPIES_INTO`, the flags that it brings into its target."""
     try:
         return _placed(call, torch.zeros_like(call.receiver, dtype=torch.bool), flags)
     except _REPLAY_ERRORS:
@@ -72,7 +72,7 @@ def stored(call: Call, flags: Flags) -> Tensor | None:
 
 
 def source_of(call: Call) -> Any:
-    """The values that one of `STORES`, or its out-of-place twin, puts in. None where it combines them with the old."""
+    """The values that one of `COPIES_INTO`, or its out-of-place twin, puts in. None if it adds to the old ones."""
     if "reduce" in call.kwargs or _accumulates(call):
         return None
     return call.argument(_source_position(call), "src", call.kwargs.get("source", call.kwargs.get("value")))
