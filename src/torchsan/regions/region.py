@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -26,12 +27,7 @@ class Region(NamedTuple):
     def span(self) -> tuple[int, int]:
         """The first byte covered and the one after the last; they are equal for an empty region."""
         offset, shape, strides, itemsize = self
-        last = offset
-        for axis, size in enumerate(shape):
-            if not size:
-                return offset * itemsize, offset * itemsize
-            last += (size - 1) * strides[axis]
-        return offset * itemsize, (last + 1) * itemsize
+        return offset * itemsize, (offset + _extent(shape, strides)) * itemsize
 
     @property
     def is_dense(self) -> bool:
@@ -53,3 +49,9 @@ class Region(NamedTuple):
             (*strides[:axis], strides[axis] * indices.step, *strides[axis + 1 :]),
             itemsize,
         )
+
+
+@lru_cache(maxsize=1024)
+def _extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """How many elements lie from the first to the last, both included."""
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

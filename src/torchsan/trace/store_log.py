@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor
@@ -46,15 +47,18 @@ class StoreLog:
             shape, strides, offset, index = self._stores.popleft()
             stores[shape, strides].append((offset, index))
         for (shape, strides), entries in stores.items():
-            rows = [offset + index % shape[0] * strides[0] for offset, index in entries if _is_row(index, shape)]
-            _clear_at(flags, rows, shape[1:], strides[1:])
-            _clear_at(flags, [offset for offset, index in entries if index is ...], shape, strides)
+            rows, wholes, length = [], [], shape[0] if shape else 0
             for offset, index in entries:
-                if index is not ... and type(index) is not int:
-                    try:
+                if type(index) is int:
+                    if -length <= index < length:
+                        rows.append(offset + index % length * strides[0])
+                elif index is ...:
+                    wholes.append(offset)
+                else:
+                    with suppress(IndexError, ValueError):  # as the store itself has failed
                         flags.as_strided(shape, strides, offset)[index] = False
-                    except (IndexError, ValueError):  # as the store itself has failed
-                        continue
+            _clear_at(flags, rows, shape[1:], strides[1:])
+            _clear_at(flags, wholes, shape, strides)
 
 
 def _is_basic(index: Any) -> bool:
@@ -65,10 +69,6 @@ def _is_basic(index: Any) -> bool:
         elif type(item) not in _BOUNDS and item is not ...:
             return False
     return True
-
-
-def _is_row(index: Any, shape: tuple[int, ...]) -> bool:
-    return type(index) is int and bool(shape) and -shape[0] <= index < shape[0]
 
 
 def _clear_at(flags: Tensor, offsets: list[int], shape: tuple[int, ...], strides: tuple[int, ...]) -> None:

@@ -28,8 +28,9 @@ class SavedRegions:
         """How many additions it could not merge with earlier ones."""
 
     def add(self, region: Region, storage_size: int) -> None:
-        if any(self._merge(at, region) for at in reversed(range(len(self._runs))[-_MOST_RUNS:])):
-            return
+        for at in range(len(self._runs))[: -_MOST_RUNS - 1 : -1]:
+            if self._merge(at, region):
+                return
         self.pieces += 1
         if self._mask is None and len(self._runs) >= _MOST_RUNS and storage_size // region.itemsize <= _LARGEST_MASK:
             self._itemsize = region.itemsize
@@ -60,10 +61,13 @@ class SavedRegions:
         return self._mask.as_strided(region.shape, region.strides, region.offset)
 
     def may_be_touched_by(self, write: Write) -> bool:
-        if any(write.touches(_joined(*run)) for run in self._runs):
-            return True
+        for run in self._runs:
+            if write.touches(_joined(*run)):
+                return True
+        if self._mask is None:
+            return False
         flags = self._flags(write.view_spec.region)
-        return self._mask is not None and (flags is None or bool(flags.any()))
+        return flags is None or bool(flags.any())
 
 
 def _joined(first: Region, count: int, step: int) -> Region:

@@ -9,6 +9,7 @@ from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from torchsan.operators import Result, is_tensor_method, operator
+from torchsan.syntax.caching import cached
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.liveness import find_reaching_bindings
 from torchsan.syntax.nodes import callee_of, parent_of
@@ -58,6 +59,11 @@ class Origin(NamedTuple):
 
 def origins_of(expression: ast.AST, *, follows_variables: bool = True) -> list[Origin]:
     """The expression itself, and then its origins, the nearest first. Only a run can tell which of them are real."""
+    return _origins_of(expression, follows_variables)
+
+
+@cached
+def _origins_of(expression: ast.AST, follows_variables: bool) -> list[Origin]:
     found: dict[ast.AST, Origin] = {}
     waiting = deque([iter([Origin(expression)])])
     while waiting and len(found) < _MOST_ORIGINS:
