@@ -31,8 +31,8 @@ class FirstSteps:
 
     def before_backward(self, line: Instruction) -> None:
         self._follows_backward = True
-        self._backward_counts[line] += 1
-        if (count := self._backward_counts[line]) <= FIRST_STEPS:
+        if (count := self._backward_counts[line] + 1) <= FIRST_STEPS:
+            self._backward_counts[line] = count
             self._await(line, count, _WAIT_FOR_A_FIRST_STEP)
         elif self.is_studying:
             self._backwards_left -= 1
@@ -40,15 +40,16 @@ class FirstSteps:
                 self._end()
 
     def before_step(self, line: Instruction, counts: Counter[Instruction]) -> None:
-        """`counts` has the steps of one optimizer so far."""
-        if line not in counts:
+        """`counts` has the steps of one optimizer so far, up to `FIRST_STEPS`."""
+        count = counts[line]
+        if not count:
             self._optimizers_at[line] += 1
             number = self._optimizers_at[line]
             if number > _OPTIMIZERS_AT_A_LINE and number.bit_count() > 1:
-                counts[line] = FIRST_STEPS
-        counts[line] += 1
-        if counts[line] <= FIRST_STEPS:
-            self._await((id(counts), line), counts[line], _WAIT_FOR_A_NEXT_STEP)
+                count = counts[line] = FIRST_STEPS
+        if count < FIRST_STEPS:
+            counts[line] = count + 1
+            self._await((id(counts), line), count + 1, _WAIT_FOR_A_NEXT_STEP)
         elif self._follows_backward:
             self._steps_left -= 1
         self._follows_backward = False

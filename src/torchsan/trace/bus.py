@@ -122,7 +122,9 @@ class Event(Generic[*Payload]):
 class Broadcast(Event[*Payload]):
     """An event for every subscriber that overrides its handler, in the order in which they subscribed."""
 
-    audience: tuple[Any, ...] = ()
+    def __init__(self, handler: Callable[[Any, *Payload], None]) -> None:
+        self.audience: tuple[Any, ...] = ()
+        super().__init__(handler)
 
     def update_audience(self, subscriber: Subscriber) -> None:
         self.audience = tuple(filter(self.is_handled_by, subscribers))
@@ -138,6 +140,7 @@ class CallEvent(Event[*Payload]):
     def __init__(self, handler: Callable[[Any, *Payload], None], names_of: Callable[[Any], Iterable[str]]) -> None:
         self._names_of = names_of
         self._names: dict[Subscriber, frozenset[str]] = {}
+        self._audiences: dict[str, tuple[Subscriber, ...]] = {}
         self.on_change: Callable[[Subscriber, frozenset[str]], None] = lambda subscriber, names: None
         """It is told whose part in the audiences of which names may have changed."""
         super().__init__(handler)
@@ -147,12 +150,16 @@ class CallEvent(Event[*Payload]):
         new = frozenset(self._names_of(subscriber) if subscriber in subscribers else ())
         if new:
             self._names[subscriber] = new
+        self._audiences = {}
         for names in old, new:
             self.on_change(subscriber, names)
 
     def audience_of(self, name: str) -> tuple[Subscriber, ...]:
-        """It is worked out for each new call site. A table for all names would make each block slow to start."""
-        return tuple(each for each in subscribers if name in self._names.get(each, ()))
+        """It is worked out when first needed. A table for all names would make each block slow to start."""
+        if (audience := self._audiences.get(name)) is None:
+            with lock:
+                audience = self._audiences[name] = tuple(it for it in subscribers if name in self._names.get(it, ()))
+        return audience
 
 
 class GuardEvent(Event[*Payload]):

@@ -13,7 +13,7 @@ from torchsan.trace.bus import Subscriber, records_with_read_listeners
 from torchsan.trace.call_names import Callee
 from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.events import Call, tensors_in, thread
-from torchsan.trace.listeners import AFTER_ANY_CALL, AFTER_NEW_NODES, CALL_FAILED, ON_READ
+from torchsan.trace.listeners import AFTER_ANY_CALL, AFTER_CALL, AFTER_NEW_NODES, CALL_FAILED, ON_READ
 from torchsan.trace.locking import lock
 from torchsan.trace.private import is_jit_tracing, no_torch_function
 from torchsan.trace.situations import FOLLOWED, FOLLOWED_SOURCE
@@ -97,7 +97,8 @@ _unseen = cache(Callee)
 def report_call(name: str, result: Any, /, *args: Any, **kwargs: Any) -> None:
     """Emit the events of a finished call that no mode sees."""
     try:
-        if bus.subscribers and threads.scopes():
+        has_audience = AFTER_CALL.audience_of(name) or AFTER_ANY_CALL.audience or records_with_read_listeners
+        if has_audience and threads.scopes():
             plan = plan_at(sys._getframe(1), _unseen(name), False)
             plan.visits += 1
             is_wanted = plan.wakes or plan.wakes_after or bus.records_with_eager_readers or AFTER_ANY_CALL.audience

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchsan.operators import Elements, Result, Write, in_place_names, operator, out_of_place_names
 from torchsan.operators.families import VIEW_PROPERTIES
-from torchsan.trace.events import is_in_place
+from torchsan.trace.events import is_spelt_in_place
 
 # Calls that look at no element and hand out no alias, besides most properties.
 _METADATA_CALLS = out_of_place_names(
@@ -24,8 +24,9 @@ WRITES_TO_AN_OPERAND = out_of_place_names(lambda row: "batch_norm" in row.name).
     {"resize", "resize_as", "rrelu", "rrelu_"},
 )
 """They keep state in an operand, or change one, which their names do not say."""
-RUNS_THE_PROGRAMS_CODE = frozenset(
-    {"__deepcopy__", "apply_", "backward", "grad", "lobpcg", "map2_", "map_", "triplet_margin_with_distance_loss"}
+BACKWARDS = frozenset({"backward", "grad"})
+RUNS_THE_PROGRAMS_CODE = BACKWARDS.union(
+    {"__deepcopy__", "apply_", "lobpcg", "map2_", "map_", "triplet_margin_with_distance_loss"}
 )
 WRITES_ONLY_ITS_TARGET = (
     (out_of_place_names(lambda row: True) | in_place_names(lambda row: row.write is not Write.METADATA))
@@ -46,7 +47,7 @@ class Callee:
     def __init__(self, name: str, *, is_operator: bool = False, arity: int = 0) -> None:
         self.name = name
         """Empty for a call that nobody needs to know of."""
-        self.is_in_place, self.is_store = is_in_place(name), name in STORES
+        self.is_in_place, self.is_store = is_spelt_in_place(name), name in STORES
         self.is_gradient = name in ("grad", "grad=")
         self.reads_elements = name not in _TAKING_OBJECTS
         self.writes_only_its_target = is_operator and name in WRITES_ONLY_ITS_TARGET
@@ -68,7 +69,7 @@ class _Callees(dict[Any, Callee]):
         if len(self) > _MOST_FUNCTIONS:  # something makes new functions as it goes
             self.clear()
         name, module = _name_of(function), getattr(function, "__module__", None) or "torch"
-        if name in WRITES_ONLY_ITS_TARGET and not is_in_place(name) and not module.startswith("torch"):
+        if name in WRITES_ONLY_ITS_TARGET and not is_spelt_in_place(name) and not module.startswith("torch"):
             name = UNKNOWN.name  # someone else's function of that name
         code = function.__code__ if type(function) is FunctionType else None
         callee = self[function] = Callee(

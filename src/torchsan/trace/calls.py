@@ -17,18 +17,20 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import call_events, faults, nodes, racing_saves, reads, situations, tracer
+from torchsan.trace import builtin_nodes, call_events, faults, nodes, racing_saves, reads, situations, tracer
 from torchsan.trace.bus import records_with_eager_readers, records_with_read_listeners
-from torchsan.trace.call_names import UNKNOWN, Callee, callees
+from torchsan.trace.call_names import BACKWARDS, UNKNOWN, Callee, callees
 from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
-from torchsan.trace.events import Call, has_in_place_flag, target_of, tensors_in, thread
+from torchsan.trace.events import Call, backwards, has_in_place_flag, target_of, tensors_in, thread
 from torchsan.trace.faults import missed_write_handlers
 from torchsan.trace.hooks import has_foreign_pair, is_protecting
 from torchsan.trace.listeners import AFTER_ANY_CALL, BEFORE_ANY_WRITE
 from torchsan.trace.private import (
     CALLER,
     C,
+    count_dispatch_modes,
+    count_function_modes,
     has_own_dispatch,
     is_in_forward_mode,
     is_jit_tracing,
@@ -41,10 +43,9 @@ from torchsan.trace.situations import COPY, FOLLOWED, NEW_NODES, REQUIRES_GRAD, 
 from torchsan.trace.storage_records import RECORD, existing_record
 
 _ONE_TENSOR = (Tensor,)
-_PLAIN_TYPES = _ONE_TENSOR, (Parameter,), (Tensor, Parameter), (Parameter, Tensor)
-_BACKWARDS = frozenset({"backward", "grad"})
+_PLAIN_OPERANDS = _ONE_TENSOR, (Parameter,), (Tensor, Parameter), (Parameter, Tensor)
 
-_function_modes, _dispatch_modes = C._len_torch_function_stack, C._len_torch_dispatch_stack
+_mode_at, _push_mode, _pop_mode = C._get_function_stack_at, C._push_on_torch_function_stack, C._pop_torch_function_stack
 
 
 class CallMode(TorchFunctionMode):
@@ -55,7 +56,8 @@ class CallMode(TorchFunctionMode):
     """
 
     def __init__(self) -> None:
-        self._untraced, self._own_modes = tracer.current().untraced, tracer.current().own_modes
+        writes = tracer.current()
+        self._untraced, self._own_modes = writes.untraced, writes.own_modes
         self._untraced_at_home = self._untraced()  # to make this context takes longer than to enter it
 
     @never_compiled
@@ -69,10 +71,12 @@ class CallMode(TorchFunctionMode):
             return func(*args, **kwargs)
         plan = call = None
         try:
+            if backwards:
+                builtin_nodes.resume()
             callee = callees[func]
             if not callee.name:
                 pass
-            elif (types and types != _ONE_TENSOR) or kwargs or callee.is_special or _function_modes():
+            elif (types and types != _ONE_TENSOR) or kwargs or callee.is_special or count_function_modes():
                 plan, is_plain = _plan_for(callee, func, types, args, kwargs, _getframe(CALLER))
             else:
                 plan, is_plain = plan_at(_getframe(CALLER), callee, callee.is_in_place), True
@@ -158,7 +162,10 @@ class CallMode(TorchFunctionMode):
     def _may_go_untraced(self, plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], situation: int) -> bool:
         """Whether nothing that anybody follows can be written during the call. If so, its own write is counted here."""
         if (
-            _dispatch_modes() or missed_write_handlers or BEFORE_ANY_WRITE.audience or forward_ad._current_level >= 0
+            count_dispatch_modes()
+            or missed_write_handlers
+            or BEFORE_ANY_WRITE.audience
+            or forward_ad._current_level >= 0
         ) and not self._allows_untraced(plan, args, kwargs):
             return False
         if plan.writes:
@@ -174,7 +181,7 @@ class CallMode(TorchFunctionMode):
 
         `protect` and `frozen` need each write, so they leave out only what our own dispatch mode would change.
         """
-        if not self._own_modes or _dispatch_modes() > self._own_modes:
+        if not self._own_modes or count_dispatch_modes() > self._own_modes:
             return False
         needs_each_write = missed_write_handlers or BEFORE_ANY_WRITE.audience
         if needs_each_write and plan.writes:
@@ -196,7 +203,7 @@ def _plan_for(
         return None, False  # optimizers ask for every gradient several times a step
     if callee.arity > len(args) + len(kwargs):
         _restore_arguments(func, len(args), kwargs, caller)
-    is_plain = (not types or types in _PLAIN_TYPES) and not _function_modes()
+    is_plain = (not types or types in _PLAIN_OPERANDS) and not count_function_modes()
     if not is_plain and not all(issubclass(each, Tensor) for each in types):
         callee = UNKNOWN  # an object such as a LinearOperator takes the call over, and it may mean anything
     writes = callee.is_in_place or kwargs.get("out") is not None or ("inplace" in kwargs and has_in_place_flag(kwargs))
@@ -220,7 +227,7 @@ def _logs_store(plan: CallPlan, args: tuple[Any, ...]) -> bool:
 @faults.contained
 def _may_repeat(plan: CallPlan, args: tuple[Any, ...], kwargs: dict[str, Any], error: Exception, first: int) -> bool:
     target = target_of(plan.name, args, kwargs)
-    return plan.name not in _BACKWARDS and bool(racing_saves.may_repeat(error, target, first))
+    return plan.name not in BACKWARDS and bool(racing_saves.may_repeat(error, target, first))
 
 
 def _restore_arguments(function: Any, positional: int, kwargs: dict[str, Any], caller: FrameType) -> None:
@@ -234,34 +241,40 @@ def _restore_arguments(function: Any, positional: int, kwargs: dict[str, Any], c
 
 
 def stack() -> list[Any]:
-    return list(map(C._get_function_stack_at, range(C._len_torch_function_stack())))
+    return list(map(_mode_at, range(count_function_modes())))
 
 
 def _set_stack(modes: list[Any]) -> None:
-    for _ in range(C._len_torch_function_stack()):
-        C._pop_torch_function_stack()
+    while count_function_modes():
+        _pop_mode()
     for mode in modes:
-        C._push_on_torch_function_stack(mode)
+        _push_mode(mode)
 
 
 @never_compiled
 def start(*, below_others: bool = False) -> CallMode | None:
     """Trace this thread's calls; None if they are already. `below_others` lets the program's modes end first."""
-    if C._len_torch_function_stack() and any(isinstance(mode, CallMode) for mode in stack()):
+    if not count_function_modes():  # as in each backward
+        _push_mode(own := CallMode())
+        return own
+    modes = stack()
+    if any(isinstance(mode, CallMode) for mode in modes):
         return None
     own = CallMode()
-    modes = stack()
     lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
     at = len(modes)
     if below_others:
-        at = 1 if modes and modes[0] is lowest else 0
+        at = 1 if modes[0] is lowest else 0
     _set_stack([*modes[:at], own, *modes[at:]])
     return own
 
 
 @never_compiled
 def stop(own: TorchFunctionMode) -> None:
-    _set_stack([mode for mode in stack() if mode is not own])
+    if count_function_modes() == 1 and _mode_at(0) is own:
+        _pop_mode()
+    else:
+        _set_stack([mode for mode in stack() if mode is not own])
 
 
 class paused:
@@ -270,11 +283,11 @@ class paused:
     __slots__ = ("_modes",)
 
     def __enter__(self) -> None:
-        modes = self._modes = stack()
-        if len(modes) == 1 and isinstance(modes[0], CallMode):  # as it usually is, twice in each optimizer step
-            C._pop_torch_function_stack()
-        elif modes:
-            _set_stack([mode for mode in modes if not isinstance(mode, CallMode)])
+        if count_function_modes() == 1 and isinstance(_mode_at(0), CallMode):  # as usual, three times in each step
+            self._modes = [_pop_mode()]
+        else:
+            self._modes = stack()
+            _set_stack([mode for mode in self._modes if not isinstance(mode, CallMode)])
 
     def __exit__(self, *_: object) -> None:
         _set_stack(self._modes)

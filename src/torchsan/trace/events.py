@@ -9,11 +9,14 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from torchsan.operators.spellings import AUGMENTED, FOREACH
 from torchsan.trace.sites import CallSite
 
 ANY_WRITING_CALL = "<writes>"
+PLAIN_TYPES = frozenset({Tensor, Parameter})
+"""The classes of tensors that run no code of the program's."""
 
 
 class Call:
@@ -41,7 +44,7 @@ class Call:
     @property
     def is_in_place(self) -> bool:
         """Whether the call changes its receiver."""
-        return is_in_place(self.name) or has_in_place_flag(self.kwargs)
+        return is_spelt_in_place(self.name) or has_in_place_flag(self.kwargs)
 
     @property
     def target(self) -> Any:
@@ -78,12 +81,13 @@ _IN_PLACE_OPERATORS = frozenset({*AUGMENTED, "__setitem__"})
 
 
 @lru_cache(maxsize=4096)
-def is_in_place(name: str) -> bool:
+def is_spelt_in_place(name: str) -> bool:
+    """Unlike `operators.is_in_place`, this holds for operators that the table does not know, too."""
     return name.endswith("_") and (not name.endswith("__") or name in _IN_PLACE_OPERATORS)
 
 
 def target_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if is_in_place(name) or ("inplace" in kwargs and has_in_place_flag(kwargs)):
+    if is_spelt_in_place(name) or ("inplace" in kwargs and has_in_place_flag(kwargs)):
         return args[0] if args else _first_keyword(kwargs)
     return kwargs.get("out")
 
@@ -111,7 +115,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
                 yield from tensors_in(each)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Backward:
     """One run of the autograd engine."""
 
@@ -126,6 +130,8 @@ class Backward:
     """The tensors or gradient edges that alone get a gradient. Empty for all leaves."""
     accumulates: bool = True
     """Whether it adds to `.grad`. `autograd.grad` does not."""
+    stack_key: tuple[int, ...] = ()
+    """Tells the callers of one line apart, as `sites.stack_key` does."""
 
 
 @dataclass(slots=True)

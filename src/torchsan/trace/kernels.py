@@ -38,6 +38,8 @@ _WRAPPING_KEYS = (
     "Python",
 )
 _BACKEND_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd")
+_METHODS = frozenset({"aten::copy_", "aten::fill_.Scalar", "aten::zero_"})
+"""The commonest writes by far. Their methods parse arguments faster than their operators do."""
 _set_excluded = C._dispatch_tls_set_dispatch_key_excluded
 
 
@@ -75,6 +77,10 @@ class KernelTracer:
 
     def stop(self) -> None:
         C._dispatch_tls_set_dispatch_key_included(self._key, False)
+
+    def set_paused(self, is_paused: bool) -> None:
+        """As `untraced`, for a stretch that is no block of Python."""
+        _set_excluded(self._key, is_paused)
 
     def register_new(self) -> None:
         # Listing all operators takes longer than a small training step. One that was called has been looked up.
@@ -163,8 +169,8 @@ class _Kernel:
 
     @cached_property
     def _call(self) -> Callable[..., Any]:
-        if self.full_name == "aten::copy_":  # the commonest by far, and its method parses arguments faster
-            return cast(Callable[..., Any], C.TensorBase.copy_)
+        if self.full_name in _METHODS:
+            return cast(Callable[..., Any], getattr(C.TensorBase, self.operator.name))
         return taking_numbers(C._get_operation_overload(self._schema.name, self._schema.overload_name)[0], self._schema)
 
 

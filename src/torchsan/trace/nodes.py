@@ -54,8 +54,7 @@ _state = _ThreadState()
 
 def nodes_of(roots: Iterable[Any]) -> list[Node]:
     """Where backward starts, for tensors or gradient edges."""
-    nodes = (root.grad_fn if isinstance(root, Tensor) else root.node for root in roots)
-    return [node for node in nodes if node is not None]
+    return [node for root in roots if (node := root.grad_fn if isinstance(root, Tensor) else root.node) is not None]
 
 
 def inputs_of(node: Node) -> list[Node]:

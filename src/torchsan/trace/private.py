@@ -29,6 +29,8 @@ sequence_number: Callable[[], int] = C._autograd._get_sequence_nr
 """The number that this thread's next autograd node will get."""
 is_jit_tracing: Callable[[], bool] = C._is_tracing
 """While TorchScript traces, to look at a shape leaves a mark in the trace."""
+count_function_modes: Callable[[], int] = C._len_torch_function_stack
+count_dispatch_modes: Callable[[], int] = C._len_torch_dispatch_stack
 running_node: Callable[[], Any] = C._current_autograd_node
 backward_id: Callable[[], int] = C._current_graph_task_id
 """Tells the running backward pass from all others."""
@@ -49,12 +51,8 @@ class unobserved:
     __slots__ = ("_guards",)
 
     def __enter__(self) -> None:
-        self._guards = (
-            *([_disable_current_modes()] if C._len_torch_dispatch_stack() else []),
-            no_torch_function(),
-            C._InferenceMode(False),
-            C._ForceDispatchKeyGuard(_USUALLY_ON, _USUALLY_OFF),
-        )
+        guards = no_torch_function(), C._InferenceMode(False), C._ForceDispatchKeyGuard(_USUALLY_ON, _USUALLY_OFF)
+        self._guards = (_disable_current_modes(), *guards) if C._len_torch_dispatch_stack() else guards
         for guard in self._guards:
             guard.__enter__()
         C._set_grad_enabled(False)  # leaving the inference guard restores it

@@ -71,6 +71,11 @@ class CallSite(NamedTuple):
         return _new(Instruction, self[:2])
 
     @property
+    def address(self) -> int:
+        """Tells its instruction from all others while the code lives. It is far cheaper to hash than the site."""
+        return id(self[0]) + self[1]
+
+    @property
     def is_direct(self) -> bool:
         """Whether the user's own line made the call."""
         return self.library is None and owners[self.code.co_filename] == USER
@@ -147,9 +152,9 @@ def user_stack() -> list[Instruction]:
     return instructions
 
 
-def stack_key() -> tuple[int, ...]:
+def stack_key(start: FrameType | None = None) -> tuple[int, ...]:
     """Tells this thread's stack from others, as `user_stack` does, but is quick to make and to compare."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = start or sys._getframe(1)
     addresses = []
     while frame is not None:
         if not owners[frame.f_code.co_filename]:

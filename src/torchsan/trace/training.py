@@ -14,10 +14,11 @@ from torch.optim import Optimizer
 
 from torchsan.trace import bus, calls, events, faults, hook_stack, listeners, node_names, nodes, threads, tracer
 from torchsan.trace.call_events import report_call
+from torchsan.trace.call_names import BACKWARDS
 from torchsan.trace.events import Backward, Step, tensors_in, thread
 from torchsan.trace.locking import lock
 from torchsan.trace.private import Function, is_in_backward, never_compiled, no_torch_function
-from torchsan.trace.sites import CallSite, here
+from torchsan.trace.sites import CallSite, here, stack_key
 from torchsan.trace.storage_records import existing_record
 from torchsan.trace.threads import this_thread
 
@@ -100,8 +101,10 @@ class _BackwardPass:
         if bus.subscribers and (caller.scopes or not caller.is_outermost) and not torch.compiler.is_compiling():
             keeps_graph, creates_graph = map(bool, (*self._args[1:3], False, False)[:2])
             first_new_node = nodes.begin_backward(is_outermost=caller.is_outermost)
-            backward = Backward(self._roots, keeps_graph, creates_graph, caller.is_outermost, here(), first_new_node)
+            site = self._call.site if self._call and self._call.name in BACKWARDS else here(self._frame)
+            backward = Backward(self._roots, keeps_graph, creates_graph, caller.is_outermost, site, first_new_node)
             backward.inputs, backward.accumulates = tuple(self._args[3]) if self._args[3:] else (), self._accumulates
+            backward.stack_key = stack_key(self._frame)
             self._backward = backward
             if creates_graph:
                 caller.older_nodes = self._graph_on_devices()
@@ -120,7 +123,7 @@ class _BackwardPass:
                 listeners.BACKWARD_FAILED.emit(backward, error)
         finally:
             thread.call = self._call
-            events.backwards[:] = [each for each in events.backwards if each is not backward]
+            events.backwards.remove(backward)
             if self._call_mode:
                 calls.stop(self._call_mode)
         if error is None:
@@ -253,17 +256,17 @@ def stepping(original: Function) -> Function:
     def step_code(self: Optimizer) -> None:
         original(self)
         if not is_dynamo_compiling():
-            _emit_step(self)
+            _emit_step(self, sys._getframe(1))
 
     return step_code
 
 
 @never_compiled
 @faults.contained
-def _emit_step(optimizer: Optimizer) -> None:
+def _emit_step(optimizer: Optimizer, caller: FrameType) -> None:
     if not listeners.AFTER_STEP.audience or not threads.scopes():
         return
-    step = Step(here(), type(optimizer).__name__, instance=optimizer)
+    step = Step(here(caller), type(optimizer).__name__, instance=optimizer)
     with no_torch_function():
         for group in optimizer.param_groups:
             for weight in group["params"]:

@@ -18,7 +18,7 @@ from torchsan.trace.introspection import in_func_transform
 from torchsan.trace.listeners import Listener
 from torchsan.trace.nodes import nodes_of
 from torchsan.trace.private import sequence_number
-from torchsan.trace.sites import CallSite, stack_key, user_stack
+from torchsan.trace.sites import CallSite, user_stack
 
 PASSES = 5
 """How many passes of each backward call are studied. The first is lost if nothing announced its loop."""
@@ -108,7 +108,7 @@ class Cuts(Check):
     def before_backward(self, backward: Backward) -> None:
         if not backward.is_outermost:
             return
-        loop = backward.site.library, *stack_key()
+        loop = backward.site.library, *backward.stack_key
         self.partial_loss = self._describe(backward, loop) if self._is_complete and not in_func_transform() else None
         self.loss = None if self._has_gaps else self.partial_loss
         if self._awaited:

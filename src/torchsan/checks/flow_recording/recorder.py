@@ -55,7 +55,7 @@ class FlowRecorder(Check):
         self._steps_in_backward: list[tuple[int, dict[int, list[BackwardCall]]]] = []
 
     def before_backward(self, backward: Backward) -> None:
-        if not backward.is_outermost:
+        if not backward.is_outermost or not (self._is_recording or self._contributions.is_studying):
             return
         self._end_if_enough()
         self._set_recording(self._contributions.is_studying and not self._has_ended)

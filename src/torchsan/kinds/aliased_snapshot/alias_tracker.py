@@ -213,7 +213,7 @@ class AliasTracker(Check):
     def after_step(self, step: Step) -> None:
         """Most steps only move on what is known of the weights. It takes a closer look as it would at a call site."""
         self._steps += 1
-        key = id(step.instance), id(step.site.code) + step.site.lasti
+        key = id(step.instance), step.site.address
         left, stack = self._stepping.get(key) or (FIRST_CALLS, [])
         if left > 0 or left % GAP_IN_STEPS < _REMEMBERED:
             stack = user_stack()

@@ -101,7 +101,7 @@ class KeptOptimizerState(Check):
             takings[site.instruction] = _Taken(id(state), site, user_stack())
 
     def after_step(self, step: Step) -> None:
-        for optimizer, takings in self._taken.items():
+        for optimizer, takings in self._taken.items() if self._taken else ():
             if step.updated and step.updated[0] in optimizer.state:
                 for taken in takings.values():
                     taken.stepped_at = step.site

@@ -120,7 +120,8 @@ class LostWrite(Check):
             self.unsubscribe_from_reads(record)
 
     def before_backward(self, backward: Backward) -> None:
-        self.flush(is_final=False)
+        if self._freed:
+            self.flush(is_final=False)
 
     def flush(self, *, is_final: bool) -> None:
         while self._freed:

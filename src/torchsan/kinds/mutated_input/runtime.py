@@ -254,8 +254,9 @@ class MutatedInput(Check):
 
     def after_backward(self, backward: Backward) -> None:
         self._backwards += 1
-        self._drop_old_suspects()
-        self.flush(is_final=False)
+        if self._watched or self._held_back:
+            self._drop_old_suspects()
+            self.flush(is_final=False)
 
     def flush(self, *, is_final: bool) -> None:
         """A report waits for the next backward, since another kind may then say more about the same write."""

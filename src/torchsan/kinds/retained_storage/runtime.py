@@ -133,7 +133,7 @@ class KeptViews(Check):
 
     def after_call(self, call: Call) -> None:
         site, view = call.site, call.result
-        line = self._lines[id(site.code) + site.lasti]  # far cheaper to hash than the site
+        line = self._lines[site.address]
         if line.calls >= _VIEWS_STUDIED:
             return
         line.calls += 1
