@@ -162,7 +162,9 @@ class BrokenTie(Check):
         origin = self._origins.of_last(record_of(first), id(first), id(second))
         if is_transposed(first, second):
             return Sharing.TRANSPOSE, origin and origin.site
-        is_tie = first.requires_grad and second.requires_grad and not (origin and origin.is_source_shared)
+        may_share_a_source = origin is None or origin.source is not None  # as far as a gap may have hidden that
+        is_source_shared = may_share_a_source if self.reporter.follows_gap else origin and origin.is_source_shared
+        is_tie = first.requires_grad and second.requires_grad and not is_source_shared
         return (Sharing.MEMORY, origin and origin.site) if is_tie else None
 
     def after_replacing_parameters(self, module: Module) -> None:
