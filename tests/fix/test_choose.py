@@ -256,14 +256,17 @@ def test_what_cannot_be_proved_is_left_alone(project, case):
 
 
 HINTED_CUT = """\
-angle, length = torch.tensor(0.5, requires_grad=True), torch.tensor(2.0, requires_grad=True)
-(length * torch.tensor(angle.item())).square().backward()
-print(length.grad, angle.grad)
+length = torch.tensor(2.0, requires_grad=True)
+for angle in torch.arange(4.0):
+    penalty = length.detach().abs()
+    loss = (length * angle).square() + penalty
+    loss.backward()
 """
 
 
 @pytest.mark.exhaustive
 def test_a_cut_that_the_error_had_hidden_does_not_count_against_the_cure(project):
+    assert [each.kind for each in report_of("run", RECOMPUTED + HINTED_CUT).hints] == ["cut-gradient"]
     done = fix(project, GAN + HINTED_CUT, "--write", "--choose", "recompute")
     assert (done.returncode, project.read("train.py")) == (0, RECOMPUTED + HINTED_CUT)
 
