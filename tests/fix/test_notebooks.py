@@ -42,7 +42,7 @@ def test_the_patch_changes_only_the_edited_cell_and_the_runs_change_nothing(proj
 def test_edits_in_cells_and_modules_use_the_notebooks_imports(project):
     cells = [
         "import torch as th\nimport parts",
-        "t = th.arange(4.0)\npicked = th.index_select(t, 0, [2, 1])",
+        "t = th.arange(4.0)\npicked = th.gather(t, 0, [2, 1])",
         "t[[0, 1]].copy_(picked)",
         "print(t, parts.clipped(t))",
     ]
@@ -50,7 +50,7 @@ def test_edits_in_cells_and_modules_use_the_notebooks_imports(project):
     project.write("train.ipynb", notebook(*cells))
     done = project.fix("--write", "train.ipynb")
     assert done.returncode == 0, done.stderr
-    cells[1] = cells[1].replace("[2, 1]", "th.tensor([2, 1])")
+    cells[1] = cells[1].replace("[2, 1]", "th.tensor([2, 1], device=t.device)")
     cells[2] = "t[[0, 1]] = picked"
     assert project.read("train.ipynb") == notebook(*cells)
     assert "x = x.clamp(0, 1)" in project.read("parts.py")

@@ -39,6 +39,8 @@ CELLS = {
     "time": "%%time\ntimed = 7\nt[[2, 4]].fill_(1)\ntimed",
     "time and protect": "%%time\n%%protect\ny = w.exp()\ny += 1\ny.sum().backward()\ntimed;",
     "await": "import asyncio\nawait asyncio.sleep(0)\nt[[2, 4]].fill_(1);",
+    "displayed": "t[[2, 4]].fill_(1)",
+    "displayed sum": "t[[2, 4]].fill_(1).sum()",
     "reload": "%reload_ext torchsan",
     "reloaded": LOSE,
     "unload": "%unload_ext torchsan",
@@ -69,7 +71,7 @@ def errors_of(cell):
 
 
 def test_each_cell_shows_its_own_findings_and_errors(cells):
-    losing = ["import", "lose", "lose again", "loop", "protect", "time", "await", "reloaded"]
+    losing = ["import", "lose", "lose again", "loop", "protect", "time", "await", "displayed", "reloaded"]
     assert {name: kinds_of(cell) for name, cell in cells.items() if kinds_of(cell)} == {
         **{name: ["lost-write"] for name in losing},
         "backward": ["saved-overwritten"],

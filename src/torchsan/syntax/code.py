@@ -41,6 +41,12 @@ def code_of(node: ast.AST) -> Code:
     return code
 
 
+def is_displayed(statement: ast.AST) -> bool:
+    """Whether it is the expression at the end of a cell, whose value a notebook shows and keeps."""
+    code = code_of(statement)
+    return isinstance(statement, ast.Expr) and code.source.cell is not None and statement is code.tree.body[-1]
+
+
 class Code:
     """The text of one file or cell, with its tree. Its methods quote nodes, and describe changes without making them.
 

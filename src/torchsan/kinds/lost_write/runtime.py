@@ -17,6 +17,8 @@ from torchsan.kinds.lost_write.assignments import DataOfAView, LostRebinding
 from torchsan.kinds.lost_write.cures import ALWAYS_COPY, WRITTEN, help_for, help_for_a_test, why_it_copies
 from torchsan.kinds.lost_write.flow import feeds_itself, is_abandoned
 from torchsan.operators.families import CONVERSIONS, RESHAPES
+from torchsan.syntax.code import is_displayed
+from torchsan.syntax.nodes import is_within, statement_of
 from torchsan.syntax.running import node_of
 from torchsan.trace import situations
 from torchsan.trace.events import Backward, Call
@@ -106,8 +108,11 @@ class LostWrite(Check):
             del record.write_listeners[self]
         elif write.count:
             copy.written_at, copy.stack, copy.described = write.site, stack, write.view_spec
-            self._unread[weakref.ref(record, self._freed.append)] = copy
-            self.subscribe_to_reads(record)
+            if _is_only_displayed(copy.site.instruction, stack[0]):
+                self._report(copy)
+            else:
+                self._unread[weakref.ref(record, self._freed.append)] = copy
+                self.subscribe_to_reads(record)
 
     def on_read(self, call: Call, tensor: Tensor, record: StorageRecord) -> None:
         copy: _Copy | None = record.write_listeners.get(self)
@@ -175,6 +180,15 @@ def _has_one_axis(call: Call) -> bool:
 def _is_abandoned(made: Instruction, stack: tuple[Instruction, ...]) -> bool:
     copy, running = node_of(made), [node_of(each) for each in stack]
     return isinstance(copy, ast.expr) and running[0] is not None and is_abandoned(copy, list(filter(None, running)))
+
+
+@lru_cache(maxsize=1024)
+def _is_only_displayed(made: Instruction, write: Instruction) -> bool:
+    """A notebook prints and keeps the value of a cell's last line. That is no use of it by the program."""
+    copy, writing = node_of(made), node_of(write)
+    if copy is None or writing is None:
+        return False
+    return is_within(copy, statement_of(writing)) and is_displayed(statement_of(writing))
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchsan.operators import Elements, is_tensor_method, operator
 from torchsan.operators.families import MATRIX_PRODUCTS
-from torchsan.syntax.code import code_of
+from torchsan.syntax.code import is_displayed
 from torchsan.syntax.imports import qualified_name
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import ancestors, asks_for_metadata, callee_of, chain_end, parent_of, scope_of, statement_of
@@ -110,9 +110,7 @@ def _drops(statement: ast.stmt, node: ast.AST) -> bool:
     """As `net(x).sum()` drops `net(x)`. `trainer.run()` may do anything, and a notebook shows a cell's last value."""
     if not isinstance(statement, ast.Expr) or chain_end(node) is not statement.value:
         return False
-    code = code_of(node)
-    is_shown = code.source.cell is not None and statement is code.tree.body[-1]
-    return not is_shown and all(is_tensor_method(name) for name in map(callee_of, ancestors(node)) if name)
+    return not is_displayed(statement) and all(map(is_tensor_method, filter(None, map(callee_of, ancestors(node)))))
 
 
 def _assigned_by(statement: Any) -> list[str]:
