@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -27,7 +26,12 @@ class Region(NamedTuple):
     def span(self) -> tuple[int, int]:
         """The first byte covered and the one after the last; they are equal for an empty region."""
         offset, shape, strides, itemsize = self
-        return offset * itemsize, (offset + _extent(shape, strides)) * itemsize
+        last = offset
+        for axis, size in enumerate(shape):
+            if not size:
+                return offset * itemsize, offset * itemsize
+            last += (size - 1) * strides[axis]
+        return offset * itemsize, (last + 1) * itemsize
 
     @property
     def is_dense(self) -> bool:
@@ -49,9 +53,3 @@ class Region(NamedTuple):
             (*strides[:axis], strides[axis] * indices.step, *strides[axis + 1 :]),
             itemsize,
         )
-
-
-@lru_cache(maxsize=1024)
-def _extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """How many elements lie from the first to the last, both included."""
-    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))

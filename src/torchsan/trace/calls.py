@@ -17,12 +17,12 @@ from torch.compiler import is_compiling
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
-from torchsan.trace import builtin_nodes, call_events, faults, nodes, racing_saves, reads, situations, tracer
+from torchsan.trace import call_events, faults, nodes, racing_saves, reads, situations, tracer
 from torchsan.trace.bus import records_with_eager_readers, records_with_read_listeners
 from torchsan.trace.call_names import BACKWARDS, UNKNOWN, Callee, callees
 from torchsan.trace.call_plans import CallPlan, plan_at
 from torchsan.trace.dispatch_mode import MODE_SENSITIVE_CALLS, MODE_SENSITIVE_TANGENTS
-from torchsan.trace.events import Call, backwards, has_in_place_flag, target_of, tensors_in, thread
+from torchsan.trace.events import Call, has_in_place_flag, target_of, tensors_in, thread
 from torchsan.trace.faults import missed_write_handlers
 from torchsan.trace.hooks import has_foreign_pair, is_protecting
 from torchsan.trace.listeners import AFTER_ANY_CALL, BEFORE_ANY_WRITE
@@ -71,8 +71,6 @@ class CallMode(TorchFunctionMode):
             return func(*args, **kwargs)
         plan = call = None
         try:
-            if backwards:
-                builtin_nodes.resume()
             callee = callees[func]
             if not callee.name:
                 pass

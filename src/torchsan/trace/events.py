@@ -9,14 +9,11 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from torch import Tensor
-from torch.nn import Parameter
 
 from torchsan.operators.spellings import AUGMENTED, FOREACH
 from torchsan.trace.sites import CallSite
 
 ANY_WRITING_CALL = "<writes>"
-PLAIN_TYPES = frozenset({Tensor, Parameter})
-"""The classes of tensors that run no code of the program's."""
 
 
 class Call:
@@ -115,7 +112,7 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
                 yield from tensors_in(each)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class Backward:
     """One run of the autograd engine."""
 

@@ -78,10 +78,6 @@ class KernelTracer:
     def stop(self) -> None:
         C._dispatch_tls_set_dispatch_key_included(self._key, False)
 
-    def set_paused(self, is_paused: bool) -> None:
-        """As `untraced`, for a stretch that is no block of Python."""
-        _set_excluded(self._key, is_paused)
-
     def register_new(self) -> None:
         # Listing all operators takes longer than a small training step. One that was called has been looked up.
         for namespace in torch.ops:

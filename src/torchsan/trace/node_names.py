@@ -14,12 +14,6 @@ def is_accumulator(node: Any) -> bool:
     return type(node).__name__ == "AccumulateGrad"
 
 
-def is_builtin(node: Any) -> bool:
-    """Whether it is the formula that PyTorch has for one operator, such as `MulBackward0`."""
-    kind = type(node)
-    return kind.__base__ is object and kind.__name__[-1].isdigit()
-
-
 def is_reentrant_checkpoint(node: Any) -> bool:
     """Whether the node is that of `checkpoint(..., use_reentrant=True)`, or of a library's copy of it."""
     return type(node).__name__ == "CheckpointFunctionBackward" and "run_function" in vars(node)

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 
-from torchsan.trace.events import PLAIN_TYPES, is_spelt_in_place
+from torchsan.trace.events import is_spelt_in_place
 from torchsan.trace.storage_records import RECORD, existing_record
 
 SAVED = 1
@@ -37,6 +38,7 @@ ANY = 2 * NEW_NODES - 1
 UNKNOWN_OPERANDS = ANY & ~COPY & ~NEW_NODES
 """For operands that cannot be looked at, everything is taken to hold."""
 
+_PLAIN = frozenset({Tensor, Parameter})
 _NO_TENSORS = frozenset({int, float, bool, slice, type(None), type(...), str})
 _NEWEST_ITEMS = 3
 
@@ -79,7 +81,7 @@ def _of_read(args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
 
 
 def _of_operands(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
-    if not args or type(first := args[0]) not in PLAIN_TYPES:
+    if not args or type(first := args[0]) not in _PLAIN:
         return _of_several(args, kwargs) if args and type(args[0]) in (list, tuple) else UNKNOWN_OPERANDS
     try:
         storage = first.untyped_storage()
@@ -111,7 +113,7 @@ def _of_several(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
 
 
 def _of_other(operand: Any, storage: object) -> int:
-    if type(operand) in PLAIN_TYPES:
+    if type(operand) in _PLAIN:
         try:
             own = operand.untyped_storage()
         except RuntimeError:
@@ -133,7 +135,7 @@ def of_result(result: Any, args: tuple[Any, ...]) -> int:
     source = args[0]
     if result is source or (type(result) is Tensor and result._base is source):
         return 0
-    if type(result) is not Tensor or type(source) not in PLAIN_TYPES:
+    if type(result) is not Tensor or type(source) not in _PLAIN:
         return COPY if isinstance(result, Tensor) else 0
     try:
         return 0 if result.untyped_storage() is source.untyped_storage() else COPY
@@ -144,7 +146,7 @@ def of_result(result: Any, args: tuple[Any, ...]) -> int:
 def is_read_eagerly(args: Iterable[Any], kwargs: dict[str, Any]) -> bool:
     """Whether somebody wants every read of some operand. When in doubt, they do."""
     for each in (*args, *kwargs.values()) if kwargs else args:
-        if type(each) in PLAIN_TYPES:
+        if type(each) in _PLAIN:
             if (record := existing_record(each)) is not None and record.eager_readers:
                 return True
         elif type(each) in (list, tuple):

@@ -123,7 +123,7 @@ class _BackwardPass:
                 listeners.BACKWARD_FAILED.emit(backward, error)
         finally:
             thread.call = self._call
-            events.backwards.remove(backward)
+            events.backwards[:] = [each for each in events.backwards if each is not backward]
             if self._call_mode:
                 calls.stop(self._call_mode)
         if error is None:

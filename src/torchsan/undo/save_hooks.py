@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, is_grad_enabled, no_grad
 
-from torchsan.trace import builtin_nodes, faults, functions, hooks, node_names, reads, tracer
+from torchsan.trace import faults, functions, hooks, node_names, reads, tracer
 from torchsan.trace.events import Call
 from torchsan.trace.hooks import Application, Hooks, Pair, Role
-from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.private import never_compiled, no_torch_function, uncompiled_wrapper, version_of
 from torchsan.trace.reads import readers
 from torchsan.trace.scope import Scope
@@ -54,7 +53,7 @@ class SaveHooks(Hooks):
 
     def __init__(self, block: ProtectedBlock | None) -> None:
         self._block = block
-        self._fast_tracer = current if isinstance(current := tracer.current(), KernelTracer) else None
+        self._uses_mode = bool(tracer.current().own_modes)
 
     @property
     def block(self) -> ProtectedBlock | None:
@@ -92,10 +91,8 @@ class SaveHooks(Hooks):
         try:
             with no_torch_function():
                 tensor = value_of(packed)
-            if self._fast_tracer is None or is_grad_enabled():  # spares an ordinary backward the call
+            if self._uses_mode or is_grad_enabled():  # spares an ordinary backward the call
                 hooks.after_unpack(self._block is not None)
-            elif self._block is None:
-                builtin_nodes.pause(self._fast_tracer, tensor)
         except Exception as error:
             if packed.packed_by_hooks is not None or faults.is_the_programs(error):
                 raise

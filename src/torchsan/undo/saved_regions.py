@@ -28,7 +28,7 @@ class SavedRegions:
         """How many additions it could not merge with earlier ones."""
 
     def add(self, region: Region, storage_size: int) -> None:
-        for at in range(len(self._runs))[: -_MOST_RUNS - 1 : -1]:
+        for at in reversed(range(len(self._runs))[-_MOST_RUNS:]):
             if self._merge(at, region):
                 return
         self.pieces += 1

@@ -1,4 +1,4 @@
-"""PyTorch's own backward formulas run untraced under `watch`. No write of the program's goes untraced with them."""
+"""The program's code can write in the middle of a backward node, even without passing the function mode."""
 
 import inspect
 
@@ -7,7 +7,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchsan
-from torchsan.trace import tracer, write_operators
 
 
 def program(spoil_by, device):
@@ -47,6 +46,81 @@ def test_a_hook_s_write_is_found_and_undone(spoil_by, device):
         assert torch.equal(program(spoil_by, device)[1], program(lambda *_: None, device)[1])
 
 
+def after_inference_mode(memory):
+    with torch.inference_mode():
+        memory.sum()
+    memory.zero_()
+
+
+def in_torchscript(memory):
+    if not hasattr(torch.jit, "CompilationUnit"):
+        pytest.skip("this PyTorch has no TorchScript")
+    torch.jit.CompilationUnit("def clear(x):\n    x.zero_()\n").clear(memory)
+
+
+class Dispatching(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        return func(*(each.inner if isinstance(each, cls) else each for each in args), **(kwargs or {}))
+
+
+def dispatching_ones(size):
+    wrapper = torch.Tensor._make_wrapper_subclass(Dispatching, (size,))
+    wrapper.inner = torch.ones(size)
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    ("write", "ones"),
+    [(after_inference_mode, torch.ones), (in_torchscript, torch.ones), (torch.Tensor.zero_, dispatching_ones)],
+)
+def test_a_hook_s_write_is_found_however_it_is_made(write, ones):
+    w = torch.zeros(3, requires_grad=True)
+
+    def hook(*_):
+        write(memory)
+
+    with torchsan.watch() as report:
+        saved = w.exp()
+        later, memory = (saved + 0).sin(), saved.data
+        later.grad_fn.register_hook(hook)
+        later.backward(ones(3))
+    assert (w.grad.tolist(), [each.kind for each in report.findings]) == ([0, 0, 0], ["untracked-write"])
+
+
+def test_a_hook_s_write_is_found_in_a_backward_that_no_function_mode_sees():
+    w = torch.zeros(3, requires_grad=True)
+
+    def hook(*_):
+        memory.zero_()
+
+    with torchsan.watch() as report:
+        saved = w.exp()
+        later, memory = (saved + 0).sin(), saved.data
+        later.grad_fn.register_hook(hook)
+        with torch._C.DisableTorchFunction():
+            later.backward(torch.ones(3))
+    assert (w.grad.tolist(), [each.kind for each in report.findings]) == ([0, 0, 0], ["untracked-write"])
+
+
+@pytest.mark.parametrize("name", ["_raw_saved_self", "_raw_saved_other"])
+def test_a_write_by_the_unpack_hook_of_one_save_is_found(name):
+    w = torch.zeros(3, requires_grad=True)
+
+    def unpack(tensor):
+        memory.zero_()
+        return tensor
+
+    with torchsan.watch() as report:
+        saved = w.exp()
+        later, memory = (saved + 0) * (saved + 1), saved.data
+        getattr(later.grad_fn, name).register_hooks(torch.Tensor.detach, unpack)
+        later.sum().backward()
+    assert (w.grad.tolist(), [each.kind for each in report.findings]) == ([0, 0, 0], ["untracked-write"])
+
+
 def test_a_saved_gradient_that_backward_adds_to_is_found():
     w, v = torch.ones(3, requires_grad=True), torch.ones(3, requires_grad=True)
     w.grad = torch.ones(3)
@@ -73,24 +147,3 @@ def test_a_dispatch_mode_s_write_inside_a_formula_is_found():
         with Spoiling():
             loss.backward()
     assert (w.grad.tolist(), [each.kind for each in report.findings]) == ([0, 0, 0], ["untracked-write"])
-
-
-def test_a_formula_s_own_writes_are_traced_only_under_protect(monkeypatch):
-    if tracer.current().own_modes:
-        pytest.skip("a dispatch mode sees every operator")
-    names, original = [], write_operators.WritingOperator.counts_unwatched
-
-    def counting(self, args, kwargs):
-        names.append(self.name)
-        return original(self, args, kwargs)
-
-    def writes_in_backward(block):
-        x, ones = torch.randn(4, 3, requires_grad=True), torch.ones(4)
-        with block():
-            largest = x.max(1).values  # whose backward scatters into zeros
-            names.clear()
-            largest.backward(ones)
-            return list(names)
-
-    monkeypatch.setattr(write_operators.WritingOperator, "counts_unwatched", counting)
-    assert writes_in_backward(torchsan.protect) != writes_in_backward(torchsan.watch) == []
