@@ -24,7 +24,7 @@ from torchsan.findings.formats import FORMATS, render
 from torchsan.findings.formats.json import report_from_json
 from torchsan.findings.report import Report
 from torchsan.findings.sample import Sample
-from torchsan.trace import bus, calls, hooks, legacy, tracer
+from torchsan.trace import bus, calls, hooks, legacy, mode_stack, tracer
 from torchsan.trace.main_thread import MainThreadCall
 from torchsan.trace.sites import OUR_FOLDER
 from torchsan.trace.storage_records import existing_record
@@ -299,7 +299,7 @@ def test_an_edge_may_lie_in_a_block_of_the_program(block, begins_open):
             assert windows.switch()
             assert windows.is_open or our_functions_in(lambda: torch.ones(1, requires_grad=True).exp().zero_()) == []
         is_open = not begins_open
-        assert [type(each) for each in calls.stack()] == [calls.CallMode] * is_open
+        assert [type(each) for each in mode_stack.stack()] == [calls.CallMode] * is_open
         assert (tracer.current().is_on(), hooks.top() is not None) == (is_open, is_open)
         lose_a_write()
     assert kinds(windows) == ["lost-write"] * is_open

@@ -36,13 +36,13 @@ def forget_live_saves():
 def _state_of_torchsan():
     if "torchsan.trace.scope" not in sys.modules:
         return {}
-    from torchsan.trace import bus, calls, hooks, patch_table, threads, tracer
+    from torchsan.trace import bus, hooks, mode_stack, patch_table, threads, tracer
 
     return {
         "subscribers": len(bus.subscribers),
         "scopes": len(threads.this_thread.scopes),
         "backward passes": len(threads.in_backward),
-        "traced calls": bool(calls.stack()),
+        "traced calls": bool(mode_stack.stack()),
         "saved tensor hooks": bool(hooks.top()),
         "tracing of writes": tracer.current().is_on(),
         "patches": bool(patch_table.patches.users),

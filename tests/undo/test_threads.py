@@ -16,7 +16,7 @@ from torch import nn
 from torch.autograd.graph import saved_tensors_hooks
 
 import torchsan
-from torchsan.trace import calls, functions, private, threads, version_counters
+from torchsan.trace import calls, functions, mode_stack, private, threads, version_counters
 from torchsan.undo import save_hooks
 
 BLOCKS = [torchsan.watch, torchsan.protect]
@@ -167,7 +167,7 @@ def test_a_librarys_daemon_does_not_make_protect_trace_calls():
     with torchsan.protect():
         monitor = threading.Thread(target=stop.wait, daemon=True)
         monitor.start()
-        assert calls.stack() == []
+        assert mode_stack.stack() == []
     stop.set()
     monitor.join()
 
@@ -182,7 +182,7 @@ def test_a_thread_that_starts_inside_a_call_leaves_no_mode_behind(block):
 
     with block():
         torch.sin(torch.ones(1).as_subclass(Starting))
-    assert calls.stack() == []
+    assert mode_stack.stack() == []
 
 
 def test_a_thread_that_starts_under_the_programs_own_modes():
@@ -193,7 +193,7 @@ def test_a_thread_that_starts_under_the_programs_own_modes():
     with torchsan.protect():
         with torch.device("cpu"), Mode(), ThreadPoolExecutor(1) as pool:
             pool.submit(int)
-        assert [type(each) for each in calls.stack()] == [calls.CallMode]
+        assert [type(each) for each in mode_stack.stack()] == [calls.CallMode]
 
 
 POOLS = {

@@ -10,7 +10,6 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -28,7 +27,6 @@ from torchsan.trace.hooks import has_foreign_pair, is_protecting
 from torchsan.trace.listeners import AFTER_ANY_CALL, BEFORE_ANY_WRITE
 from torchsan.trace.private import (
     CALLER,
-    C,
     count_dispatch_modes,
     count_function_modes,
     has_own_dispatch,
@@ -44,8 +42,6 @@ from torchsan.trace.storage_records import RECORD, existing_record
 
 _ONE_TENSOR = (Tensor,)
 _PLAIN_OPERANDS = _ONE_TENSOR, (Parameter,), (Tensor, Parameter), (Parameter, Tensor)
-
-_mode_at, _push_mode, _pop_mode = C._get_function_stack_at, C._push_on_torch_function_stack, C._pop_torch_function_stack
 
 
 class CallMode(TorchFunctionMode):
@@ -236,56 +232,3 @@ def _restore_arguments(function: Any, positional: int, kwargs: dict[str, Any], c
     for name in code.co_varnames[min(positional, code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]:
         if name not in kwargs and name != "grad_variables":  # an old name, already merged into the new
             kwargs[name] = frame.f_locals[name]
-
-
-def stack() -> list[Any]:
-    return list(map(_mode_at, range(count_function_modes())))
-
-
-def _set_stack(modes: list[Any]) -> None:
-    while count_function_modes():
-        _pop_mode()
-    for mode in modes:
-        _push_mode(mode)
-
-
-@never_compiled
-def start(*, below_others: bool = False) -> CallMode | None:
-    """Trace this thread's calls; None if they are already. `below_others` lets the program's modes end first."""
-    if not count_function_modes():  # as in each backward
-        _push_mode(own := CallMode())
-        return own
-    modes = stack()
-    if any(isinstance(mode, CallMode) for mode in modes):
-        return None
-    own = CallMode()
-    lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
-    at = len(modes)
-    if below_others:
-        at = 1 if modes[0] is lowest else 0
-    _set_stack([*modes[:at], own, *modes[at:]])
-    return own
-
-
-@never_compiled
-def stop(own: TorchFunctionMode) -> None:
-    if count_function_modes() == 1 and _mode_at(0) is own:
-        _pop_mode()
-    else:
-        _set_stack([mode for mode in stack() if mode is not own])
-
-
-class paused:
-    """A context in which this thread's calls are not traced. Other modes stay as they are."""
-
-    __slots__ = ("_modes",)
-
-    def __enter__(self) -> None:
-        if count_function_modes() == 1 and isinstance(_mode_at(0), CallMode):  # as usual, three times in each step
-            self._modes = [_pop_mode()]
-        else:
-            self._modes = stack()
-            _set_stack([mode for mode in self._modes if not isinstance(mode, CallMode)])
-
-    def __exit__(self, *_: object) -> None:
-        _set_stack(self._modes)

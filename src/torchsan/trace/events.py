@@ -137,12 +137,12 @@ class Step:
 
     site: CallSite
     optimizer: str
-    updated: list[Tensor] = field(default_factory=list)
-    idle: list[Tensor] = field(default_factory=list)
+    updated: list[Tensor]
+    idle: list[Tensor]
     """Its parameters that had no gradient."""
-    records: list[Any] = field(default_factory=list)
+    records: list[Any]
     """The `StorageRecord` of each updated parameter that has one."""
-    instance: Any = None
+    instance: Any
     """The optimizer itself, of which `optimizer` is the name."""
     listener_state: dict[object, Any] = field(default_factory=dict)
     """What a listener has worked out about this step, for those after it."""

@@ -15,6 +15,7 @@ from torchsan.trace import (
     hook_stack,
     hooks,
     legacy,
+    mode_stack,
     module_patches,
     process_groups,
     storage_patches,
@@ -232,6 +233,13 @@ TABLE = (
         storage_patches.constructing_storage,
         "the outputs of CUDA graphs look like another library's memory",
         _falls_back("protect copies the outputs of CUDA graphs when they are saved"),
+    ),
+    # The function mode
+    Patch(
+        "torch.overrides:_pop_mode_temporarily",
+        mode_stack.popping_mode,
+        "to hand a call to the mode more quickly",
+        _falls_back("functions such as `F.relu` are a little slower"),
     ),
     # Calls that no function mode sees
     Patch(

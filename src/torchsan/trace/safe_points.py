@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from torchsan.trace import calls, faults, functions, hook_stack, tracer
+from torchsan.trace import faults, functions, hook_stack, mode_stack, tracer
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.events import Call
 from torchsan.trace.introspection import is_transformed
@@ -104,7 +104,7 @@ def _state_in_the_way() -> str | None:
 def below_the_programs_modes() -> Iterator[None]:
     """A function mode that is pushed inside lies below the program's, so that their `with` blocks pop their own."""
     lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
-    lifted = list(dropwhile(lambda mode: mode is lowest, calls.stack()))
+    lifted = list(dropwhile(lambda mode: mode is lowest, mode_stack.stack()))
     for _ in lifted:
         C._pop_torch_function_stack()
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from contextlib import ExitStack
 
-from torchsan.trace import bus, call_plans, calls, hooks, nodes, threads, tracer
+from torchsan.trace import bus, call_plans, hooks, mode_stack, nodes, threads, tracer
 from torchsan.trace.hooks import MakeHooks
 from torchsan.trace.patch_table import patches
 from torchsan.trace.threads import this_thread
@@ -60,7 +60,7 @@ class Scope:
             hooks.add(self._make_hooks)
             undo.callback(hooks.remove, self._make_hooks)
         if self.traces_calls:
-            this_thread.call_mode = calls.start() or this_thread.call_mode
+            this_thread.call_mode = mode_stack.start() or this_thread.call_mode
         elif self._make_hooks and this_thread.call_mode is None and threads.others_may_compute():
             _expect_racing_saves()
 
@@ -82,7 +82,7 @@ class Scope:
     def _detach(self) -> None:
         this_thread.scopes = tuple(scope for scope in this_thread.scopes if scope is not self)
         if this_thread.call_mode and not _needs_calls():
-            calls.stop(this_thread.call_mode)
+            mode_stack.stop(this_thread.call_mode)
             this_thread.call_mode = None
         if not this_thread.scopes and not this_thread.was_traced:
             tracer.current().stop()
@@ -96,4 +96,4 @@ def _needs_calls() -> bool:
 
 def _expect_racing_saves() -> None:
     """Only the function mode can repeat a call that another thread's write has made fail; see `racing_saves.py`."""
-    this_thread.call_mode = calls.start(below_others=True)
+    this_thread.call_mode = mode_stack.start(below_others=True)

@@ -12,7 +12,19 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from torchsan.trace import bus, calls, events, faults, hook_stack, listeners, node_names, nodes, threads, tracer
+from torchsan.trace import (
+    bus,
+    calls,
+    events,
+    faults,
+    hook_stack,
+    listeners,
+    mode_stack,
+    node_names,
+    nodes,
+    threads,
+    tracer,
+)
 from torchsan.trace.call_events import report_call
 from torchsan.trace.call_names import BACKWARDS
 from torchsan.trace.events import Backward, Step, tensors_in, thread
@@ -112,7 +124,7 @@ class _BackwardPass:
             thread.call = None
             events.backwards.append(backward)
             # Handing this call to the function mode has taken the mode off.
-            self._call_mode = calls.start() if any(scope.traces_calls for scope in caller.scopes) else None
+            self._call_mode = mode_stack.start() if any(scope.traces_calls for scope in caller.scopes) else None
 
     def _end(self, caller: threads.Caller, error: BaseException | None) -> None:
         backward = self._backward
@@ -125,7 +137,7 @@ class _BackwardPass:
             thread.call = self._call
             events.backwards[:] = [each for each in events.backwards if each is not backward]
             if self._call_mode:
-                calls.stop(self._call_mode)
+                mode_stack.stop(self._call_mode)
         if error is None:
             if caller.older_nodes:
                 self._number_new_nodes(caller.older_nodes, backward.site)
@@ -157,7 +169,7 @@ def updating_weights(original: Function) -> Function:
             return original(*args, **kwargs)
         if torch.is_grad_enabled():  # a differentiable step makes saves of its own
             return original(*args, **kwargs)
-        with calls.paused(), tracer.current().untraced():
+        with mode_stack.paused(), tracer.current().untraced():
             return original(*args, **kwargs)
 
     return update
@@ -167,7 +179,7 @@ def gathering_parameters(original: Function) -> Function:
     def gather(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or this_thread.call_mode is None:
             return original(*args, **kwargs)
-        with calls.paused():  # it asks each parameter several questions, and reads no element
+        with mode_stack.paused():  # it asks each parameter several questions, and reads no element
             return original(*args, **kwargs)
 
     return gather
@@ -181,7 +193,7 @@ def clearing_gradients(original: Function) -> Function:
         if is_dynamo_compiling() or this_thread.call_mode is None or bus.records_with_read_listeners or not only_drops:
             result = original(self, *args, **kwargs)
         else:
-            with calls.paused():
+            with mode_stack.paused():
                 result = original(self, *args, **kwargs)
         if not is_dynamo_compiling():
             report_call("Optimizer.zero_grad", None, self)
@@ -266,12 +278,15 @@ def stepping(original: Function) -> Function:
 def _emit_step(optimizer: Optimizer, caller: FrameType) -> None:
     if not listeners.AFTER_STEP.audience or not threads.scopes():
         return
-    step = Step(here(caller), type(optimizer).__name__, instance=optimizer)
+    updated, idle, records = [], [], []
     with no_torch_function():
         for group in optimizer.param_groups:
             for weight in group["params"]:
-                (step.idle if weight.grad is None else step.updated).append(weight)
-        step.records = list(filter(None, map(existing_record, step.updated)))
-    for record in step.records:
-        record.writes += 1  # which may have gone untraced
-    listeners.AFTER_STEP.emit(step)
+                if weight.grad is None:
+                    idle.append(weight)
+                    continue
+                updated.append(weight)
+                if (record := existing_record(weight)) is not None:
+                    record.writes += 1  # which may have gone untraced
+                    records.append(record)
+    listeners.AFTER_STEP.emit(Step(here(caller), type(optimizer).__name__, updated, idle, records, optimizer))

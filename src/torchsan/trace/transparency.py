@@ -13,7 +13,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.jit._builtins import _register_builtin
 
-from torchsan.trace import calls, faults, hook_stack, hooks, tracer
+from torchsan.trace import faults, hook_stack, hooks, mode_stack, tracer
 from torchsan.trace.dispatch_mode import last_error
 from torchsan.trace.kernels import KernelTracer
 from torchsan.trace.private import CALLER, Function, never_compiled, uncompiled_wrapper
@@ -35,7 +35,7 @@ def hiding_call_mode(original: Function) -> Function:
             return torch.overrides.has_torch_function_variadic(*relevant)
         if not sys._getframe(CALLER).f_globals.get("__name__", "").startswith(_LAYERS):
             return original(relevant)
-        with calls.paused():
+        with mode_stack.paused():
             return original(relevant)
 
     _register_builtin(has_torch_function, "aten::has_torch_function")

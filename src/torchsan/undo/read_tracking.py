@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torchsan.regions.region import Region
-from torchsan.trace import calls, faults, reads
+from torchsan.trace import calls, faults, mode_stack, reads
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.private import unobserved
 from torchsan.undo.blocks import ProtectedBlock
@@ -44,14 +44,14 @@ class ReadTracker(reads.Reader):
     def start(self) -> None:
         reads.add(self)
         self._is_on = True
-        self._call_mode = calls.start() if self.protects else None
+        self._call_mode = mode_stack.start() if self.protects else None
 
     def stop(self) -> None:
         if self._is_on:
             self._is_on = False
             reads.remove(self)
             if self._call_mode is not None:
-                calls.stop(self._call_mode)
+                mode_stack.stop(self._call_mode)
 
 
 def contained(method: F) -> F:
