@@ -1,4 +1,4 @@
-"""What watching and protecting add to whole training steps, beside PyTorch's own two tools.
+"""What watching and protecting add to whole training steps, beside PyTorch's own two tools and hooks that do nothing.
 
 python benchmarks/overhead.py [--rounds 21] [--threads 1] [--device cpu]
 """
@@ -10,12 +10,14 @@ import warnings
 import torch
 import torch.nn.functional as F
 from harness import Times, clock, duration, machine, megabytes, peak_bytes, table
+from loops import idle_hooks
 from torch import nn
 
 import torchsan
 
 WAYS = {
     "plain": contextlib.nullcontext,
+    "idle hooks": idle_hooks,
     "watch": torchsan.watch,
     "protect": torchsan.protect,
     "detect_anomaly": torch.autograd.detect_anomaly,

@@ -105,6 +105,7 @@ def test_a_hook_s_write_is_found_in_a_backward_that_no_function_mode_sees():
     assert (w.grad.tolist(), [each.kind for each in report.findings]) == ([0, 0, 0], ["untracked-write"])
 
 
+@pytest.mark.skipif(not hasattr(torch._C._autograd.SavedTensor, "data"), reason="this PyTorch cannot hand a save over")
 @pytest.mark.parametrize("name", ["_raw_saved_self", "_raw_saved_other"])
 def test_a_write_by_the_unpack_hook_of_one_save_is_found(name):
     w = torch.zeros(3, requires_grad=True)
