@@ -1,4 +1,4 @@
-"""CuPy, Triton and cuDNN themselves, which test_foreign_code.py imitates."""
+"""CuPy, Triton and cuDNN themselves, which test_foreign_code.py imitates. The stand-in has the layers but no cuDNN."""
 
 import copy
 
@@ -10,7 +10,8 @@ from torch import nn
 
 import torchsan
 
-pytestmark = [pytest.mark.cuda, pytest.mark.simcuda_lacks("CuPy, Triton and cuDNN")]
+pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")]
+needs_a_gpu = pytest.mark.simcuda_lacks("CuPy and Triton")
 
 
 def scale_by_triton(source, out, factor):
@@ -31,6 +32,7 @@ ZEROING = {
 }
 
 
+@needs_a_gpu
 @pytest.mark.parametrize("write", ZEROING.values(), ids=ZEROING)
 def test_a_kernel_s_write_to_a_saved_tensor_is_found_and_undone(write):
     def gradient():
@@ -49,6 +51,7 @@ def test_a_kernel_s_write_to_a_saved_tensor_is_found_and_undone(write):
     assert torchsan.protect()(gradient)() == [1, 1, 1]
 
 
+@needs_a_gpu
 def test_a_write_by_cupy_to_its_own_array_is_found_and_undone():
     def gradient():
         theirs, w = cupy().ones(3, "float32"), torch.ones(3, device="cuda", requires_grad=True)
@@ -76,6 +79,7 @@ class Triple(torch.autograd.Function):
         return out
 
 
+@needs_a_gpu
 def test_a_function_of_triton_kernels_trains_undisturbed():
     def train():
         layer, x = nn.Linear(8, 8).cuda(), torch.randn(4, 8, device="cuda")

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import torchsan
 
-pytestmark = [pytest.mark.cuda, pytest.mark.simcuda_lacks("NCCL and fused attention")]
+pytestmark = pytest.mark.cuda
 
 
 def mlp():
@@ -125,6 +125,7 @@ WRAPPERS = {
 }
 
 
+@pytest.mark.simcuda_lacks("NCCL")
 @pytest.mark.filterwarnings("ignore:FSDP is switching")
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 def test_one_rank_of_a_parallel_job(wrap, nccl):
