@@ -39,6 +39,8 @@ def second_names(level: Level) -> Iterator[Victim]:
             continue
         reads = level.reads_of(other)
         link = _link_between(level, other, reads) if reads else None
+        if link and level.written.form is Form.REFILL:  # to take it again for the next refill uses no value
+            reads = [each for each in reads if each is not link.source]
         if (
             link
             and link.links
