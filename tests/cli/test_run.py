@@ -1,6 +1,7 @@
 """`torchsan run` on programs with a bug. Importing torch is slow, so each program shows several things."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -93,6 +94,23 @@ def test_sigterm_ends_a_program_that_is_stuck_outside_python(folder):
     done, report = run(folder, program)
     assert done.returncode in (128 + signal.SIGTERM, -signal.SIGTERM)
     assert counts(report) == [("main.py", WRITE_LINE, 2)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_signal_for_a_new_fork_ends_that_and_not_its_parent(folder):
+    program = """
+        statuses = set()
+        for _ in range(100):
+            if not (pid := os.fork()):
+                time.sleep(3)
+                os._exit(0)
+            os.kill(pid, 15)
+            statuses.add(os.waitpid(pid, 0)[1])
+        time.sleep(2.5)  # after which a process that seems stuck with that signal is ended
+        print(statuses)
+    """
+    done, _ = run(folder, program)
+    assert (done.returncode, done.stdout) == (0, "{15}\n")
 
 
 def test_steps_unwinds_the_program(folder):

@@ -63,6 +63,7 @@ class SigtermHandler:
         self._action: Callable[[], None] | None = None  # what the next signal means, if `interrupt` sent it
         self._has_interrupted = False
         self._reader = self._writer = -1
+        self._forking = threading.local()
 
     def install(self) -> None:
         is_main_thread = threading.current_thread() is threading.main_thread()
@@ -74,7 +75,7 @@ class SigtermHandler:
             os.set_blocking(self._writer, False)
             if (theirs := signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)) != -1:
                 signal.set_wakeup_fd(theirs)  # an event loop's
-            os.register_at_fork(after_in_child=self._uninstall_in_fork)
+            os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._leave_in_fork)
 
     def start_thread(self) -> None:
         """Not at once, since Python warns of a fork in a process with threads. One that uses torch has them anyway."""
@@ -144,12 +145,21 @@ class SigtermHandler:
                         self._before_death(False)
                         _exit(128 + signal.SIGTERM)
 
-    def _uninstall_in_fork(self) -> None:
+    def _block(self) -> None:
+        """A fork begins with our handler and our pipe, so a signal for it would seem to be one for this process."""
+        self._forking.was_blocked = signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+    def _unblock(self) -> None:
+        if not getattr(self._forking, "was_blocked", True):
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+    def _leave_in_fork(self) -> None:
         self._reader = -1
         if self._is_ours():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if (theirs := signal.set_wakeup_fd(-1)) != self._writer:
             signal.set_wakeup_fd(theirs)
+        self._unblock()
 
 
 def _signal_main_thread() -> None:
