@@ -55,7 +55,9 @@ _NOT_BROKEN = {
         _BackwardPass.__init__ _BackwardPass.__enter__ _BackwardPass.__exit__
         Session._each Session.stop Hooks._contained Hooks._on_expected_error
     """,
-    "they tell of a fault": "Report.__init__ ReportWithFlow.__init__ Report.clear caveats _print_error",
+    "they tell of a fault": """
+        Report.__init__ ReportWithFlow.__init__ Report.clear caveats sample_lines inert inert_lines _print_error
+    """,
 }
 NOT_BROKEN = {name for names in _NOT_BROKEN.values() for name in names.split()}
 

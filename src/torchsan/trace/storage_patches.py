@@ -80,12 +80,19 @@ def exporting_cuda_array(original: property) -> property:
 def importing(original: Function) -> Function:
     def from_array(*args: Any, **kwargs: Any) -> Any:
         tensor = original(*args, **kwargs)
-        if not is_dynamo_compiling() and not between_windows.is_idle():
-            _export(tensor, NUMPY if original.__name__ == "from_numpy" else OTHER_LIBRARY)
-            report_call(original.__name__, tensor, *args, **kwargs)
+        if not is_dynamo_compiling():
+            _imported(original.__name__, tensor, args, kwargs)
         return tensor
 
     return from_array
+
+
+@never_compiled
+@faults.contained
+def _imported(name: str, tensor: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not between_windows.is_idle():
+        _export(tensor, NUMPY if name == "from_numpy" else OTHER_LIBRARY)
+        report_call(name, tensor, *args, **kwargs)
 
 
 def taking_pointer(original: Function) -> Function:
