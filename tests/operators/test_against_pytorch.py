@@ -382,4 +382,7 @@ def test_pytorchs_own_samples_contradict_no_fact(tmp_path):
             if "result" in facts and row.result not in (None, Result.VIEW_OR_COPY):
                 assert facts["result"] == row.result.value or (facts["result"], row.result) == ("input", Result.VIEW)
             if "differentiable" in facts:
-                assert {f"{what}:{when}" for what, when in row.saves} <= {*facts.get("saves", "").split(","), ""}, row
+                saves = facts.get("saves", "").split(",")
+                if row.name == "native_group_norm":  # older releases refuse an input that is not contiguous
+                    saves += facts.get("saves_if_contiguous", "").split(",")
+                assert {f"{what}:{when}" for what, when in row.saves} <= set(saves), row

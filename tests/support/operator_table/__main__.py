@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests python -m support.operator_table PYTHON [PYTHON...]
 
-Name a Python with the oldest supported release, and one with the newest. Each needs expecttest and NumPy.
+Name a Python with the oldest supported release, one with the pinned one and one with the newest.
+Each needs expecttest and NumPy.
 """
 
 import argparse
