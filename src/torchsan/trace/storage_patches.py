@@ -38,16 +38,16 @@ def _export(tensor: object, to: str = OTHER_LIBRARY) -> None:
             listeners.GUARD_BEFORE_EXPORT.emit(record)
 
 
-def _is_compiling_for(receiver: object) -> bool:
-    """Then a method's wrapper calls it by name: torch.compile knows some only so. A subclass's might call it again."""
-    return is_dynamo_compiling() and type(receiver) in (Tensor, torch.nn.Parameter)
+def _may_call_by_name(receiver: object) -> bool:
+    """torch.compile knows some methods only by their names. A subclass's method might call the wrapper again."""
+    return type(receiver) in (Tensor, torch.nn.Parameter)
 
 
 def exporting(original: Function) -> Function:
     is_numpy = original.__name__ == "numpy"
 
     def export(*args: Any, **kwargs: Any) -> Any:
-        if is_numpy and args and _is_compiling_for(args[0]):
+        if is_numpy and is_dynamo_compiling() and args and _may_call_by_name(args[0]):
             return args[0].numpy(*args[1:], **kwargs)
         result = original(*args, **kwargs)
         if not is_dynamo_compiling():
@@ -99,7 +99,7 @@ def taking_pointer(original: Function) -> Function:
     def data_ptr(self: Tensor) -> Any:
         if not is_dynamo_compiling():
             _pointer_taken(self, sys._getframe(1))
-        elif _is_compiling_for(self):
+        elif _may_call_by_name(self):
             return self.data_ptr()
         return original(self)
 
