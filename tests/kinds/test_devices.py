@@ -21,7 +21,7 @@ FOR_ANY_DEVICE = (
     (r"(skip_init\([^()]*)\)", rf"\1, device={DEVICE})"),
     (r"(optim\.SGD\(.*lr=[\d.]+)", r"\1, foreach=True"),
 )
-WRITTEN_FOR_THE_CPU = re.compile(r"\bnp\.|numpy|\.cpu\(|FloatTensor")
+WRITTEN_FOR_THE_CPU = re.compile(r'\bnp\.|numpy|\.cpu\(|"cpu"|FloatTensor')
 RUNS_CODE_IN_BACKWARD = re.compile(r"checkpoint\(|def backward")
 
 
@@ -76,10 +76,11 @@ def test_a_program_runs_on_the_device_under_no_mode():
     ),
 )
 def test_fix_writes_what_was_meant_on_a_device(program, project):
+    meant = on_device(program.meant)
     prelude = 'import torch\n\ntorch.set_default_tensor_type("torch.cuda.FloatTensor")\n'
     project.write("program.py", prelude, program.source)
     done = project.fix("--write", "program.py")
     edited = project.read("program.py")
     print(numbered(edited), done.stderr, sep="\n")
     assert done.returncode == 0
-    assert differences(on_device(edited), on_device(program.meant)) == []
+    assert differences(on_device(edited), meant) == []
