@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.programs import file_with, run
 
 import torchsan
+from torchsan.trace import tracer
 from torchsan.trace.store_log import StoreLog
 
 
@@ -331,7 +332,7 @@ def test_a_quiet_write_takes_a_few_python_calls():
     with torchsan.watch():
         python_calls(lambda: average(2000))
         first, second = (python_calls(lambda: average(1000)) for _ in range(2))
-    assert min(first, second) / 2000 < 20
+    assert min(first, second) / 2000 < (25 if tracer.current().own_modes else 20)  # the mode is taken off in Python
 
 
 def test_a_read_of_a_few_rows_does_not_look_at_the_whole_buffer(monkeypatch):
