@@ -7,6 +7,7 @@ import linecache
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import torchsan
@@ -312,3 +313,33 @@ def test_a_pre_hook_that_must_return_a_pair_is_not_told_to_return_its_inputs():
 
     (finding,) = findings_of(program)
     assert finding.help[0].startswith("let exp keep its own result: replace `w.exp()` with `w.exp().clone()`")
+
+
+SPELT_OUT = {
+    "softmax": lambda x: (x - x.max()).exp() / (x - x.max()).exp().sum(),
+    "log_softmax": lambda x: x - x.max() - (x - x.max()).exp().sum().log(),
+    "logsumexp": lambda x: x.max() + (x - x.max()).exp().sum().log(),
+}
+
+
+@pytest.mark.parametrize("name", SPELT_OUT)
+def test_no_copy_is_offered_for_a_write_inside_a_forward_mode_formula(name):
+    def gradient(function):
+        w = torch.arange(3.0, requires_grad=True)
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(function(forward_ad.make_dual(w * 1, torch.eye(3)[0]))).tangent
+        return torch.autograd.grad(tangent.square().sum(), w)[0]
+
+    def whole(x):
+        return getattr(x, name)(0).clone()
+
+    try:
+        gradient(whole)
+    except RuntimeError:
+        with torchsan.watch() as report, pytest.raises(RuntimeError, match="inplace"):
+            gradient(whole)
+    else:
+        pytest.skip("this PyTorch's formula overwrites nothing")
+    [finding] = report.findings
+    assert finding.help[0].startswith(f"spell {name} out")
+    torch.testing.assert_close(torchsan.protect()(gradient)(whole), gradient(SPELT_OUT[name]))

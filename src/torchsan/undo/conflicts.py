@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchsan.trace import events
 from torchsan.trace.bus import Broadcast, Subscriber
+from torchsan.trace.dispatch_mode import MODE_SENSITIVE_TANGENTS
 from torchsan.trace.private import operation_of, running_node
 from torchsan.trace.sites import CallSite, here
 from torchsan.undo.log import Cause
@@ -47,6 +48,12 @@ class Conflict:
         """Whether the saving operation made the tensor, rather than got it."""
         is_newest = isinstance(self.save, WatchedSave) and self.save.is_newest
         return self.save.output is not None and (self.save.operation is not None or is_newest)
+
+    @property
+    def is_in_tangent_formula(self) -> bool:
+        """Whether it is the exponential that PyTorch's forward-mode formula for `softmax` and its like overwrites."""
+        node = running_node()
+        return self.saver in MODE_SENSITIVE_TANGENTS and node is not None and operation_of(node.name()) == "exp"
 
     @property
     def needed_at(self) -> CallSite:

@@ -1,12 +1,13 @@
 """Finds the write behind "modified by an inplace operation"."""
 
-from torchsan.checks.base import Reporter
+from torchsan.checks.base import Reporter, related
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.in_place_layers import InPlaceLayers
 from torchsan.checks.steps import Steps, TakenStep
-from torchsan.kinds.saved_overwritten import KIND, Facts
+from torchsan.kinds.saved_overwritten import KIND, NEEDED, Facts
 from torchsan.kinds.saved_overwritten.conflicts import COMPILED, facts_of, help_for, places_of, saved_label
+from torchsan.kinds.saved_overwritten.cures import with_protect
 from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.log import Cause
@@ -29,6 +30,9 @@ class SavedOverwritten(ConflictCheck):
             return
         save = conflict.save
         cause = conflict.cause or (save.counter.last_cause if save.counter else None)
+        if conflict.is_in_tangent_formula:
+            self._own_write(conflict, cause)
+            return
         if cause is None:
             self._unseen_write(conflict)
             return
@@ -51,6 +55,17 @@ class SavedOverwritten(ConflictCheck):
             help=help_for(conflict, cause),
             module=cause.module,
             picture=elements and elements.picture,
+            error=conflict.error,
+        )
+
+    def _own_write(self, conflict: Conflict, cause: Cause | None) -> None:
+        """No copy by the program can help, since the tensor never leaves the call."""
+        self.found(
+            conflict.save.site,
+            f"PyTorch's forward-mode formula for {conflict.saver} overwrites a tensor that it has just saved",
+            facts=facts_of(conflict, cause),
+            also=related("needed", NEEDED, conflict.needed_at),
+            help=with_protect([f"spell {conflict.saver} out with exp and sum, after subtracting the maximum"]),
             error=conflict.error,
         )
 
