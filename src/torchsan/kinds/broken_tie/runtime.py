@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from torchsan.checks.base import Check, Reporter, related
-from torchsan.checks.parameter_origins import ParameterOrigins
+from torchsan.checks.parameter_placements import ParameterPlacements
 from torchsan.kinds.broken_tie import KIND, Facts, messages
 from torchsan.kinds.broken_tie.cures import TIE_AGAIN, is_optional, tie_again, tie_by_assignment
 from torchsan.kinds.broken_tie.slots import Slot, is_transposed, share_memory, slots_of, tied_groups
@@ -96,11 +96,11 @@ class BrokenTie(Check):
     """Compares a module's ties before and after each call that may replace its parameters."""
 
     kind = KIND
-    needs = (ParameterOrigins,)
+    needs = (ParameterPlacements,)
 
-    def __init__(self, reporter: Reporter, origins: ParameterOrigins) -> None:
+    def __init__(self, reporter: Reporter, placements: ParameterPlacements) -> None:
         super().__init__(reporter)
-        self._origins, self._syncs = origins, SyncBudget()
+        self._placements, self._syncs = placements, SyncBudget()
         self._first_slots: dict[int, Slot] = {}  # by the `id` of the parameter that each was given
         self._assigned: deque[Tie] = deque(maxlen=_MOST_TIES)
         self._before: dict[int, list[tuple[Tie, int]]] = {}  # by module: each tie, with its parameter's `id`
@@ -159,13 +159,13 @@ class BrokenTie(Check):
 
     def _shared_memory(self, first: Tensor, second: Tensor) -> tuple[Sharing, CallSite | None] | None:
         """How and where two parameters on one memory were tied. None if they are better off apart."""
-        origin = self._origins.of_last(record_of(first), id(first), id(second))
+        placement = self._placements.of_last(record_of(first), id(first), id(second))
         if is_transposed(first, second):
-            return Sharing.TRANSPOSE, origin and origin.site
-        may_share_a_source = origin is None or origin.source is not None  # as far as a gap may have hidden that
-        is_source_shared = may_share_a_source if self.reporter.follows_gap else origin and origin.is_source_shared
+            return Sharing.TRANSPOSE, placement and placement.site
+        may_share_a_source = placement is None or placement.source is not None  # as far as a gap may have hidden that
+        is_source_shared = may_share_a_source if self.reporter.follows_gap else placement and placement.is_source_shared
         is_tie = first.requires_grad and second.requires_grad and not is_source_shared
-        return (Sharing.MEMORY, origin and origin.site) if is_tie else None
+        return (Sharing.MEMORY, placement and placement.site) if is_tie else None
 
     def after_replacing_parameters(self, module: Module) -> None:
         known = {each.tie.tied.key for each in self._breaks if each.tie.tied.module() is not None}

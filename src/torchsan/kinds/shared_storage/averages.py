@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from torchsan.checks.base import Reporter
-from torchsan.checks.parameter_origins import ParameterOrigins
+from torchsan.checks.parameter_placements import ParameterPlacements
 from torchsan.kinds.shared_storage import Copy
 from torchsan.kinds.shared_storage.base import SharingCheck, call_path, frames_from, is_due, route_in
 from torchsan.kinds.shared_storage.blends import Blend, blend_in
@@ -55,14 +55,14 @@ class _FirstBlend:
 class SelfBlend(SharingCheck):
     """Compares the operands of each statement that has the form of a moving average's update."""
 
-    needs = (ParameterOrigins,)
+    needs = (ParameterPlacements,)
     before_call_names = (
         _UPDATES | {FOREACH + name for name in _UPDATES} | {"__iadd__", "__isub__", "__setitem__", "add", "data="}
     )
 
-    def __init__(self, reporter: Reporter, origins: ParameterOrigins) -> None:
+    def __init__(self, reporter: Reporter, placements: ParameterPlacements) -> None:
         super().__init__(reporter)
-        self._origins = origins
+        self._placements = placements
         self._visits: Counter[Instruction] = Counter()
         self._paths: dict[tuple[Instruction, ...], _FirstBlend | None] = {}  # None once it has blended two tensors
 
@@ -132,7 +132,7 @@ class SelfBlend(SharingCheck):
         if blend.scales_first:
             effect = f"so this scales `{quote(node)}` too, and then adds the result to itself"
         are_two_parameters = target is not source and all(type(each) is Parameter for each in (target, source))
-        later = self._origins.of_last(record_of(source), id(target), id(source)) if are_two_parameters else None
+        later = self._placements.of_last(record_of(source), id(target), id(source)) if are_two_parameters else None
         if later and (marked := marked_at(later.site)):
             self.report(*marked, label, call.site, effect)
             return

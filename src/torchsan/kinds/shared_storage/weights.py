@@ -9,7 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from torchsan.checks.base import Reporter
-from torchsan.checks.parameter_origins import Origin, ParameterOrigins
+from torchsan.checks.parameter_placements import ParameterPlacements, Placement
 from torchsan.kinds.shared_storage import Copy
 from torchsan.kinds.shared_storage.base import SharingCheck, is_due
 from torchsan.kinds.shared_storage.routes import is_reference
@@ -35,23 +35,23 @@ def marked_at(site: CallSite) -> tuple[ast.AST, Copy] | None:
 
 
 class _Stepped(NamedTuple):
-    """A parameter that an optimizer has updated. Its origin tells it from a later one that gets the same `id`."""
+    """A parameter that an optimizer has updated. Its placement tells it from a later one that gets the same `id`."""
 
     identity: int
-    origin: Origin | None
+    placement: Placement | None
 
     def is_same_as(self, other: _Stepped) -> bool:
-        return self.identity == other.identity and self.origin is other.origin
+        return self.identity == other.identity and self.placement is other.placement
 
 
 class SharedWeights(SharingCheck):
     """Notes, on each storage, which parameters the first steps of each optimizer have updated there."""
 
-    needs = (ParameterOrigins,)
+    needs = (ParameterPlacements,)
 
-    def __init__(self, reporter: Reporter, origins: ParameterOrigins) -> None:
+    def __init__(self, reporter: Reporter, placements: ParameterPlacements) -> None:
         super().__init__(reporter)
-        self._origins = origins
+        self._placements = placements
         self._steps: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
     def after_step(self, step: Step) -> None:
@@ -67,22 +67,22 @@ class SharedWeights(SharingCheck):
         # By region: the pieces of a flat buffer are apart, and a transpose is a tie that can only be meant.
         stepped: dict[Region, list[_Stepped]] = record.listener_state.setdefault(self, {})
         last = stepped.setdefault(Region.of(weight), [])
-        own = _Stepped(id(weight), self._origins.of_last(record, id(weight)))
+        own = _Stepped(id(weight), self._placements.of_last(record, id(weight)))
         if last and last[-1].is_same_as(own):
             return
         # A parameter that takes over from another is no second one.
         is_in_this_step = any(each.identity != own.identity and each.identity in updated for each in last[-1:])
         is_second = is_in_this_step or any(map(own.is_same_as, last))
-        if is_second and (origin := self._origins.of_last(record, own.identity, last[-1].identity)):
-            self._report(origin, step, is_hint=not origin.is_source_shared)
-        elif origin := self._origins.with_shared_source(record):
-            self._report(origin, step, is_hint=True)
+        if is_second and (placement := self._placements.of_last(record, own.identity, last[-1].identity)):
+            self._report(placement, step, is_hint=not placement.is_source_shared)
+        elif placement := self._placements.with_shared_source(record):
+            self._report(placement, step, is_hint=True)
         last[:] = [*last[-1:], own]
 
-    def _report(self, origin: Origin, step: CallSite, *, is_hint: bool) -> None:
-        marked, copy = marked_at(origin.site) or (None, "")
+    def _report(self, placement: Placement, step: CallSite, *, is_hint: bool) -> None:
+        marked, copy = marked_at(placement.site) or (None, "")
         label = "this puts a second parameter on the memory of another"
-        if origin.is_source_shared:
+        if placement.is_source_shared:
             label = "another parameter was made of this tensor, and a parameter copies nothing"
         effect, tying = "so a step on either changes both", "to tie them, use one parameter in both places"
         self.report(marked, copy, label, step, effect, alternative=tying, is_hint=is_hint)

@@ -17,7 +17,7 @@ from torchsan.trace.tensor_refs import TensorRef
 _MOST_ON_ONE_STORAGE = 16
 
 
-class Origin(NamedTuple):
+class Placement(NamedTuple):
     """The `Parameter(x)` or `.data = x` that put a parameter on the memory of `x`."""
 
     site: CallSite
@@ -27,8 +27,8 @@ class Origin(NamedTuple):
     """Whether an earlier parameter was made of the very same plain tensor."""
 
 
-class ParameterOrigins(Check):
-    """Keeps an `Origin` for each parameter, for the checks that need it. It reports nothing itself."""
+class ParameterPlacements(Check):
+    """Keeps a `Placement` for each parameter, for the checks that need it. It reports nothing itself."""
 
     after_call_names = frozenset({"Parameter", "data="})
 
@@ -39,22 +39,22 @@ class ParameterOrigins(Check):
             return
         if (record := record_of(parameter)) is None:
             return
-        origins: dict[int, Origin] = record.listener_state.setdefault(self, {})
-        origins.pop(id(parameter), None)
+        placements: dict[int, Placement] = record.listener_state.setdefault(self, {})
+        placements.pop(id(parameter), None)
         if type(source) is Tensor:
-            is_shared = any(each.source and each.source() is source for each in origins.values())
-            origins[id(parameter)] = Origin(call.site, TensorRef(source), is_shared)
+            is_shared = any(each.source and each.source() is source for each in placements.values())
+            placements[id(parameter)] = Placement(call.site, TensorRef(source), is_shared)
         else:
-            origins[id(parameter)] = Origin(call.site, None)
-        if len(origins) > _MOST_ON_ONE_STORAGE:
-            del origins[next(iter(origins))]
+            placements[id(parameter)] = Placement(call.site, None)
+        if len(placements) > _MOST_ON_ONE_STORAGE:
+            del placements[next(iter(placements))]
 
-    def of_last(self, record: StorageRecord | None, *ids: int) -> Origin | None:
+    def of_last(self, record: StorageRecord | None, *ids: int) -> Placement | None:
         """Of the parameters with these ids, that of the one which came to the storage last."""
-        origins: dict[int, Origin] = record.listener_state.get(self, {}) if record else {}
-        return next((origins[key] for key in reversed(origins) if key in ids), None)
+        placements: dict[int, Placement] = record.listener_state.get(self, {}) if record else {}
+        return next((placements[key] for key in reversed(placements) if key in ids), None)
 
-    def with_shared_source(self, record: StorageRecord) -> Origin | None:
+    def with_shared_source(self, record: StorageRecord) -> Placement | None:
         """That of the last parameter on this storage which was made of the same tensor as an earlier one."""
-        origins: dict[int, Origin] = record.listener_state.get(self, {})
-        return next((each for each in reversed(origins.values()) if each.is_source_shared), None)
+        placements: dict[int, Placement] = record.listener_state.get(self, {})
+        return next((each for each in reversed(placements.values()) if each.is_source_shared), None)
