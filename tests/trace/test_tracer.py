@@ -3,14 +3,17 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import threading
 import traceback
+from pathlib import Path
 
 import pytest
 import torch
+from support.machines import sampled
 
 import torchsan
 from torchsan.trace import tracer
@@ -78,6 +81,29 @@ def test_the_fast_way_does_without_a_key_below_autograd():
 )
 def test_the_portable_way_takes_over(release):
     assert outcome(release) == ["portable", "a dispatch mode", *RIGHT]
+
+
+SOURCE = "".join(path.read_text() for path in Path(tracer.__file__).parent.glob("*.py"))
+PRIVATE_NAMES = sorted(set(re.findall(r"\b_?C\.((?:_autograd\.)?_\w+)(?![\w.])", SOURCE)) - {"_autograd"})
+
+
+@pytest.mark.parametrize(
+    "name", sampled(PRIVATE_NAMES, "_dispatch_tls_set_dispatch_key_excluded", "_get_function_stack_at")
+)
+def test_without_a_private_name_run_finds_the_bug_or_refuses_to_start(name, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import torch\nw = torch.zeros(2, requires_grad=True)\ny = w.exp()\ny.data.mul_(2)\ny.sum().backward()\n"
+    )
+    owner, _, last = f"torch._C.{name}".rpartition(".")
+    done = python(f"""
+        import sys, torch
+        vars({owner}).pop({last!r}, None)
+        from torchsan.cli import main
+        sys.argv[1:] = ["run", {str(tmp_path / "train.py")!r}]
+        sys.exit(main())
+    """)
+    expected = "cannot watch or protect a program under torch" if done.returncode == 2 else "[untracked-write]"
+    assert expected in done.stderr
 
 
 def test_a_way_that_is_asked_for_and_fails_is_not_replaced():

@@ -21,7 +21,7 @@ from torch import is_grad_enabled
 from torchsan.trace import faults
 from torchsan.trace.dispatch_mode import WriteMode, call_under
 from torchsan.trace.private import C, is_in_forward_mode, never_compiled, no_torch_function
-from torchsan.trace.support import UnsupportedTorch
+from torchsan.trace.support import UnsupportedTorch, find
 from torchsan.trace.wrapped_numbers import taking_numbers
 from torchsan.trace.write_operators import WritingOperator, may_write
 
@@ -40,7 +40,8 @@ _WRAPPING_KEYS = (
 _BACKEND_KEYS = ("CPU", "CUDA", "CompositeExplicitAutograd")
 _METHODS = frozenset({"aten::copy_", "aten::fill_.Scalar", "aten::zero_"})
 """The commonest writes by far. Their methods parse arguments faster than their operators do."""
-_set_excluded = C._dispatch_tls_set_dispatch_key_excluded
+_SET_EXCLUDED = "_C._dispatch_tls_set_dispatch_key_excluded"
+_set_excluded = find(_SET_EXCLUDED)
 
 
 def _lies_above(key: Any, name: str) -> bool:
@@ -54,6 +55,8 @@ class KernelTracer:
     own_modes = 0
 
     def __init__(self, key_name: str) -> None:
+        if _set_excluded is None:
+            raise UnsupportedTorch(f"torch.{_SET_EXCLUDED} is missing")
         self._key = C._dispatch_key_parse(key_name)
         if C._dispatch_has_backend_fallback(self._key):
             raise UnsupportedTorch(f"something else already uses the {key_name} dispatch key")

@@ -45,7 +45,7 @@ _HOST_FUNCTIONS = {
     os.path.join(OUR_FOLDER, "trace", "thread_pools.py"): ("__call__",),
 }
 _HANDLERS = frozenset({"__torch_function__", "__torch_dispatch__"})
-_OFF_IN_DISPATCH_HANDLERS = C._dispatch_key_parse("PythonTLSSnapshot")
+_OFF_IN_DISPATCH_HANDLERS = C.DispatchKey.PythonTLSSnapshot
 
 
 class Obstacle(NamedTuple):

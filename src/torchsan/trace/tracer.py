@@ -116,6 +116,8 @@ def _self_test(tracer: WriteTracer) -> None:
         record.write_listeners[listener] = None
         tracer.start()
         try:
+            if not tracer.is_on():
+                raise UnsupportedTorch(f"{tracer.method} cannot be switched on")
             target.add_(target.cos())
             torch._foreach_mul_([target], 2.0)
             target.add_(weight)
