@@ -15,6 +15,7 @@ from torchsan.kinds.saved_overwritten.cures import WITH_INDICES
 from torchsan.kinds.stale_weights import forward_calls
 from torchsan.kinds.untracked_write.static import FILLS, LIMITS
 from torchsan.operators import is_in_place, operator
+from torchsan.trace import tracer
 
 
 def text_at(location):
@@ -315,31 +316,38 @@ def test_a_pre_hook_that_must_return_a_pair_is_not_told_to_return_its_inputs():
     assert finding.help[0].startswith("let exp keep its own result: replace `w.exp()` with `w.exp().clone()`")
 
 
+def log_sum_exp(x):
+    return x.max() + (x - x.max()).exp().sum().log()
+
+
+# Each function whole, and as the help spells it.
 SPELT_OUT = {
-    "softmax": lambda x: (x - x.max()).exp() / (x - x.max()).exp().sum(),
-    "log_softmax": lambda x: x - x.max() - (x - x.max()).exp().sum().log(),
-    "logsumexp": lambda x: x.max() + (x - x.max()).exp().sum().log(),
+    "softmax": (lambda x: x.softmax(0), lambda x: (x - x.max()).exp() / (x - x.max()).exp().sum()),
+    "log_softmax": (lambda x: x.log_softmax(0), lambda x: x - log_sum_exp(x)),
+    "logsumexp": (lambda x: x.logsumexp(0), log_sum_exp),
+    "cross_entropy": (lambda x: nn.CrossEntropyLoss()(x, torch.tensor(1)), lambda x: log_sum_exp(x) - x[1]),
+    "normalize": (lambda x: nn.functional.normalize(x, 1, 0), lambda x: x / x.abs().sum()),
 }
 
 
 @pytest.mark.parametrize("name", SPELT_OUT)
 def test_no_copy_is_offered_for_a_write_inside_a_forward_mode_formula(name):
     def gradient(function):
-        w = torch.arange(3.0, requires_grad=True)
+        w = torch.arange(1.0, 4.0, requires_grad=True)
         with forward_ad.dual_level():
-            tangent = forward_ad.unpack_dual(function(forward_ad.make_dual(w * 1, torch.eye(3)[0]))).tangent
+            tangent = forward_ad.unpack_dual(function(forward_ad.make_dual(w * 1, torch.eye(3)[0])).clone()).tangent
         return torch.autograd.grad(tangent.square().sum(), w)[0]
 
-    def whole(x):
-        return getattr(x, name)(0).clone()
-
-    try:
+    whole, spelt_out = SPELT_OUT[name]
+    with contextlib.suppress(RuntimeError):
         gradient(whole)
-    except RuntimeError:
+        pytest.skip("this PyTorch's formula overwrites nothing")
+    if tracer.current().name == "portable" and name in ("cross_entropy", "normalize"):  # as the manual says
+        with torchsan.watch():
+            torch.testing.assert_close(gradient(whole), gradient(spelt_out))
+    else:
         with torchsan.watch() as report, pytest.raises(RuntimeError, match="inplace"):
             gradient(whole)
-    else:
-        pytest.skip("this PyTorch's formula overwrites nothing")
-    [finding] = report.findings
-    assert finding.help[0].startswith(f"spell {name} out")
-    torch.testing.assert_close(torchsan.protect()(gradient)(whole), gradient(SPELT_OUT[name]))
+        [finding] = report.findings
+        assert finding.help[0].startswith(f"spell {name} out")
+    torch.testing.assert_close(torchsan.protect()(gradient)(whole), gradient(spelt_out))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from torchsan.trace import events
 from torchsan.trace.bus import Broadcast, Subscriber
@@ -15,6 +17,8 @@ from torchsan.undo.log import Cause
 from torchsan.undo.save import Save, WatchedSave
 
 CHECKPOINT = "checkpoint"
+_TANGENT_FORMULAS = {"exp": "softmax", "sgn": "norm"}
+"""By the operation whose result they overwrite."""
 
 
 @dataclass(slots=True)
@@ -50,10 +54,18 @@ class Conflict:
         return self.save.output is not None and (self.save.operation is not None or is_newest)
 
     @property
-    def is_in_tangent_formula(self) -> bool:
-        """Whether it is the exponential that PyTorch's forward-mode formula for `softmax` and its like overwrites."""
+    def tangent_formula(self) -> str | None:
+        """`softmax` or `norm`, if PyTorch's forward-mode formula for such a function has overwritten its own save."""
         node = running_node()
-        return self.saver in MODE_SENSITIVE_TANGENTS and node is not None and operation_of(node.name()) == "exp"
+        inner = operation_of(node.name()) if node else ""
+        if inner not in _TANGENT_FORMULAS or self.saver == inner:
+            return None
+        if self.cause is None:  # the portable way does not trace these calls
+            is_own_write = self.saver in MODE_SENSITIVE_TANGENTS
+        else:
+            is_pytorchs = any(hasattr(each, self.save.operation or "") for each in (torch.ops.aten, functional))
+            is_own_write = is_pytorchs and self.cause.site == self.save.site
+        return _TANGENT_FORMULAS[inner] if is_own_write else None
 
     @property
     def needed_at(self) -> CallSite:

@@ -12,6 +12,8 @@ from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
 from torchsan.undo.conflicts import Conflict
 from torchsan.undo.log import Cause
 
+_SPELT_OUT = {"softmax": "with exp and sum after subtracting the maximum", "norm": "with abs and sum for the 1-norm"}
+
 _CAUTIOUS = "PyTorch is only cautious here: it counts the writes to a tensor and to all its views together"
 
 
@@ -30,8 +32,8 @@ class SavedOverwritten(ConflictCheck):
             return
         save = conflict.save
         cause = conflict.cause or (save.counter.last_cause if save.counter else None)
-        if conflict.is_in_tangent_formula:
-            self._own_write(conflict, cause)
+        if formula := conflict.tangent_formula:
+            self._own_write(conflict, cause, formula)
             return
         if cause is None:
             self._unseen_write(conflict)
@@ -58,14 +60,14 @@ class SavedOverwritten(ConflictCheck):
             error=conflict.error,
         )
 
-    def _own_write(self, conflict: Conflict, cause: Cause | None) -> None:
+    def _own_write(self, conflict: Conflict, cause: Cause | None, formula: str) -> None:
         """No copy by the program can help, since the tensor never leaves the call."""
         self.found(
             conflict.save.site,
             f"PyTorch's forward-mode formula for {conflict.saver} overwrites a tensor that it has just saved",
             facts=facts_of(conflict, cause),
             also=related("needed", NEEDED, conflict.needed_at),
-            help=with_protect([f"spell {conflict.saver} out with exp and sum, after subtracting the maximum"]),
+            help=with_protect([f"spell {conflict.saver} out, {_SPELT_OUT[formula]}"]),
             error=conflict.error,
         )
 
