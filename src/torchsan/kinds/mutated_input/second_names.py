@@ -20,9 +20,10 @@ from torchsan.kinds.mutated_input.uses import (
     is_in_own_write,
     is_known_alias,
     reads_after,
+    reads_between,
 )
 from torchsan.kinds.mutated_input.victims import Victim, victim_at
-from torchsan.syntax.nodes import parent_of, same
+from torchsan.syntax.nodes import parent_of, same, scope_of
 from torchsan.syntax.scopes import is_self
 
 
@@ -39,7 +40,7 @@ def second_names(level: Level) -> Iterator[Victim]:
             continue
         reads = level.reads_of(other)
         link = _link_between(level, other, reads) if reads else None
-        if link and level.written.form is Form.REFILL:  # to take it again for the next refill uses no value
+        if link and _only_refills(level, link):  # to take it again for the next refill uses no value
             reads = [each for each in reads if each is not link.source]
         if (
             link
@@ -49,6 +50,17 @@ def second_names(level: Level) -> Iterator[Victim]:
         ):
             is_hint = _may_be_meant(level, link)
             yield victim_at(level, other, reads, link.links[::-1], is_hint=is_hint, can_copy_alias=True)
+
+
+def _only_refills(level: Level, link: Origin) -> bool:
+    """False for `x.copy_(x + 1)`, and wherever else the old values are read between the link and the refill."""
+    starts = [(level, link.source), *((each, scope_of(each.node)) for each in level.callees())]
+    return level.written.form is Form.REFILL and not any(
+        read is not root_of(each.target.source)
+        for each, start in starts
+        if each.variable
+        for read in reads_between(each.variable, start, each.node)
+    )
 
 
 def _may_be_meant(level: Level, link: Origin) -> bool:

@@ -63,6 +63,12 @@ def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
     return list(_find_reads_after(name, write, _takes_values))
 
 
+def reads_between(name: str, start: ast.AST, write: ast.AST) -> list[ast.Name]:
+    """The reads of its values that stand after the start of one node, up to the end of the write."""
+    reads = variable_of(name, write).reads
+    return [each for each in reads if start_of(start) < start_of(each) < end_of(write) and _takes_values(each)]
+
+
 def _find_reads_after(name: str, write: ast.AST, test: Test) -> Iterator[ast.Name]:
     statement = statement_of(write)
     reads = find_later_reads(name, write, test)
