@@ -75,6 +75,21 @@ def test_columns_count_characters(tmp_path, encoding):
     assert "`été[[2]] = 0`" in finding.help[0]
 
 
+@pytest.mark.parametrize(
+    ("last_line", "is_lost"),
+    [
+        ("t.double().sqrt_()", False),
+        ("t.double().sqrt_();", True),
+        ("t.double().fill_(1)", True),
+        ("torch.nn.init.xavier_uniform_(t.double())", True),
+        ("t[[0, 1]].sqrt_()", True),
+    ],
+)
+def test_a_copy_may_be_computed_on_for_display(tmp_path, last_line, is_lost):
+    plant(tmp_path, {"a.ipynb": notebook(("code", "import torch\nt = torch.ones(2, 2)"), ("code", last_line))})
+    assert [each.kind for each in check([str(tmp_path)], Settings()).findings] == ["lost-write"] * is_lost
+
+
 def test_a_notebook_is_one_program(tmp_path):
     cells = notebook(
         ("code", "%matplotlib inline\nimport torch\n!ls\ny = torch.ones(2, requires_grad=True).exp()"),

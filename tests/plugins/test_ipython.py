@@ -41,6 +41,9 @@ CELLS = {
     "await": "import asyncio\nawait asyncio.sleep(0)\nt[[2, 4]].fill_(1);",
     "displayed": "t[[2, 4]].fill_(1)",
     "displayed sum": "t[[2, 4]].fill_(1).sum()",
+    "displayed result": "t.double().sqrt_()",
+    "displayed fill": "t.double().fill_(1)",
+    "hidden result": "t.double().sqrt_();  # a comment",
     "reload": "%reload_ext torchsan",
     "reloaded": LOSE,
     "unload": "%unload_ext torchsan",
@@ -71,7 +74,8 @@ def errors_of(cell):
 
 
 def test_each_cell_shows_its_own_findings_and_errors(cells):
-    losing = ["import", "lose", "lose again", "loop", "protect", "time", "await", "displayed", "reloaded"]
+    losing = ["import", "lose", "lose again", "loop", "protect", "time", "await", "reloaded"]
+    losing += ["displayed", "displayed fill", "hidden result"]
     assert {name: kinds_of(cell) for name, cell in cells.items() if kinds_of(cell)} == {
         **{name: ["lost-write"] for name in losing},
         "backward": ["saved-overwritten"],

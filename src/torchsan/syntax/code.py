@@ -42,9 +42,11 @@ def code_of(node: ast.AST) -> Code:
 
 
 def is_displayed(statement: ast.AST) -> bool:
-    """Whether it is the expression at the end of a cell, whose value a notebook shows and keeps."""
+    """Whether it is the expression at the end of a cell, whose value a notebook shows and keeps. A `;` hides it."""
     code = code_of(statement)
-    return isinstance(statement, ast.Expr) and code.source.cell is not None and statement is code.tree.body[-1]
+    if not isinstance(statement, ast.Expr) or code.source.cell is None or statement is not code.tree.body[-1]:
+        return False
+    return not code.source.text[code.source.span(statement)[1] :].lstrip(" \t").startswith(";")
 
 
 class Code:

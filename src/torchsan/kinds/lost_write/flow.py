@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
+from torchsan.operators import Write, operator
+from torchsan.syntax.code import is_displayed
 from torchsan.syntax.index import uses_of_attribute
 from torchsan.syntax.liveness import later_reads
 from torchsan.syntax.nodes import (
@@ -38,7 +40,7 @@ def is_abandoned(copy: ast.AST, running: Sequence[ast.AST]) -> bool:
     write = running[0]
     if any(is_excused(each) for each in running if each is write or is_within(copy, each)):
         return False
-    if not _is_dropped(write, running):
+    if not _is_dropped(write, running) or is_computed_for_display(copy, write):
         return False
     if is_within(copy, statement_of(write)):
         return True
@@ -60,6 +62,14 @@ def is_abandoned(copy: ast.AST, running: Sequence[ast.AST]) -> bool:
 def is_excused(write: ast.AST) -> bool:
     """Whether the write is only timed. A short `try` excuses none: where it does not raise, it was meant to count."""
     return purpose_of(write) is Purpose.TIME or expects_error(write)
+
+
+def is_computed_for_display(copy: ast.AST, write: ast.AST) -> bool:
+    """As `image.float().div_(255)` at the end of a cell. Nobody fills a copy, or indexes and writes, only to look."""
+    statement = statement_of(copy)
+    if not is_displayed(statement) or not is_within(write, statement) or isinstance(copy, ast.Subscript):
+        return False
+    return operator(callee_of(write) or "").write is not Write.FILL
 
 
 def is_asserted_next(original: ast.AST | None, write: ast.AST) -> bool:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from torchsan.kinds.lost_write import DATA_OF_A_VIEW, KIND, REBINDING, Facts, views
 from torchsan.kinds.lost_write.cures import WRITTEN, help_for, help_for_a_test, why_it_copies
-from torchsan.kinds.lost_write.flow import feeds_itself, is_excused
+from torchsan.kinds.lost_write.flow import feeds_itself, is_computed_for_display, is_excused
 from torchsan.kinds.lost_write.rebindings import rebinding_by
 from torchsan.lint.rule import FunctionText, Rule, related
 from torchsan.lint.state import ProgramState
@@ -70,6 +70,8 @@ class LostWrite(Rule):
         while blamed.frame is not copy.frame and blamed.frame.caller and blamed.frame.depth > copy.frame.depth:
             blamed = blamed.frame.caller
         if any(each.code and is_excused(each.node) for each in (write.point, blamed)):
+            return
+        if is_computed_for_display(copy.linked_node, write.point.linked_node):
             return
         original, target = self._originals.get(copy.node, Tensor()), write.target
         operation = callee_of(copy.node) or "__getitem__"
