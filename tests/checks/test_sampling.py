@@ -108,6 +108,19 @@ def test_a_finding_is_counted_over_windows_and_only_in_them():
     assert [(each.kind, each.count) for each in windows.report.findings] == [("lost-write", 3)]
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_parameters_put_on_one_memory_between_windows_are_a_tie_only_if_transposed(is_transposed):
+    with Windows() as windows:
+        assert windows.switch()
+        net, source = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), torch.randn(3, 3)
+        net[0].weight, net[1].weight = nn.Parameter(source), nn.Parameter(source.t() if is_transposed else source)
+        assert windows.switch()
+        optimizer = torch.optim.SGD(net.double().parameters(), lr=0.1)
+        net(torch.ones(3).double()).sum().backward()
+        optimizer.step()
+    assert [each.kind for each in (*windows.report.findings, *windows.report.hints)] == ["broken-tie"] * is_transposed
+
+
 def test_a_weight_keeps_nothing_of_earlier_windows():
     checks = []
     with Windows() as windows:
