@@ -21,6 +21,7 @@ from torchsan.trace.events import tensors_in
 from torchsan.trace.introspection import UncompiledDispatchMode
 from torchsan.trace.private import (
     C,
+    count_dispatch_modes,
     dispatch_modes,
     has_own_dispatch,
     never_compiled,
@@ -166,7 +167,7 @@ class _Paused:
         self._taken: list[WriteMode | None] = []
 
     def __enter__(self) -> None:
-        count = C._len_torch_dispatch_stack()
+        count = count_dispatch_modes()
         is_on_top = count and isinstance(C._get_dispatch_stack_at(count - 1), WriteMode)
         self._taken.append(C._pop_torch_dispatch_stack(None) if is_on_top else None)
 

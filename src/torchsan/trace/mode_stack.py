@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -35,12 +37,28 @@ def start(*, below_others: bool = False) -> CallMode | None:
     if any(isinstance(mode, CallMode) for mode in modes):
         return None
     own = CallMode()
-    lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
-    at = len(modes)
-    if below_others:
-        at = 1 if modes[0] is lowest else 0
+    at = _lowest_free_place(modes) if below_others else len(modes)
     _set_stack([*modes[:at], own, *modes[at:]])
     return own
+
+
+@contextmanager
+def below_the_programs_modes() -> Iterator[None]:
+    """A function mode that is pushed inside lies below the program's, so that their `with` blocks pop their own."""
+    modes = stack()
+    lifted = modes[_lowest_free_place(modes) :]
+    for _ in lifted:
+        _pop_mode()
+    try:
+        yield
+    finally:
+        for mode in lifted:
+            _push_mode(mode)
+
+
+def _lowest_free_place(modes: list[Any]) -> int:
+    """The mode of `set_default_device` insists on the lowest."""
+    return 1 if modes and modes[0] is getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None) else 0
 
 
 @never_compiled

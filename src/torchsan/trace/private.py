@@ -52,7 +52,7 @@ class unobserved:
 
     def __enter__(self) -> None:
         guards = no_torch_function(), C._InferenceMode(False), C._ForceDispatchKeyGuard(_USUALLY_ON, _USUALLY_OFF)
-        self._guards = (_disable_current_modes(), *guards) if C._len_torch_dispatch_stack() else guards
+        self._guards = (_disable_current_modes(), *guards) if count_dispatch_modes() else guards
         for guard in self._guards:
             guard.__enter__()
         C._set_grad_enabled(False)  # leaving the inference guard restores it
@@ -112,7 +112,7 @@ def at_end_of_backward(callback: Callable[[], None]) -> None:
 
 def dispatch_modes() -> list[Any]:
     """This thread's dispatch modes, outermost first."""
-    return [C._get_dispatch_stack_at(at) for at in range(C._len_torch_dispatch_stack())]
+    return [C._get_dispatch_stack_at(at) for at in range(count_dispatch_modes())]
 
 
 def has_own_dispatch(tensor: Tensor) -> bool:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import dropwhile
 from types import FrameType
 from typing import NamedTuple
 
 import torch
 
-from torchsan.trace import faults, functions, hook_stack, mode_stack, tracer
+from torchsan.trace import faults, functions, hook_stack, tracer
 from torchsan.trace.devices import is_capturing
 from torchsan.trace.events import Call
 from torchsan.trace.introspection import is_transformed
@@ -98,20 +95,6 @@ def _state_in_the_way() -> str | None:
     if writes.own_modes and (torch.is_inference_mode_enabled() or len(dispatch_modes()) > writes.is_on()):
         return "in inference mode or under a dispatch mode, and writes are traced in the portable way"
     return None
-
-
-@contextmanager
-def below_the_programs_modes() -> Iterator[None]:
-    """A function mode that is pushed inside lies below the program's, so that their `with` blocks pop their own."""
-    lowest = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)  # `set_default_device` insists on that place
-    lifted = list(dropwhile(lambda mode: mode is lowest, mode_stack.stack()))
-    for _ in lifted:
-        C._pop_torch_function_stack()
-    try:
-        yield
-    finally:
-        for mode in lifted:
-            C._push_on_torch_function_stack(mode)
 
 
 class LeftoverThreads(Listener):

@@ -17,8 +17,9 @@ from torchsan.findings.formats.text import counted
 from torchsan.findings.report import Report
 from torchsan.trace import between_windows, error_texts, faults, hooks, storage_records, threads
 from torchsan.trace.main_thread import MainThreadCall
+from torchsan.trace.mode_stack import below_the_programs_modes
 from torchsan.trace.patch_table import patches, sampling_patches
-from torchsan.trace.safe_points import LeftoverThreads, Obstacle, below_the_programs_modes, obstacle_at
+from torchsan.trace.safe_points import LeftoverThreads, Obstacle, obstacle_at
 from torchsan.trace.tracebacks import hide_scaffolding
 from torchsan.undo.gaps import stop_journaling_older_saves
 
