@@ -9,6 +9,9 @@ CONVERSIONS = out_of_place_names(lambda row: row.is_conversion)
 RESHAPES = frozenset({"contiguous", "flatten", "ravel", "reshape", "reshape_as"})
 """They give a view if the strides allow it, and otherwise a copy."""
 
+TAKING_A_TEMPLATE = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
+"""Of a tensor that is their argument, they take only the shape, dtype or device."""
+
 RESIZES = frozenset({"resize_", "resize_as_"})
 """They may grow a tensor's storage, and give the new elements no values."""
 

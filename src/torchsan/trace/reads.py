@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torchsan.operators import Elements, Write, in_place_names, out_of_place_names
+from torchsan.operators.families import TAKING_A_TEMPLATE
 from torchsan.trace import faults
 from torchsan.trace.events import Call, tensors_in
 from torchsan.trace.private import C, no_torch_function, unobserved
@@ -24,7 +25,6 @@ _READS_NO_ELEMENT = (
     | {"backward", "grad", "grad=", "record_stream", "register_hook", "requires_grad_", "retain_grad"}
     | {"__format__", "__repr__", "detach_", "storage", "untyped_storage"}
 )
-_READS_ONLY_ITS_RECEIVER = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
 _OVERWRITES = in_place_names(lambda row: row.write is Write.FILL) | {"__setitem__"}
 _EXPORTS = frozenset({"__array__", "__cuda_array_interface__", "__dlpack__", "data=", "data_ptr", "numpy"})
 _GIVES_VALUES = frozenset(
@@ -91,7 +91,7 @@ class Reading:
 def _arguments(call: Call) -> list[Tensor]:
     if call.name in _READS_NO_ELEMENT:
         return []
-    if call.name in _READS_ONLY_ITS_RECEIVER:
+    if call.name in TAKING_A_TEMPLATE:
         return list(tensors_in(call.args[:1]))
     if call.name in ("__getitem__", "__setitem__"):
         index = call.args[1] if isinstance(call.args[1], tuple) else call.args[1:2]

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from torchsan.checks.calls import only_takes_the_shape
-from torchsan.operators.families import CONVERSIONS, FILLS, RESHAPES
+from torchsan.operators.families import CONVERSIONS, FILLS, RESHAPES, TAKING_A_TEMPLATE
 from torchsan.trace.events import Call, tensors_in
 
 CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "from_numpy", "new_tensor", "Tensor", "Variable"})
@@ -25,8 +25,7 @@ SUMS = _spellings("add", "sub", "subtract") | {"rsub"}
 _PRODUCTS = _spellings("mul", "multiply")
 _QUOTIENTS = _spellings("div", "divide", "truediv", "true_divide") - {"__rdiv__", "__rtruediv__"}
 JOINS = frozenset({"stack", "cat", "concat", "hstack"})
-_TAKING_A_TEMPLATE = frozenset({"expand_as", "reshape_as", "to", "type_as", "view_as"})
-KEEPING_TERMS = (CONVERSIONS | RESHAPES | _TAKING_A_TEMPLATE | _spellings("neg", "squeeze", "unsqueeze")).union(
+KEEPING_TERMS = (CONVERSIONS | RESHAPES | TAKING_A_TEMPLATE | _spellings("neg", "squeeze", "unsqueeze")).union(
     {"clone", "mean", "requires_grad_", "sum", "view"}
 )
 _ONE_FOR_EACH = frozenset({"atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid"})
@@ -50,7 +49,7 @@ def flows_of(call: Call) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
 
 def _sources_of(call: Call) -> list[Tensor]:
     given = list(call.tensors())
-    if call.name in _TAKING_A_TEMPLATE:
+    if call.name in TAKING_A_TEMPLATE:
         return given[:1]
     if only_takes_the_shape(call) or call.name in FILLS or call.name == "copy_":
         return given[1:]

@@ -8,7 +8,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from torchsan.kinds.mutated_input.origins import Step, origins_of, step_of_call
-from torchsan.operators import Write, operator
+from torchsan.operators import Elements, Write, operator
+from torchsan.operators.families import TAKING_A_TEMPLATE
 from torchsan.operators.spellings import FOREACH
 from torchsan.syntax.index import own_nodes_with
 from torchsan.syntax.liveness import Test, find_later_reads
@@ -63,10 +64,22 @@ def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
     return list(_find_reads_after(name, write, _takes_values))
 
 
-def reads_between(name: str, start: ast.AST, write: ast.AST) -> list[ast.Name]:
-    """The reads of its values that stand after the start of one node, up to the end of the write."""
-    reads = variable_of(name, write).reads
-    return [each for each in reads if start_of(start) < start_of(each) < end_of(write) and _takes_values(each)]
+def uses_old_values(target: ast.Name, start: ast.AST, write: ast.AST) -> bool:
+    """Whether the first statement to touch the write's target after `start` does more with it than write to it."""
+    reads = variable_of(target.id, write).reads
+    between = [each for each in reads if start_of(start) < start_of(each) < end_of(write)]
+    uses = sorted((each for each in between if _takes_values(each) and not _is_template(each)), key=start_of)
+    first = [each for each in uses if statement_of(each) is statement_of(uses[0])]
+    return any(each is not target and each is not _written_name(statement_of(each)) for each in first)
+
+
+def _is_template(read: ast.Name) -> bool:
+    """As `x` in `zeros_like(x)` and `y.to(x)`."""
+    call = parent_of(read)
+    name, operands = callee_of(call) or "", operands_of(call)
+    if read in operands[:1]:
+        return operator(name).elements is Elements.IGNORED
+    return read in operands and name in TAKING_A_TEMPLATE
 
 
 def _find_reads_after(name: str, write: ast.AST, test: Test) -> Iterator[ast.Name]:
@@ -111,9 +124,12 @@ def _goes_on_with_values(read: ast.Name) -> bool:
 
 def is_in_own_write(read: ast.Name) -> bool:
     """True for both `x` in `x -= x.mean()`."""
-    statement = statement_of(read)
-    written = root_name(target_of(statement.value) if isinstance(statement, ast.Expr) else target_in(statement))
+    written = _written_name(statement_of(read))
     return written is not None and written.id == read.id
+
+
+def _written_name(statement: ast.stmt) -> ast.Name | None:
+    return root_name(target_of(statement.value) if isinstance(statement, ast.Expr) else target_in(statement))
 
 
 def is_refilled_before(name: str | None, write: ast.AST) -> bool:

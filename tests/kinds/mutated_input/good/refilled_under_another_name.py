@@ -19,3 +19,17 @@ for step in range(3):
     batch = slot
     batch.copy_(torch.full((3,), step))
     print(batch.sum())
+
+halves = torch.randn(4)
+for step in range(3):
+    both = halves
+    both[:2].copy_(torch.full((2,), step))
+    both[2:].copy_(torch.full((2,), -step))
+    print(both.sum())
+
+scratch = torch.randn(3)
+for step in range(3):
+    work = scratch
+    work.copy_(torch.full_like(work, step).type_as(work))
+    torch.add(work, 1, out=work)
+    print(work.sum())
