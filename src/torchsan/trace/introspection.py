@@ -83,7 +83,7 @@ def as_on_a_new_thread() -> Iterator[None]:
         on_exit.enter_context(torch.inference_mode(False))
         on_exit.enter_context(torch.autocast("cpu", enabled=False))
         if _autograd._saved_tensors_hooks_is_enabled():
-            _push_hooks(_pack_plainly)  # older releases do not give back the hooks that they pop
+            _push_hooks(_pack_plainly, _unpack_plainly)  # older releases do not give back the hooks that they pop
             on_exit.callback(_pop_hooks)
         yield
 
@@ -91,7 +91,7 @@ def as_on_a_new_thread() -> Iterator[None]:
 def overwrites_what_it_saves(function: Callable[[], object]) -> bool:
     """Call it to find out. The graph that it makes is of no use, and no other hooks see its saves."""
     saves: list[tuple[Tensor, int]] = []
-    _push_hooks(lambda tensor: saves.append(_pack_plainly(tensor)))
+    _push_hooks(lambda tensor: saves.append(_pack_plainly(tensor)), _unpack_plainly)
     try:
         function()
     finally:
@@ -100,14 +100,9 @@ def overwrites_what_it_saves(function: Callable[[], object]) -> bool:
 
 
 _autograd: Any = torch._C._autograd
-
-
-def _push_hooks(pack: Callable[[Tensor], Any]) -> None:
-    _autograd._push_saved_tensors_default_hooks(pack, _unpack_plainly)
-
-
-def _pop_hooks() -> None:
-    _autograd._pop_saved_tensors_default_hooks()
+# Taken before a block patches them. If they are gone, it is for `require_support` to say so.
+_push_hooks: Any = getattr(_autograd, "_push_saved_tensors_default_hooks", None)
+_pop_hooks: Any = getattr(_autograd, "_pop_saved_tensors_default_hooks", None)
 
 
 def _pack_plainly(tensor: Tensor) -> tuple[Tensor, int]:
