@@ -7,7 +7,7 @@ from torch import Tensor
 from torchsan.checks.calls import ALLOCATING
 from torchsan.fix.trial import recorder
 from torchsan.operators import in_place_names, operator, out_of_place_names
-from torchsan.operators.families import RESIZES
+from torchsan.operators.families import RESIZES, TAKING_A_TEMPLATE
 from torchsan.ops import probe_call
 from torchsan.trace import call_names, dispatch_mode, reads, write_operators
 from torchsan.trace.selection import INDEXED_WRITES
@@ -18,7 +18,7 @@ CALL_NAMES = {
     "always traced": call_names.WRITES_TO_AN_OPERAND | call_names.RUNS_THE_PROGRAMS_CODE,
     "sensitive to a mode": dispatch_mode.MODE_SENSITIVE_CALLS | dispatch_mode.MODE_SENSITIVE_TANGENTS,
     "aliasing": call_names.ALIASING_PROPERTIES,
-    "not reading": reads._READS_NO_ELEMENT | reads._READS_ONLY_ITS_RECEIVER,
+    "not reading": reads._READS_NO_ELEMENT | TAKING_A_TEMPLATE,
     "exporting": reads._EXPORTS | reads._GIVES_VALUES,
     "picking": reads._PICKS,
     "recorded": recorder._MOVES | recorder._FILLING,
