@@ -20,7 +20,7 @@ from torchsan.kinds.mutated_input.uses import (
     is_in_own_write,
     is_known_alias,
     reads_after,
-    uses_old_values,
+    refills_from_old_values,
 )
 from torchsan.kinds.mutated_input.victims import Victim, victim_at
 from torchsan.syntax.nodes import parent_of, same, scope_of
@@ -53,10 +53,11 @@ def second_names(level: Level) -> Iterator[Victim]:
 
 
 def _only_refills(level: Level, link: Origin) -> bool:
-    """False for `x.copy_(x + 1)`, and wherever else the old values are read between the link and the refill."""
+    """False for `x.copy_(x + 1)`, here or in a function that is called to do it."""
     starts = [(level, link.source), *((each, scope_of(each.node)) for each in level.callees())]
     return level.written.form is Form.REFILL and not any(
-        isinstance(target := root_of(each.target.source), ast.Name) and uses_old_values(target, start, each.node)
+        isinstance(target := root_of(each.target.source), ast.Name)
+        and refills_from_old_values(target, start, each.node)
         for each, start in starts
     )
 

@@ -27,7 +27,7 @@ from torchsan.syntax.nodes import (
     start_of,
     statement_of,
 )
-from torchsan.syntax.operands import operands_of, root_name, target_in, target_of, whole_chain
+from torchsan.syntax.operands import operands_of, root_name, target_in, target_of, whole_chain, written_by
 from torchsan.syntax.scopes import variable_of
 
 _MOST_READS = 200
@@ -64,22 +64,46 @@ def reads_after(name: str, write: ast.AST) -> list[ast.Name]:
     return list(_find_reads_after(name, write, _takes_values))
 
 
-def uses_old_values(target: ast.Name, start: ast.AST, write: ast.AST) -> bool:
-    """Whether the first statement to touch the write's target after `start` does more with it than write to it."""
-    reads = variable_of(target.id, write).reads
-    between = [each for each in reads if start_of(start) < start_of(each) < end_of(write)]
-    uses = sorted((each for each in between if _takes_values(each) and not _is_template(each)), key=start_of)
-    first = [each for each in uses if statement_of(each) is statement_of(uses[0])]
-    return any(each is not target and each is not _written_name(statement_of(each)) for each in first)
+def refills_from_old_values(target: ast.Name, start: ast.AST, refill: ast.AST) -> bool:
+    """Whether it writes what is computed from the values that its target had at `start`, as `x.copy_(x + 1)` does."""
+
+    def between(nodes: Iterable[Any]) -> list[Any]:
+        return [each for each in nodes if start_of(start) < start_of(each) < start_of(statement_of(refill))]
+
+    if any(map(_may_be_written_through, between(variable_of(target.id, refill).reads))):
+        return False
+    waiting, seen = [refill], set()
+    while waiting:
+        for name in (each for each in ast.walk(waiting.pop()) if isinstance(each, ast.Name) and each is not target):
+            if name.id == target.id and _is_computed_with(name):
+                return True
+            if name.id not in seen:
+                seen.add(name.id)
+                statements = map(statement_of, between(variable_of(name.id, refill).bindings))
+                waiting += [each.value for each in statements if isinstance(each, ast.Assign)]
+    return False
 
 
-def _is_template(read: ast.Name) -> bool:
-    """As `x` in `zeros_like(x)` and `y.to(x)`."""
-    call = parent_of(read)
-    name, operands = callee_of(call) or "", operands_of(call)
-    if read in operands[:1]:
-        return operator(name).elements is Elements.IGNORED
-    return read in operands and name in TAKING_A_TEMPLATE
+def _may_be_written_through(read: ast.Name) -> bool:
+    """As in `x.zero_()`, `reset(x)` and `y = torch.rand(3, out=x)`."""
+    use = parent_of(read)
+    if isinstance(use, ast.Attribute) and (use.attr == "grad" or operator(use.attr).write is Write.METADATA):
+        return False
+    is_handed_on = isinstance(use, ast.Call) and isinstance(parent_of(use), ast.Expr)
+    return is_handed_on or any(root_name(written_by(each)) is read for each in ancestors(read))
+
+
+def _is_computed_with(read: ast.Name) -> bool:
+    """False for `zeros_like(x)` and `y.to(x)`, and for a helper, which may want no more than they do."""
+    taker = _taker_of(read, set())
+    if not isinstance(taker, ast.Call):
+        return isinstance(taker, ast.BinOp | ast.UnaryOp | ast.Compare)
+    name, operands = callee_of(taker) or "", operands_of(taker)
+    if not operator(name).namespaces or not any(is_within(read, each) for each in operands):
+        return False
+    if is_within(read, operands[0]):
+        return operator(name).elements is not Elements.IGNORED and not name.startswith("new_")
+    return name not in TAKING_A_TEMPLATE
 
 
 def _find_reads_after(name: str, write: ast.AST, test: Test) -> Iterator[ast.Name]:
@@ -124,12 +148,9 @@ def _goes_on_with_values(read: ast.Name) -> bool:
 
 def is_in_own_write(read: ast.Name) -> bool:
     """True for both `x` in `x -= x.mean()`."""
-    written = _written_name(statement_of(read))
+    statement = statement_of(read)
+    written = root_name(target_of(statement.value) if isinstance(statement, ast.Expr) else target_in(statement))
     return written is not None and written.id == read.id
-
-
-def _written_name(statement: ast.stmt) -> ast.Name | None:
-    return root_name(target_of(statement.value) if isinstance(statement, ast.Expr) else target_in(statement))
 
 
 def is_refilled_before(name: str | None, write: ast.AST) -> bool:

@@ -33,3 +33,15 @@ for step in range(3):
     work.copy_(torch.full_like(work, step).type_as(work))
     torch.add(work, 1, out=work)
     print(work.sum())
+
+
+def noise_like(x):
+    return torch.randn(x.shape)
+
+
+pool = torch.randn(4)
+for step in range(3):
+    noise = pool
+    head = noise[:2]
+    noise.copy_(noise_like(noise) + torch.randn_like(noise.data) + noise.new_tensor(step))
+    print(head.sum())
