@@ -83,6 +83,10 @@ def test_columns_count_characters(tmp_path, encoding):
         ("t.double().fill_(1)", True),
         ("torch.nn.init.xavier_uniform_(t.double())", True),
         ("t[[0, 1]].sqrt_()", True),
+        ("t.double().fill_diagonal_(0)", True),
+        ("t.double()[0].sqrt_()", True),
+        ("t.t().reshape(-1).sqrt_()", True),
+        ("torch.add(t, 1, out=t.double())", True),
     ],
 )
 def test_a_copy_may_be_computed_on_for_display(tmp_path, last_line, is_lost):

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from torchsan.operators import Write, operator
+from torchsan.operators.families import CONVERSIONS
 from torchsan.syntax.code import is_displayed
 from torchsan.syntax.index import uses_of_attribute
 from torchsan.syntax.liveness import later_reads
@@ -30,7 +31,7 @@ from torchsan.syntax.nodes import (
     statement_of,
     statements_after,
 )
-from torchsan.syntax.operands import holder_of, root_name, target_in, written_by
+from torchsan.syntax.operands import holder_of, is_in_place_call, operands_of, root_name, target_in, written_by
 from torchsan.syntax.purposes import Purpose, expects_error, purpose_of
 from torchsan.syntax.scopes import variable_of
 
@@ -65,11 +66,11 @@ def is_excused(write: ast.AST) -> bool:
 
 
 def is_computed_for_display(copy: ast.AST, write: ast.AST) -> bool:
-    """As `image.float().div_(255)` at the end of a cell. Nobody fills a copy, or indexes and writes, only to look."""
-    statement = statement_of(copy)
-    if not is_displayed(statement) or not is_within(write, statement) or isinstance(copy, ast.Subscript):
-        return False
-    return operator(callee_of(write) or "").write is not Write.FILL
+    """As `image.float().div_(255)` at the end of a cell. Nobody fills a copy, or writes to part of it, only to look."""
+    is_whole_conversion = callee_of(copy) in CONVERSIONS and copy in operands_of(write)[:1]
+    row = operator(callee_of(write) or "")
+    is_update = (row.is_pointwise and row.write is not Write.FILL) or not is_in_place_call(write)  # but a layer
+    return is_whole_conversion and is_update and is_displayed(statement_of(copy))
 
 
 def is_asserted_next(original: ast.AST | None, write: ast.AST) -> bool:
