@@ -84,7 +84,7 @@ def test_the_portable_way_takes_over(release):
 
 
 SOURCE = "".join(path.read_text() for path in Path(tracer.__file__).parent.glob("*.py"))
-PRIVATE_NAMES = sorted(set(re.findall(r"\b_?C\.((?:_autograd\.)?_\w+)(?![\w.])", SOURCE)) - {"_autograd"})
+PRIVATE_NAMES = sorted(set(re.findall(r"\b_?C\.((?:_autograd\.)?[_A-Z]\w+)", SOURCE)) - {"_autograd"})
 
 
 @pytest.mark.parametrize(

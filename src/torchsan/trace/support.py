@@ -10,6 +10,10 @@ TESTED = "2.6.0 to 2.16.0"
 # Where a row has several names, any one of them will do.
 _NEEDED = (
     ("_C.DisableTorchFunction",),
+    ("_C.DispatchKey",),
+    ("_C.DispatchKeySet",),
+    ("_C.StorageBase",),
+    ("_C.TensorBase",),
     ("_C._ForceDispatchKeyGuard",),
     ("_C._FunctionBase",),
     ("_C._InferenceMode",),
