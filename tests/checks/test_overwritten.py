@@ -350,4 +350,5 @@ def test_no_copy_is_offered_for_a_write_inside_a_forward_mode_formula(name):
             gradient(whole)
         [finding] = report.findings
         assert finding.help[0].startswith(f"spell {name} out")
+        assert [each.role for each in finding.related][:2] == ["saved", "needed"]
     torch.testing.assert_close(torchsan.protect()(gradient)(whole), gradient(spelt_out))

@@ -1,11 +1,11 @@
 """Finds the write behind "modified by an inplace operation"."""
 
-from torchsan.checks.base import Reporter, related
+from torchsan.checks.base import Reporter
 from torchsan.checks.conflicts import ConflictCheck, is_unchecked
 from torchsan.checks.elements import Elements
 from torchsan.checks.in_place_layers import InPlaceLayers
 from torchsan.checks.steps import Steps, TakenStep
-from torchsan.kinds.saved_overwritten import KIND, NEEDED, Facts
+from torchsan.kinds.saved_overwritten import KIND, Facts
 from torchsan.kinds.saved_overwritten.conflicts import COMPILED, facts_of, help_for, places_of, saved_label
 from torchsan.kinds.saved_overwritten.cures import with_protect
 from torchsan.kinds.saved_overwritten.unseen_saves import UnseenSave
@@ -66,7 +66,7 @@ class SavedOverwritten(ConflictCheck):
             conflict.save.site,
             f"PyTorch's forward-mode formula for {conflict.saver} overwrites a tensor that it has just saved",
             facts=facts_of(conflict, cause),
-            also=related("needed", NEEDED, conflict.needed_at),
+            also=places_of(conflict, None, "intermediate result"),
             help=with_protect([f"spell {conflict.saver} out, {_SPELT_OUT[formula]}"]),
             error=conflict.error,
         )
